@@ -1,0 +1,139 @@
+/** The errors that Holdfast gives to applications. */
+
+/** The base of every Holdfast error. */
+export class HoldfastError extends Error {
+  /** The name of the class, which survives minification. */
+  override name = "HoldfastError";
+}
+
+/** Why a session was lost. */
+export type LossReason =
+  | "expired"
+  | "unknown-session"
+  | "refused"
+  | "aborted"
+  | "closed-by-peer"
+  | "protocol"
+  | "suspended";
+
+/** A message that `send` accepted and the peer did not acknowledge. */
+export interface UnacknowledgedMessage {
+  /** The channel it was sent on. The default channel is `""`. */
+  channel: string;
+  /** The value as it would have arrived, so after `beforeSend`. */
+  value: unknown;
+}
+
+/** The messages that a lost session hands back, oldest first. It can be iterated repeatedly. */
+export interface Unacknowledged extends AsyncIterable<UnacknowledgedMessage> {
+  /** How many there are. */
+  readonly length: number;
+}
+
+/** The session ended without delivering everything, or without both sides agreeing to. */
+export class SessionLostError extends HoldfastError {
+  /** Always `"SessionLostError"`. */
+  override name = "SessionLostError";
+  /** Why the session ended. */
+  readonly reason: LossReason;
+  /** Exact for `"closed-by-peer"`. Otherwise the oldest may have been delivered as well. */
+  readonly unacknowledged: Unacknowledged;
+
+  /** Holdfast makes these. Applications catch them. */
+  constructor(
+    reason: LossReason,
+    detail: string,
+    unacknowledged: Unacknowledged,
+    options?: ErrorOptions,
+  ) {
+    const { length } = unacknowledged;
+    const messages = length === 1 ? "message" : "messages";
+    const handedBack = length > 0 ? `; ${count(length)} ${messages} handed back` : "";
+    super(`session lost (${reason}): ${detail}${handedBack}`, options);
+    this.reason = reason;
+    this.unacknowledged = unacknowledged;
+  }
+}
+
+/** A send or call came after this side's `end` or `close`, or after an orderly close. */
+export class SessionClosedError extends HoldfastError {
+  /** Always `"SessionClosedError"`. */
+  override name = "SessionClosedError";
+}
+
+/** One message is over `maxMessageBytes`. The session goes on. */
+export class MessageTooLargeError extends HoldfastError {
+  /** Always `"MessageTooLargeError"`. */
+  override name = "MessageTooLargeError";
+}
+
+/** One value cannot be carried. The session goes on. */
+export class EncodeError extends HoldfastError {
+  /** Always `"EncodeError"`. */
+  override name = "EncodeError";
+}
+
+/** The session holds as much as it may, so this message or channel was not accepted. */
+export class BufferFullError extends HoldfastError {
+  /** Always `"BufferFullError"`. */
+  override name = "BufferFullError";
+}
+
+/** The first attempt at every URL failed. */
+export class ConnectError extends HoldfastError {
+  /** Always `"ConnectError"`. */
+  override name = "ConnectError";
+}
+
+/** Throw this from `authenticate` to refuse a client for good. The client gets the message. */
+export class RefusedError extends HoldfastError {
+  /** Always `"RefusedError"`. */
+  override name = "RefusedError";
+}
+
+/** A method threw on the peer, or the peer could not run it. */
+export class RemoteError extends HoldfastError {
+  /** Always `"RemoteError"`. */
+  override name = "RemoteError";
+  /** The `code` of what the method threw, if that was a string or a number. */
+  readonly code: string | number | undefined;
+
+  /** Holdfast makes these. Applications catch them. */
+  constructor(message: string, code?: string | number) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** The session was lost under a call. */
+export class CallLostError extends HoldfastError {
+  /** Always `"CallLostError"`. */
+  override name = "CallLostError";
+  /** `"not-started"` means that the method never ran, so the call is safe to make again. */
+  readonly outcome: "not-started" | "unknown";
+
+  /** Holdfast makes these. Applications catch them. */
+  constructor(message: string, outcome: "not-started" | "unknown", options?: ErrorOptions) {
+    super(message, options);
+    this.outcome = outcome;
+  }
+}
+
+/** The peer's bytes break the protocol. Applications see it as the cause of another error. */
+export class ProtocolError extends HoldfastError {
+  override name = "ProtocolError";
+}
+
+/** A number as error messages show it: 16,777,216. */
+export function count(value: number): string {
+  return value.toLocaleString("en-US");
+}
+
+/** The text of anything that can be thrown. */
+export function messageOf(thrown: unknown): string {
+  try {
+    return String(thrown instanceof Error ? thrown.message : thrown);
+  } catch {
+    return "an object that has no text form";
+  }
+}

@@ -1,0 +1,84 @@
+/** Every default and limit. `docs/guarantees.md` says what happens past each one. */
+
+const KiB = 1024;
+const MiB = 1024 * KiB;
+
+/** What an option is when the application leaves it out. */
+export const DEFAULTS = {
+  heartbeatMs: 5_000,
+  resumeTimeoutMs: 5 * 60_000,
+  closeTimeoutMs: 30_000,
+  windowBytes: 4 * MiB,
+  maxMessageBytes: 16 * MiB,
+  shutdownTimeoutMs: 10_000,
+  handshakeTimeoutMs: 10_000,
+  maxHandshakes: 1024,
+  maxSessions: 100_000,
+  maxBufferedBytes: 1024 * MiB,
+  producerBufferCapacity: 512,
+} as const;
+
+// Values. Both sides apply these, so they are part of the wire protocol.
+
+/** Levels of arrays, objects, maps and sets in one message. */
+export const MAX_DEPTH = 128;
+/** Values in one message, keys included. Decoded, each can cost 100 times its encoded size. */
+export const MAX_ITEMS = 2 ** 20;
+/** The magnitude of a `bigint`. Decoding one takes quadratic time. */
+export const MAX_BIGINT_BYTES = 1 * KiB;
+/** The most that `windowBytes` and `maxMessageBytes` may be set to. */
+export const MAX_OPTION_BYTES = 1024 * MiB;
+
+// Frames and sessions. These are part of the wire protocol too.
+
+/** The slack lets a 64 KiB payload share one frame with its CBOR head. */
+export const MAX_PAYLOAD_BYTES = 64 * KiB + 64;
+export const MAX_HANDSHAKE_BYTES = 16 * KiB;
+/** What a frame costs the window on top of its payload: about what it takes to keep track of it. */
+export const FRAME_COST = 256;
+/** What one session may hold in each direction, unless its options need more for one channel. */
+export const MAX_SESSION_BYTES = 64 * MiB;
+/** Named channels that one session has open. */
+export const MAX_CHANNELS = 4096;
+export const MAX_NAME_LENGTH = 256;
+/** Calls in progress in each direction. */
+export const MAX_CALLS = 1024;
+/** The encoded requests of the calls in progress in each direction. A larger one goes alone. */
+export const MAX_CALL_BYTES = 32 * MiB;
+/** Longer reasons and error messages are cut short before they are sent. */
+export const MAX_REASON_LENGTH = 4096;
+
+// Tuning.
+
+/** How far a call's stream runs ahead of its reader. */
+export const STREAM_WINDOW_BYTES = 512 * KiB;
+/** How long an acknowledgement that nobody waits for looks out for data to ride on. */
+export const ACK_DELAY_MS = 10;
+/** How long a message waits for company while the application keeps the event loop busy. */
+export const BATCH_DELAY_MS = 1;
+/** Bounds on the bytes that may be on a link before the peer reports reading them. */
+export const MIN_FLIGHT_BYTES = 512 * KiB;
+export const MAX_FLIGHT_BYTES = 16 * MiB;
+/** A side reports how much it has read after this many bytes. */
+export const RECEIPT_BYTES = 128 * KiB;
+/** A frame this large is written from where it lies. Smaller ones are gathered into one write. */
+export const DIRECT_WRITE_BYTES = 16 * KiB;
+/** How many bytes of messages are decoded ahead of the application. */
+export const DECODE_AHEAD_BYTES = 8 * KiB;
+/** The sizes of pooled scratch space. The last two hold one and four full frames. */
+export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
+/** The unused scratch space of each size that the process keeps. */
+export const POOL_BYTES = [256 * KiB, 256 * KiB, 1 * MiB, 2 * MiB, 8 * MiB] as const;
+/** cbor-x's working buffer is given up once a message has grown it past this. */
+export const MAX_ARENA_BYTES = 5 * MiB;
+export const MISSED_HEARTBEATS = 3;
+export const MIN_REDIAL_MS = 50;
+export const MAX_REDIAL_MS = 5_000;
+/** How long a side that has finished stays for the peer to hear of it. */
+export const LINGER_MS = 2_000;
+/** What a server spends on remembering how sessions ended. */
+export const MAX_ENDINGS_BYTES = 16 * MiB;
+/** Finished channels that stay reachable by name because the application has not read their end. */
+export const UNREAD_ENDS_KEPT = 64;
+/** How long a listener rests after a failed accept, such as one for lack of file descriptors. */
+export const ACCEPT_RETRY_MS = 50;

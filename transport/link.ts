@@ -1,0 +1,48 @@
+/** Who is at the other end of a link, as far as the transport can tell. */
+export interface Peer {
+  /** The scheme of the URL that the link came through. */
+  readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss";
+  /** The remote `host:port`, or the socket's path. */
+  readonly address: string;
+}
+
+/** One connection: an ordered stream of bytes each way, which may break at any byte. */
+export interface Link {
+  readonly peer: Peer;
+  /** Fills the start of `into`, and resolves to the byte count, or to `null` at the end. */
+  read(into: Uint8Array): Promise<number | null>;
+  /**
+   * Resolves to how many of the bytes it took, and waits while the link is congested. The link may
+   * read `bytes` until the promise settles. One read and one write may be pending at a time.
+   */
+  write(bytes: Uint8Array): Promise<number>;
+  /** Settles a pending read or write. It never throws, and may be called twice. */
+  close(): void;
+}
+
+/** Where a listener delivers. */
+export interface Acceptor {
+  link(link: Link): void;
+  /** A failure that the listener carries on after. */
+  error(error: unknown): void;
+}
+
+export interface Listener {
+  /** The URL that it listens on, with the real port. */
+  readonly url: string;
+  /** Stops accepting. Links that were accepted stay open. */
+  close(): Promise<void>;
+}
+
+/** The options of `connect` and `serve` that transports read. */
+export interface TransportOptions {
+  tls?: { cert?: string; key?: string; caCerts?: string[] };
+  origins?: string[];
+}
+
+/** One way of making links. Tests put a simulated network behind it. */
+export interface Transport {
+  /** Aborting `signal` rejects a pending dial, and does nothing to a link that was made. */
+  dial(url: URL, options: TransportOptions, signal: AbortSignal): Promise<Link>;
+  listen(url: URL, options: TransportOptions, acceptor: Acceptor): Promise<Listener>;
+}
