@@ -1,0 +1,128 @@
+/** Holdfast against the fastest that the same work can go without it. */
+import { makeCertificates } from "../../tests/support/certificates.ts";
+import { type Entrant, race } from "../harness/race.ts";
+import type { Settings } from "../harness/settings.ts";
+import { summarize, summarizeRatios } from "../harness/statistics.ts";
+import {
+  calls,
+  type Contender,
+  HOLDFAST,
+  LOOPBACK,
+  RAW,
+  roundTrips,
+  throughput,
+  WEBSOCKET,
+} from "../harness/workloads.ts";
+import { figure, ratio, table, type Target, verdict, withSpread } from "../report/format.ts";
+import type * as Bulk from "../roles/bulk.ts";
+
+interface Row {
+  name: string;
+  /** The quantity that is compared, and its unit. */
+  metric: [string, string];
+  holdfast: Entrant;
+  baseline: Entrant;
+  /** For Holdfast's figure divided by the baseline's. */
+  target: Target;
+}
+
+const KiB = 1024;
+const MESSAGES: Row["metric"] = ["perSecond", "messages/s"];
+const MEGABYTES: Row["metric"] = ["megabytesPerSecond", "MB/s"];
+const BULK = new URL("../roles/bulk.ts", import.meta.url);
+
+function overTls(contender: Contender, name = contender.name): Contender {
+  const prepare = async () => {
+    const { cert, key, ca } = await makeCertificates();
+    return { url: "tls://127.0.0.1:0", tls: { cert, key, caCerts: [ca] } };
+  };
+  return { ...contender, name, prepare };
+}
+
+const OVER_WEBSOCKET: Contender = { ...HOLDFAST, prepare: () => ({ url: "ws://127.0.0.1:0" }) };
+
+function underBulk(name: string, placement: Bulk.Placement): Entrant {
+  return {
+    name,
+    async start(lane) {
+      const server = lane.spawn<typeof Bulk>("server", BULK);
+      const client = lane.spawn<typeof Bulk>("client", BULK);
+      await client.call("dial", await server.call("listen", LOOPBACK, placement));
+      return (ms) => client.call("measure", ms, placement);
+    },
+  };
+}
+
+function oneWay(
+  name: string,
+  payload: number | "object",
+  atLeast: number,
+  [holdfast, baseline] = [HOLDFAST, RAW],
+): Row {
+  return {
+    name,
+    metric: payload === "object" || payload < KiB ? MESSAGES : MEGABYTES,
+    holdfast: throughput(holdfast, payload),
+    baseline: throughput(baseline, payload),
+    target: { atLeast },
+  };
+}
+
+const ECHOES = { ...HOLDFAST, name: "Echoed messages" };
+
+export const SPEED_ROWS: Row[] = [
+  oneWay("TCP, 64 B", 64, 0.5),
+  oneWay("TCP, small object", "object", 0.8),
+  oneWay("TCP, 4 KiB", 4 * KiB, 0.6),
+  oneWay("TCP, 64 KiB", 64 * KiB, 0.7),
+  {
+    name: "TCP, round trips of 64 B",
+    metric: ["perSecond", "round trips/s"],
+    holdfast: roundTrips(HOLDFAST, 64, 1),
+    baseline: roundTrips(RAW, 64, 1),
+    target: { atLeast: 0.8 },
+  },
+  oneWay("TLS, 64 KiB", 64 * KiB, 0.7, [overTls(HOLDFAST), overTls(RAW, "Raw TLS")]),
+  oneWay("WebSocket, 64 B", 64, 3, [OVER_WEBSOCKET, WEBSOCKET]),
+  oneWay("WebSocket, small object", "object", 3, [OVER_WEBSOCKET, WEBSOCKET]),
+  {
+    name: "Calls, one at a time",
+    metric: ["p50", "µs, p50"],
+    holdfast: calls(HOLDFAST, 1),
+    baseline: roundTrips(ECHOES, "object", 1),
+    target: { atMost: 1.3 },
+  },
+  {
+    name: "Calls, 256 in flight",
+    metric: ["perSecond", "calls/s"],
+    holdfast: calls(HOLDFAST, 256),
+    baseline: roundTrips(ECHOES, "object", 256),
+    target: { atLeast: 1 / 3 },
+  },
+  {
+    name: "Calls beside a bulk channel",
+    metric: ["p99", "µs, p99"],
+    holdfast: underBulk("Holdfast", "beside"),
+    baseline: underBulk("Behind the bulk", "behind"),
+    target: { atMost: 0.2 },
+  },
+];
+
+export async function measureSpeed(rows: Row[], settings: Settings): Promise<string> {
+  const lines = [];
+  for (const { name, metric: [metric, unit], holdfast, baseline, target } of rows) {
+    const [ours, theirs] = (await race(name, [holdfast, baseline], settings))
+      .map((samples) => samples.map((sample) => sample[metric]));
+    const share = summarizeRatios(ours, theirs);
+    console.error(`  ${figure(summarize(ours).median)} ${unit}, ratio ${withSpread(share, ratio)}`);
+    lines.push([
+      name,
+      unit,
+      withSpread(summarize(ours)),
+      `${baseline.name}: ${withSpread(summarize(theirs))}`,
+      withSpread(share, ratio),
+      verdict(share.median, target),
+    ]);
+  }
+  return table(["Work", "Unit", "Holdfast", "Baseline", "Ratio", "Target"], lines);
+}
