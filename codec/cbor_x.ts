@@ -1,0 +1,45 @@
+/** cbor-x, set up to read and write plain RFC 8949. Nothing else imports the package. */
+// The package's main entry reads the environment and loads native code. This one needs no permission.
+import { Decoder, Encoder, Tag } from "npm:cbor-x@^1.6.9/index-no-eval";
+import { MAX_ARENA_BYTES } from "../limits.ts";
+
+/** cbor-x's working buffer, with the bounds of the value it last encoded. */
+export type Arena = Uint8Array & { start: number; end: number };
+
+/** The package's typings leave these out. */
+interface ArenaEncoder {
+  encode(value: unknown, mode: number): Arena;
+  useBuffer(buffer: Uint8Array): void;
+}
+
+/** Return the arena itself (512), and write the next value over this one (1024). */
+const REUSE_ARENA = 512 | 1024;
+const FIRST_ARENA_BYTES = 8192;
+
+export const PLAIN_CBOR = {
+  useRecords: false,
+  mapsAsObjects: true,
+  tagUint8Array: false,
+  variableMapSize: true,
+} as const;
+
+// The constructors write into their options. An Encoder would remember one peer's input for the next.
+const encoder = new Encoder({ ...PLAIN_CBOR }) as unknown as ArenaEncoder;
+const decoder = new Decoder({ ...PLAIN_CBOR });
+
+/** The result is good until the next call. */
+export function encodeToArena(value: unknown): Arena {
+  const arena = encoder.encode(value, REUSE_ARENA);
+  if (arena.length > MAX_ARENA_BYTES) {
+    // cbor-x needs an arena of the class that it chose, which this form of `slice` keeps.
+    encoder.useBuffer(Uint8Array.prototype.slice.call(arena, 0, FIRST_ARENA_BYTES));
+  }
+  return arena;
+}
+
+/** Decodes values that stand end to end. Only for bytes that `checkValue` has passed. */
+export function decodeChecked(bytes: Uint8Array): unknown[] {
+  return decoder.decodeMultiple(bytes) as unknown[];
+}
+
+export { Tag };

@@ -1,0 +1,92 @@
+/** CBOR to values. Byte strings come back as views of the input, so it must never be reused. */
+import { messageOf, ProtocolError } from "../errors.ts";
+import { DECODE_AHEAD_BYTES } from "../limits.ts";
+import { decodeChecked } from "./cbor_x.ts";
+import { checkValue } from "./check.ts";
+
+const NO_BYTES = new Uint8Array(0);
+const NO_VALUES: unknown[] = [];
+
+/** Decodes exactly one value, or throws `ProtocolError`. */
+export function decode(bytes: Uint8Array): unknown {
+  const reader = new ValueReader();
+  reader.load(bytes);
+  const value = reader.next();
+  if (!reader.done) throw new ProtocolError("there are bytes after the end of a CBOR value");
+  return value;
+}
+
+/** Reads values that stand end to end, as the application asks for them. */
+export class ValueReader {
+  /** The encoded size of the value that `next` last returned. */
+  lastSize = 0;
+  #bytes: Uint8Array = NO_BYTES;
+  #buffer: ArrayBufferLike = NO_BYTES.buffer;
+  #byteOffset = 0;
+  #length = 0;
+  #at = 0;
+  // cbor-x is much faster over a run of values, but decoded values are too large to keep many of.
+  #ahead = NO_VALUES;
+  #aheadEnds: number[] = [];
+  #aheadIndex = 0;
+
+  get done(): boolean {
+    return this.#at === this.#length;
+  }
+
+  load(bytes: Uint8Array = NO_BYTES): void {
+    this.#bytes = bytes;
+    this.#buffer = bytes.buffer;
+    this.#byteOffset = bytes.byteOffset;
+    this.#length = bytes.length;
+    this.#at = this.#aheadIndex = 0;
+    this.#ahead = NO_VALUES;
+  }
+
+  /** Throws `ProtocolError` if the bytes are not an acceptable value. */
+  next(): unknown {
+    if (this.#aheadIndex === this.#ahead.length) {
+      const head = this.#bytes[this.#at];
+      if (head >= 0x40 && head <= 0x5a) return this.#nextByteString(head & 31);
+      this.#decodeAhead();
+    }
+    this.#advance(this.#aheadEnds[this.#aheadIndex]);
+    return this.#ahead[this.#aheadIndex++];
+  }
+
+  #advance(end: number): void {
+    this.lastSize = end - this.#at;
+    this.#at = end;
+  }
+
+  #nextByteString(info: number): Uint8Array {
+    let start = this.#at + 1;
+    let length = info;
+    if (info >= 24) {
+      const headEnd = start + (1 << (info - 24));
+      for (length = 0; start < headEnd; start++) length = length * 256 + this.#bytes[start];
+    }
+    // Negated, because a head that is cut short gives NaN.
+    if (!(start + length <= this.#length)) throw new ProtocolError("a CBOR value is cut short");
+    this.#advance(start + length);
+    return new Uint8Array(this.#buffer, this.#byteOffset + start, length);
+  }
+
+  #decodeAhead(): void {
+    if (this.#bytes.length < this.#length) {
+      throw new ProtocolError("the application transferred a buffer that held unread messages");
+    }
+    const stop = Math.min(this.#length, this.#at + DECODE_AHEAD_BYTES);
+    const ends: number[] = [];
+    let end = this.#at;
+    do ends.push(end = checkValue(this.#bytes, end)); while (end < stop);
+    try {
+      const run = new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at);
+      this.#ahead = decodeChecked(run);
+    } catch (cause) {
+      throw new ProtocolError(`a CBOR value is malformed: ${messageOf(cause)}`, { cause });
+    }
+    this.#aheadEnds = ends;
+    this.#aheadIndex = 0;
+  }
+}

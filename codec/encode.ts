@@ -1,0 +1,85 @@
+/** Values to CBOR. */
+import { count, EncodeError, HoldfastError, messageOf, MessageTooLargeError } from "../errors.ts";
+import { type Arena, encodeToArena } from "./cbor_x.ts";
+import { inspect } from "./inspect.ts";
+import { Scratch } from "./scratch.ts";
+
+/** The caller's scratch space. */
+export interface Destination {
+  /** Comes before any bytes, with their total. It may throw to refuse them. */
+  reserve(size: number): void;
+  /** Copies the next part. `source` is good only during the call. */
+  put(source: Uint8Array, start: number, end: number): void;
+}
+
+/** A value that has been encoded already, so that it can wait or go to many sessions. */
+export class Encoded {
+  readonly bytes: Uint8Array;
+
+  constructor(bytes: Uint8Array) {
+    this.bytes = bytes;
+  }
+}
+
+const byteStringHead = new Uint8Array(5);
+let encoding = false;
+
+/** Encodes a value into a buffer of its own, of exactly the right size. */
+export function encode(value: unknown, maxBytes: number = Infinity): Uint8Array {
+  const scratch = new Scratch();
+  encodeInto(value, scratch, maxBytes);
+  return scratch.finish();
+}
+
+/** If this throws `EncodeError` or `MessageTooLargeError`, `destination` has not been touched. */
+export function encodeInto(value: unknown, destination: Destination, maxBytes: number): void {
+  if (value instanceof Uint8Array) {
+    // cbor-x would copy the payload through its arena, and takes ten times as long over 64 bytes.
+    const headLength = writeByteStringHead(value.length);
+    destination.reserve(checkSize(headLength + value.length, maxBytes));
+    destination.put(byteStringHead, 0, headLength);
+    destination.put(value, 0, value.length);
+  } else if (value instanceof Encoded) {
+    destination.reserve(checkSize(value.bytes.length, maxBytes));
+    destination.put(value.bytes, 0, value.bytes.length);
+  } else {
+    const arena = encodeStructure(value, maxBytes);
+    const { start, end } = arena;
+    destination.reserve(checkSize(end - start, maxBytes));
+    destination.put(arena, start, end);
+  }
+}
+
+function encodeStructure(value: unknown, maxBytes: number): Arena {
+  // cbor-x is not re-entrant: the inner value would silently corrupt the outer one.
+  if (encoding) throw new EncodeError("cannot send from a getter of a value that is being sent");
+  encoding = true;
+  try {
+    checkSize(inspect(value), maxBytes, "at least ");
+    return encodeToArena(value);
+  } catch (cause) {
+    if (cause instanceof HoldfastError) throw cause;
+    throw new EncodeError(`cannot send value: ${messageOf(cause)}`, { cause });
+  } finally {
+    encoding = false;
+  }
+}
+
+function checkSize(size: number, maxBytes: number, qualifier = ""): number {
+  if (size <= maxBytes) return size;
+  throw new MessageTooLargeError(
+    `message is ${qualifier}${count(size)} bytes; the limit is ${count(maxBytes)} ` +
+      "(raise maxMessageBytes on both sides)",
+  );
+}
+
+function writeByteStringHead(length: number): number {
+  if (length < 24) {
+    byteStringHead[0] = 0x40 | length;
+    return 1;
+  }
+  const width = length < 0x100 ? 1 : length < 0x10000 ? 2 : 4;
+  byteStringHead[0] = 0x58 + (width >> 1);
+  for (let index = width; index > 0; index--, length >>>= 8) byteStringHead[index] = length;
+  return 1 + width;
+}
