@@ -39,7 +39,10 @@ export async function makeCertificates(
     notAfter: daysFromNow(expired ? -1 : 2),
     extensions: [
       new x509.SubjectAlternativeNameExtension(
-        hosts.map((value) => ({ type: /^[\d.]+$|:/.test(value) ? x509.IP : x509.DNS, value })),
+        hosts.map((value) => ({
+          type: /^[\d.]+$|:/.test(value) ? "ip" as const : "dns" as const,
+          value,
+        })),
       ),
     ],
   });
