@@ -82,3 +82,15 @@ export const MAX_ENDINGS_BYTES = 16 * MiB;
 export const UNREAD_ENDS_KEPT = 64;
 /** How long a listener rests after a failed accept, such as one for lack of file descriptors. */
 export const ACCEPT_RETRY_MS = 50;
+
+// WebSocket.
+
+/** The HTTP request or response that opens a WebSocket, cookies included. */
+export const MAX_HTTP_HEAD_BYTES = 16 * KiB;
+/** The most that one write puts in a WebSocket frame. */
+export const MAX_WEBSOCKET_WRITE_BYTES = 512 * KiB;
+/** Unread bytes at which a built-in WebSocket's link fails. An honest peer stays under half. */
+export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
+/** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
+export const MAX_OUTBOX_BYTES = 2 * MiB;
+export const OUTBOX_POLL_MS = 4;

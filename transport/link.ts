@@ -4,6 +4,8 @@ export interface Peer {
   readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss";
   /** The remote `host:port`, or the socket's path. */
   readonly address: string;
+  /** On a server, the headers of the request that opened a WebSocket, such as its cookies. */
+  readonly headers?: Headers;
 }
 
 /** One connection: an ordered stream of bytes each way, which may break at any byte. */

@@ -1,0 +1,34 @@
+/**
+ * Which web pages may connect. Any page can open a WebSocket to any server, with the visitor's
+ * cookies, so the server has to check.
+ */
+
+/** Throws a `TypeError` for an entry that could never match. */
+export function parseOrigins(origins: readonly string[] = []): string[] {
+  if (!Array.isArray(origins)) throw new TypeError(`origins must be an array, not "${origins}"`);
+  return origins.map((text) => {
+    if (text === "*") return text;
+    const url = URL.parse(text);
+    if (!url?.host || url.host.includes("*") || url.pathname.length > 1) {
+      throw new TypeError(`"${text}" is not an origin (as in https://app.example.com) or "*"`);
+    }
+    return originOf(url);
+  });
+}
+
+/** `allowed` comes from `parseOrigins`. A request without an origin is not from a browser. */
+export function allowsOrigin(headers: Headers, secure: boolean, allowed: string[]): boolean {
+  const origin = headers.get("origin");
+  if (origin === null || allowed.includes("*")) return true;
+  const page = URL.parse(origin);
+  if (!page) return false;
+  if (allowed.includes(originOf(page))) return true;
+  // A plain request may come from an https page, through a proxy that has removed the TLS.
+  if (page.protocol !== "https:" && (secure || page.protocol !== "http:")) return false;
+  return URL.parse(`${page.protocol}//${headers.get("host") ?? ""}`)?.host === page.host;
+}
+
+/** `URL.origin` is "null" for the schemes of browser extensions and packaged apps. */
+function originOf(url: URL): string {
+  return `${url.protocol}//${url.host}`;
+}
