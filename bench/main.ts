@@ -1,7 +1,8 @@
 /** `deno task bench`: Holdfast against bare sockets, and its memory under load. */
+import { measureDuels } from "./harness/duel.ts";
 import { runCommand, selected } from "./harness/settings.ts";
 import { measureMemory, MEMORY_ROWS } from "./limit/memory.ts";
-import { measureSpeed, SPEED_ROWS } from "./limit/speed.ts";
+import { SPEED_ROWS } from "./limit/speed.ts";
 
 await runCommand({
   region: "bench",
@@ -11,7 +12,7 @@ await runCommand({
     const speed = selected(SPEED_ROWS, settings);
     const memory = selected(MEMORY_ROWS, settings);
     const tables = [];
-    if (speed.length > 0) tables.push(await measureSpeed(speed, settings));
+    if (speed.length > 0) tables.push(await measureDuels(speed, settings));
     if (memory.length > 0) tables.push(await measureMemory(memory, settings));
     return tables;
   },

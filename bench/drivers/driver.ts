@@ -28,7 +28,7 @@ export interface Driver {
   dial(setup: Setup, receive: Receive): Promise<Endpoint>;
   /** For a library with no back-pressure: how many messages the application lets be under way. */
   window?(payload: Payload): number;
-  /** Whether the library may read a message after `send` has returned. */
+  /** Whether the library goes on reading up to `usualWindow` messages after `send` returns. */
   borrows?: boolean;
 }
 

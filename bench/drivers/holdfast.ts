@@ -24,7 +24,6 @@ export const driver: Driver = {
       methods: { echo: (input: unknown) => input },
       onSession(session) {
         accept(endpoint(session));
-        // Not returned: a failed check has to end the process, not just the session.
         read(session, receive);
       },
     });

@@ -30,9 +30,9 @@ export async function race(row: string, entrants: Entrant[], settings: Settings)
   const runners = [];
   for (const entrant of entrants) {
     const run = await entrant.start(lanes.use(new Lane(`${row}, ${entrant.name}`, settings)));
-    await run(settings.warmUpMs);
     runners.push({ run, samples: [] as Sample[] });
   }
+  for (const { run } of runners) await run(settings.warmUpMs);
   for (let round = 0; round < settings.runs; round++) {
     for (const { run, samples } of round % 2 ? runners.toReversed() : runners) {
       samples.push(await run(settings.runMs));

@@ -1,8 +1,7 @@
 /** Holdfast against the fastest that the same work can go without it. */
 import { makeCertificates } from "../../tests/support/certificates.ts";
-import { type Entrant, race } from "../harness/race.ts";
-import type { Settings } from "../harness/settings.ts";
-import { summarize, summarizeRatios } from "../harness/statistics.ts";
+import type { Duel } from "../harness/duel.ts";
+import type { Entrant } from "../harness/race.ts";
 import {
   calls,
   type Contender,
@@ -13,22 +12,11 @@ import {
   throughput,
   WEBSOCKET,
 } from "../harness/workloads.ts";
-import { figure, ratio, table, type Target, verdict, withSpread } from "../report/format.ts";
 import type * as Bulk from "../roles/bulk.ts";
 
-interface Row {
-  name: string;
-  /** The quantity that is compared, and its unit. */
-  metric: [string, string];
-  holdfast: Entrant;
-  baseline: Entrant;
-  /** For Holdfast's figure divided by the baseline's. */
-  target: Target;
-}
-
 const KiB = 1024;
-const MESSAGES: Row["metric"] = ["perSecond", "messages/s"];
-const MEGABYTES: Row["metric"] = ["megabytesPerSecond", "MB/s"];
+const MESSAGES: Duel["metric"] = ["perSecond", "messages/s"];
+const MEGABYTES: Duel["metric"] = ["megabytesPerSecond", "MB/s"];
 const BULK = new URL("../roles/bulk.ts", import.meta.url);
 
 function overTls(contender: Contender, name = contender.name): Contender {
@@ -58,7 +46,7 @@ function oneWay(
   payload: number | "object",
   atLeast: number,
   [holdfast, baseline] = [HOLDFAST, RAW],
-): Row {
+): Duel {
   return {
     name,
     metric: payload === "object" || payload < KiB ? MESSAGES : MEGABYTES,
@@ -70,7 +58,7 @@ function oneWay(
 
 const ECHOES = { ...HOLDFAST, name: "Echoed messages" };
 
-export const SPEED_ROWS: Row[] = [
+export const SPEED_ROWS: Duel[] = [
   oneWay("TCP, 64 B", 64, 0.5),
   oneWay("TCP, small object", "object", 0.8),
   oneWay("TCP, 4 KiB", 4 * KiB, 0.6),
@@ -107,22 +95,3 @@ export const SPEED_ROWS: Row[] = [
     target: { atMost: 0.2 },
   },
 ];
-
-export async function measureSpeed(rows: Row[], settings: Settings): Promise<string> {
-  const lines = [];
-  for (const { name, metric: [metric, unit], holdfast, baseline, target } of rows) {
-    const [ours, theirs] = (await race(name, [holdfast, baseline], settings))
-      .map((samples) => samples.map((sample) => sample[metric]));
-    const share = summarizeRatios(ours, theirs);
-    console.error(`  ${figure(summarize(ours).median)} ${unit}, ratio ${withSpread(share, ratio)}`);
-    lines.push([
-      name,
-      unit,
-      withSpread(summarize(ours)),
-      `${baseline.name}: ${withSpread(summarize(theirs))}`,
-      withSpread(share, ratio),
-      verdict(share.median, target),
-    ]);
-  }
-  return table(["Work", "Unit", "Holdfast", "Baseline", "Ratio", "Target"], lines);
-}

@@ -1,18 +1,22 @@
 /** Either side of the work that every driver is put through. One process loads one driver. */
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   type Driver,
   type Endpoint,
   type Receive,
   type Setup,
   usualWindow,
+  type Wait,
 } from "../drivers/driver.ts";
 import { percentiles } from "../harness/statistics.ts";
 import { idOf, type Message, type Messages, messagesOf, type Payload, sizeOf } from "./messages.ts";
 
 /** A receiver hands back a window in this many parts, so that the sender never runs dry. */
 const CREDITS_PER_WINDOW = 4;
+/** For the messages that a library is still writing after they have left its queue. */
+const SPARE_BUFFERS = 8;
 
-const connected = Promise.withResolvers<Endpoint>();
+const connected = latch();
 let endpoint: Endpoint;
 let payload: Payload;
 let messages: Messages;
@@ -22,19 +26,35 @@ let receive: Receive = (message) => {
   throw new Error(`message ${idOf(message)} arrived before any run`);
 };
 
+/** Node 20, which ZeroMQ may run on, has no `Promise.withResolvers`. */
+function latch(): { promise: Promise<void>; resolve(): void } {
+  let resolve!: () => void;
+  return { promise: new Promise((settle) => resolve = settle), resolve };
+}
+
+/** A failed check ends the process, since some libraries swallow what a listener throws. */
+function deliver(message: Message): Wait {
+  try {
+    return receive(message);
+  } catch (error) {
+    console.error(error);
+    process.exit(1);
+  }
+}
+
 async function load(module: string, setup: Setup): Promise<Driver> {
   const driver: Driver = (await import(module)).driver;
   payload = setup.payload;
   window = driver.window?.(payload);
-  messages = messagesOf(payload, driver.borrows ? window ?? usualWindow(payload) : 1);
+  messages = messagesOf(payload, driver.borrows ? usualWindow(payload) + SPARE_BUFFERS : 1);
   return driver;
 }
 
 export async function listen(module: string, setup: Setup): Promise<string> {
   const driver = await load(module, setup);
-  return driver.listen(setup, (message) => receive(message), (accepted) => {
+  return driver.listen(setup, deliver, (accepted) => {
     endpoint = accepted;
-    connected.resolve(accepted);
+    connected.resolve();
   });
 }
 
@@ -44,7 +64,7 @@ export async function accepted(): Promise<void> {
 
 export async function dial(module: string, setup: Setup): Promise<void> {
   const driver = await load(module, setup);
-  endpoint = await driver.dial(setup, (message) => receive(message));
+  endpoint = await driver.dial(setup, deliver);
 }
 
 /** Waits for the end of the run that `count` or `watch` began. */
@@ -66,7 +86,7 @@ export async function flood(ms: number): Promise<number> {
     wake();
   };
   // Reading the clock costs as much as sending a small message.
-  const clockMask = sizeOf(payload) < 4096 ? 255 : 15;
+  const clockMask = sizeOf(payload) < 4096 ? 255 : sizeOf(payload) < 65_536 ? 15 : 0;
   const deadline = performance.now() + ms;
   const first = flooded;
   let id = first;
@@ -135,7 +155,7 @@ class Stopwatch {
 
 /** Sends a new message for each one that comes back. */
 export async function exchange(ms: number, inFlight: number): Promise<Record<string, number>> {
-  const { promise: done, resolve } = Promise.withResolvers<void>();
+  const { promise: done, resolve } = latch();
   const stopwatch = new Stopwatch(ms, inFlight);
   let sent = 0;
   receive = (message: Message) => {
@@ -161,4 +181,60 @@ export async function call(ms: number, inFlight: number): Promise<Record<string,
     }
   }));
   return stopwatch.read();
+}
+
+// A steady trickle, through a cut.
+
+let pulsing = false;
+let marking = false;
+let pulsed = 0;
+let firstPulse = latch();
+
+/** Sends about one message a millisecond until `rest`. */
+export async function pulse(): Promise<void> {
+  pulsing = true;
+  marking = false;
+  while (pulsing) {
+    await endpoint.send(messages.make(pulsed++, marking));
+    await sleep(1);
+  }
+}
+
+/** Marks the messages from now on as sent after the cut. */
+export function mark(): void {
+  marking = true;
+}
+
+/** Resolves to the number of the next message. */
+export function rest(): number {
+  pulsing = false;
+  return pulsed;
+}
+
+/** Finds the longest silence, and the messages skipped, from `first` to the first marked one. */
+export function watch(first: number): void {
+  let next = first;
+  let lost = 0;
+  let silenceMs = 0;
+  let previous: number | undefined;
+  firstPulse = latch();
+  outcome = new Promise((resolve) => {
+    receive = (message) => {
+      const id = idOf(message);
+      if (id < first) return;
+      if (id < next) throw new Error(`message ${id} came again or late, after ${next - 1}`);
+      const now = performance.now();
+      silenceMs = Math.max(silenceMs, now - (previous ?? now));
+      previous = now;
+      firstPulse.resolve();
+      lost += id - next;
+      next = id + 1;
+      if (messages.check(message, id)) resolve({ silenceMs, lost });
+    };
+  });
+}
+
+/** Waits until `watch` has seen a message. */
+export function flowing(): Promise<void> {
+  return firstPulse.promise;
 }

@@ -1,0 +1,86 @@
+/** The races. A new one needs only an entry here: the table and the chart follow. */
+import type { Entrant } from "../harness/race.ts";
+import { calls, roundTrips, throughput } from "../harness/workloads.ts";
+import {
+  GRPC,
+  HOLDFAST,
+  JETSTREAM,
+  NATS,
+  type Peer,
+  PEERS,
+  RAW,
+  RIVER,
+  SOCKET_IO,
+  ZEROMQ,
+} from "./contenders.ts";
+import { recovery } from "./recovery.ts";
+
+export interface Row {
+  name: string;
+  /** The quantity that is compared, and its unit. */
+  metric: [string, string];
+  /** A second quantity, shown beside it. */
+  aside?: [string, string];
+  better: "higher" | "lower";
+  /** Holdfast comes first. */
+  peers: Peer[];
+  entrant(peer: Peer): Entrant;
+  /** How many times better than this peer Holdfast aims to be, if it has an aim. */
+  lead?(peer: Peer): number | undefined;
+}
+
+const FRAMEWORKS = [SOCKET_IO, RIVER, GRPC];
+
+function small(name: string, payload: 64 | "object"): Row {
+  return {
+    name,
+    metric: ["perSecond", "messages/s"],
+    better: "higher",
+    peers: PEERS,
+    entrant: (peer) => throughput(peer, payload),
+    lead: (peer) => peer === RAW ? undefined : FRAMEWORKS.includes(peer) ? 10 : 1,
+  };
+}
+
+function large(name: string, bytes: number): Row {
+  return {
+    name,
+    metric: ["megabytesPerSecond", "MB/s"],
+    better: "higher",
+    peers: PEERS,
+    entrant: (peer) => throughput(peer, bytes),
+    lead: (peer) => peer === RAW ? undefined : 1,
+  };
+}
+
+export const ROWS: Row[] = [
+  small("Messages of 64 B", 64),
+  small("Small objects", "object"),
+  large("Messages of 4 KiB", 4096),
+  large("Messages of 64 KiB", 65_536),
+  {
+    name: "Round trip of 64 B",
+    metric: ["p50", "µs, p50"],
+    aside: ["p99", "µs, p99"],
+    better: "lower",
+    peers: PEERS,
+    entrant: (peer) => roundTrips(peer, 64, 1),
+    lead: (peer) => [...FRAMEWORKS, JETSTREAM].includes(peer) ? 1 : undefined,
+  },
+  {
+    name: "Calls, 256 in flight",
+    metric: ["perSecond", "calls/s"],
+    better: "higher",
+    peers: [HOLDFAST, NATS, ...FRAMEWORKS],
+    entrant: (peer) => calls(peer, 256),
+    lead: (peer) => FRAMEWORKS.includes(peer) ? 5 : undefined,
+  },
+  {
+    name: "Recovery from a cut",
+    metric: ["silenceMs", "ms of silence"],
+    aside: ["lost", "messages lost"],
+    better: "lower",
+    peers: [HOLDFAST, ZEROMQ, NATS, JETSTREAM, SOCKET_IO, RIVER],
+    entrant: recovery,
+  },
+];

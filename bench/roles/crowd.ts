@@ -1,0 +1,125 @@
+/** Many sessions between one server process and one client process. */
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect, serve, type Session } from "../../mod.ts";
+import { type Message, messagesOf } from "./messages.ts";
+
+export { liveBytes } from "./live_bytes.ts";
+
+/** Fewer than a listener's backlog holds, so that opening the crowd waits on no retry. */
+const DIALS_AT_ONCE = 64;
+const BURST = 64;
+
+const messages = messagesOf(64);
+
+/** The share of one core that this process uses over `ms`, in percent. */
+export async function cpuPercent(ms: number): Promise<number> {
+  const before = process.cpuUsage();
+  const start = performance.now();
+  await sleep(ms);
+  const { user, system } = process.cpuUsage(before);
+  return (user + system) / 1000 / (performance.now() - start) * 100;
+}
+
+// The server.
+
+let sockets: Deno.Conn[] = [];
+let received = 0;
+
+/** A proxy in between would need two more sockets per session, and a core of its own. */
+function recordAcceptedSockets(): void {
+  const { listen } = Deno;
+  Deno.listen = ((options: Deno.TcpListenOptions) => {
+    const listener = listen(options);
+    const accept = listener.accept.bind(listener);
+    listener.accept = async () => {
+      const socket = await accept();
+      sockets.push(socket);
+      return socket;
+    };
+    return listener;
+  }) as typeof Deno.listen;
+}
+
+async function read(session: Session): Promise<void> {
+  let next = 0;
+  for await (const message of session) {
+    messages.check(message as Message, next++);
+    received++;
+  }
+}
+
+export async function listen(url: string): Promise<string> {
+  recordAcceptedSockets();
+  return (await serve(url, { onSession: (session) => void read(session) })).url;
+}
+
+/** Closes every socket under the library's feet. */
+export function cut(): void {
+  for (const socket of sockets) socket[Symbol.dispose]();
+  sockets = [];
+}
+
+/** How many messages arrived since this was last asked. */
+export function takeReceived(): number {
+  const count = received;
+  received = 0;
+  return count;
+}
+
+// The clients.
+
+const sessions: Session[] = [];
+let resumed: Promise<number>;
+
+async function sendBurst(session: Session, count: number): Promise<void> {
+  for (let i = 0; i < count; i++) await session.send(messages.make(session.sentCount, false));
+  await session.flush();
+}
+
+/** Opens more sessions, each of which delivers one message. */
+export async function open(url: string, count: number): Promise<void> {
+  let left = count;
+  await Promise.all(Array.from({ length: DIALS_AT_ONCE }, async () => {
+    while (left-- > 0) {
+      const session = await connect(url);
+      sessions.push(session);
+      await sendBurst(session, 1);
+    }
+  }));
+}
+
+/** Every session sends bursts for `ms`, and waits for each to be acknowledged. */
+export async function chatter(ms: number): Promise<{ sent: number; seconds: number }> {
+  const start = performance.now();
+  let sent = 0;
+  await Promise.all(sessions.map(async (session) => {
+    do {
+      await sendBurst(session, BURST);
+      sent += BURST;
+    } while (performance.now() - start < ms);
+  }));
+  return { sent, seconds: (performance.now() - start) / 1000 };
+}
+
+function nextConnection(session: Session): Promise<void> {
+  return new Promise((resolve) => {
+    session.addEventListener("statechange", function onChange() {
+      assert.notEqual(session.state, "closed", "a session was lost in the cut");
+      if (session.state !== "connected") return;
+      session.removeEventListener("statechange", onChange);
+      resolve();
+    });
+  });
+}
+
+/** Starts a clock that stops once every session has connected again. */
+export function expectCut(): void {
+  const connections = Promise.all(sessions.map(nextConnection));
+  const start = performance.now();
+  resumed = connections.then(() => performance.now() - start);
+}
+
+export function resumeMs(): Promise<number> {
+  return resumed;
+}
