@@ -1,0 +1,75 @@
+/** From the words on the command line to a command that makes sense. */
+import { parseArgs } from "node:util";
+import { EXIT, Failure, messageOf } from "./failure.ts";
+
+const DEMO_URL = "tcp://127.0.0.1:7400";
+
+const FLAGS = {
+  "resume-timeout": { type: "string" },
+  heartbeat: { type: "string" },
+  wait: { type: "boolean" },
+  ca: { type: "string", multiple: true },
+  cert: { type: "string" },
+  key: { type: "string" },
+  origin: { type: "string", multiple: true },
+  quiet: { type: "boolean", short: "q" },
+  help: { type: "boolean", short: "h" },
+  version: { type: "boolean", short: "V" },
+} as const;
+
+const CLIENT_FLAGS = ["resume-timeout", "heartbeat", "wait", "ca"];
+const SERVER_FLAGS = ["resume-timeout", "heartbeat", "cert", "key", "origin"];
+
+const COMMANDS = {
+  "listen": { flags: [...SERVER_FLAGS, "quiet"], maxUrls: Infinity },
+  "connect": { flags: [...CLIENT_FLAGS, "quiet"], maxUrls: Infinity },
+  "demo server": { flags: SERVER_FLAGS, maxUrls: 1 },
+  "demo client": { flags: CLIENT_FLAGS, maxUrls: Infinity },
+  "demo": { flags: [] as string[], maxUrls: 0 },
+};
+
+export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["values"];
+
+export interface Command {
+  name: keyof typeof COMMANDS | "help" | "version";
+  urls: string[];
+  flags: Flags;
+}
+
+export function usageError(message: string): Failure {
+  return new Failure(`${message} (see holdfast --help)`, EXIT.usage);
+}
+
+export function parseCommand(args: string[]): Command {
+  const { values: flags, positionals: words } = split(args);
+  if (flags.help || words[0] === "help") return { name: "help", urls: [], flags };
+  if (flags.version) return { name: "version", urls: [], flags };
+  if (words.length === 0) throw usageError("give a command: listen, connect or demo");
+
+  const name = (Object.keys(COMMANDS) as (keyof typeof COMMANDS)[])
+    .find((name) => name.split(" ").every((word, i) => word === words[i]?.toLowerCase()));
+  if (!name) throw usageError(`"${words[0]}" is not a command; try listen, connect or demo`);
+
+  const urls = words.slice(name.split(" ").length);
+  const { flags: known, maxUrls } = COMMANDS[name];
+  const stray = Object.keys(flags).find((flag) => !known.includes(flag));
+  if (urls.length > maxUrls) throw usageError(`${name} does not take "${urls[maxUrls]}"`);
+  if (stray) throw usageError(`${name} does not take --${stray}`);
+  if (urls.length === 0 && !name.startsWith("demo")) {
+    throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
+  }
+  return { name, urls: urls.length > 0 ? urls.map(withScheme) : [DEMO_URL], flags };
+}
+
+function split(args: string[]): { values: Flags; positionals: string[] } {
+  try {
+    return parseArgs({ args, options: FLAGS, allowPositionals: true });
+  } catch (error) {
+    // The sentences after the first are advice on positional arguments that start with a dash.
+    throw usageError(messageOf(error).split(/\.\s/)[0]);
+  }
+}
+
+function withScheme(url: string): string {
+  return /^[^/]+:\d+$/.test(url) ? `tcp://${url}` : url;
+}

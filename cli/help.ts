@@ -1,0 +1,33 @@
+export const HELP = `holdfast: pipes that outlive their connections
+
+Usage:
+  holdfast listen <url>...     Wait for one client, then pipe stdin and stdout to it
+  holdfast connect <url>...    Pipe stdin and stdout to a listener, trying each URL in turn
+  holdfast demo                Stream through a link that keeps being cut, and check the result
+  holdfast demo server [url]   Run an echo server, with a live page for a browser
+  holdfast demo client [url]   Send lines to the echo server
+
+URLs:
+  host:port  tcp://host:port  tls://host:port  unix:///path  ws://host:port/path  wss://...
+  Port 0 listens on a free port. The demo server and client default to 127.0.0.1:7400.
+
+Options:
+  --resume-timeout <seconds>   How long an outage may last, or "never" (default 300)
+  --heartbeat <seconds>        A link silent for three of these is redialled (default 5)
+  --wait                       Client: keep dialling until the server is up
+  --ca <file>                  Client: also trust this PEM certificate authority (repeatable)
+  --cert <file> --key <file>   Server: PEM certificate and key for tls:// and wss://
+  --origin <origin>            Server: also accept browser pages from here (repeatable)
+  -q, --quiet                  listen, connect: print nothing but errors on stderr
+  -h, --help                   Show this text
+  -V, --version                Show the version
+
+Environment:
+  HOLDFAST_TOKEN               A server requires this token, and a client presents it
+
+Exit codes:
+  0 all delivered, 1 session lost or I/O error, 2 bad usage, 3 cannot connect or listen
+
+Example:
+  holdfast listen 0.0.0.0:7000 > backup.tar
+  holdfast connect server.example.com:7000 < backup.tar`;

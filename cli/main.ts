@@ -1,0 +1,37 @@
+/** The `holdfast` command. */
+import manifest from "../deno.json" with { type: "json" };
+import { type Command, parseCommand } from "./arguments.ts";
+import { demoCommand } from "./demo.ts";
+import { demoClientCommand } from "./demo_client.ts";
+import { demoServerCommand } from "./demo_server.ts";
+import { exitCodeOf, messageOf } from "./failure.ts";
+import { HELP } from "./help.ts";
+import { interruptSignal } from "./interrupt.ts";
+import { connectCommand, listenCommand } from "./pipe.ts";
+import { note } from "./terminal.ts";
+
+/** How long a finished command stays for its last words to reach the peer. */
+const EXIT_GRACE_MS = 3_000;
+
+const RUN: Record<Command["name"], (command: Command, signal: AbortSignal) => unknown> = {
+  "help": () => console.log(HELP),
+  "version": () => console.log(`holdfast ${manifest.version}`),
+  "listen": listenCommand,
+  "connect": connectCommand,
+  "demo": demoCommand,
+  "demo server": demoServerCommand,
+  "demo client": demoClientCommand,
+};
+
+const signal = interruptSignal();
+try {
+  const command = parseCommand(Deno.args);
+  await RUN[command.name](command, signal);
+} catch (thrown) {
+  const error = signal.aborted ? signal.reason : thrown;
+  note(`holdfast: ${messageOf(error)}`);
+  Deno.exitCode = exitCodeOf(error);
+}
+// The process exits by itself once the links are closed, unless a standard stream is stuck.
+Deno.stdin.close();
+Deno.unrefTimer(setTimeout(() => Deno.exit(), EXIT_GRACE_MS));

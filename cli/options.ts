@@ -1,0 +1,92 @@
+/** From flags and the environment to the options of `connect` and `serve`. */
+import { createHash, timingSafeEqual, X509Certificate } from "node:crypto";
+import { type ConnectOptions, RefusedError, type ServeOptions } from "../mod.ts";
+import { type Command, type Flags, usageError } from "./arguments.ts";
+import { messageOf } from "./failure.ts";
+import { note } from "./terminal.ts";
+
+export function clientOptions({ urls, flags }: Command): ConnectOptions {
+  if (flags.ca && !urls.some(isSecure)) throw usageError("--ca needs a tls:// or wss:// URL");
+  return {
+    ...timing(flags),
+    startOffline: flags.wait,
+    credentials: token(),
+    tls: flags.ca && { caCerts: flags.ca.map((path) => readCertificate("ca", path)) },
+  };
+}
+
+export function serverOptions(command: Command): Omit<ServeOptions, "onSession"> {
+  const expected = token();
+  return {
+    ...timing(command.flags),
+    tls: serverCertificate(command),
+    origins: command.flags.origin,
+    authenticate: expected === undefined ? undefined : (credentials, peer) => {
+      // Digests have one length, so the comparison does not give away the token's.
+      const digest = (text: string) => createHash("sha256").update(text).digest();
+      const given = typeof credentials === "string";
+      if (given && timingSafeEqual(digest(credentials), digest(expected))) return;
+      const reason = given ? "wrong token" : "a token is required (set HOLDFAST_TOKEN)";
+      if (!command.flags.quiet) note(`refused ${peer.address}: ${reason}`);
+      throw new RefusedError(reason);
+    },
+    onError: (error) => note(`holdfast: ${messageOf(error)}`),
+  };
+}
+
+function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOptions["tls"] {
+  const secure = urls.find(isSecure);
+  if (!secure) {
+    // Ignoring them would leave the user believing that the link is encrypted.
+    if (cert ?? key) throw usageError("--cert and --key need a tls:// or wss:// URL");
+    return undefined;
+  }
+  if (!cert || !key) throw usageError(`${secure} needs --cert and --key`);
+  return { cert: readCertificate("cert", cert), key: readText("key", key) };
+}
+
+function isSecure(url: string): boolean {
+  return /^(tls|wss):/i.test(url);
+}
+
+function token(): string | undefined {
+  // A token read from a file often brings its line ending along.
+  const token = Deno.env.get("HOLDFAST_TOKEN")?.trim();
+  // A misspelt variable in a script must not open the server to everyone.
+  if (token === "") throw usageError("HOLDFAST_TOKEN is empty; give it a value or unset it");
+  return token;
+}
+
+function timing(flags: Flags): { heartbeatMs?: number; resumeTimeoutMs?: number } {
+  const never = flags["resume-timeout"]?.toLowerCase() === "never";
+  return {
+    heartbeatMs: milliseconds(flags, "heartbeat"),
+    resumeTimeoutMs: never ? Infinity : milliseconds(flags, "resume-timeout"),
+  };
+}
+
+function milliseconds(flags: Flags, flag: "heartbeat" | "resume-timeout"): number | undefined {
+  const text = flags[flag];
+  if (text === undefined) return undefined;
+  const ms = Math.round(Number(text) * 1000);
+  if (ms > 0 && Number.isFinite(ms)) return ms;
+  throw usageError(`--${flag} takes a positive number of seconds, not "${text}"`);
+}
+
+function readCertificate(flag: string, path: string): string {
+  const pem = readText(flag, path);
+  try {
+    new X509Certificate(pem);
+  } catch {
+    throw usageError(`--${flag} ${path} is not a PEM certificate`);
+  }
+  return pem;
+}
+
+function readText(flag: string, path: string): string {
+  try {
+    return new TextDecoder().decode(Deno.readFileSync(path));
+  } catch (error) {
+    throw usageError(`cannot read --${flag} ${path}: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,114 @@
+/** Every way of making a link, for the suites that run over all of them. */
+import { network, parseUrl } from "../../transport/network.ts";
+import { dialBuiltinWebSocket } from "../../transport/builtin_websocket.ts";
+import { upgrade } from "../../transport/websocket_server.ts";
+import { makeCertificates } from "./certificates.ts";
+
+export const SCHEMES = ["tcp", "tls", "unix", "ws", "wss"];
+export const { ca, cert, key } = await makeCertificates();
+export const SERVER = { tls: { cert, key } };
+export const CLIENT = { tls: { caCerts: [ca] } };
+export const NEVER = new AbortController().signal;
+
+export function tempFolder() {
+  const path = Deno.makeTempDirSync({ prefix: "holdfast-" });
+  return { path, [Symbol.dispose]: () => Deno.removeSync(path, { recursive: true }) };
+}
+
+export function freeUrl(scheme, folder) {
+  if (scheme === "unix") return `unix://${folder.path}/test.sock`;
+  return `${scheme}://127.0.0.1:0${scheme.startsWith("ws") ? "/link" : ""}`;
+}
+
+/** A listener with no session layer above it. `next()` gives the next link that it accepts. */
+export async function listen(url, options = SERVER, { insideServe = false } = {}) {
+  const links = [];
+  const { readable, writable } = new TransformStream();
+  const [reader, writer] = [readable.getReader(), writable.getWriter()];
+  const acceptor = {
+    link(link) {
+      links.push(link);
+      writer.write(link);
+    },
+    error(error) {
+      throw error;
+    },
+  };
+  const listener = insideServe
+    ? serveHttp(
+      url,
+      options,
+      (request, info) => upgrade(request, options, acceptor, info.remoteAddr),
+    )
+    : await network.listen(parseUrl(url), options, acceptor);
+  return {
+    url: listener.url,
+    links,
+    next: async () => (await reader.read()).value,
+    close: () => listener.close(),
+    async [Symbol.asyncDispose]() {
+      for (const link of links) link.close();
+      await listener.close();
+    },
+  };
+}
+
+/** A `Deno.serve` app at a WebSocket URL with port 0. */
+export function serveHttp(url, options, handler) {
+  const bound = new URL(url);
+  const tls = bound.protocol === "wss:" ? options.tls : {};
+  const http = Deno.serve({ hostname: bound.hostname, port: 0, ...tls, onListen() {} }, handler);
+  bound.port = http.addr.port;
+  const close = () => http.shutdown();
+  return { url: bound.href, close, [Symbol.asyncDispose]: close };
+}
+
+export function dial(url, options = CLIENT, signal = NEVER) {
+  return network.dial(parseUrl(url), options, signal);
+}
+
+/** Both ends of one link, after a first byte has crossed it. */
+export async function linkPair({ scheme, insideServe, builtinClient }) {
+  const stack = new AsyncDisposableStack();
+  const listener = stack.use(
+    await listen(freeUrl(scheme, stack.use(tempFolder())), SERVER, { insideServe }),
+  );
+  const [client, server] = await Promise.all([
+    (builtinClient ? dialBuiltinWebSocket(new URL(listener.url), NEVER) : dial(listener.url))
+      .then(async (link) => (await link.write(Uint8Array.of(1)), link)),
+    listener.next().then(async (link) => (await link.read(new Uint8Array(1)), link)),
+  ]);
+  stack.defer(() => client.close());
+  return { client, server, listener, [Symbol.asyncDispose]: () => stack.disposeAsync() };
+}
+
+export async function readExactly(link, length, step = length) {
+  const bytes = new Uint8Array(length);
+  for (let at = 0; at < length;) {
+    const read = await link.read(bytes.subarray(at, at + step));
+    if (read === null) throw new Error(`the link ended after ${at} of ${length} bytes`);
+    at += read;
+  }
+  return bytes;
+}
+
+/** Everything up to the end of a link or connection, be that an orderly one or not. */
+export async function readToEnd(link) {
+  const buffer = new Uint8Array(65536);
+  let text = "";
+  for (let length; (length = await link.read(buffer).catch(() => null)) !== null;) {
+    text += new TextDecoder().decode(buffer.subarray(0, length));
+  }
+  return text;
+}
+
+/** Bytes of every value, with no short period, that are the same on every run. */
+export function noise(length, seed = 1) {
+  const words = new Uint32Array(Math.ceil(length / 4));
+  for (let i = 0; i < words.length; i++) {
+    seed ^= seed << 13;
+    seed ^= seed >>> 17;
+    words[i] = seed ^= seed << 5;
+  }
+  return new Uint8Array(words.buffer, 0, length);
+}
