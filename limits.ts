@@ -33,6 +33,8 @@ export const MAX_OPTION_BYTES = 1024 * MiB;
 
 /** The slack lets a 64 KiB payload share one frame with its CBOR head. */
 export const MAX_PAYLOAD_BYTES = 64 * KiB + 64;
+/** Every part of a split message but the last is at least this long. */
+export const MIN_PART_BYTES = 1 * KiB;
 export const MAX_HANDSHAKE_BYTES = 16 * KiB;
 /** What a frame costs the window on top of its payload: about what it takes to keep track of it. */
 export const FRAME_COST = 256;
@@ -59,8 +61,12 @@ export const BATCH_DELAY_MS = 1;
 /** Bounds on the bytes that may be on a link before the peer reports reading them. */
 export const MIN_FLIGHT_BYTES = 512 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;
+/** How often a sender that has reached that bound measures the link again. */
+export const PROBE_MS = 20;
 /** A side reports how much it has read after this many bytes. */
 export const RECEIPT_BYTES = 128 * KiB;
+/** A write leaves without waiting for more once this much is ready. */
+export const WRITE_BYTES = 256 * KiB;
 /** A frame this large is written from where it lies. Smaller ones are gathered into one write. */
 export const DIRECT_WRITE_BYTES = 16 * KiB;
 /** How many bytes of messages are decoded ahead of the application. */
@@ -74,6 +80,12 @@ export const MAX_ARENA_BYTES = 5 * MiB;
 export const MISSED_HEARTBEATS = 3;
 export const MIN_REDIAL_MS = 50;
 export const MAX_REDIAL_MS = 5_000;
+/** A dial waits three heartbeats, but at least this long, and twice as long after each timeout. */
+export const MIN_DIAL_MS = 1_000;
+/** How many times `connect` opens at one URL whose links break before the answer. */
+export const FIRST_DIAL_TRIES = 4;
+/** How long the links of sessions that `shutdown` had to abort get to carry the news. */
+export const ABORT_GRACE_MS = 100;
 /** How long a side that has finished stays for the peer to hear of it. */
 export const LINGER_MS = 2_000;
 /** What a server spends on remembering how sessions ended. */

@@ -1,0 +1,14 @@
+/** Time, as the session layer sees it. Tests supply a virtual one. */
+export interface Clock {
+  /** Milliseconds since some fixed moment. It never goes back. */
+  now(): number;
+  /** Calls back once. With `Infinity` it never does. */
+  after(ms: number, callback: () => void): Timer;
+}
+
+export interface Timer {
+  cancel(): void;
+}
+
+/** Fills the bytes from a source that a peer cannot predict. */
+export type Random = (bytes: Uint8Array<ArrayBuffer>) => Uint8Array;

@@ -1,0 +1,166 @@
+/** The first frame that each side sends on a link, and the last. */
+import { decode } from "../codec/decode.ts";
+import {
+  copyTail,
+  FrameType,
+  HEADER_BYTES,
+  MAGIC,
+  type RawFrame,
+  typeOf,
+  writeFrame,
+} from "../codec/frame.ts";
+import { Scratch } from "../codec/scratch.ts";
+import { count, MessageTooLargeError, ProtocolError } from "../errors.ts";
+import { MAX_HANDSHAKE_BYTES, MAX_OPTION_BYTES, MAX_REASON_LENGTH } from "../limits.ts";
+import type { Random } from "./clock.ts";
+
+const VERSION = 1;
+const ID_BYTES = 16;
+const SECRET_BYTES = 32;
+
+/** The options that a side tells its peer. */
+export interface Terms {
+  heartbeatMs: number;
+  resumeTimeoutMs: number;
+  windowBytes: number;
+  maxMessageBytes: number;
+}
+
+/** The `id` names a session and may be logged. Only the secret resumes it. */
+export interface Ticket {
+  id: string;
+  secret: Uint8Array;
+}
+
+export interface Hello extends Ticket {
+  /** False until the client has been welcomed once. */
+  resume: boolean;
+  terms: Terms;
+  credentials: unknown;
+}
+
+export interface Rejection {
+  /** After `"unavailable"` the client tries again. The others end the session. */
+  reason: "unknown-session" | "refused" | "unavailable";
+  message: string;
+}
+
+/** How a session ended, as its `BYE` frame says. */
+export interface Ending {
+  reason: "closed" | "aborted" | "expired" | "refused" | "protocol";
+  message: string;
+}
+
+export function newTicket(random: Random): Ticket {
+  const digits = Array.from(
+    random(new Uint8Array(ID_BYTES)),
+    (byte) => byte.toString(16).padStart(2, "0"),
+  );
+  return { id: digits.join(""), secret: random(new Uint8Array(SECRET_BYTES)) };
+}
+
+/** Takes the same time wherever the first difference lies. */
+export function sameBytes(a: Uint8Array, b: Uint8Array): boolean {
+  let difference = a.length ^ b.length;
+  for (let index = 0; index < a.length; index++) difference |= a[index] ^ b[index];
+  return difference === 0;
+}
+
+function greeting(type: number, fields: object): Uint8Array {
+  const out = new Scratch();
+  out.put(MAGIC);
+  writeFrame(out, type, [], { version: VERSION, ...fields });
+  return out.finish();
+}
+
+export function termsOf(
+  { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes }: Terms,
+): Terms {
+  return { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes };
+}
+
+export function writeHello({ id, secret, resume, terms, credentials }: Hello): Uint8Array {
+  const bytes = greeting(FrameType.HELLO, { id, secret, resume, ...termsOf(terms), credentials });
+  if (bytes.length - MAGIC.length <= MAX_HANDSHAKE_BYTES) return bytes;
+  throw new MessageTooLargeError(
+    `the handshake is ${count(bytes.length)} bytes with these credentials; ` +
+      `the limit is ${count(MAX_HANDSHAKE_BYTES)}`,
+  );
+}
+
+export function writeWelcome(terms: Terms): Uint8Array {
+  return greeting(FrameType.WELCOME, termsOf(terms));
+}
+
+export function writeRejection({ reason, message }: Rejection): Uint8Array {
+  return greeting(FrameType.REJECT, { reason, message: message.slice(0, MAX_REASON_LENGTH) });
+}
+
+export function writeEnding(out: Scratch, { reason, message }: Ending): void {
+  writeFrame(out, FrameType.BYE, [], { reason, message: message.slice(0, MAX_REASON_LENGTH) });
+}
+
+export function readHello(frame: RawFrame): Hello {
+  if (typeOf(frame) !== FrameType.HELLO) throw unexpected(frame);
+  const fields = readFields(frame);
+  const { version, id, secret, resume, credentials } = fields;
+  // A later client names its highest version, and learns from the answer which one to speak.
+  if (typeof version !== "number" || !(version >= VERSION)) throw invalid("version");
+  if (typeof id !== "string" || !/^[\w-]{1,64}$/.test(id)) throw invalid("id");
+  if (!(secret instanceof Uint8Array) || secret.length !== SECRET_BYTES) throw invalid("secret");
+  if (typeof resume !== "boolean") throw invalid("resume");
+  // A view of the secret would keep the credentials in memory for as long as the session.
+  return { id, secret: secret.slice(), resume, terms: readTerms(fields), credentials };
+}
+
+export function readAnswer(frame: RawFrame): Terms | Rejection {
+  const type = typeOf(frame);
+  if (type !== FrameType.WELCOME && type !== FrameType.REJECT) throw unexpected(frame);
+  const fields = readFields(frame);
+  if (type === FrameType.REJECT) {
+    return readReason(fields, ["unavailable", "unknown-session", "refused"]);
+  }
+  if (fields.version !== VERSION) throw invalid("version");
+  return readTerms(fields);
+}
+
+export function readEnding(frame: RawFrame): Ending {
+  return readReason(readFields(frame), ["aborted", "closed", "expired", "refused", "protocol"]);
+}
+
+/** A reason that a later version adds counts as the first of `known`. */
+function readReason<Reason>(
+  { reason, message }: Record<string, unknown>,
+  known: Reason[],
+): { reason: Reason; message: string } {
+  if (typeof message !== "string") throw invalid("message");
+  return { reason: known.find((candidate) => candidate === reason) ?? known[0], message };
+}
+
+function readFields(frame: RawFrame): Record<string, unknown> {
+  const fields = decode(copyTail(frame, HEADER_BYTES));
+  if (typeof fields === "object" && fields !== null) return fields as Record<string, unknown>;
+  throw new ProtocolError(`a frame of type ${typeOf(frame)} does not hold a map`);
+}
+
+function readTerms(fields: Record<string, unknown>): Terms {
+  const read = (name: keyof Terms, min: number, max: number): number => {
+    const value = fields[name];
+    if (typeof value === "number" && value >= min && value <= max) return value;
+    throw invalid(name);
+  };
+  return {
+    heartbeatMs: read("heartbeatMs", 1, Infinity),
+    resumeTimeoutMs: read("resumeTimeoutMs", 0, Infinity),
+    windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),
+    maxMessageBytes: Math.floor(read("maxMessageBytes", 1, MAX_OPTION_BYTES)),
+  };
+}
+
+function invalid(field: string): ProtocolError {
+  return new ProtocolError(`the peer's "${field}" is missing or not valid`);
+}
+
+function unexpected(frame: RawFrame): ProtocolError {
+  return new ProtocolError(`the peer opened with a frame of type ${typeOf(frame)}`);
+}

@@ -1,0 +1,301 @@
+import { ValueReader } from "../codec/decode.ts";
+import {
+  copyTail,
+  DATA_HEADER_BYTES,
+  type DataHeader,
+  FrameType,
+  LOSSY,
+  messagesIn,
+  type RawFrame,
+} from "../codec/frame.ts";
+import { copyBytes } from "../codec/slab.ts";
+import { count, ProtocolError } from "../errors.ts";
+import { MIN_PART_BYTES } from "../limits.ts";
+import { type Budget, sessionBytes } from "./budget.ts";
+import { chargeOf, costOf, kindOf, type LaneName, payloadBytes, type Positions } from "./lane.ts";
+
+/** What `take` returns when no message is ready, since `undefined` is a message. */
+export const NOTHING: unique symbol = Symbol("nothing");
+
+export interface ReceiverHost {
+  readonly budget: Budget;
+  /** The lane's positions have moved. It is urgent if the sender waits to hear so. */
+  moved(receiver: Receiver, urgent: boolean): void;
+}
+
+/** A frame's messages, or one split message, or the lane's end. */
+interface Batch {
+  first: number;
+  count: number;
+  bytes: Uint8Array | undefined;
+  charge: number;
+  /** The offset after it. */
+  end: number;
+  next: Batch | undefined;
+}
+
+/**
+ * The receiving end of a lane. Messages wait as bytes, which are what the window counts, and are
+ * decoded when the application takes them.
+ */
+export class Receiver {
+  readonly lane: number;
+  readonly name: LaneName;
+  /** Messages handed to the application, plus the dropped ones before them. */
+  position = 0;
+  dropped = 0;
+  /** The sender waits for this many messages to be acknowledged. */
+  wanted = 0;
+  /** Whether there will be nothing more to take. */
+  ended = false;
+  /** Whether the sender said that its stream stopped short. */
+  broken = false;
+  /** Whether it is in the scheduler's queue. */
+  scheduled = false;
+  /** Called when `take` may have something new to say. */
+  onReadable: (() => void) | undefined;
+
+  protected readonly host: ReceiverHost;
+  protected readonly budget: Budget;
+  /** The offset after the frames that have arrived, and the whole messages in them. */
+  protected received = 0;
+  protected arrived = 0;
+  /** The bytes that a split message still lacks. */
+  protected missing = 0;
+  protected endArrived = false;
+  protected credit = 0;
+  protected stopped = false;
+  #unread = 0;
+  #announced = 0;
+  readonly #reader = new ValueReader();
+  #current: Batch | undefined;
+  #oldest: Batch | undefined;
+  #newest: Batch | undefined;
+  #joining: Batch | undefined;
+
+  constructor(lane: number, name: LaneName, host: ReceiverHost) {
+    this.lane = lane;
+    this.name = name;
+    this.host = host;
+    this.budget = host.budget;
+  }
+
+  /** Whether the sender may be told that the lane has been read to its end. */
+  get finished(): boolean {
+    return this.endArrived && this.credit === this.received;
+  }
+
+  get hasUnread(): boolean {
+    return this.position < this.arrived && !this.stopped;
+  }
+
+  /** The encoded size of the message that `take` last returned. */
+  get lastSize(): number {
+    return this.#reader.lastSize;
+  }
+
+  /** The positions, for an acknowledgement that is about to be sent. */
+  announce(): Positions {
+    this.#announced = this.position;
+    return { received: this.received, acknowledged: this.position, credit: this.credit };
+  }
+
+  want(position: number): void {
+    this.wanted = position;
+    if (this.position > this.#announced) this.host.moved(this, true);
+  }
+
+  /** Takes a data frame from the link, and returns whether it was new. */
+  accept(header: DataHeader, frame: RawFrame): boolean {
+    if (header.offset < this.received || this.stopped) return false;
+    this.#check(header, frame);
+    const kind = kindOf(header);
+    const length = payloadBytes(frame);
+    this.received = header.offset + costOf(frame);
+    this.arrived = header.first + messagesIn(header, length);
+    this.missing = kind === FrameType.HEAD || kind === FrameType.MORE ? header.count - length : 0;
+    this.endArrived = kind === FrameType.END;
+    this.accepted(header, frame);
+    return true;
+  }
+
+  /**
+   * Hands over the next message. If this throws, whether `ProtocolError` for its bytes or from
+   * `transform`, the message is not acknowledged and the lane must be stopped.
+   */
+  take(transform?: (value: unknown) => unknown): unknown {
+    const batch = this.#current ?? this.#startBatch();
+    if (!batch) return NOTHING;
+    let value = this.#reader.next();
+    const last = this.position + 1 === batch.first + batch.count;
+    if (last !== this.#reader.done) {
+      throw this.#violation("holds another number of messages than it says");
+    }
+    if (this.name !== null) this.#checkSize(this.#reader.lastSize);
+    if (transform) value = transform(value);
+    if (this.stopped) return NOTHING;
+    this.position++;
+    this.budget.receivedMessages++;
+    this.budget.receivedBytes += this.#reader.lastSize;
+    if (last) this.#finishBatch(batch);
+    this.advanced();
+    return value;
+  }
+
+  /** Reads no more. What has not been taken stays unacknowledged, so the sender gets it back. */
+  stop(): void {
+    this.stopped = this.ended = true;
+    this.clear();
+    this.host.moved(this, true);
+    this.onReadable?.();
+  }
+
+  protected accepted(header: DataHeader, frame: RawFrame): void {
+    this.enqueue(header, frame);
+    this.advanced();
+    this.onReadable?.();
+  }
+
+  protected advanced(): void {
+    const awaited = this.#announced < this.wanted && this.#announced < this.position;
+    this.host.moved(this, awaited || this.finished);
+  }
+
+  /** Copies a frame out of the link's scratch space. That is the only copy that it gets. */
+  protected enqueue(header: DataHeader, frame: RawFrame): void {
+    const kind = kindOf(header);
+    const batch = this.#joining ?? this.#newBatch(header, frame);
+    batch.end = header.offset + costOf(frame);
+    if (kind === FrameType.HEAD || kind === FrameType.MORE) {
+      const whole = batch.bytes!;
+      copyBytes(
+        frame.bytes,
+        frame.start + DATA_HEADER_BYTES,
+        frame.end,
+        whole,
+        whole.length - header.count,
+      );
+      this.#joining = header.count > payloadBytes(frame) ? batch : undefined;
+      if (this.#joining) return;
+    }
+    if (this.#newest) this.#newest.next = batch;
+    else this.#oldest = batch;
+    this.#newest = batch;
+    if (kind === FrameType.END) this.broken = header.count === 1;
+    this.reachEnd();
+  }
+
+  /** Passes the lane's end, if that is all that is left. */
+  protected reachEnd(): void {
+    const batch = this.#oldest;
+    if (this.#current || !batch || batch.bytes) return;
+    this.#oldest = this.#newest = undefined;
+    this.credit = batch.end;
+    this.ended = true;
+  }
+
+  /** Whether the application may have the messages before this offset. */
+  protected isCommitted(_offset: number): boolean {
+    return true;
+  }
+
+  protected clear(): void {
+    this.#current =
+      this.#oldest =
+      this.#newest =
+      this.#joining =
+        undefined;
+    this.#reader.load();
+    this.#hold(-this.#unread);
+  }
+
+  #newBatch(header: DataHeader, frame: RawFrame): Batch {
+    const kind = kindOf(header);
+    const charge = chargeOf(header, frame);
+    this.#hold(charge);
+    let bytes: Uint8Array | undefined;
+    if (kind === FrameType.MESSAGES) bytes = copyTail(frame, DATA_HEADER_BYTES);
+    else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
+    const messages = kind === FrameType.MESSAGES ? header.count : 1;
+    return { first: header.first, count: messages, bytes, charge, end: 0, next: undefined };
+  }
+
+  #startBatch(): Batch | undefined {
+    const batch = this.#oldest;
+    if (!batch?.bytes || !this.isCommitted(batch.end)) return;
+    this.#oldest = batch.next;
+    if (!batch.next) this.#newest = undefined;
+    this.dropped += batch.first - this.position;
+    this.position = batch.first;
+    this.#reader.load(batch.bytes);
+    return this.#current = batch;
+  }
+
+  #finishBatch(batch: Batch): void {
+    this.#current = undefined;
+    this.#reader.load();
+    this.#hold(-batch.charge);
+    this.credit = batch.end;
+    this.reachEnd();
+  }
+
+  #hold(bytes: number): void {
+    this.#unread += bytes;
+    this.budget.unread.add(bytes);
+  }
+
+  #check(header: DataHeader, frame: RawFrame): void {
+    const kind = kindOf(header);
+    const length = payloadBytes(frame);
+    if (this.endArrived) throw this.#violation("comes after the end");
+    const follows = header.offset === this.received && header.first === this.arrived;
+    const skips = header.type & LOSSY && header.first > this.arrived && this.missing === 0 &&
+      kind !== FrameType.END;
+    if (!follows && !skips) {
+      throw this.#violation(
+        `starts at offset ${count(header.offset)}, not ${count(this.received)}`,
+      );
+    }
+    if (
+      header.offset + costOf(frame) + header.count > Number.MAX_SAFE_INTEGER ||
+      header.first > header.offset
+    ) {
+      throw this.#violation("has an impossible position");
+    }
+    if (!isWellFormed(kind, header.count, length, this.missing)) {
+      throw this.#violation("has the wrong length");
+    }
+    if (kind === FrameType.HEAD) this.#checkSize(header.count);
+    const { own, unread } = this.budget;
+    const charge = chargeOf(header, frame);
+    if (charge === 0) return;
+    if (this.#unread > 0 && this.#unread + charge > own.windowBytes) {
+      throw this.#violation("is outside the window");
+    }
+    // After a resume the sender can undercount split messages, though never by as much again.
+    if (unread.bytes + charge > 2 * sessionBytes(own)) {
+      throw this.#violation("is over the session's limit");
+    }
+  }
+
+  #checkSize(size: number): void {
+    const limit = this.budget.own.maxMessageBytes;
+    if (size > limit) {
+      throw this.#violation(`has a message of ${count(size)} bytes; the limit is ${count(limit)}`);
+    }
+  }
+
+  #violation(what: string): ProtocolError {
+    return new ProtocolError(`a frame on lane ${this.lane} ${what}`);
+  }
+}
+
+function isWellFormed(kind: number, declared: number, length: number, missing: number): boolean {
+  if (kind === FrameType.MORE) {
+    return missing > 0 && declared === missing && length <= missing &&
+      length >= Math.min(missing, MIN_PART_BYTES);
+  }
+  if (missing > 0) return false;
+  if (kind === FrameType.HEAD) return length >= MIN_PART_BYTES && length < declared;
+  return kind === FrameType.END ? length === 0 : declared >= 1 && declared <= length;
+}

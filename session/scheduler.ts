@@ -1,0 +1,252 @@
+import { FrameType, writeFrame } from "../codec/frame.ts";
+import { Scratch } from "../codec/scratch.ts";
+import type { Slab } from "../codec/slab.ts";
+import { ACK_DELAY_MS, DIRECT_WRITE_BYTES, RECEIPT_BYTES, WRITE_BYTES } from "../limits.ts";
+import type { Clock, Timer } from "./clock.ts";
+import { Flight } from "./flight.ts";
+import type { OutFrame } from "./frame_writer.ts";
+import { chargeOf } from "./lane.ts";
+import type { Lanes } from "./lanes.ts";
+import type { Receiver } from "./receiver.ts";
+import type { Sender } from "./sender.ts";
+
+/** Asks the link's owner to call `pull` soon. `bytes` says how much more there is for it. */
+export type Wake = (bytes: number) => void;
+
+export function writeAck(out: Scratch, receiver: Receiver): void {
+  const { received, acknowledged, credit } = receiver.announce();
+  writeFrame(out, FrameType.ACK, [receiver.lane, received, acknowledged, credit]);
+}
+
+/**
+ * Decides what one link carries next: control frames first, then a frame from each lane in turn. It
+ * decides only when the link can take the bytes, so nothing urgent waits behind an earlier choice.
+ */
+export class Scheduler {
+  readonly flight: Flight = new Flight();
+  /** Whether the last `pull` left frames that could have gone. */
+  backlog = false;
+  readonly #lanes: Lanes;
+  readonly #clock: Clock;
+  readonly #wake: Wake;
+  readonly #out = new Scratch();
+  /** The slab that the link is writing from, which must not be reused until it has finished. */
+  #writing: Slab | undefined;
+  #acks: Receiver[] = [];
+  #ackTimer: Timer | undefined;
+  readonly #wants = new Set<Sender>();
+  readonly #ready: Sender[] = [];
+  /** Lanes held back by the session's total, which credit on any lane may release. */
+  readonly #starved = new Set<Sender>();
+  readonly #opens: Sender[] = [];
+  readonly #signals: number[] = [];
+  #sentSync = false;
+  #heardSync = false;
+  #pingDue = true;
+  #pongDue = false;
+  #receiptDue = false;
+  #read = 0;
+  #reported = 0;
+
+  constructor(lanes: Lanes, clock: Clock, wake: Wake) {
+    this.#lanes = lanes;
+    this.#clock = clock;
+    this.#wake = wake;
+    for (const receiver of lanes.receivers.values()) this.acknowledge(receiver, true);
+    wake(0);
+  }
+
+  /** Whether the peer has said where it stands, so that data may flow. */
+  get synced(): boolean {
+    return this.#heardSync;
+  }
+
+  /** Starts the data. The peer has not heard of the lanes after `lastKnown`. */
+  sync(lastKnown: number): void {
+    this.#heardSync = true;
+    for (const sender of this.#lanes.senders.values()) {
+      sender.rewind();
+      if (sender.lane > lastKnown) this.open(sender);
+      if (sender.wanted > sender.acknowledged) this.want(sender);
+      this.send(sender, 0);
+    }
+  }
+
+  open(sender: Sender): void {
+    if (!this.#heardSync) return;
+    this.#opens.push(sender);
+    this.#wake(0);
+  }
+
+  send(sender: Sender, bytes: number): void {
+    if (!this.#heardSync) return;
+    if (!sender.scheduled) this.#ready.push(sender);
+    sender.scheduled = true;
+    this.#wake(bytes);
+  }
+
+  want(sender: Sender): void {
+    if (!this.#heardSync) return;
+    this.#wants.add(sender);
+    this.#wake(0);
+  }
+
+  acknowledge(receiver: Receiver, urgent: boolean): void {
+    if (!receiver.scheduled) this.#acks.push(receiver);
+    receiver.scheduled = true;
+    if (urgent) this.#wake(0);
+    // The timer is left to run when the acknowledgement finds a ride: that is cheaper than a new
+    // timer for every message.
+    else this.#ackTimer ??= this.#clock.after(ACK_DELAY_MS, this.#ackOverdue);
+  }
+
+  /** Sends a frame that has no body, after the acknowledgements that are due. */
+  signal(type: number): void {
+    this.#signals.push(type);
+    this.#wake(0);
+  }
+
+  ping(): void {
+    this.#pingDue = true;
+    this.#wake(0);
+  }
+
+  pong(): void {
+    this.#pongDue = true;
+    this.#wake(0);
+  }
+
+  /** Counts a frame that was read. */
+  read(bytes: number): void {
+    this.#read += bytes;
+    if (this.#read - this.#reported >= RECEIPT_BYTES) this.report();
+  }
+
+  /** Tells the peer how much has been read, which also shows it that this side is alive. */
+  report(): void {
+    this.#receiptDue = true;
+    this.#wake(0);
+  }
+
+  /** The peer has read more, from the link or from a lane. */
+  unblock(): void {
+    if (this.#starved.size > 0) {
+      for (const sender of this.#starved) this.send(sender, 0);
+      this.#starved.clear();
+    }
+    if (this.#ready.length > 0) this.#wake(0);
+  }
+
+  /** The bytes for the link's next write. They are good until `written`. */
+  pull(): Uint8Array | undefined {
+    const out = this.#out;
+    this.#writeControl(out);
+    const direct = this.#writeData(out);
+    if (!direct && out.length === 0) return;
+    const bytes = direct ?? out.view();
+    this.flight.wrote(bytes.length);
+    return bytes;
+  }
+
+  written(): void {
+    this.#out.clear();
+    this.#writing?.release();
+    this.#writing = undefined;
+  }
+
+  /** Returns the lanes whose acknowledgements had yet to leave. */
+  stop(): Receiver[] {
+    this.#ackTimer?.cancel();
+    for (const receiver of this.#acks) receiver.scheduled = false;
+    return this.#acks;
+  }
+
+  readonly #ackOverdue = (): void => {
+    this.#ackTimer = undefined;
+    if (this.#acks.length > 0) this.#wake(0);
+  };
+
+  #writeControl(out: Scratch): void {
+    const lanes = this.#lanes;
+    // The order matters. Acknowledgements finish a channel before its name is opened again, and
+    // are final by the time that the peer hears of a close.
+    if (this.#acks.length > 0) {
+      for (const receiver of this.#acks) {
+        receiver.scheduled = false;
+        writeAck(out, receiver);
+      }
+      this.#acks = [];
+    }
+    if (!this.#sentSync) writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
+    this.#sentSync = true;
+    while (this.#opens.length > 0 && lanes.isCommitted(this.#opens[0])) {
+      const { lane, name } = this.#opens.shift()!;
+      writeFrame(out, FrameType.OPEN, [lane], name);
+    }
+    while (this.#signals.length > 0) writeFrame(out, this.#signals.shift()!, []);
+    if (this.#pongDue || this.#receiptDue) {
+      writeFrame(out, this.#pongDue ? FrameType.PONG : FrameType.RECEIPT, [
+        this.#reported = this.#read,
+      ]);
+    }
+    if (this.#pingDue && this.flight.ping(this.#clock.now())) writeFrame(out, FrameType.PING, []);
+    this.#pingDue = this.#pongDue = this.#receiptDue = false;
+    if (this.#wants.size === 0) return;
+    for (const sender of this.#wants) {
+      // Until then the peer has not heard of the lane. Its commit asks again.
+      if (lanes.isCommitted(sender)) writeFrame(out, FrameType.WANT, [sender.lane, sender.wanted]);
+    }
+    this.#wants.clear();
+  }
+
+  /** Adds frames to `out`, or returns a run of them that can be written where they lie. */
+  #writeData(out: Scratch): Uint8Array | undefined {
+    let first: OutFrame | undefined;
+    let runEnd = 0;
+    let total = out.length;
+    this.backlog = false;
+    for (let frame; (frame = this.#nextFrame());) {
+      const size = frame.end - frame.start;
+      if (total + size > this.flight.room) {
+        this.#pingDue = true;
+        break;
+      }
+      const large = size >= DIRECT_WRITE_BYTES;
+      const joinsRun = first
+        ? frame.slab === first.slab && frame.start === runEnd
+        : total === 0 && (large || this.#ready.length === 1);
+      // One copy is cheaper than a system call, so a large frame may still join a few small ones.
+      if (!joinsRun && (first || total >= (large ? DIRECT_WRITE_BYTES : WRITE_BYTES))) {
+        this.backlog = true;
+        break;
+      }
+      const sender = this.#ready.shift()!;
+      if (sender.resending) this.#lanes.retransmitted++;
+      sender.advance(frame);
+      this.#ready.push(sender);
+      if (joinsRun) {
+        first ??= frame;
+        runEnd = frame.end;
+      } else out.put(frame.bytes, frame.start, frame.end);
+      total += size;
+    }
+    if (!first) return;
+    this.#writing = first.slab.retain();
+    return first.slab.view(first.start, runEnd);
+  }
+
+  /** The frame of the lane at the front of the queue. Lanes with nothing to send leave it. */
+  #nextFrame(): OutFrame | undefined {
+    const { budget, peerStopped } = this.#lanes;
+    for (let sender; (sender = this.#ready[0]);) {
+      const frame = peerStopped && typeof sender.name === "string" ? undefined : sender.peek();
+      if (frame) {
+        const charge = sender.name === null ? 0 : chargeOf(frame, frame);
+        if (charge === 0 || budget.unreadAtPeer + charge <= budget.sessionBytes) return frame;
+        this.#starved.add(sender);
+      }
+      sender.scheduled = false;
+      this.#ready.shift();
+    }
+  }
+}

@@ -1,0 +1,362 @@
+import { type Destination, encodeInto } from "../codec/encode.ts";
+import { FrameType } from "../codec/frame.ts";
+import { BufferFullError, count, ProtocolError } from "../errors.ts";
+import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../limits.ts";
+import type { Budget } from "./budget.ts";
+import { FrameWriter, lastOf, type OutFrame } from "./frame_writer.ts";
+import { chargeOf, costOf, kindOf, type LaneName, type Positions } from "./lane.ts";
+import { ProducerBuffer } from "./producer_buffer.ts";
+
+/** The window bounds a sender's frames, so its buffers never evict by themselves. */
+const NO_EVICTION = Number.MAX_SAFE_INTEGER;
+
+export interface SenderHost {
+  readonly budget: Budget;
+  /** The lane has `bytes` more to transmit, or may now transmit what it held back. */
+  sendable(sender: Sender, bytes: number): void;
+  /** The lane's `wanted` has moved. */
+  wanting(sender: Sender): void;
+}
+
+/**
+ * The sending end of a lane. A frame is open, then queued, then transmitted, and is freed when its
+ * last message is acknowledged.
+ */
+export class Sender implements Destination {
+  readonly lane: number;
+  readonly name: LaneName;
+  /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
+  acknowledged = 0;
+  /** Messages of which the peer may have seen any part. */
+  exposed = 0;
+  /** Someone waits for this many messages to be acknowledged. */
+  wanted = 0;
+  dropped = 0;
+  /** The cost of the frames that it keeps. */
+  buffered = 0;
+  /** No message that it keeps is larger. */
+  largest = 0;
+  ended = false;
+  /** Whether the peer has read everything, the end included. */
+  finished = false;
+  /** Whether it is in the scheduler's queue. */
+  scheduled = false;
+  /** Where the latest message starts, for a caller that may have to take it back. */
+  lastFrame: OutFrame | undefined;
+  lastStart = 0;
+  /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
+  onProgress: (() => void) | undefined;
+
+  protected readonly host: SenderHost;
+  protected readonly budget: Budget;
+  protected readonly writer: FrameWriter;
+  protected readonly queued: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
+  protected readonly transmitted: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
+  /** The offset after the last frame that the peer may have seen. */
+  protected exposedOffset = 0;
+  /** Runs of dropped messages that the acknowledgements have not passed: first, and last plus one. */
+  protected gaps: [number, number][] = [];
+  /** The IDs of the transmitted frames that this link has yet to carry, last first. */
+  #resend: number[] = [];
+  #received = 0;
+  #credit = 0;
+  /** The offset up to which the peer has set space aside, and how much of that is unread. */
+  #reach = 0;
+  #unreadAtPeer = 0;
+
+  constructor(lane: number, name: LaneName, host: SenderHost) {
+    this.lane = lane;
+    this.name = name;
+    this.host = host;
+    this.budget = host.budget;
+    this.writer = new FrameWriter(lane, (frame) => {
+      if (kindOf(frame) !== FrameType.MESSAGES) this.hold(FRAME_COST);
+      this.sealed(frame);
+    });
+  }
+
+  /** Messages that it has accepted. */
+  get position(): number {
+    return this.writer.position;
+  }
+
+  /** Messages that it would hand back. */
+  get undelivered(): number {
+    const dropped = this.gaps.reduce((sum, [first, last]) => sum + last - first, 0);
+    return this.position - this.acknowledged - dropped;
+  }
+
+  /** The commit that will hold the latest message. Without a store there is none to wait for. */
+  get commitPoint(): number {
+    return 0;
+  }
+
+  get commitsDone(): number {
+    return 0;
+  }
+
+  get lossy(): boolean {
+    return this.writer.lossy;
+  }
+
+  get hasRoom(): boolean {
+    const { agreed, sending, sessionBytes } = this.budget;
+    if (typeof this.name !== "number") return this.buffered < agreed.windowBytes || this.lossy;
+    // Streams cannot refuse an item, so when there are many they go one item at a time.
+    if (sending.bytes > sessionBytes / 2) return this.buffered === 0;
+    return this.buffered < Math.min(agreed.windowBytes, STREAM_WINDOW_BYTES);
+  }
+
+  /** From now on, a full window drops the oldest messages that have not been transmitted. */
+  dropOldest(): void {
+    this.writer.seal();
+    this.writer.lossy = true;
+  }
+
+  /** Accepts a message and returns its encoded size, or throws and changes nothing. */
+  append(value: unknown, maxBytes: number = this.budget.agreed.maxMessageBytes): number {
+    const before = this.budget.sentBytes;
+    encodeInto(value, this, maxBytes);
+    const size = this.budget.sentBytes - before;
+    if (this.writer.lossy) this.#shed();
+    this.host.sendable(this, size);
+    return size;
+  }
+
+  /** Whether the message at this position may still be changed where it lies. */
+  mayRewrite(position: number): boolean {
+    return position >= this.exposed;
+  }
+
+  /** The messages that the peer may ever see, now that the session has ended or been suspended. */
+  mayRunBefore(suspended: boolean): number {
+    return suspended ? this.position : this.exposed;
+  }
+
+  reserve(size: number): void {
+    const { budget, writer } = this;
+    // Calls and streams wait for room before they append, and have no way to report a refusal.
+    if (budget.sending.bytes + size > budget.sessionBytes && typeof this.name === "string") {
+      this.admit(size);
+    }
+    if (budget.lastLane !== this.lane && typeof this.name === "string") {
+      budget.lastLane = this.lane;
+      budget.turn++;
+    }
+    // Several frames to a window, so that credit comes back and drops happen in small steps.
+    const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
+    const open = writer.open;
+    const frame = this.lastFrame = writer.begin(size, batchBytes, budget.turn);
+    this.lastStart = frame.end;
+    this.hold(frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
+    if (size > this.largest) this.largest = size;
+    budget.sentMessages++;
+    budget.sentBytes += size;
+  }
+
+  put(source: Uint8Array, start: number, end: number): void {
+    this.writer.put(source, start, end);
+  }
+
+  /** A broken end tells the reader of a stream that it stopped short. */
+  end(broken: boolean = false): void {
+    if (this.ended) return;
+    this.ended = true;
+    this.writer.end(broken);
+    this.host.sendable(this, 0);
+  }
+
+  /** Asks the peer not to delay its acknowledgements of what has been accepted so far. */
+  want(position: number = this.position): void {
+    if (position <= this.wanted) return;
+    this.wanted = position;
+    this.host.wanting(this);
+  }
+
+  /** Whether the frame that `peek` returns has been transmitted before. */
+  get resending(): boolean {
+    return this.#resend.length > 0;
+  }
+
+  /** The frame that goes next, if the peer has room for it. */
+  peek(): OutFrame | undefined {
+    const frame = this.resending ? this.transmitted.get(this.#resend.at(-1)!) : this.nextQueued();
+    if (!frame) return;
+    // A lossy lane leaves half of its window to the newest messages.
+    const window = this.budget.agreed.windowBytes >> Number(this.lossy);
+    const charge = chargeOf(frame, frame);
+    if (charge === 0 || this.#unreadAtPeer === 0 || this.#unreadAtPeer + charge <= window) {
+      return frame;
+    }
+    this.want(this.exposed);
+  }
+
+  /** Records that the link takes the frame that `peek` returned. */
+  advance(frame: OutFrame): void {
+    if (this.#resend.pop() === undefined) {
+      if (frame === this.writer.open) this.writer.seal();
+      this.#expose(frame);
+    }
+    const charge = chargeOf(frame, frame);
+    this.#reach = Math.max(this.#reach, frame.offset + Math.max(charge, costOf(frame)));
+    this.#setUnreadAtPeer(this.#unreadAtPeer + charge);
+  }
+
+  /** Applies an acknowledgement, and returns whether any position moved. */
+  acknowledge({ received, acknowledged, credit }: Positions): boolean {
+    if (acknowledged < this.acknowledged || credit < this.#credit) {
+      throw new ProtocolError(
+        `the peer has lost messages that it acknowledged on lane ${this.lane}`,
+      );
+    }
+    if (acknowledged > this.exposed || received > this.exposedOffset || credit > received) {
+      throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
+    }
+    const moved = received > this.#received || acknowledged > this.acknowledged ||
+      credit > this.#credit;
+    this.#received = received;
+    this.acknowledged = acknowledged;
+    this.#credit = credit;
+    this.finished = this.ended && credit === this.writer.offset;
+    this.#setUnreadAtPeer(Math.min(this.#unreadAtPeer, Math.max(0, this.#reach - credit)));
+    while (this.gaps.length > 0 && this.gaps[0][0] < acknowledged) this.gaps.shift();
+    this.freeAcknowledged();
+    if (this.peek()) this.host.sendable(this, 0);
+    this.onProgress?.();
+    return moved;
+  }
+
+  /** The positions of a peer that has read everything and forgotten the lane. */
+  finalPositions(): Positions {
+    if (!this.ended) throw new ProtocolError(`the peer has lost lane ${this.lane}`);
+    return {
+      received: this.writer.offset,
+      acknowledged: this.position,
+      credit: this.writer.offset,
+    };
+  }
+
+  /** Starts a new link from where the peer's last acknowledgement says that it stands. */
+  rewind(): void {
+    this.#resend = [];
+    for (const { offset } of this.transmitted) {
+      if (offset >= this.#received) this.#resend.push(offset);
+    }
+    this.#resend.reverse();
+    this.#reach = this.#received;
+    // Offsets count dropped frames too, which take no space at the peer.
+    const most = this.lossy ? this.budget.agreed.windowBytes : Infinity;
+    this.#setUnreadAtPeer(Math.min(most, this.#received - this.#credit));
+    this.scheduled = false;
+  }
+
+  /** The frames that hold undelivered messages, oldest first. The session must have ended. */
+  keptFrames(): OutFrame[] {
+    this.writer.seal();
+    return [...this.transmitted, ...this.queued];
+  }
+
+  /** Throws unless the lane may take a message that puts the session over its limit. */
+  protected admit(size: number): void {
+    if (this.lossy && this.buffered + size > this.budget.agreed.windowBytes) return;
+    throw new BufferFullError(
+      `the session holds ${count(this.budget.sending.bytes)} undelivered bytes; the limit is ` +
+        `${
+          count(this.budget.sessionBytes)
+        } (await each send, and have the peer read every channel)`,
+    );
+  }
+
+  protected sealed(frame: OutFrame): void {
+    this.queued.push(frame.offset, frame);
+  }
+
+  /** The oldest frame that has never been transmitted, if it is committed. */
+  protected nextQueued(): OutFrame | undefined {
+    return this.queued.oldest ?? this.writer.open;
+  }
+
+  /** Counts a queued frame as transmitted if the peer has it already, as it may after a restart. */
+  protected skipReceived(): void {
+    for (let frame; (frame = this.queued.oldest) && frame.offset < this.#received;) {
+      this.#expose(frame);
+    }
+  }
+
+  protected freeAcknowledged(): void {
+    for (let frame; (frame = this.transmitted.oldest) && this.#isAcknowledged(frame);) {
+      this.transmitted.evict();
+      this.free(frame);
+    }
+    // Only a peer that acknowledges what it has not received takes frames off this list.
+    while (this.resending && !this.transmitted.get(this.#resend.at(-1)!)) this.#resend.pop();
+    if (this.buffered > 0) return;
+    this.writer.rest();
+    this.lastFrame = undefined;
+    this.largest = 0;
+  }
+
+  protected free(frame: OutFrame): void {
+    this.hold(-costOf(frame));
+    frame.slab.release();
+  }
+
+  protected hold(bytes: number): void {
+    this.buffered += bytes;
+    this.budget.sending.add(bytes);
+  }
+
+  #isAcknowledged(frame: OutFrame): boolean {
+    const kind = kindOf(frame);
+    if (kind === FrameType.END) return this.finished;
+    return this.acknowledged >= frame.first + (kind === FrameType.MESSAGES ? frame.count : 1);
+  }
+
+  #expose(frame: OutFrame): void {
+    this.queued.evict();
+    this.transmitted.push(frame.offset, frame);
+    this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
+    this.exposed = Math.max(
+      this.exposed,
+      kindOf(frame) === FrameType.HEAD ? frame.first + 1 : lastOf(frame),
+    );
+  }
+
+  #setUnreadAtPeer(bytes: number): void {
+    // Calls stay outside the session's total, so that stalled channels cannot stop them.
+    if (this.name !== null) this.budget.unreadAtPeer += bytes - this.#unreadAtPeer;
+    this.#unreadAtPeer = bytes;
+  }
+
+  /** Drops whole queued messages, oldest first, but never the newest. */
+  #shed(): void {
+    const { queued } = this;
+    while (this.buffered > this.budget.agreed.windowBytes) {
+      const frame = queued.oldest;
+      if (
+        !frame ||
+        frame.first + (kindOf(frame) === FrameType.MESSAGES ? frame.count : 1) >= this.position
+      ) return;
+      if (kindOf(frame) === FrameType.MORE) {
+        // The start of this message has left, so the rest has to follow.
+        this.#expose(frame);
+        this.#resend.unshift(frame.offset);
+        continue;
+      }
+      let last = frame.first;
+      for (
+        let part: OutFrame | undefined = frame;
+        part?.first === frame.first;
+        part = queued.oldest
+      ) {
+        last = lastOf(part);
+        queued.evict();
+        this.free(part);
+      }
+      this.dropped += last - frame.first;
+      const gap = this.gaps.at(-1);
+      if (gap?.[1] === frame.first) gap[1] = last;
+      else this.gaps.push([frame.first, last]);
+    }
+  }
+}
