@@ -1,0 +1,63 @@
+/**
+ * Message sessions that outlive their connections. A message that `send` accepted is delivered once
+ * and in order, or handed back with the reason.
+ *
+ * ```ts
+ * import { connect, serve } from "@holdfast/holdfast";
+ *
+ * await using server = await serve("tcp://127.0.0.1:0", {
+ *   async onSession(session) {
+ *     for await (const message of session) await session.send(message);
+ *     await session.close();
+ *   },
+ * });
+ *
+ * await using session = await connect(server.url);
+ * await session.send({ hello: "world" });
+ * await session.end();
+ * for await (const reply of session) console.log(reply);
+ * ```
+ *
+ * @module
+ */
+export { connect } from "./service/connect.ts";
+export { serve } from "./service/serve.ts";
+export { type Client, createClient } from "./service/client.ts";
+export { ProducerBuffer } from "./session/producer_buffer.ts";
+export {
+  BufferFullError,
+  CallLostError,
+  ConnectError,
+  EncodeError,
+  HoldfastError,
+  type LossReason,
+  MessageTooLargeError,
+  RefusedError,
+  RemoteError,
+  SessionClosedError,
+  SessionLostError,
+  type Unacknowledged,
+  type UnacknowledgedMessage,
+} from "./errors.ts";
+export type {
+  CallContext,
+  ClientOptions,
+  ConnectOptions,
+  HookContext,
+  Methods,
+  Middleware,
+  ServeOptions,
+  SessionOptions,
+  Telemetry,
+} from "./service/option_types.ts";
+export type { Protocol, Side } from "./service/protocol_types.ts";
+export type { Server } from "./service/server_types.ts";
+export type {
+  CallOptions,
+  Channel,
+  ChannelOptions,
+  MessageStream,
+  Session,
+  SessionStats,
+} from "./service/session_types.ts";
+export type { Peer } from "./transport/link.ts";

@@ -1,0 +1,118 @@
+import { count, messageOf, ProtocolError } from "../../errors.ts";
+import { MAX_CALL_BYTES, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
+import type { Receiver } from "../../session/receiver.ts";
+import type { CallsHost } from "./caller.ts";
+import { type Envelope, Kind } from "./envelope.ts";
+import { IncomingCall } from "./incoming_call.ts";
+
+/** The calls that one session is running for its peer. Each gets exactly one verdict. */
+export class Callee {
+  /** Set by a server that is shutting down. */
+  declining = false;
+  readonly #host: CallsHost;
+  readonly #running = new Map<number, IncomingCall>();
+  #runningBytes = 0;
+  /** Verdicts that wait for room on the lane. Their calls still count as running. */
+  readonly #verdicts = new Map<IncomingCall, Envelope>();
+
+  constructor(host: CallsHost) {
+    this.#host = host;
+  }
+
+  get busy(): boolean {
+    return this.#running.size > 0;
+  }
+
+  /** Takes a request, and runs its method now. */
+  start(id: number, request: Envelope, size: number): void {
+    if (
+      this.#running.size >= MAX_CALLS || (this.busy && this.#runningBytes + size > MAX_CALL_BYTES)
+    ) {
+      throw new ProtocolError(
+        `the peer has over ${count(MAX_CALLS)} calls or ${
+          count(MAX_CALL_BYTES)
+        } bytes of requests in progress`,
+      );
+    }
+    const call = new IncomingCall(this.#host.context, id, request, size);
+    const declined = this.declining || !this.#host.open;
+    this.#running.set(id, call);
+    this.#runningBytes += size;
+    if (declined) return this.#conclude(call, [Kind.DECLINED, id]);
+    let result: unknown;
+    try {
+      result = call.run();
+    } catch (error) {
+      return this.#conclude(call, failure(id, error));
+    }
+    if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
+    if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
+    result.then(
+      (value) => this.#conclude(call, [Kind.RESULT, id, value]),
+      (error) => this.#conclude(call, failure(id, error)),
+    );
+  }
+
+  cancel(id: number): void {
+    this.#running.get(id)?.cancel(new DOMException("the caller cancelled the call", "AbortError"));
+  }
+
+  cancelAll(reason: unknown): void {
+    for (const call of this.#running.values()) call.cancel(reason);
+  }
+
+  /** Returns whether a call wants this lane. */
+  attachInput(id: number, receiver: Receiver): boolean {
+    const call = this.#running.get(id);
+    return call !== undefined && !this.#verdicts.has(call) && call.attachInput(receiver);
+  }
+
+  /** Sends the waiting verdicts that there is now room for. */
+  sendWaiting(): void {
+    if (this.#verdicts.size === 0) return;
+    for (const [call, verdict] of this.#verdicts) {
+      if (!this.#host.sender.hasRoom) return this.#host.sender.want();
+      this.#verdicts.delete(call);
+      this.#send(call, verdict);
+    }
+  }
+
+  #conclude(call: IncomingCall, verdict: Envelope): void {
+    if (this.#host.context.outcome) return;
+    call.finish();
+    // Encoding every result at once would let a peer that reads nothing fill the memory.
+    if (this.#verdicts.size === 0 && this.#host.sender.hasRoom) return this.#send(call, verdict);
+    this.#verdicts.set(call, verdict);
+    this.sendWaiting();
+  }
+
+  #send(call: IncomingCall, verdict: Envelope): void {
+    const { sender } = this.#host;
+    try {
+      if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
+      else {sender.append(
+          verdict,
+          verdict[0] === Kind.RESULT && verdict[2] !== undefined ? undefined : Infinity,
+        );}
+    } catch (error) {
+      const message = `the result of "${call.context.method}" could not be sent: ${
+        messageOf(error)
+      }`;
+      sender.append([Kind.FAILURE, call.id, message, "bad-result"], Infinity);
+    }
+    this.#running.delete(call.id);
+    this.#runningBytes -= call.requestBytes;
+    this.#host.ended();
+  }
+}
+
+/** The message and code of what a method threw. Its stack stays on this side. */
+function failure(id: number, error: unknown): Envelope {
+  const { code, message = error } = Object(error) as { code?: unknown; message?: unknown };
+  const known = typeof code === "string"
+    ? code.slice(0, MAX_REASON_LENGTH)
+    : typeof code === "number"
+    ? code
+    : undefined;
+  return [Kind.FAILURE, id, messageOf(message).slice(0, MAX_REASON_LENGTH), known];
+}

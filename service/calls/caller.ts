@@ -1,0 +1,222 @@
+import { encode, Encoded } from "../../codec/encode.ts";
+import {
+  BufferFullError,
+  CallLostError,
+  count,
+  RemoteError,
+  SessionClosedError,
+} from "../../errors.ts";
+import { FRAME_COST, MAX_CALL_BYTES, MAX_CALLS } from "../../limits.ts";
+import type { Receiver } from "../../session/receiver.ts";
+import type { Sender } from "../../session/sender.ts";
+import type { SessionContext } from "../channel.ts";
+import { type Envelope, inputLane, Kind, KIND_OFFSET } from "./envelope.ts";
+import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
+import { hookFor, StreamWriter } from "./streams.ts";
+
+export interface CallsHost {
+  readonly context: SessionContext;
+  /** The calls lane. */
+  readonly sender: Sender;
+  /** Whether a new call may start in either direction. */
+  readonly open: boolean;
+  /** A call has ended. */
+  ended(): void;
+}
+
+/** The calls that one session has made: those that wait for their turn, and those in progress. */
+export class Caller implements CallOwner {
+  readonly context: SessionContext;
+  readonly #host: CallsHost;
+  readonly #waiting = new Set<OutgoingCall>();
+  #waitingBytes = 0;
+  /** A cancelled call keeps its place until the peer says that its method has returned. */
+  readonly #started = new Map<number, OutgoingCall>();
+  #startedBytes = 0;
+  readonly #cancelled = new Set<OutgoingCall>();
+
+  constructor(host: CallsHost) {
+    this.#host = host;
+    this.context = host.context;
+  }
+
+  /** Whether the application waits for any call. */
+  get busy(): boolean {
+    return this.#waiting.size > 0 || this.#started.size > this.#cancelled.size;
+  }
+
+  get waitingBytes(): number {
+    return this.#waitingBytes;
+  }
+
+  submit(call: OutgoingCall): void {
+    const { outcome, core } = this.context;
+    if (outcome && this.context.loss()) throw this.#lostError(call, "not-started");
+    if (outcome || !this.#host.open) {
+      throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
+    }
+    const { agreed, sessionBytes } = core.lanes.budget;
+    call.owner = this;
+    const goesNow = this.#waiting.size === 0 && this.#hasRoom(agreed.maxMessageBytes);
+    // The input is captured now, whenever and wherever the request leaves.
+    if ((!goesNow || call.router.next) && !(call.request instanceof Encoded)) {
+      call.request = new Encoded(encode(call.request, agreed.maxMessageBytes));
+    }
+    if (goesNow) return this.#transmit(call);
+    if (this.#waitingBytes + costOf(call) > sessionBytes) {
+      throw new BufferFullError(
+        `cannot call "${call.method}": ${
+          count(this.#waiting.size)
+        } calls are waiting to start, and they ` +
+          `may hold ${count(sessionBytes)} bytes (await some of them first)`,
+      );
+    }
+    this.#waiting.add(call);
+    this.#waitingBytes += call.requestBytes = costOf(call);
+    this.startWaiting();
+  }
+
+  withdraw(call: OutgoingCall): void {
+    const { sender } = this.#host;
+    if (this.#waiting.has(call)) this.#stopWaiting(call);
+    else if (call.id === undefined || this.#started.get(call.id) !== call) return;
+    else if (sender.mayRewrite(call.id)) {
+      call.frame!.bytes[call.frameStart + KIND_OFFSET] = Kind.VOID;
+      this.#remove(call);
+    } else {
+      this.#cancelled.add(call);
+      sender.append([Kind.CANCEL, call.id], Infinity);
+    }
+    this.startWaiting();
+    this.#host.ended();
+  }
+
+  /** Starts the waiting calls that there is now a link and room for. */
+  startWaiting(): void {
+    if (this.#waiting.size === 0) return;
+    for (const call of this.#waiting) {
+      if (!this.#hasRoom(call.requestBytes)) return;
+      this.#stopWaiting(call);
+      try {
+        this.#transmit(call);
+      } catch (error) {
+        call.fail(error);
+        this.#host.ended();
+      }
+    }
+  }
+
+  /** Takes what the callee says about one call. */
+  receive([kind, id, value, code]: Envelope): void {
+    const call = this.#started.get(id);
+    if (!call) return;
+    if (kind === Kind.READY) return this.#streamInput(call, id);
+    this.#remove(call);
+    if (kind === Kind.RESULT) call.succeed(value);
+    else if (kind === Kind.DECLINED) this.#lose(call, "not-started", "the peer is closing");
+    else {
+      const known = typeof code === "string" || typeof code === "number";
+      call.fail(new RemoteError(typeof value === "string" ? value : "", known ? code : undefined));
+    }
+    this.startWaiting();
+    this.#host.ended();
+  }
+
+  /** Returns whether a call wants this lane. */
+  attachOutput(id: number, receiver: Receiver): boolean {
+    return this.#started.get(id)?.attachOutput(receiver) ?? false;
+  }
+
+  /** The peer has restarted, and will never answer the calls with IDs below `next`. */
+  peerRestarted(next: number): void {
+    for (const [id, call] of this.#started) {
+      if (id >= next) break;
+      this.#remove(call);
+      this.#lose(call, "unknown", "the peer restarted");
+    }
+    this.startWaiting();
+    this.#host.ended();
+  }
+
+  sessionEnded(): void {
+    const { sender } = this.#host;
+    const { byPeer, reason } = this.context.outcome!;
+    // A peer that says goodbye has said exactly what it took. Any other may have taken all it saw.
+    const taken = byPeer || reason === "closed"
+      ? sender.acknowledged
+      : sender.mayRunBefore(reason === "suspended");
+    for (const [id, call] of this.#started) {
+      this.#remove(call);
+      this.#lose(call, id < taken ? "unknown" : "not-started");
+    }
+    for (const call of this.#waiting) {
+      this.#stopWaiting(call);
+      this.#lose(call, "not-started");
+    }
+  }
+
+  #hasRoom(size: number): boolean {
+    const { sender } = this.#host;
+    if (this.context.core.state !== "connected" || this.#started.size >= MAX_CALLS) return false;
+    if (!sender.hasRoom) sender.want();
+    return sender.hasRoom &&
+      (this.#started.size === 0 || this.#startedBytes + size <= MAX_CALL_BYTES);
+  }
+
+  #transmit(call: OutgoingCall): void {
+    const { sender } = this.#host;
+    const id = sender.position;
+    this.#startedBytes += call.requestBytes = sender.append(call.request);
+    call.id = id;
+    call.frame = sender.lastFrame;
+    call.frameStart = sender.lastStart;
+    if (!call.router.next) call.request = undefined;
+    this.#started.set(id, call);
+  }
+
+  #streamInput(call: OutgoingCall, id: number): void {
+    const { input } = call;
+    if (!input) return;
+    call.input = undefined;
+    call.inputWriter = new StreamWriter(this.context.core.lanes.open(inputLane(id)));
+    call.inputWriter.write(input, hookFor(this.context, "beforeSend", call.method)).catch((error) =>
+      call.abort(error)
+    );
+  }
+
+  #stopWaiting(call: OutgoingCall): void {
+    this.#waiting.delete(call);
+    this.#waitingBytes -= call.requestBytes;
+  }
+
+  #remove(call: OutgoingCall): void {
+    this.#started.delete(call.id!);
+    this.#cancelled.delete(call);
+    this.#startedBytes -= call.requestBytes;
+    call.id = call.frame = undefined;
+  }
+
+  #lose(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): void {
+    if (call.settled) return;
+    try {
+      const next = outcome === "not-started" ? call.router.next?.(this) : undefined;
+      if (next) next.submit(call);
+      else call.fail(this.#lostError(call, outcome, why));
+    } catch (error) {
+      call.fail(error);
+    }
+  }
+
+  #lostError(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): CallLostError {
+    const cause = why ? undefined : this.context.loss();
+    const fate = outcome === "unknown" ? "may or may not have run" : "did not start";
+    const message = `call to "${call.method}" ${fate}: ${
+      why ?? cause?.message ?? "the session was closed"
+    }`;
+    return new CallLostError(message, outcome, { cause });
+  }
+}
+
+function costOf(call: OutgoingCall): number {
+  return FRAME_COST + (call.request as Encoded).bytes.length;
+}

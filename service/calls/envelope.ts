@@ -1,0 +1,53 @@
+/**
+ * The messages on the calls lane. A call's ID is the position of its request there, so a request
+ * holds no ID and can move to another session as it is.
+ */
+import { ProtocolError } from "../../errors.ts";
+
+export const Kind = {
+  /** A request that was cancelled before it left. */
+  VOID: 0,
+  /** `[kind, shape, method, input, metadata?]` */
+  REQUEST: 1,
+  /** `[kind, id, value]` */
+  RESULT: 2,
+  /** `[kind, id, message, code]` */
+  FAILURE: 3,
+  /** `[kind, id]`: the method did not run, because its side is closing. */
+  DECLINED: 4,
+  /** `[kind, id]` */
+  CANCEL: 5,
+  /** `[kind, id]`: the method has started, and takes its input stream. */
+  READY: 6,
+  /** `[kind, id]`: the sender has restarted, and lost the calls with IDs below this one. */
+  RESTARTED: 7,
+} as const;
+
+/** The bits of a request's shape. */
+export const STREAMS_OUTPUT = 1;
+export const STREAMS_INPUT = 2;
+
+/** The kind follows a one-byte array head. */
+export const KIND_OFFSET = 1;
+
+export type Envelope = [kind: number, id: number, ...rest: unknown[]];
+
+export function asEnvelope(value: unknown): Envelope {
+  if (Array.isArray(value) && typeof value[0] === "number" && Number.isSafeInteger(value[1])) {
+    return value as Envelope;
+  }
+  throw new ProtocolError("a message on the calls lane is not an envelope");
+}
+
+/** A stream's lane is named for its call and its direction. */
+export function inputLane(id: number): number {
+  return 2 * id;
+}
+
+export function outputLane(id: number): number {
+  return 2 * id + 1;
+}
+
+export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
+  return typeof value === "object" && value !== null && Symbol.asyncIterator in value;
+}

@@ -1,0 +1,108 @@
+import { CallLostError, SessionClosedError } from "../../errors.ts";
+import { CALLS_LANE } from "../../session/lane.ts";
+import { NOTHING, type Receiver } from "../../session/receiver.ts";
+import type { Sender } from "../../session/sender.ts";
+import type { SessionContext } from "../channel.ts";
+import { Callee } from "./callee.ts";
+import { Caller, type CallsHost } from "./caller.ts";
+import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
+import type { CallRouter } from "./outgoing_call.ts";
+import { breakOff, discard } from "./streams.ts";
+
+/**
+ * The calls of one session, in both directions. Requests and verdicts share one lane, which is always
+ * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
+ */
+export class Exchange implements CallsHost, CallRouter {
+  readonly context: SessionContext;
+  readonly sender: Sender;
+  readonly caller: Caller;
+  readonly callee: Callee;
+  readonly #receiver: Receiver;
+  readonly #onIdle: () => void;
+
+  constructor(context: SessionContext, onIdle: () => void) {
+    const { senders, receivers } = context.core.lanes;
+    this.context = context;
+    this.sender = senders.get(CALLS_LANE)!;
+    this.#receiver = receivers.get(CALLS_LANE)!;
+    this.caller = new Caller(this);
+    this.callee = new Callee(this);
+    this.#onIdle = onIdle;
+    this.sender.onProgress = () => this.refresh();
+    this.#receiver.onReadable = () => this.#read();
+  }
+
+  get busy(): boolean {
+    return this.caller.busy || this.callee.busy;
+  }
+
+  /** While a closing side waits for one call, that call may need others. */
+  get open(): boolean {
+    return !this.context.core.lanes.stopped || this.busy;
+  }
+
+  current(): Caller {
+    return this.caller;
+  }
+
+  ended(): void {
+    if (!this.busy) this.#onIdle();
+  }
+
+  /** The lane or the link has changed, so whatever waits for them looks again. */
+  refresh(): void {
+    if (this.context.outcome) return;
+    this.callee.sendWaiting();
+    this.caller.startWaiting();
+  }
+
+  /** The peer has opened the lane of a stream. */
+  opened(receiver: Receiver, name: number): void {
+    const id = Math.floor(name / 2);
+    const wanted = name === inputLane(id)
+      ? this.callee.attachInput(id, receiver)
+      : name === outputLane(id) && this.caller.attachOutput(id, receiver);
+    if (!wanted) discard(receiver, this.context);
+  }
+
+  sessionEnded(): void {
+    this.#receiver.onReadable = undefined;
+    this.caller.sessionEnded();
+    if (this.callee.busy) {
+      this.callee.cancelAll(
+        this.context.loss() ?? new SessionClosedError("the session was closed"),
+      );
+    }
+  }
+
+  #read(): void {
+    const receiver = this.#receiver;
+    try {
+      while (!this.context.outcome) {
+        const value = receiver.take();
+        if (value === NOTHING) return;
+        this.#dispatch(asEnvelope(value));
+      }
+    } catch (cause) {
+      breakOff(this.context, cause);
+    }
+  }
+
+  #dispatch(envelope: Envelope): void {
+    switch (envelope[0]) {
+      case Kind.REQUEST:
+        return this.callee.start(this.#receiver.position - 1, envelope, this.#receiver.lastSize);
+      case Kind.CANCEL:
+        return this.callee.cancel(envelope[1]);
+      case Kind.RESULT:
+      case Kind.FAILURE:
+      case Kind.DECLINED:
+      case Kind.READY:
+        return this.caller.receive(envelope);
+      case Kind.RESTARTED:
+        this.callee.cancelAll(new CallLostError("the caller restarted", "unknown"));
+        return this.caller.peerRestarted(envelope[1]);
+    }
+  }
+}

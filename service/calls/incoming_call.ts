@@ -1,0 +1,189 @@
+import { HoldfastError, ProtocolError, RemoteError } from "../../errors.ts";
+import type { Receiver } from "../../session/receiver.ts";
+import type { SessionContext } from "../channel.ts";
+import { Inbox } from "../inbox.ts";
+import type { CallContext, Middleware } from "../option_types.ts";
+import type { Protocol, Side } from "../protocol_types.ts";
+import type { AnySession, Settings } from "../settings.ts";
+import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import { breakOff, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
+
+type AnyContext = CallContext<Protocol, Side>;
+
+/** Runs a method inside its middleware. With none, that is a plain call. */
+export function invoke(
+  settings: Pick<Settings, "methods" | "middleware">,
+  context: AnyContext,
+  index = 0,
+): unknown {
+  const middleware: Middleware<Protocol, Side> | undefined = settings.middleware?.[index];
+  if (!middleware) return settings.methods![context.method](context.input, context);
+  return middleware(context, () => {
+    try {
+      return Promise.resolve(invoke(settings, context, index + 1));
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  });
+}
+
+/** The context that the application sees. Most methods never look at `signal`, so it is made late. */
+class Context implements AnyContext {
+  readonly session: AnySession;
+  readonly method: string;
+  input: unknown;
+  readonly metadata: Record<string, unknown>;
+  readonly #call: IncomingCall;
+
+  constructor(
+    call: IncomingCall,
+    session: AnySession,
+    method: string,
+    input: unknown,
+    metadata: Record<string, unknown>,
+  ) {
+    this.#call = call;
+    this.session = session;
+    this.method = method;
+    this.input = input;
+    this.metadata = metadata;
+  }
+
+  get signal(): AbortSignal {
+    return this.#call.signal;
+  }
+}
+
+/** One call as its callee runs it. */
+export class IncomingCall {
+  readonly id: number;
+  readonly requestBytes: number;
+  readonly streamsInput: boolean;
+  readonly context: AnyContext;
+  cancelled: { reason: unknown } | undefined;
+  readonly #session: SessionContext;
+  readonly #streamsOutput: boolean;
+  #controller: AbortController | undefined;
+  #inbox: Inbox | undefined;
+  #input: Receiver | undefined;
+  #output: StreamWriter | undefined;
+
+  constructor(session: SessionContext, id: number, request: unknown[], requestBytes: number) {
+    const [, shape, method, input, metadata = {}] = request;
+    if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
+      throw new ProtocolError("a request has no valid method name or metadata");
+    }
+    this.#session = session;
+    this.id = id;
+    this.requestBytes = requestBytes;
+    this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
+    this.#streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
+    this.context = new Context(
+      this,
+      session.session,
+      method,
+      input,
+      metadata as Record<string, unknown>,
+    );
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    if (this.cancelled) this.#controller.abort(this.cancelled.reason);
+    return this.#controller.signal;
+  }
+
+  /** Returns the result as it is to be sent, or a promise of it. */
+  run(): unknown {
+    const { settings } = this.#session;
+    return settings.telemetry
+      ? settings.telemetry.serving(this.context, async () => await this.#run())
+      : this.#run();
+  }
+
+  /** The caller has opened the lane of the input. Returns whether it is wanted. */
+  attachInput(receiver: Receiver): boolean {
+    if (!this.#inbox || this.#input || this.cancelled) return false;
+    this.#input = receiver;
+    this.#inbox.attach(receiver);
+    return true;
+  }
+
+  cancel(reason: unknown): void {
+    if (this.cancelled) return;
+    this.cancelled = { reason };
+    this.#output?.stop();
+    this.#closeInput(reason);
+    this.#controller?.abort(reason);
+  }
+
+  /** The method has returned, and may have left some of its input unread. */
+  finish(): void {
+    if (this.#inbox) this.#closeInput(new HoldfastError("the call has finished"));
+  }
+
+  #closeInput(error: unknown): void {
+    this.#inbox?.interrupt({ error });
+    if (this.#input) discard(this.#input, this.#session);
+  }
+
+  #run(): unknown {
+    const { context } = this;
+    const { settings } = this.#session;
+    if (!settings.methods || !Object.hasOwn(settings.methods, context.method)) {
+      throw new RemoteError(
+        `there is no method named "${context.method.slice(0, 100)}"`,
+        "unknown-method",
+      );
+    }
+    const afterReceive = hookFor(this.#session, "afterReceive", context.method);
+    if (this.streamsInput) context.input = this.#openInput(afterReceive);
+    else if (afterReceive) context.input = afterReceive(context.input);
+    const result = invoke(settings, context);
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then !== "function") {
+      return this.#deliver(result);
+    }
+    return Promise.resolve(result).then((value) => this.#deliver(value));
+  }
+
+  #openInput(transform: ((item: unknown) => unknown) | undefined): AsyncIterable<unknown> {
+    this.#inbox = new Inbox({
+      transform: transform && guardItems(transform, (error) => this.#closeInput(error)),
+      // A broken end is followed by the cancellation that explains it.
+      drained: (receiver) => receiver?.ended && !receiver.broken ? "done" : undefined,
+      failed: (cause) => breakOff(this.#session, cause),
+    });
+    return this.#inbox.iterator();
+  }
+
+  #deliver(result: unknown): unknown {
+    const { method } = this.context;
+    if (isAsyncIterable(result) !== this.#streamsOutput) {
+      const advice = this.#streamsOutput
+        ? "does not stream its result (use call)"
+        : "streams its result (use stream)";
+      throw new RemoteError(`method "${method}" ${advice}`, "wrong-call-shape");
+    }
+    const beforeSend = hookFor(this.#session, "beforeSend", method);
+    if (this.#streamsOutput) {
+      return this.#streamOutput(result as AsyncIterable<unknown>, beforeSend);
+    }
+    return beforeSend && !this.cancelled ? beforeSend(result) : result;
+  }
+
+  /** The verdict waits until the caller has read the stream, so it cannot overtake the items. */
+  async #streamOutput(
+    items: AsyncIterable<unknown>,
+    transform: ((item: unknown) => unknown) | undefined,
+  ): Promise<void> {
+    if (this.cancelled) return void await items[Symbol.asyncIterator]().return?.();
+    const output = this.#output = new StreamWriter(
+      this.#session.core.lanes.open(outputLane(this.id)),
+    );
+    try {
+      await output.write(items, transform);
+    } finally {
+      await output.delivered();
+    }
+  }
+}

@@ -1,0 +1,194 @@
+import { messageOf } from "../../errors.ts";
+import type { Timer } from "../../session/clock.ts";
+import type { OutFrame } from "../../session/frame_writer.ts";
+import type { Receiver } from "../../session/receiver.ts";
+import type { SessionContext } from "../channel.ts";
+import { type Close, Inbox } from "../inbox.ts";
+import type { CallOptions } from "../session_types.ts";
+import { checkNumber } from "../settings.ts";
+import { isAsyncIterable, Kind, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import { breakOff, discard, guardItems, hookFor, type StreamWriter } from "./streams.ts";
+
+/** The session's side of a call that it has taken on. */
+export interface CallOwner {
+  readonly context: SessionContext;
+  submit(call: OutgoingCall): void;
+  /** Nobody waits for the call any more. */
+  withdraw(call: OutgoingCall): void;
+}
+
+/** Finds the session for a call: at first, and again if the call comes back not started. */
+export interface CallRouter {
+  current(): CallOwner;
+  /** Absent if calls stay with their session. Returns nothing if there is no session to move to. */
+  next?(failed: CallOwner): CallOwner | undefined;
+}
+
+/** One call as its caller sees it, from its options to its outcome. */
+export class OutgoingCall {
+  readonly method: string;
+  readonly router: CallRouter;
+  owner!: CallOwner;
+  /** The envelope, or its `Encoded` form once it has had to wait. */
+  request: unknown;
+  requestBytes = 0;
+  /** Known once the request is on the lane. */
+  id: number | undefined;
+  frame: OutFrame | undefined;
+  frameStart = 0;
+  input: AsyncIterable<unknown> | undefined;
+  inputWriter: StreamWriter | undefined;
+  /** Whether the application has its outcome, or has given up. */
+  settled = false;
+  #result: PromiseWithResolvers<unknown> | undefined;
+  #inbox: Inbox | undefined;
+  #output: Receiver | undefined;
+  #close: Close | undefined;
+  #signal: AbortSignal | undefined;
+  #timer: Timer | undefined;
+  #observer: ((error?: unknown) => void) | undefined;
+
+  constructor(router: CallRouter, method: string) {
+    this.router = router;
+    this.method = method;
+  }
+
+  call(input: unknown, options?: CallOptions): Promise<unknown> {
+    const { promise } = this.#result = Promise.withResolvers();
+    this.#start(0, input, options);
+    return promise;
+  }
+
+  stream(input: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
+    const inbox = this.#inbox = new Inbox({
+      transform: guardItems((item) => this.#afterReceive(item), (error) => this.abort(error)),
+      drained: (receiver) => this.#drained(receiver),
+      failed: (cause) => breakOff(this.owner.context, cause),
+      left: () => this.#cancel("done"),
+    });
+    const items = inbox.iterator();
+    let started = false;
+    // A stream that nobody reads would hold its place for ever, so reading is what starts it.
+    const iterator: AsyncIterableIterator<unknown> = {
+      [Symbol.asyncIterator]: () => iterator,
+      return: items.return,
+      next: () => {
+        if (!started && !this.settled) this.#start(STREAMS_OUTPUT, input, options);
+        started = true;
+        return items.next();
+      },
+    };
+    return iterator;
+  }
+
+  /** The callee has opened the lane of the results. Returns whether they are wanted. */
+  attachOutput(receiver: Receiver): boolean {
+    if (!this.#inbox || this.#output || this.settled) return false;
+    this.#output = receiver;
+    this.#inbox.attach(receiver);
+    return true;
+  }
+
+  succeed(value: unknown): void {
+    if (this.settled) return;
+    try {
+      this.#result?.resolve(this.#afterReceive(value));
+      this.#settle("done");
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  /** A stream throws this after the items that have arrived. */
+  fail(error: unknown): void {
+    this.#settle({ error });
+  }
+
+  /** Gives up on the call at once. */
+  abort(error: unknown): void {
+    this.#cancel({ error });
+  }
+
+  /** Listens to the signal, without a closure for each call. */
+  handleEvent(): void {
+    this.abort(this.#signal!.reason);
+  }
+
+  #start(shape: number, input: unknown, { signal, timeoutMs, metadata }: CallOptions = {}): void {
+    try {
+      if (typeof this.method !== "string") {
+        throw new TypeError(`a method's name must be a string, not ${messageOf(this.method)}`);
+      }
+      if (metadata !== undefined && metadata?.constructor !== Object) {
+        throw new TypeError("metadata must be a plain object");
+      }
+      signal?.throwIfAborted();
+      const { context } = this.owner = this.router.current();
+      const { telemetry } = context.settings;
+      if (telemetry) {
+        this.#observer = telemetry.calling(
+          context.session,
+          this.method,
+          metadata = { ...metadata },
+        );
+      }
+      if (isAsyncIterable(input)) {
+        this.input = input;
+        shape |= STREAMS_INPUT;
+        input = undefined;
+      } else if (context.settings.beforeSend) {
+        input = hookFor(context, "beforeSend", this.method)!(input);
+      }
+      this.request = metadata
+        ? [Kind.REQUEST, shape, this.method, input, metadata]
+        : [Kind.REQUEST, shape, this.method, input];
+      if (timeoutMs !== undefined) {
+        this.#timer = context.core.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
+          this.abort(
+            new DOMException(
+              `call to "${this.method}" timed out after ${timeoutMs} ms`,
+              "TimeoutError",
+            ),
+          );
+        });
+      }
+      this.#signal = signal;
+      signal?.addEventListener("abort", this);
+      this.owner.submit(this);
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  #afterReceive(value: unknown): unknown {
+    const hook = hookFor(this.owner.context, "afterReceive", this.method);
+    return hook ? hook(value) : value;
+  }
+
+  #cancel(close: Close): void {
+    this.#inbox?.interrupt(close);
+    if (this.#output) discard(this.#output, this.owner.context);
+    if (this.settled) return;
+    this.#settle(close);
+    this.owner?.withdraw(this);
+  }
+
+  #settle(close: Close): void {
+    if (this.settled) return;
+    this.settled = true;
+    this.#close = close;
+    this.request = this.input = undefined;
+    this.#timer?.cancel();
+    this.#signal?.removeEventListener("abort", this);
+    this.inputWriter?.stop();
+    this.#observer?.(close === "done" ? undefined : close.error);
+    if (close !== "done") this.#result?.reject(close.error);
+    this.#inbox?.poll();
+  }
+
+  #drained(receiver: Receiver | undefined): Close | undefined {
+    if (receiver?.hasUnread) return;
+    // A clean end is success, so the loop need not wait for the verdict that follows it.
+    return receiver?.ended && !receiver.broken ? "done" : this.#close;
+  }
+}

@@ -1,0 +1,96 @@
+/** Moves the items of a call's streams on and off their lanes. */
+import { NOTHING, type Receiver } from "../../session/receiver.ts";
+import type { Sender } from "../../session/sender.ts";
+import { messageOf } from "../../errors.ts";
+import type { SessionContext } from "../channel.ts";
+
+/** Sends an async iterable down a lane, no faster than the peer reads it. */
+export class StreamWriter {
+  readonly #sender: Sender;
+  #stopped = false;
+  #wake: (() => void) | undefined;
+
+  constructor(sender: Sender) {
+    this.#sender = sender;
+    sender.onProgress = () => this.#wake?.();
+  }
+
+  /** Ends the lane when `items` ends. If that throws, the caller must `stop`. */
+  async write(
+    items: AsyncIterable<unknown>,
+    transform: ((item: unknown) => unknown) | undefined,
+  ): Promise<void> {
+    const sender = this.#sender;
+    for await (const item of items) {
+      const value = transform && !this.#stopped ? transform(item) : item;
+      if (this.#stopped) return;
+      sender.append(value);
+      while (!sender.hasRoom && !this.#stopped) await this.#progress();
+      if (this.#stopped) return;
+    }
+    sender.end();
+  }
+
+  /** Ends the lane as broken, unless it has ended. `write` returns at its next item. */
+  stop(): void {
+    this.#stopped = true;
+    this.#sender.end(true);
+    this.#wake?.();
+  }
+
+  /** Ends the lane as broken unless it has ended, and waits for the peer to read it, or for `stop`. */
+  async delivered(): Promise<void> {
+    this.#sender.end(true);
+    while (!this.#sender.finished && !this.#stopped) await this.#progress();
+  }
+
+  #progress(): Promise<void> {
+    this.#sender.want();
+    return new Promise((resolve) => this.#wake = resolve);
+  }
+}
+
+/** Reads and forgets a stream that nobody wants any more, so that its lane can finish. */
+export function discard(receiver: Receiver, context: SessionContext): void {
+  receiver.onReadable = () => {
+    try {
+      while (receiver.take() !== NOTHING);
+    } catch (cause) {
+      receiver.onReadable = undefined;
+      breakOff(context, cause);
+    }
+  };
+  // Later, because this may be called from a hook in the middle of a `take`.
+  queueMicrotask(receiver.onReadable);
+}
+
+/** Binds one of the hooks to a call. */
+export function hookFor(
+  { settings, session }: SessionContext,
+  name: "beforeSend" | "afterReceive",
+  method: string,
+): ((value: unknown) => unknown) | undefined {
+  const hook = settings[name];
+  return hook && ((value) => hook(value, { session, method }));
+}
+
+/** A hook's throw ends the stream. The item still counts as taken, so the rest can be discarded. */
+export function guardItems(
+  transform: (item: unknown) => unknown,
+  onError: (error: unknown) => void,
+): (item: unknown) => unknown {
+  return (item) => {
+    try {
+      return transform(item);
+    } catch (error) {
+      onError(error);
+      return NOTHING;
+    }
+  };
+}
+
+/** Ends the session over bytes that the peer should not have sent, and returns the error. */
+export function breakOff(context: SessionContext, cause: unknown): unknown {
+  context.core.end({ reason: "protocol", message: messageOf(cause), cause });
+  return context.loss() ?? cause;
+}

@@ -1,0 +1,243 @@
+import {
+  HoldfastError,
+  messageOf,
+  ProtocolError,
+  SessionClosedError,
+  type SessionLostError,
+} from "../errors.ts";
+import type { Outcome, SessionCore } from "../session/core.ts";
+import type { ChannelLanes } from "../session/lanes.ts";
+import type { Receiver } from "../session/receiver.ts";
+import type { Sender } from "../session/sender.ts";
+import { type Close, Inbox } from "./inbox.ts";
+import type { HookContext } from "./option_types.ts";
+import type { Channel } from "./session_types.ts";
+import type { AnySession, Settings } from "./settings.ts";
+
+const RESOLVED = Promise.resolve();
+
+/** What channels and calls need of their session. */
+export interface SessionContext {
+  readonly session: AnySession;
+  readonly core: SessionCore;
+  readonly settings: Settings;
+  readonly outcome: Outcome | undefined;
+  /** The error that ended the session, or that it will end with since the peer is closing. */
+  loss(): SessionLostError | undefined;
+}
+
+interface Waiter extends PromiseWithResolvers<void> {
+  position: number;
+}
+
+/** `closed` reports a lost session, so a promise that nobody awaits must not crash the process. */
+function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => {});
+  return promise;
+}
+
+export class OpenChannel implements Channel {
+  readonly name: string;
+  /** Whether the application has begun to read, and whether it has seen the end. */
+  isRead = false;
+  sawEnd = false;
+  readonly #context: SessionContext;
+  readonly #lanes: ChannelLanes;
+  readonly #sender: Sender;
+  readonly #hookContext: HookContext;
+  readonly #beforeSend: Settings["beforeSend"];
+  readonly #inbox: Inbox;
+  /** Sends that wait for room or for a commit, and flushes. Each is in order of position. */
+  readonly #sends: Waiter[] = [];
+  readonly #flushes: Waiter[] = [];
+  #readable: ReadableStream<unknown> | undefined;
+  #writable: WritableStream<unknown> | undefined;
+
+  constructor(lanes: ChannelLanes, context: SessionContext) {
+    const { afterReceive, beforeSend } = context.settings;
+    this.name = lanes.name;
+    this.#context = context;
+    this.#lanes = lanes;
+    this.#sender = lanes.sender;
+    this.#sender.onProgress = () => this.#release();
+    this.#hookContext = { session: context.session, channel: lanes.name };
+    this.#beforeSend = beforeSend;
+    this.#inbox = new Inbox({
+      transform: afterReceive && ((value) => afterReceive(value, this.#hookContext)),
+      drained: (receiver) => this.#drained(receiver),
+      failed: (cause) => this.#failed(cause),
+    });
+    if (lanes.receiver) this.#inbox.attach(lanes.receiver);
+  }
+
+  get sentCount(): number {
+    return this.#sender.position;
+  }
+
+  get receivedCount(): number {
+    const { receiver } = this.#lanes;
+    return receiver ? receiver.position - receiver.dropped : 0;
+  }
+
+  get dropped(): number {
+    return this.#sender.dropped + (this.#lanes.receiver?.dropped ?? 0);
+  }
+
+  send(value: unknown): Promise<void> {
+    const sender = this.#sender;
+    try {
+      if (this.#beforeSend && this.#isOpen) value = this.#beforeSend(value, this.#hookContext);
+      if (!this.#isOpen) return this.#refusal();
+      sender.append(value);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    return sender.commitPoint <= sender.commitsDone && this.#hasRoom
+      ? RESOLVED
+      : this.#waitForRoom();
+  }
+
+  flush(): Promise<void> {
+    const { position, acknowledged } = this.#sender;
+    if (acknowledged === position) return RESOLVED;
+    const flushed = this.#wait(this.#flushes, position);
+    this.#sender.want();
+    this.#release();
+    return flushed;
+  }
+
+  end(): Promise<void> {
+    if (!this.#context.outcome) this.#sender.end();
+    return this.flush();
+  }
+
+  [Symbol.asyncIterator](): AsyncIterableIterator<unknown> {
+    this.isRead = true;
+    return this.#inbox.iterator();
+  }
+
+  get readable(): ReadableStream<unknown> {
+    if (this.#readable) return this.#readable;
+    const iterator = this[Symbol.asyncIterator]();
+    let cancelled = false;
+    return this.#readable = new ReadableStream({
+      async pull(controller) {
+        const { done, value } = await iterator.next();
+        if (cancelled) return;
+        if (done) controller.close();
+        else controller.enqueue(value);
+      },
+      cancel: async () => {
+        cancelled = true;
+        this.#readable = undefined;
+        await iterator.return!();
+      },
+    }, { highWaterMark: 0 });
+  }
+
+  get writable(): WritableStream<unknown> {
+    return this.#writable ??= new WritableStream({
+      write: (value) => this.send(value),
+      close: () => this.end(),
+      // A source that failed must not look to the peer like one that finished.
+      abort: (reason) => {
+        if (this.name === "") this.#context.session.abort(reason);
+        else if (!this.#context.outcome) this.#sender.end(true);
+      },
+    });
+  }
+
+  /** The peer has opened its lane. */
+  attach(receiver: Receiver): void {
+    this.#inbox.attach(receiver);
+  }
+
+  /** The session's state has changed, so whatever waits on this channel looks again. */
+  refresh(): void {
+    this.#release();
+    this.#inbox.poll();
+  }
+
+  get #isOpen(): boolean {
+    return !this.#sender.ended && !this.#context.outcome;
+  }
+
+  get #hasRoom(): boolean {
+    if (this.#sender.hasRoom) return true;
+    // A closing peer never makes room again. If this side's reader is the one that waits here, as in
+    // an echo, the peer's last messages could never be delivered.
+    const { peerStopped, budget } = this.#context.core.lanes;
+    return peerStopped && budget.unread.bytes > 0 && budget.sending.bytes < budget.sessionBytes / 2;
+  }
+
+  #refusal(): Promise<never> {
+    const loss = this.#context.outcome && this.#context.loss();
+    if (loss && !this.#sender.ended) return handled(Promise.reject(loss));
+    const what = this.name === "" ? "the session" : `channel "${this.name}"`;
+    const state = this.#context.outcome || this.#context.core.lanes.stopped
+      ? "the session is closed"
+      : `this side has ended ${what}`;
+    return Promise.reject(new SessionClosedError(`cannot send: ${state}`));
+  }
+
+  #waitForRoom(): Promise<void> {
+    if (!this.#sender.hasRoom) this.#sender.want();
+    return this.#wait(this.#sends, this.#sender.commitPoint);
+  }
+
+  /** Those that wait for the same position share a promise. */
+  #wait(waiters: Waiter[], position: number): Promise<void> {
+    const last = waiters.at(-1);
+    if (last?.position === position) return last.promise;
+    const waiter = { ...Promise.withResolvers<void>(), position };
+    waiters.push(waiter);
+    return handled(waiter.promise);
+  }
+
+  #release(): void {
+    const sender = this.#sender;
+    const { outcome, core } = this.#context;
+    if (this.#sends.length > 0 && this.#hasRoom) resolveUpTo(this.#sends, sender.commitsDone);
+    if (this.#flushes.length > 0) resolveUpTo(this.#flushes, sender.acknowledged);
+    const doomed = outcome
+      ? [this.#sends, this.#flushes]
+      : core.lanes.peerStopped
+      ? [this.#flushes]
+      : [];
+    for (const waiters of doomed) {
+      if (waiters.length === 0) continue;
+      const loss = this.#context.loss();
+      for (const waiter of waiters.splice(0)) loss ? waiter.reject(loss) : waiter.resolve();
+    }
+  }
+
+  #drained(receiver: Receiver | undefined): Close | undefined {
+    const { outcome, core } = this.#context;
+    if (receiver?.hasUnread) return;
+    if (receiver?.ended || core.lanes.stopped || outcome?.reason === "closed") {
+      this.sawEnd = true;
+      if (!receiver?.broken) return "done";
+      return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
+    }
+    if (outcome) return { error: this.#context.loss() };
+  }
+
+  /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
+  #failed(cause: unknown): unknown {
+    const { core, outcome } = this.#context;
+    if (outcome) return cause;
+    const broke = cause instanceof ProtocolError;
+    core.end(
+      broke
+        ? { reason: "protocol", message: messageOf(cause), cause }
+        : { reason: "aborted", message: "afterReceive threw", cause },
+    );
+    return this.#context.loss();
+  }
+}
+
+function resolveUpTo(waiters: Waiter[], position: number): void {
+  let count = 0;
+  while (count < waiters.length && waiters[count].position <= position) waiters[count++].resolve();
+  waiters.splice(0, count);
+}

@@ -1,0 +1,93 @@
+import { messageOf } from "../errors.ts";
+import { Budget } from "../session/budget.ts";
+import { SessionCore } from "../session/core.ts";
+import { newTicket, type Ticket } from "../session/handshake.ts";
+import { Lanes } from "../session/lanes.ts";
+import { Dialer } from "./dialer.ts";
+import type { ConnectOptions, SessionOptions } from "./option_types.ts";
+import type { Protocol } from "./protocol_types.ts";
+import { realRuntime, type Runtime } from "./runtime.ts";
+import { SessionHost } from "./session_host.ts";
+import type { Session } from "./session_types.ts";
+import { parseUrls, type Settings, settle } from "./settings.ts";
+
+/**
+ * Opens a session with the first of these URLs that answers, and resumes it over any of them.
+ * Rejects with `ConnectError` if none answers, unless `startOffline` is set.
+ */
+export function connect<P extends Protocol = Protocol>(
+  urls: string | URL | readonly (string | URL)[],
+  options: ConnectOptions<P> = {},
+): Promise<Session<P>> {
+  return connectOn(realRuntime, urls, options as ConnectOptions) as Promise<Session<P>>;
+}
+
+/** Everything that a client needs to open sessions. */
+export interface Target {
+  urls: URL[];
+  options: ConnectOptions;
+  settings: Settings;
+  runtime: Runtime;
+}
+
+export function targetOf(
+  runtime: Runtime,
+  urls: Parameters<typeof connect>[0],
+  options: ConnectOptions,
+): Target {
+  const target = {
+    urls: parseUrls(urls),
+    options,
+    settings: settle(options as SessionOptions),
+    runtime,
+  };
+  if (target.urls.length === 0) throw new TypeError("the list of URLs to connect to is empty");
+  options.signal?.throwIfAborted();
+  return target;
+}
+
+export async function connectOn(
+  runtime: Runtime,
+  urls: Parameters<typeof connect>[0],
+  options: ConnectOptions,
+): Promise<Session> {
+  const target = targetOf(runtime, urls, options);
+  const { host, dialer } = newSession(target);
+  if (!options.startOffline) {
+    try {
+      await dialer.connectFirst();
+      options.signal?.throwIfAborted();
+    } catch (cause) {
+      host.core.end({ reason: "aborted", message: messageOf(cause), cause });
+      throw cause;
+    }
+  }
+  dialer.keepConnected();
+  return host.session as Session;
+}
+
+/** A session that has not been dialled yet. */
+export function newSession(target: Target): { host: SessionHost; dialer: Dialer } {
+  const { settings, runtime } = target;
+  const ticket = newTicket(runtime.random);
+  const core = new SessionCore(
+    "client",
+    new Lanes(new Budget(settings)).start(),
+    runtime.clock,
+    settings.closeTimeoutMs,
+  );
+  const host = new SessionHost(core, settings, ticket);
+  return { host, dialer: dialerFor(host, ticket, target) };
+}
+
+function dialerFor(host: SessionHost, ticket: Ticket, { urls, options, runtime }: Target): Dialer {
+  const dialer = new Dialer(host, ticket, urls, options, runtime);
+  const { signal } = options;
+  const abort = (): void => host.session.abort(signal!.reason);
+  signal?.addEventListener("abort", abort);
+  host.onEnded = () => {
+    signal?.removeEventListener("abort", abort);
+    dialer.stop();
+  };
+  return dialer;
+}

@@ -1,0 +1,85 @@
+import { count, RefusedError } from "../errors.ts";
+import { DEFAULTS, LINGER_MS } from "../limits.ts";
+import type { Clock } from "../session/clock.ts";
+import { type Hello, readHello, type Rejection, writeRejection } from "../session/handshake.ts";
+import type { Link } from "../transport/link.ts";
+import { Connection } from "./connection.ts";
+import type { ServeOptions } from "./option_types.ts";
+import type { Registry } from "./registry.ts";
+import { checkNumber, type Settings } from "./settings.ts";
+
+/** Takes a server's new links through the handshake and authentication. */
+export class Gate {
+  readonly connections: Set<Connection> = new Set();
+  readonly #registry: Registry;
+  readonly #settings: Settings;
+  readonly #authenticate: ServeOptions["authenticate"];
+  readonly #maxHandshakes: number;
+  readonly #clock: Clock;
+  /** In order of arrival. */
+  readonly #handshaking = new Set<Connection>();
+  readonly #overflow = new Set<Connection>();
+
+  constructor(registry: Registry, settings: Settings, options: ServeOptions, clock: Clock) {
+    this.#registry = registry;
+    this.#settings = settings;
+    this.#authenticate = options.authenticate;
+    this.#maxHandshakes = checkNumber(
+      "maxHandshakes",
+      options.maxHandshakes ?? DEFAULTS.maxHandshakes,
+      1,
+    );
+    this.#clock = clock;
+  }
+
+  /** Never rejects. */
+  async accept(link: Link): Promise<void> {
+    const connection = new Connection(link, this.#clock);
+    this.connections.add(connection);
+    connection.closed.then(() => this.connections.delete(connection));
+    // Past the limit a link still gets a moment to speak, so that a crowd of silent ones cannot keep
+    // sessions from resuming, and a newcomer can be told why it is turned away.
+    const crowded = this.#handshaking.size >= this.#maxHandshakes;
+    const queue = crowded ? this.#overflow : this.#handshaking;
+    if (queue.size >= this.#maxHandshakes) {
+      const [oldest] = queue;
+      queue.delete(oldest);
+      oldest.close();
+    }
+    queue.add(connection);
+    connection.expire(Math.min(this.#settings.handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
+    const rejection = await this.#handshake(connection, crowded);
+    queue.delete(connection);
+    if (rejection) connection.reject(writeRejection(rejection));
+  }
+
+  /** Hangs up on the links that have no session. */
+  closeHandshakes(): void {
+    for (const connection of [...this.#handshaking, ...this.#overflow]) connection.close();
+  }
+
+  async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {
+    const greeting = await connection.greeting;
+    if (!greeting) return;
+    let hello: Hello;
+    try {
+      hello = readHello(greeting);
+    } catch (error) {
+      return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
+    }
+    if (crowded && !this.#registry.knows(hello)) {
+      return {
+        reason: "unavailable",
+        message: `${count(this.#maxHandshakes)} other links are in their handshake (maxHandshakes)`,
+      };
+    }
+    try {
+      const identity = await this.#authenticate?.(hello.credentials, connection.link.peer);
+      if (!connection.isClosed) return await this.#registry.admit(connection, hello, identity);
+    } catch (error) {
+      if (error instanceof RefusedError) return this.#registry.refuse(hello, error.message);
+      this.#settings.report(error);
+      return { reason: "unavailable", message: "it cannot take the session at the moment" };
+    }
+  }
+}

@@ -1,0 +1,132 @@
+import { HoldfastError, messageOf } from "../errors.ts";
+import { ABORT_GRACE_MS, DEFAULTS } from "../limits.ts";
+import type { Acceptor, Listener } from "../transport/link.ts";
+import { upgrade } from "../transport/websocket_server.ts";
+import { Gate } from "./gate.ts";
+import type { ServeOptions, SessionOptions } from "./option_types.ts";
+import type { Protocol } from "./protocol_types.ts";
+import { Registry } from "./registry.ts";
+import { pause, realRuntime, type Runtime } from "./runtime.ts";
+import type { Server } from "./server_types.ts";
+import type { Session } from "./session_types.ts";
+import { checkNumber, parseUrls, settle } from "./settings.ts";
+
+/** Listens on these URLs. With none, it takes only the links that `server.upgrade` gives it. */
+export function serve<P extends Protocol = Protocol>(
+  urls: string | URL | readonly (string | URL)[],
+  options: ServeOptions<P> = {},
+): Promise<Server<P>> {
+  return serveOn(realRuntime, urls, options as unknown as ServeOptions) as unknown as Promise<
+    Server<P>
+  >;
+}
+
+export async function serveOn(
+  runtime: Runtime,
+  urls: Parameters<typeof serve>[0],
+  options: ServeOptions,
+): Promise<Server> {
+  const addresses = parseUrls(urls);
+  options.signal?.throwIfAborted();
+  return await RunningServer.start(runtime, addresses, options);
+}
+
+class RunningServer implements Server {
+  readonly urls: string[] = [];
+  readonly #runtime: Runtime;
+  readonly #options: ServeOptions;
+  readonly #registry: Registry;
+  readonly #gate: Gate;
+  readonly #acceptor: Acceptor;
+  readonly #listeners: Listener[] = [];
+  /** Resolves when a shutdown's time is up. */
+  readonly #deadline = Promise.withResolvers<void>();
+  #stopping: Promise<void> | undefined;
+  #stopped = false;
+
+  private constructor(runtime: Runtime, options: ServeOptions) {
+    const settings = settle(options as SessionOptions);
+    this.#runtime = runtime;
+    this.#options = options;
+    this.#registry = new Registry(this, settings, options, runtime.clock);
+    this.#gate = new Gate(this.#registry, settings, options, runtime.clock);
+    this.#acceptor = {
+      link: (link) => void (this.#stopped ? link.close() : this.#gate.accept(link)),
+      error: (error) => settings.report(error),
+    };
+  }
+
+  static async start(runtime: Runtime, urls: URL[], options: ServeOptions): Promise<Server> {
+    const server = new RunningServer(runtime, options);
+    try {
+      for (const url of urls) await server.#listen(url);
+      options.signal?.throwIfAborted();
+    } catch (error) {
+      await server.shutdown({ timeoutMs: 0 });
+      throw error;
+    }
+    options.signal?.addEventListener("abort", server.#abort);
+    return server;
+  }
+
+  get url(): string {
+    return this.urls[0] ?? "";
+  }
+
+  get sessions(): ReadonlySet<Session<Protocol, "server">> {
+    return this.#registry.sessions;
+  }
+
+  upgrade(request: Request, info?: { remoteAddr: Deno.Addr }): Response {
+    if (this.#stopped) return new Response("The server has shut down.\n", { status: 503 });
+    return upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
+  }
+
+  async shutdown(
+    { timeoutMs = DEFAULTS.shutdownTimeoutMs }: { timeoutMs?: number } = {},
+  ): Promise<void> {
+    const timer = this.#runtime.clock.after(
+      checkNumber("timeoutMs", timeoutMs, 0),
+      this.#deadline.resolve,
+    );
+    await (this.#stopping ??= this.#stop());
+    timer.cancel();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.shutdown();
+  }
+
+  async #listen(url: URL): Promise<void> {
+    try {
+      const listener = await this.#runtime.transport.listen(url, this.#options, this.#acceptor);
+      this.#listeners.push(listener);
+      this.urls.push(listener.url);
+    } catch (cause) {
+      throw new HoldfastError(`cannot listen on ${url}: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  readonly #abort = (): void => {
+    this.#registry.abortAll(messageOf(this.#options.signal!.reason));
+    this.shutdown({ timeoutMs: 0 });
+  };
+
+  async #stop(): Promise<void> {
+    const { clock } = this.#runtime;
+    const registry = this.#registry;
+    const deadline = this.#deadline.promise;
+    // The listeners stay open until the end, because a session may need a new link to finish.
+    await Promise.race([registry.drain(), deadline]);
+    registry.abortAll("the server shut down before the session could finish");
+    await registry.confirmations(deadline);
+    this.#stopped = true;
+    this.#options.signal?.removeEventListener("abort", this.#abort);
+    this.#gate.closeHandshakes();
+    const connections = [...this.#gate.connections];
+    const closed = Promise.all(connections.map((connection) => connection.closed));
+    await pause(clock, ABORT_GRACE_MS, closed);
+    for (const connection of connections) connection.close();
+    await Promise.all([closed, ...this.#listeners.map((listener) => listener.close())]);
+  }
+}
