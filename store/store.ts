@@ -1,0 +1,116 @@
+/**
+ * What Holdfast needs of a database. A store knows nothing of sessions: under each key it keeps small
+ * named records and ordered logs of bytes, and lets one owner at a time change them.
+ */
+import { HoldfastError } from "../errors.ts";
+
+/** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
+export interface Store {
+  /** Each user opens the store for itself. The database is held for as long as any has it open. */
+  open(): Promise<OpenStore>;
+}
+
+export interface OpenStore {
+  /** How often to look for keys whose owner has died. `Infinity` if only one process uses it. */
+  readonly adoptEveryMs: number;
+  /** Present if several servers can share the store. */
+  readonly groups?: SharedGroups;
+  /** The keys with this prefix that have records and no live owner. */
+  unowned(prefix: string): Promise<string[]>;
+  /** One record, read without owning its key. */
+  peek(key: string, record: string): Promise<Uint8Array | undefined>;
+  /**
+   * Becomes the owner of a key, which need not exist yet. If it has a live owner, that one is fenced
+   * off with `takeOver`, and otherwise this resolves to `undefined`.
+   */
+  claim(key: string, options: ClaimOptions): Promise<Claim | undefined>;
+  /** Ends this user's claims as `release` does, without waiting for a database that is down. */
+  close(): Promise<void>;
+}
+
+export interface ClaimOptions {
+  takeOver: boolean;
+  /** How long a store that expires its keys keeps this one after its last owner. May be `Infinity`. */
+  keepMs: number;
+  /** Called at most once, when the claim is found to have ended by no act of its owner. */
+  onEnded(error: ClaimEndedError): void;
+}
+
+export interface Claim {
+  /** The key's records as they were when it was claimed. Empty if it did not exist. */
+  readonly records: ReadonlyMap<string, Uint8Array>;
+  /**
+   * Applies a change whole or not at all, and resolves once a crash cannot lose it. An owner has one
+   * commit pending at a time, and the bytes are good until it settles. While the database cannot be
+   * reached it waits. It rejects with `ClaimEndedError`, or with why the database refused.
+   */
+  commit(change: Change): Promise<void>;
+  /** A log's entries from offset `from` on, in order, stopping once they have reached `maxBytes`. */
+  read(log: string, from: number, maxBytes: number): Promise<Uint8Array[]>;
+  /** Lets go of the key, so that another owner can have it at once. Never rejects. */
+  release(): Promise<void>;
+  /** Deletes the key with all that it holds, and lets go of it. */
+  erase(): Promise<void>;
+}
+
+export interface Change {
+  /** `undefined` deletes a record. */
+  records: [name: string, bytes: Uint8Array | undefined][];
+  /** In each log, offsets are safe integers that only grow. */
+  append: { log: string; offset: number; bytes: Uint8Array }[];
+  /** Deletes the entries from offset `from` up to but not including `to`, after the appends. */
+  remove: { log: string; from: number; to: number }[];
+}
+
+/** The key has another owner now, or the database has lost something that was committed to it. */
+export class ClaimEndedError extends HoldfastError {
+  override name = "ClaimEndedError";
+  readonly reason: "taken" | "data-lost";
+
+  constructor(reason: "taken" | "data-lost", message: string) {
+    super(message);
+    this.reason = reason;
+  }
+}
+
+export interface Broadcast {
+  channel: string;
+  /** The members that it is not for. */
+  except: string[];
+  bytes: Uint8Array;
+}
+
+/**
+ * Groups that span servers. Each is a set of members and a log of broadcasts, which the server that
+ * owns a member reads on its behalf. Every method waits while the database cannot be reached.
+ */
+export interface SharedGroups {
+  /**
+   * Adds a member unless it is one, and resolves to its cursor: the number of the last broadcast that
+   * it does not need. Broadcasts are numbered consecutively.
+   */
+  join(group: string, member: string): Promise<GroupCursor>;
+  leave(group: string, member: string): Promise<void>;
+  members(group: string): Promise<string[]>;
+  /** Appends once, in call order, and resolves to the number of members that it is for. */
+  publish(group: string, broadcast: Broadcast): Promise<number>;
+  /**
+   * The broadcasts after a cursor, stopping once they have reached `maxBytes`. Resolves to `"gap"` if
+   * some are gone, whether the log outgrew its limit or the database lost data.
+   */
+  read(
+    group: string,
+    after: GroupCursor,
+    maxBytes: number,
+  ): Promise<(Broadcast & { cursor: GroupCursor })[] | "gap">;
+  /** These members have safely queued everything up to `cursor`, so the log need not keep it for them. */
+  advance(group: string, members: string[], cursor: GroupCursor): Promise<void>;
+  /** Calls back whenever there may be more to read, as after an outage. Returns how to stop. */
+  watch(group: string, onChange: () => void): () => void;
+}
+
+export interface GroupCursor {
+  sequence: number;
+  /** Tells this broadcast from another that got the same number after the database lost data. */
+  stamp: string;
+}
