@@ -1,22 +1,55 @@
 /** Picks the transport that a URL names. */
 import type { Transport } from "./link.ts";
 import { tcp } from "./tcp.ts";
+import { tls } from "./tls.ts";
+import { socketPath, unix } from "./unix.ts";
+import { webSocketOver } from "./websocket.ts";
 
-const TRANSPORTS = new Map<string, Transport>([["tcp:", tcp]]);
+const TRANSPORTS = new Map<string, Transport>([
+  ["tcp:", tcp],
+  ["tls:", tls],
+  ["unix:", unix],
+  ["ws:", webSocketOver(tcp, "ws")],
+  ["wss:", webSocketOver(tls, "wss")],
+]);
 
 /** Throws a `TypeError` that says what is wrong with the URL. */
 export function parseUrl(text: string | URL): URL {
   const url = URL.parse(text);
   if (!url || !TRANSPORTS.has(url.protocol)) {
     const schemes = [...TRANSPORTS.keys()].map((scheme) => `${scheme}//`).join(", ");
-    throw new TypeError(`"${text}" is not a valid URL that starts with ${schemes}`);
+    throw new TypeError(`"${text}" is not a valid URL that starts with one of ${schemes}`);
   }
-  if (url.port === "") throw new TypeError(`"${text}" has no port (as in tcp://127.0.0.1:7000)`);
+  if (url.username || url.password) {
+    // URLs end up in logs and errors, so this one is not quoted.
+    throw new TypeError(`the URL for ${url.host} has a user or password; pass credentials instead`);
+  }
+  const fault = faultOf(url);
+  if (fault) throw new TypeError(`"${text}" ${fault}`);
   return url;
+}
+
+function faultOf(url: URL): string | undefined {
+  if (url.hash) return "has a # part, which no transport uses";
+  if (url.protocol === "ws:" || url.protocol === "wss:") return;
+  if (typeof Deno === "undefined") return "needs Deno's sockets; here only ws:// and wss:// work";
+  if (url.protocol !== "unix:") {
+    return url.port ? undefined : `has no port (as in ${url.protocol}//127.0.0.1:7000)`;
+  }
+  if (url.host || url.search || !/^\/./.test(url.pathname)) {
+    return "is not an absolute path (as in unix:///run/app.sock)";
+  }
+  try {
+    socketPath(url);
+  } catch {
+    return "has a stray % (write it as %25)";
+  }
 }
 
 /** Takes URLs that came from `parseUrl`. */
 export const network: Transport = {
   dial: (url, options, signal) => TRANSPORTS.get(url.protocol)!.dial(url, options, signal),
-  listen: (url, options, acceptor) => TRANSPORTS.get(url.protocol)!.listen(url, options, acceptor),
+  // Some transports throw before they have a promise to return.
+  listen: async (url, options, acceptor) =>
+    await TRANSPORTS.get(url.protocol)!.listen(url, options, acceptor),
 };

@@ -24,6 +24,11 @@ export class SocketLink implements Link {
   }
 }
 
+export async function writeAll(link: Link, bytes: Uint8Array): Promise<void> {
+  let written = await link.write(bytes);
+  while (written < bytes.length) written += await link.write(bytes.subarray(written));
+}
+
 /** Accepts connections until it is closed, whatever goes wrong with one of them. */
 export function acceptLinks<Conn extends Deno.Conn>(
   url: string,
@@ -58,9 +63,37 @@ export function acceptLinks<Conn extends Deno.Conn>(
   };
 }
 
+/** Closes a connection, which fails `opening`, if the signal aborts before that has finished. */
+export async function abortable(
+  opening: Promise<unknown>,
+  connection: { close(): void },
+  signal: AbortSignal,
+): Promise<void> {
+  const close = () => connection.close();
+  if (signal.aborted) close();
+  signal.addEventListener("abort", close);
+  try {
+    await opening;
+    signal.throwIfAborted();
+  } catch (error) {
+    close();
+    throw signal.aborted ? signal.reason : error;
+  } finally {
+    signal.removeEventListener("abort", close);
+  }
+}
+
 /** A URL's host and port as Deno takes them: an IPv6 address loses its brackets. */
 export function endpointOf(url: URL): { hostname: string; port: number } {
-  return { hostname: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port) };
+  // Only WebSocket URLs may be without a port, and the parser drops their default one.
+  const port = Number(url.port || (url.protocol === "wss:" ? 443 : 80));
+  return { hostname: url.hostname.replace(/^\[|\]$/g, ""), port };
+}
+
+export function boundUrl(url: URL, { port }: Deno.NetAddr): string {
+  const bound = new URL(url);
+  bound.port = String(port);
+  return bound.href;
 }
 
 export function hostAndPort({ hostname, port }: Deno.NetAddr): string {

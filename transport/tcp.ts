@@ -1,5 +1,5 @@
 import type { Link, Transport } from "./link.ts";
-import { acceptLinks, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
+import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
 
 function toLink(conn: Deno.TcpConn): Link {
   // Holdfast gathers its own writes, so Nagle's algorithm would only add delay.
@@ -14,7 +14,6 @@ export const tcp: Transport = {
 
   listen(url, _options, acceptor) {
     const listener = Deno.listen(endpointOf(url));
-    const bound = `tcp://${url.hostname}:${listener.addr.port}`;
-    return Promise.resolve(acceptLinks(bound, listener, toLink, acceptor));
+    return Promise.resolve(acceptLinks(boundUrl(url, listener.addr), listener, toLink, acceptor));
   },
 };
