@@ -1,16 +1,16 @@
 /** Holdfast through its plain public API, with every option at its default. */
-import { connect, serve, type Session } from "../../mod.ts";
+import { connect, type Protocol, serve, type Session, type Side } from "../../mod.ts";
 import type { Message } from "../roles/messages.ts";
 import type { Driver, Endpoint, Receive } from "./driver.ts";
 
-function endpoint(session: Session): Endpoint {
+function endpoint(session: Session<Protocol, Side>): Endpoint {
   return {
     send: (message) => session.send(message),
     call: (message) => session.call("echo", message) as Promise<Message>,
   };
 }
 
-async function read(session: Session, receive: Receive): Promise<void> {
+async function read(session: Session<Protocol, Side>, receive: Receive): Promise<void> {
   for await (const message of session) {
     const wait = receive(message as Message);
     if (wait) await wait;

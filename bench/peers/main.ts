@@ -70,7 +70,8 @@ await runCommand({
     }
     // Drawn in every run, so that a short one proves the chart too.
     const chart = barChart(panels);
-    if (settings.write) await Deno.writeTextFile(CHART, chart);
-    return blocks;
+    if (!settings.write) return blocks;
+    await Deno.writeTextFile(CHART, chart);
+    return ["![A bar chart of the tables below](peers.svg)", ...blocks];
   },
 });

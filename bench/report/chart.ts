@@ -74,6 +74,7 @@ export function barChart(panels: Panel[]): string {
   const width = 2 * MARGIN + COLUMNS * PANEL_WIDTH;
   const height = top + MARGIN;
   return [
+    "<!-- deno-fmt-ignore-file -->",
     `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" ` +
     `viewBox="0 0 ${width} ${height}" role="img">`,
     "<title>Holdfast and other messaging libraries on loopback</title>",

@@ -1,5 +1,5 @@
 /** A small request while 64 KiB messages saturate the same Holdfast session. */
-import { connect, serve, type Session } from "../../mod.ts";
+import { connect, type Protocol, serve, type Session } from "../../mod.ts";
 import { percentiles } from "../harness/statistics.ts";
 import { type Message, messagesOf } from "./messages.ts";
 
@@ -12,7 +12,7 @@ let session: Session;
 let chunksSent = 0;
 
 export async function listen(url: string, placement: Placement): Promise<string> {
-  async function read(session: Session): Promise<void> {
+  async function read(session: Session<Protocol, "server">): Promise<void> {
     let received = 0;
     for await (const message of placement === "beside" ? session.channel("bulk") : session) {
       if (message instanceof Uint8Array) chunks.check(message, received++);

@@ -1,7 +1,7 @@
 /** Many sessions between one server process and one client process. */
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect, serve, type Session } from "../../mod.ts";
+import { connect, type Protocol, serve, type Session } from "../../mod.ts";
 import { type Message, messagesOf } from "./messages.ts";
 
 export { liveBytes } from "./live_bytes.ts";
@@ -41,7 +41,7 @@ function recordAcceptedSockets(): void {
   }) as typeof Deno.listen;
 }
 
-async function read(session: Session): Promise<void> {
+async function read(session: Session<Protocol, "server">): Promise<void> {
   let next = 0;
   for await (const message of session) {
     messages.check(message as Message, next++);

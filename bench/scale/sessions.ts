@@ -67,6 +67,7 @@ async function measureCrowd({ name, sessions }: Row, settings: Settings) {
   const memory = (kib: number) =>
     `${kib.toFixed(1)} (${verdict(kib, { atMost: IDLE_TARGET_KIB })})`;
   return {
+    ...settings.short && { "Sessions opened in this short run": figure(total) },
     "Server memory per idle session, KiB": memory(serverKiB),
     "Client memory per idle session, KiB": memory(clientKiB),
     "Server CPU while idle, % of a core": idleCpu.toFixed(1),
