@@ -43,6 +43,12 @@ for (const [name, kind] of Object.entries(KINDS)) {
     }
   });
 
+  Deno.test(`${name}: only the client of a TLS server is asked to reply to every read`, async () => {
+    await using pair = await linkPair(kind);
+    assert.equal(pair.client.needsReplies, ["tls", "wss"].includes(kind.scheme));
+    assert.equal(pair.server.needsReplies, false);
+  });
+
   for (const [closer, other] of [["client", "server"], ["server", "client"]]) {
     Deno.test(`${name}: a ${closer}'s close settles its read and follows its last write`, async () => {
       await using pair = await linkPair(kind);

@@ -5,6 +5,7 @@ import type { Link, Peer } from "./link.ts";
 
 export class BuiltinWebSocketLink implements Link {
   readonly peer: Peer;
+  readonly needsReplies: boolean;
   readonly #socket: WebSocket;
   #inbox: Uint8Array[] = [];
   #inboxCost = 0;
@@ -13,8 +14,9 @@ export class BuiltinWebSocketLink implements Link {
   #wakeWriter: (() => void) | undefined;
 
   /** The socket may still be connecting. */
-  constructor(socket: WebSocket, peer: Peer) {
+  constructor(socket: WebSocket, peer: Peer, needsReplies = false) {
     this.peer = peer;
+    this.needsReplies = needsReplies;
     this.#socket = socket;
     socket.binaryType = "arraybuffer";
     socket.onmessage = ({ data }) => this.#receive(data);
@@ -107,8 +109,9 @@ export function dialBuiltinWebSocket(url: URL, signal: AbortSignal): Promise<Lin
     signal.addEventListener("abort", abort);
     socket.onopen = () => {
       signal.removeEventListener("abort", abort);
-      const transport = url.protocol === "wss:" ? "wss" : "ws";
-      resolve(new BuiltinWebSocketLink(socket, { transport, address: url.host }));
+      const secure = url.protocol === "wss:";
+      const peer: Peer = { transport: secure ? "wss" : "ws", address: url.host };
+      resolve(new BuiltinWebSocketLink(socket, peer, secure));
     };
     socket.onclose = () => {
       signal.removeEventListener("abort", abort);

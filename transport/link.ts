@@ -11,6 +11,12 @@ export interface Peer {
 /** One connection: an ordered stream of bytes each way, which may break at any byte. */
 export interface Link {
   readonly peer: Peer;
+  /**
+   * Whether to follow every read with a write. Deno's TLS servers cannot turn off Nagle's algorithm,
+   * so they hold a write back until TCP acknowledges the last one. That takes 40 ms, unless the
+   * acknowledgement has bytes to ride on.
+   */
+  readonly needsReplies?: boolean;
   /** Fills the start of `into`, and resolves to the byte count, or to `null` at the end. */
   read(into: Uint8Array): Promise<number | null>;
   /**

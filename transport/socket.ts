@@ -4,11 +4,13 @@ import type { Acceptor, Link, Listener, Peer } from "./link.ts";
 
 export class SocketLink implements Link {
   readonly peer: Peer;
+  readonly needsReplies: boolean;
   readonly #conn: Deno.Conn;
 
-  constructor(conn: Deno.Conn, peer: Peer) {
+  constructor(conn: Deno.Conn, peer: Peer, needsReplies = false) {
     this.#conn = conn;
     this.peer = peer;
+    this.needsReplies = needsReplies;
   }
 
   read(into: Uint8Array): Promise<number | null> {

@@ -11,8 +11,8 @@ const CAUSES: [RegExp, string][] = [
   [/corrupt message|eof|reset/i, "the server hung up or does not speak TLS"],
 ];
 
-function toLink(conn: Deno.TlsConn): Link {
-  return new SocketLink(conn, { transport: "tls", address: hostAndPort(conn.remoteAddr) });
+function toLink(conn: Deno.TlsConn, dialled = false): Link {
+  return new SocketLink(conn, { transport: "tls", address: hostAndPort(conn.remoteAddr) }, dialled);
 }
 
 export const tls: Transport = {
@@ -27,7 +27,7 @@ export const tls: Transport = {
     // If the handshake is given up, Deno holds the socket until the peer closes it or is found dead.
     plain.setKeepAlive(true);
     const conn = await Deno.startTls(plain, { hostname: endpoint.hostname, caCerts });
-    const link = toLink(conn);
+    const link = toLink(conn, true);
     await abortable(conn.handshake().catch(explain), link, signal);
     return link;
   },

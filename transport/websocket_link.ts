@@ -18,6 +18,7 @@ let spare: Uint8Array | undefined;
 /** A WebSocket on top of a TCP or TLS link. */
 export class WebSocketLink implements Link {
   readonly peer: Peer;
+  readonly needsReplies: boolean | undefined;
   readonly #socket: Link;
   readonly #side: Side;
   readonly #decoder: FrameDecoder;
@@ -30,6 +31,7 @@ export class WebSocketLink implements Link {
   /** Reads and writes wait for `handshake`, and fail if it does. */
   constructor(socket: Link, peer: Peer, side: Side, handshake: Promise<Uint8Array>) {
     this.peer = peer;
+    this.needsReplies = socket.needsReplies;
     this.#socket = socket;
     this.#side = side;
     this.#decoder = new FrameDecoder(side);
