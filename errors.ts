@@ -38,6 +38,7 @@ export class SessionLostError extends HoldfastError {
   readonly reason: LossReason;
   /** Exact for `"closed-by-peer"`. Otherwise the oldest may have been delivered as well. */
   readonly unacknowledged: Unacknowledged;
+  readonly #discard: (() => Promise<void>) | undefined;
 
   /** Holdfast makes these. Applications catch them. */
   constructor(
@@ -45,6 +46,7 @@ export class SessionLostError extends HoldfastError {
     detail: string,
     unacknowledged: Unacknowledged,
     options?: ErrorOptions,
+    discard?: () => Promise<void>,
   ) {
     const { length } = unacknowledged;
     const messages = length === 1 ? "message" : "messages";
@@ -52,6 +54,12 @@ export class SessionLostError extends HoldfastError {
     super(`session lost (${reason}): ${detail}${handedBack}`, options);
     this.reason = reason;
     this.unacknowledged = unacknowledged;
+    this.#discard = discard;
+  }
+
+  /** Deletes `unacknowledged` from the store, which otherwise offers it at every start. */
+  async discard(): Promise<void> {
+    await this.#discard?.();
   }
 }
 

@@ -7,6 +7,7 @@ const MiB = 1024 * KiB;
 export const DEFAULTS = {
   heartbeatMs: 5_000,
   resumeTimeoutMs: 5 * 60_000,
+  storedResumeTimeoutMs: 7 * 24 * 3_600_000,
   closeTimeoutMs: 30_000,
   windowBytes: 4 * MiB,
   maxMessageBytes: 16 * MiB,
@@ -15,6 +16,9 @@ export const DEFAULTS = {
   maxHandshakes: 1024,
   maxSessions: 100_000,
   maxBufferedBytes: 1024 * MiB,
+  maxBacklogBytes: 16 * MiB,
+  maxSpoolBytes: 1024 * MiB,
+  name: "default",
   producerBufferCapacity: 512,
 } as const;
 
@@ -77,6 +81,18 @@ export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as c
 export const POOL_BYTES = [256 * KiB, 256 * KiB, 1 * MiB, 2 * MiB, 8 * MiB] as const;
 /** cbor-x's working buffer is given up once a message has grown it past this. */
 export const MAX_ARENA_BYTES = 5 * MiB;
+/** How much of a stored backlog is read at a time. With one more frame, it fits the largest slab. */
+export const PAGE_BYTES = 192 * KiB;
+/** How long a change that nobody waits for looks out for a commit to share. */
+export const LAZY_COMMIT_MS = 20;
+/** How long past its resume timeout a session with no owner stays in a store that expires keys. */
+export const KEEP_LOST_MS = 30 * 24 * 3_600_000;
+/** Over all its members, how much a group queues before it lets the links run. */
+export const BROADCAST_BURST_BYTES = 32 * MiB;
+/** Over all its members, how far a group's sender runs ahead of the fastest one. */
+export const BROADCAST_AHEAD_BYTES = 64 * MiB;
+/** How long a group's sender waits when no member keeps up, before it goes on without them. */
+export const BROADCAST_STALL_MS = 1_000;
 export const MISSED_HEARTBEATS = 3;
 export const MIN_REDIAL_MS = 50;
 export const MAX_REDIAL_MS = 5_000;
@@ -106,3 +122,17 @@ export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;
+
+// The SQLite store.
+
+/** How long opening a file waits for another process, which may be exiting or only inspecting. */
+export const SQLITE_BUSY_MS = 500;
+/** How long it rests between tries, at most. */
+export const SQLITE_RETRY_MS = 40;
+/** What the write-ahead log is cut back to after a large transaction. */
+export const SQLITE_WAL_BYTES = 8 * MiB;
+/** Free space that a file keeps for reuse. Past this, and half the file, it is given back. */
+export const SQLITE_SLACK_BYTES = 8 * MiB;
+/** How much is erased or given back in one turn of the event loop. */
+export const SQLITE_ERASE_ENTRIES = 512;
+export const SQLITE_SHRINK_BYTES = 2 * MiB;

@@ -51,7 +51,8 @@ export type {
   Telemetry,
 } from "./service/option_types.ts";
 export type { Protocol, Side } from "./service/protocol_types.ts";
-export type { Server } from "./service/server_types.ts";
+export type { Store } from "./store/store.ts";
+export type { BroadcastOptions, Group, Server } from "./service/server_types.ts";
 export type {
   CallOptions,
   Channel,

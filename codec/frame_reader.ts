@@ -29,7 +29,7 @@ export class FrameReader {
     const needed = Math.max(this.#frameBytes, this.#end - this.#start + 1);
     let wanted = size;
     if (this.#end === size) wanted = Math.min(size + 1, LARGEST_SLAB);
-    else if (size > SLAB_BYTES[0] && Math.max(this.#lastRead, needed) * 16 < size) wanted /= 5;
+    else if (size > SLAB_BYTES[0] && Math.max(this.#lastRead, needed) * 32 < size) wanted /= 5;
     if (wanted !== size || needed > size) {
       this.#slab = Slab.take(Math.max(wanted, needed));
       copyBytes(old.bytes, this.#start, this.#end, this.#slab.bytes, 0);

@@ -50,6 +50,8 @@ export class OpenChannel implements Channel {
   /** Sends that wait for room or for a commit, and flushes. Each is in order of position. */
   readonly #sends: Waiter[] = [];
   readonly #flushes: Waiter[] = [];
+  #sentBefore = 0;
+  #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
   #writable: WritableStream<unknown> | undefined;
 
@@ -71,12 +73,12 @@ export class OpenChannel implements Channel {
   }
 
   get sentCount(): number {
-    return this.#sender.position;
+    return this.#sentBefore + this.#sender.position;
   }
 
   get receivedCount(): number {
     const { receiver } = this.#lanes;
-    return receiver ? receiver.position - receiver.dropped : 0;
+    return this.#receivedBefore + (receiver ? receiver.position - receiver.dropped : 0);
   }
 
   get dropped(): number {
@@ -147,6 +149,17 @@ export class OpenChannel implements Channel {
     });
   }
 
+  /** Carries on the counts of a stored client's earlier sessions. */
+  countFrom(sent: number, received: number): void {
+    this.#sentBefore = sent;
+    this.#receivedBefore = received;
+  }
+
+  /** Ends every loop now, whatever is unread. */
+  interrupt(close: Close): void {
+    this.#inbox.interrupt(close);
+  }
+
   /** The peer has opened its lane. */
   attach(receiver: Receiver): void {
     this.#inbox.attach(receiver);
@@ -177,7 +190,11 @@ export class OpenChannel implements Channel {
     const state = this.#context.outcome || this.#context.core.lanes.stopped
       ? "the session is closed"
       : `this side has ended ${what}`;
-    return Promise.reject(new SessionClosedError(`cannot send: ${state}`));
+    const unread = this.#context.outcome && this.#lanes.receiver?.hasUnread;
+    const advice = unread
+      ? " (it has messages left to read, and a stored client gets a new one after that)"
+      : "";
+    return Promise.reject(new SessionClosedError(`cannot send: ${state}${advice}`));
   }
 
   #waitForRoom(): Promise<void> {

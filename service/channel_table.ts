@@ -2,6 +2,7 @@ import { MAX_NAME_LENGTH, UNREAD_ENDS_KEPT } from "../limits.ts";
 import type { ChannelLanes } from "../session/lanes.ts";
 import type { Receiver } from "../session/receiver.ts";
 import { OpenChannel, type SessionContext } from "./channel.ts";
+import type { Close } from "./inbox.ts";
 import type { ChannelOptions } from "./session_types.ts";
 
 /** The channels of one session that the application has named. */
@@ -12,6 +13,7 @@ export class ChannelTable {
   readonly #named = new Map<ChannelLanes, OpenChannel>();
   /** Without these, naming a channel just after it finished would wait on a new one for ever. */
   #finished: Map<string, OpenChannel> | undefined;
+  #interrupted: Close | undefined;
 
   constructor(context: SessionContext) {
     this.#context = context;
@@ -35,6 +37,7 @@ export class ChannelTable {
     if (name === "") return this.main;
     const channel = this.#named.get(lanes) ?? new OpenChannel(lanes, this.#context);
     this.#named.set(lanes, channel);
+    if (this.#interrupted) channel.interrupt(this.#interrupted);
     return channel;
   }
 
@@ -52,6 +55,12 @@ export class ChannelTable {
     if (this.#finished.size > UNREAD_ENDS_KEPT) {
       this.#finished.delete(this.#finished.keys().next().value!);
     }
+  }
+
+  /** Ends every loop now, and those that start later. */
+  interrupt(close: Close): void {
+    this.#interrupted ??= close;
+    for (const channel of [this.main, ...this.#named.values()]) channel.interrupt(close);
   }
 
   refresh(): void {

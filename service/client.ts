@@ -73,7 +73,10 @@ class Succession implements CallRouter {
 
   next(failed: CallOwner): CallOwner | undefined {
     if (!this.#goesOnAfter(failed)) return;
-    if (failed === this.#current?.exchange.caller) this.#current = undefined;
+    if (failed === this.#current?.exchange.caller) {
+      this.#current.shutDown();
+      this.#current = undefined;
+    }
     return this.current();
   }
 
@@ -103,7 +106,7 @@ class Succession implements CallRouter {
     };
     host.closed.then((loss) => {
       // Nobody else would hear of a refusal, or of messages that were handed back.
-      const unheard = !host.lossSeen && !this.#closed &&
+      const unheard = !host.lossSeen && !settings.onLost && !this.#closed &&
         (loss?.reason === "refused" || loss?.unacknowledged.length);
       if (unheard) settings.report(loss, host.session);
       if (this.#current === host) this.next(host.exchange.caller);

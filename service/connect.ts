@@ -3,6 +3,8 @@ import { Budget } from "../session/budget.ts";
 import { SessionCore } from "../session/core.ts";
 import { newTicket, type Ticket } from "../session/handshake.ts";
 import { Lanes } from "../session/lanes.ts";
+import type { Store } from "../store/store.ts";
+import { NamedClient } from "./stored/named_client.ts";
 import { Dialer } from "./dialer.ts";
 import type { ConnectOptions, SessionOptions } from "./option_types.ts";
 import type { Protocol } from "./protocol_types.ts";
@@ -52,15 +54,25 @@ export async function connectOn(
   options: ConnectOptions,
 ): Promise<Session> {
   const target = targetOf(runtime, urls, options);
-  const { host, dialer } = newSession(target);
-  if (!options.startOffline) {
-    try {
-      await dialer.connectFirst();
-      options.signal?.throwIfAborted();
-    } catch (cause) {
-      host.core.end({ reason: "aborted", message: messageOf(cause), cause });
-      throw cause;
-    }
+  const { store } = options;
+  const { host, dialer } = store ? await storedSession(store, target) : newSession(target);
+  const resumes = host.core.state === "reconnecting";
+  try {
+    if (!options.startOffline) await dialer.connectFirst();
+    options.signal?.throwIfAborted();
+  } catch (cause) {
+    // The application never got this session, so it is told of the failure and not of a loss.
+    host.lossOffered = true;
+    if (store) await host.suspend();
+    else host.core.end({ reason: "aborted", message: messageOf(cause), cause });
+    throw cause;
+  }
+  if (resumes && host.outcome && host.outcome.reason !== "suspended") {
+    // The stored session turned out to be over. The next opening offers what is left of it.
+    host.lossOffered = host.peekLoss()?.unacknowledged.length !== 0;
+    await host.closed;
+    await host.suspend();
+    return await connectOn(runtime, urls, options);
   }
   dialer.keepConnected();
   return host.session as Session;
@@ -80,11 +92,19 @@ export function newSession(target: Target): { host: SessionHost; dialer: Dialer 
   return { host, dialer: dialerFor(host, ticket, target) };
 }
 
+async function storedSession(
+  store: Store,
+  target: Target,
+): Promise<{ host: SessionHost; dialer: Dialer }> {
+  const host = await NamedClient.open(store, target);
+  return { host, dialer: dialerFor(host, host.record, target) };
+}
+
 function dialerFor(host: SessionHost, ticket: Ticket, { urls, options, runtime }: Target): Dialer {
   const dialer = new Dialer(host, ticket, urls, options, runtime);
   const { signal } = options;
   const abort = (): void => host.session.abort(signal!.reason);
-  signal?.addEventListener("abort", abort);
+  if (!host.outcome) signal?.addEventListener("abort", abort);
   host.onEnded = () => {
     signal?.removeEventListener("abort", abort);
     dialer.stop();

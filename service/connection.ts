@@ -69,12 +69,16 @@ export class Connection implements Port {
     if (this.#core) this.#pump.pullFrom(core.scheduler);
   }
 
-  finish(farewell: Uint8Array): void {
+  linger(): void {
     if (this.isClosed) return;
     this.#letGo();
     this.#enter("lingering");
     // Hanging up with unread input resets the link, which could take the farewell with it.
     this.expire(LINGER_MS);
+  }
+
+  finish(farewell: Uint8Array): void {
+    if (this.isClosed) return;
     this.#pump.write(farewell, () => {
       this.#farewellWritten = true;
       if (this.heardBye) this.close();
@@ -119,6 +123,7 @@ export class Connection implements Port {
         reader.filled(length);
         this.#core?.heard(this.#clock.now(), pump.wrote);
         pump.wrote = false;
+        if (this.link.needsReplies) this.#core?.scheduler?.report();
         for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
           await new Promise<void>((resolve) => this.#decided = resolve);
         }

@@ -1,4 +1,6 @@
 /** The public shape of the options of `connect`, `createClient` and `serve`. */
+import type { SessionLostError } from "../errors.ts";
+import type { Store } from "../store/store.ts";
 import type { Peer } from "../transport/link.ts";
 import type { InputOf, Member, MethodsOf, Protocol, ResultOf, Side } from "./protocol_types.ts";
 import type { Session } from "./session_types.ts";
@@ -84,6 +86,10 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   middleware?: Middleware<P, S>[];
   /** Gets the errors that have no caller to go to. The default is `console.error`. */
   onError?(error: unknown, session?: Session<P, S>): void;
+  /** Keeps sessions through crashes and restarts: what `sqliteStore` or `valkeyStore` gives. */
+  store?: Store;
+  /** Runs when a session is lost, and with a store at every start until `error.discard()`. */
+  onLost?(error: SessionLostError, session: Session<P, S>): unknown;
   /** What `telemetry()` from `otel.ts` returns. */
   telemetry?: Telemetry;
 }
@@ -94,13 +100,17 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   startOffline?: boolean;
   /** What the server's `authenticate` gets: a value, or a function that is called before each dial. */
   credentials?: unknown;
+  /** With a store, what finds this client's session again. Default `"default"`. */
+  name?: string;
+  /** With a store, how much `send` takes without waiting while there is no link. Default 1 GiB. */
+  maxSpoolBytes?: number;
   /** Authorities to trust besides the usual ones, as PEM text. */
   tls?: { caCerts?: string[] };
 }
 
 /** The options of `createClient`. */
 export interface ClientOptions<P extends Protocol = Protocol>
-  extends Omit<ConnectOptions<P>, "store" | "name" | "onLost" | "maxSpoolBytes"> {
+  extends Omit<ConnectOptions<P>, "store" | "name" | "maxSpoolBytes"> {
   /** Runs for each session once it has connected. A throw aborts that session. */
   onSession?(session: Session<P>): unknown;
 }
@@ -127,4 +137,6 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   maxHandshakes?: number;
   /** New sessions are turned away while all sessions together hold this much. Default 1 GiB. */
   maxBufferedBytes?: number;
+  /** A group's member that is this far behind on a channel loses its session. Default 16 MiB. */
+  maxBacklogBytes?: number;
 }

@@ -36,7 +36,11 @@ export class Registry {
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
   readonly entries: Map<string, Entry> = new Map();
   protected shuttingDown = false;
-  protected readonly server: Server;
+  readonly server: Server;
+  /** Whether the server has begun to let go of sessions that a broadcast would then miss. */
+  isClosing = false;
+  /** Takes a session that has ended out of its groups. */
+  onEnded: ((host: SessionHost) => Promise<void>) | undefined;
   protected readonly settings: Settings;
   protected readonly clock: Clock;
   protected readonly usage: Usage = new Usage();
@@ -62,6 +66,10 @@ export class Registry {
     this.#welcome = writeWelcome(settings);
   }
 
+  get isFull(): boolean {
+    return this.usage.bytes >= this.#maxBufferedBytes;
+  }
+
   /** Takes no new sessions, and resolves when those that it has have closed. */
   async drain(): Promise<void> {
     this.shuttingDown = true;
@@ -82,6 +90,11 @@ export class Registry {
       this.#onConfirmed = (id) => ids.delete(id) && ids.size === 0 && resolve();
     });
     await pause(this.clock, ms, Promise.race([all, until]));
+  }
+
+  /** The last step of a shutdown. */
+  close(_deadline: Promise<void>): Promise<void> {
+    return Promise.resolve();
   }
 
   /** Whether the client has the secret of a session that is here, or was. */
@@ -149,6 +162,7 @@ export class Registry {
       this.entries.delete(session.id);
       this.sessions.delete(session);
       this.remember(host, lock, outcome, farewell);
+      host.leftGroups = this.onEnded?.(host);
     };
     return host;
   }
@@ -188,6 +202,7 @@ export class Registry {
 
   protected tellEnding(connection: Connection, id: string, farewell: Uint8Array): undefined {
     connection.greet(this.#welcome);
+    connection.linger();
     connection.finish(farewell);
     this.#awaitConfirmation(connection, id);
   }
@@ -207,7 +222,7 @@ export class Registry {
     if (this.shuttingDown) message = "it is shutting down";
     else if (this.entries.size >= this.#maxSessions) {
       message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
-    } else if (this.usage.bytes >= this.#maxBufferedBytes) {
+    } else if (this.isFull) {
       message = `it holds its limit of ${count(this.#maxBufferedBytes)} bytes (maxBufferedBytes)`;
     }
     return message === undefined ? undefined : { reason: "unavailable", message };

@@ -14,6 +14,7 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 const clock: Clock = {
   now: () => performance.now(),
+  date: () => Date.now(),
   after(ms, callback) {
     let handle: ReturnType<typeof setTimeout>;
     const wait = (leftMs: number): void => {

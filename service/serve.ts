@@ -1,15 +1,19 @@
 import { HoldfastError, messageOf } from "../errors.ts";
 import { ABORT_GRACE_MS, DEFAULTS } from "../limits.ts";
 import type { Acceptor, Listener } from "../transport/link.ts";
+import { parseOrigins } from "../transport/origins.ts";
 import { upgrade } from "../transport/websocket_server.ts";
+import type { OpenStore } from "../store/store.ts";
 import { Gate } from "./gate.ts";
+import { Groups } from "./groups/groups.ts";
+import { StoredRegistry } from "./stored/stored_registry.ts";
 import type { ServeOptions, SessionOptions } from "./option_types.ts";
 import type { Protocol } from "./protocol_types.ts";
 import { Registry } from "./registry.ts";
 import { pause, realRuntime, type Runtime } from "./runtime.ts";
-import type { Server } from "./server_types.ts";
+import type { Group, Server } from "./server_types.ts";
 import type { Session } from "./session_types.ts";
-import { checkNumber, parseUrls, settle } from "./settings.ts";
+import { checkNumber, parseUrls, type Settings, settle } from "./settings.ts";
 
 /** Listens on these URLs. With none, it takes only the links that `server.upgrade` gives it. */
 export function serve<P extends Protocol = Protocol>(
@@ -27,8 +31,16 @@ export async function serveOn(
   options: ServeOptions,
 ): Promise<Server> {
   const addresses = parseUrls(urls);
+  parseOrigins(options.origins);
   options.signal?.throwIfAborted();
-  return await RunningServer.start(runtime, addresses, options);
+  const settings = settle(options as SessionOptions);
+  const store = await options.store?.open();
+  try {
+    return await RunningServer.start(runtime, addresses, options, settings, store);
+  } catch (error) {
+    await store?.close();
+    throw error;
+  }
 }
 
 class RunningServer implements Server {
@@ -36,6 +48,7 @@ class RunningServer implements Server {
   readonly #runtime: Runtime;
   readonly #options: ServeOptions;
   readonly #registry: Registry;
+  readonly #groups: Groups;
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
@@ -44,11 +57,19 @@ class RunningServer implements Server {
   #stopping: Promise<void> | undefined;
   #stopped = false;
 
-  private constructor(runtime: Runtime, options: ServeOptions) {
-    const settings = settle(options as SessionOptions);
+  private constructor(
+    runtime: Runtime,
+    options: ServeOptions,
+    settings: Settings,
+    store?: OpenStore,
+  ) {
     this.#runtime = runtime;
     this.#options = options;
-    this.#registry = new Registry(this, settings, options, runtime.clock);
+    this.#registry = store
+      ? new StoredRegistry(this, settings, options, runtime, options.store!, store)
+      : new Registry(this, settings, options, runtime.clock);
+    this.#groups = new Groups(this.#registry, settings, options, runtime.clock, store);
+    this.#registry.onEnded = (host) => this.#groups.ended(host);
     this.#gate = new Gate(this.#registry, settings, options, runtime.clock);
     this.#acceptor = {
       link: (link) => void (this.#stopped ? link.close() : this.#gate.accept(link)),
@@ -56,11 +77,23 @@ class RunningServer implements Server {
     };
   }
 
-  static async start(runtime: Runtime, urls: URL[], options: ServeOptions): Promise<Server> {
-    const server = new RunningServer(runtime, options);
+  static async start(
+    runtime: Runtime,
+    urls: URL[],
+    options: ServeOptions,
+    settings: Settings,
+    store?: OpenStore,
+  ): Promise<Server> {
+    const server = new RunningServer(runtime, options, settings, store);
+    const registry = server.#registry;
     try {
+      // Every stored session is back in its groups before the application sees any of them.
+      const offerStored = registry instanceof StoredRegistry
+        ? await registry.adoptOrphans((host) => server.#groups.adopt(host))
+        : undefined;
       for (const url of urls) await server.#listen(url);
       options.signal?.throwIfAborted();
+      offerStored?.();
     } catch (error) {
       await server.shutdown({ timeoutMs: 0 });
       throw error;
@@ -75,6 +108,10 @@ class RunningServer implements Server {
 
   get sessions(): ReadonlySet<Session<Protocol, "server">> {
     return this.#registry.sessions;
+  }
+
+  group(name: string): Group {
+    return this.#groups.group(name);
   }
 
   upgrade(request: Request, info?: { remoteAddr: Deno.Addr }): Response {
@@ -118,6 +155,7 @@ class RunningServer implements Server {
     const deadline = this.#deadline.promise;
     // The listeners stay open until the end, because a session may need a new link to finish.
     await Promise.race([registry.drain(), deadline]);
+    registry.isClosing = true;
     registry.abortAll("the server shut down before the session could finish");
     await registry.confirmations(deadline);
     this.#stopped = true;
@@ -128,5 +166,6 @@ class RunningServer implements Server {
     await pause(clock, ABORT_GRACE_MS, closed);
     for (const connection of connections) connection.close();
     await Promise.all([closed, ...this.#listeners.map((listener) => listener.close())]);
+    await registry.close(deadline);
   }
 }

@@ -98,6 +98,10 @@ export class PublicSession extends GuardedTarget {
     return this.#host.close();
   }
 
+  suspend(): Promise<void> {
+    return this.#host.suspend();
+  }
+
   abort(reason?: unknown): void {
     this.#host.lossSeen = true;
     const message = reason === undefined ? "abort was called" : messageOf(reason);

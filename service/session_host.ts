@@ -1,4 +1,4 @@
-import { SessionLostError, type Unacknowledged } from "../errors.ts";
+import { HoldfastError, SessionLostError, type Unacknowledged } from "../errors.ts";
 import type { CoreEvents, Outcome, SessionCore } from "../session/core.ts";
 import { handBack } from "../session/hand_back.ts";
 import type { ChannelLanes, LaneEvents } from "../session/lanes.ts";
@@ -19,6 +19,7 @@ export interface SessionFacts {
 
 /** Joins one session's core to its channels, its calls and the object that the application holds. */
 export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
+  readonly id: string;
   readonly session: AnySession;
   readonly core: SessionCore;
   readonly settings: Settings;
@@ -32,15 +33,23 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   lastLinkError: string | undefined;
   /** Whether the application has had a way to learn that the session was lost. */
   lossSeen = false;
+  /** Whether `onLost` has had its turn. */
+  lossOffered = false;
   /** For the client or server that keeps the session. They run before the application hears. */
   onEnded: ((outcome: Outcome, farewell: Uint8Array) => void) | undefined;
   onStateChange: (() => void) | undefined;
+  /** With a store, `closed` waits for what this returns. */
+  onSettled: (() => Promise<void> | undefined) | undefined;
+  /** Resolves once a session that has ended is out of its groups. */
+  leftGroups: Promise<void> | undefined;
+  /** Whether the application itself has called `close`. */
+  closeWasCalled = false;
   #resolveClosed!: (loss: SessionLostError | undefined) => void;
   #loss: SessionLostError | undefined;
   #closing: Promise<void> | undefined;
-  #closeWhenIdle = false;
 
   constructor(core: SessionCore, settings: Settings, { id, identity, server }: SessionFacts) {
+    this.id = id;
     this.core = core;
     this.settings = settings;
     core.events = core.lanes.events = this;
@@ -69,6 +78,21 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     return this.#loss;
   }
 
+  /** The loss of a session that has ended, without counting as the application's look at it. */
+  peekLoss(): SessionLostError | undefined {
+    return this.#loss;
+  }
+
+  /** Gives a loss to `onLost`. One that is found in a store has no other way to be heard of. */
+  offerLoss(foundInStore: boolean): void {
+    const loss = this.#loss;
+    if (!loss || loss.reason === "suspended" || this.lossOffered) return;
+    this.lossOffered = true;
+    const { onLost, report } = this.settings;
+    if (onLost) guard(() => onLost(loss, this.session), (error) => report(error, this.session));
+    else if (foundInStore && loss.unacknowledged.length > 0) report(loss, this.session);
+  }
+
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
   runHandler(what: string, run: () => unknown): Promise<void> {
     return guard(run, (cause) => {
@@ -79,15 +103,27 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   }
 
   close(): Promise<void> {
-    if (this.#closing) return this.#closing;
-    this.#closing = this.released().then(() => {
+    this.closeWasCalled = true;
+    this.closeInTime();
+    this.#closing ??= this.released().then(() => {
       const loss = this.loss();
-      if (loss && loss.unacknowledged.length > 0) throw loss;
+      if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
     });
+    // `closed` reports it too.
     this.#closing.catch(() => {});
+    return this.#closing;
+  }
+
+  /** Starts an orderly close that nobody waits for. */
+  closeInTime(): void {
     this.core.close();
     this.channels.refresh();
-    return this.#closing;
+  }
+
+  suspend(): Promise<void> {
+    return Promise.reject(
+      new HoldfastError("cannot suspend a session that has no store (use close)"),
+    );
   }
 
   /** Like `close`, but it does not throw a loss that the application has already dealt with. */
@@ -97,13 +133,13 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   /** Takes no new calls, and closes once those in progress have finished. */
   shutDown(): void {
-    this.exchange.callee.declining = this.#closeWhenIdle = true;
-    this.#checkIdle();
+    this.exchange.drain().then(() => this.closeInTime());
   }
 
   /** Resolves once the session has ended and holds no link. */
   async released(): Promise<void> {
     await this.closed;
+    await this.onSettled?.();
     await this.connection?.closed;
   }
 
@@ -126,7 +162,13 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     this.outcome = outcome;
     this.#loss = this.#describe(outcome);
     this.onEnded?.(outcome, farewell);
-    this.#resolveClosed(this.#loss);
+    const announce = (): void => {
+      this.#resolveClosed(this.#loss);
+      if (!this.restoredEnded) this.offerLoss(false);
+    };
+    const settling = this.settled();
+    if (settling) settling.then(announce);
+    else announce();
     const seen = this.lossSeen;
     this.exchange.sessionEnded();
     this.lossSeen = seen;
@@ -144,42 +186,54 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     if (this.core.lanes.channels.size === 0) queueMicrotask(() => this.#checkIdle());
   }
 
+  /** Whether the session had ended before this process took it up. */
+  protected get restoredEnded(): boolean {
+    return false;
+  }
+
+  /** What has to happen between the end of the session and `closed`. */
+  protected settled(): Promise<void> | undefined {
+    return undefined;
+  }
+
+  protected discard(): Promise<void> {
+    return Promise.resolve();
+  }
+
   protected unacknowledged(_outcome: Outcome): Unacknowledged {
     return handBack(this.core.channelSenders);
   }
 
-  protected lostError(
-    ...details: ConstructorParameters<typeof SessionLostError>
-  ): SessionLostError {
-    return new SessionLostError(...details);
-  }
-
   #checkIdle(): void {
     if (this.outcome || this.exchange.busy) return;
-    if (this.#closeWhenIdle || this.core.lanes.channels.size === 0) this.close();
+    if (this.core.lanes.channels.size === 0) this.closeInTime();
     this.core.checkDone();
   }
 
   #describe(outcome: Outcome): SessionLostError | undefined {
     const { reason, message, byPeer, cause } = outcome;
     const unacknowledged = this.unacknowledged(outcome);
+    const discard = (): Promise<void> => this.discard();
     if (reason === "closed") {
       if (unacknowledged.length === 0) return;
-      return this.lostError(
+      return new SessionLostError(
         "closed-by-peer",
         "the peer closed before it had read everything",
         unacknowledged,
+        {},
+        discard,
       );
     }
     const linkError = reason === "expired" && this.lastLinkError
       ? `; last error: ${this.lastLinkError}`
       : "";
     const detail = byPeer ? `the peer says: ${message}` : message + linkError;
-    return this.lostError(
+    return new SessionLostError(
       reason,
       detail,
       unacknowledged,
-      cause === undefined ? undefined : { cause },
+      cause === undefined ? {} : { cause },
+      discard,
     );
   }
 }

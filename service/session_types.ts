@@ -136,6 +136,8 @@ export interface Session<P extends Protocol = Protocol, S extends Side = "client
    * the `SessionLostError` if some of that could not be delivered.
    */
   close(): Promise<void>;
+  /** Lets go of a stored session, and keeps it for the next start or another server. */
+  suspend(): Promise<void>;
   /** Ends the session now, and tells the peer if it can. */
   abort(reason?: unknown): void;
 }

@@ -62,10 +62,18 @@ export function settle(options: SessionOptions): Settings {
   checkFunctions(methods, Object.keys(methods), "methods.");
   if (!Array.isArray(middleware)) throw new TypeError("middleware must be an array of functions");
   checkFunctions(middleware, Object.keys(middleware), "middleware ");
+  if (options.store && typeof options.store.open !== "function") {
+    throw new TypeError(
+      "store must be the result of sqliteStore(path) or of await valkeyStore(url)",
+    );
+  }
+  const {
+    resumeTimeoutMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs,
+  } = options;
   return {
     ...options,
     heartbeatMs: read("heartbeatMs", 1),
-    resumeTimeoutMs: read("resumeTimeoutMs", 0),
+    resumeTimeoutMs: checkNumber("resumeTimeoutMs", resumeTimeoutMs, 0),
     closeTimeoutMs: read("closeTimeoutMs", 0),
     handshakeTimeoutMs: read("handshakeTimeoutMs", 1),
     windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),

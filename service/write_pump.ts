@@ -10,6 +10,12 @@ const WAKES_PER_CLOCK_READ = 64;
 const LONE_WAKES = 2;
 
 /**
+ * When any link last took a write. Timing each link by itself would make every one of them overdue
+ * whenever writing to all of them takes a while, and a fan-out would then never batch.
+ */
+const lastWrites = new WeakMap<Clock, { at: number }>();
+
+/**
  * Decides when a link is written to. A lone message leaves in the next microtask. Messages that keep
  * coming leave together, when the application yields, a write's worth is ready, or time is up.
  */
@@ -31,13 +37,15 @@ export class WritePump {
   #turnWatched = false;
   #wakes = 0;
   #readyBytes = 0;
-  #lastWriteAt = -Infinity;
+  readonly #lastWrite: { at: number };
   #lastWriteWakes = 0;
 
   constructor(link: Link, clock: Clock, onError: (error: unknown) => void) {
     this.#link = link;
     this.#clock = clock;
     this.#onError = onError;
+    this.#lastWrite = lastWrites.get(clock) ?? { at: -Infinity };
+    lastWrites.set(clock, this.#lastWrite);
   }
 
   pullFrom(scheduler: Scheduler | undefined): void {
@@ -59,14 +67,14 @@ export class WritePump {
       atEndOfTurn(this.#turnEnded);
       if (bytes > 0 && (this.#lastWriteWakes <= LONE_WAKES || this.#isOverdue())) this.#flushSoon();
     } else if (
-      bytes > 0 && (wakes <= LONE_WAKES || wakes % WAKES_PER_CLOCK_READ === 0) && this.#isOverdue()
+      bytes > 0 && isCheckpoint(wakes) && this.#isOverdue()
     ) {
       this.#flushSoon();
     }
   };
 
   #isOverdue(): boolean {
-    return this.#clock.now() - this.#lastWriteAt >= BATCH_DELAY_MS;
+    return this.#clock.now() - this.#lastWrite.at >= BATCH_DELAY_MS;
   }
 
   #flushSoon(): void {
@@ -102,7 +110,7 @@ export class WritePump {
       this.#writingFor = this.#scheduler;
       this.#start(bytes);
     }
-    this.#lastWriteAt = this.#clock.now();
+    this.#lastWrite.at = this.#clock.now();
   }
 
   #start(bytes: Uint8Array): void {
@@ -123,4 +131,11 @@ export class WritePump {
     this.#writing = this.#writingFor = undefined;
     if (this.#due || this.#scheduler?.backlog) this.#flush();
   };
+}
+
+/** 1, 2, 4, 8 and so on, and then at a steady interval. */
+function isCheckpoint(wakes: number): boolean {
+  return wakes < WAKES_PER_CLOCK_READ
+    ? (wakes & (wakes - 1)) === 0
+    : wakes % WAKES_PER_CLOCK_READ === 0;
 }

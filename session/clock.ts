@@ -2,6 +2,8 @@
 export interface Clock {
   /** Milliseconds since some fixed moment. It never goes back. */
   now(): number;
+  /** Milliseconds since 1970, for what has to make sense to another process. */
+  date(): number;
   /** Calls back once. With `Infinity` it never does. */
   after(ms: number, callback: () => void): Timer;
 }

@@ -28,6 +28,8 @@ export interface Port {
   wake: Wake;
   /** Closes the link. The session has let go of it already. */
   drop(cause?: unknown): void;
+  /** Gives the session no more frames, and closes the link soon. */
+  linger(): void;
   /** Sends the session's last bytes, and closes the link once the peer has sent its own. */
   finish(farewell: Uint8Array): void;
 }
@@ -141,11 +143,18 @@ export class SessionCore {
 
   /** Waits for a link for as long as the two sides agreed. */
   awaitLink(ms: number = this.lanes.budget.agreed.resumeTimeoutMs): void {
-    const message = `there was no link for ${
-      count(this.lanes.budget.agreed.resumeTimeoutMs)
-    } ms (resumeTimeoutMs)`;
-    this.#expiry = this.clock.after(ms, () => this.end({ reason: "expired", message }));
+    if (this.state === "closed") return;
+    this.#expiry?.cancel();
+    this.#expiry = this.clock.after(ms, () => this.expire());
     this.#setState("reconnecting");
+  }
+
+  expire(): void {
+    const waitedMs = count(this.lanes.budget.agreed.resumeTimeoutMs);
+    this.end({
+      reason: "expired",
+      message: `there was no link for ${waitedMs} ms (resumeTimeoutMs)`,
+    });
   }
 
   /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
@@ -259,7 +268,10 @@ export class SessionCore {
     this.lanes.budget.sending.leaveTotal();
     this.lanes.budget.unread.leaveTotal();
     if (outcome.reason === "suspended") port?.drop();
-    else this.sendFarewell(port, farewell);
+    else {
+      port?.linger();
+      this.sendFarewell(port, farewell);
+    }
     this.events.ended(outcome, farewell);
     this.events.stateChanged();
   }

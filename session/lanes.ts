@@ -42,7 +42,7 @@ export class Lanes implements SenderHost, ReceiverHost {
   peerStopped = false;
   /** Frames that were transmitted again. */
   retransmitted = 0;
-  protected namedByPeer = 0;
+  #namedByPeer = 0;
   protected streams = 0;
 
   constructor(budget: Budget) {
@@ -125,13 +125,15 @@ export class Lanes implements SenderHost, ReceiverHost {
     if (sender.finished && this.senders.delete(sender.lane)) this.finished(sender);
   }
 
-  protected finished(end: Sender | Receiver): void {
+  /** One end has finished. Returns its channel, if that has now finished as a whole. */
+  protected finished(end: Sender | Receiver): ChannelLanes | undefined {
     if (typeof end.name === "number" && end instanceof Receiver) this.streams--;
     const channel = typeof end.name === "string" ? this.channels.get(end.name) : undefined;
     if (!channel?.sender.finished || !channel.receiver?.finished) return;
     this.channels.delete(channel.name);
-    if (channel.namedByPeer) this.namedByPeer--;
+    if (channel.namedByPeer) this.#namedByPeer--;
     this.events?.channelFinished(channel);
+    return channel;
   }
 
   protected addSender(lane: number, name: LaneName): Sender {
@@ -164,7 +166,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     }
     let channel = this.channels.get(name);
     if (channel?.receiver) throw new ProtocolError(`lane ${lane} opens a channel that is open`);
-    if (!channel && ++this.namedByPeer > MAX_CHANNELS) {
+    if (!channel && ++this.#namedByPeer > MAX_CHANNELS) {
       throw new ProtocolError(`the peer opened over ${count(MAX_CHANNELS)} channels`);
     }
     channel ??= this.#addChannel(name, true);

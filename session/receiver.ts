@@ -24,7 +24,7 @@ export interface ReceiverHost {
 }
 
 /** A frame's messages, or one split message, or the lane's end. */
-interface Batch {
+export interface Batch {
   first: number;
   count: number;
   bytes: Uint8Array | undefined;
@@ -65,7 +65,8 @@ export class Receiver {
   protected endArrived = false;
   protected credit = 0;
   protected stopped = false;
-  #unread = 0;
+  /** The window's share of the frames past `credit`. */
+  protected unread = 0;
   #announced = 0;
   readonly #reader = new ValueReader();
   #current: Batch | undefined;
@@ -111,11 +112,13 @@ export class Receiver {
     this.#check(header, frame);
     const kind = kindOf(header);
     const length = payloadBytes(frame);
+    const previous = this.received;
+    this.hold(chargeOf(header, frame));
     this.received = header.offset + costOf(frame);
     this.arrived = header.first + messagesIn(header, length);
     this.missing = kind === FrameType.HEAD || kind === FrameType.MORE ? header.count - length : 0;
     this.endArrived = kind === FrameType.END;
-    this.accepted(header, frame);
+    this.accepted(header, frame, previous);
     return true;
   }
 
@@ -133,11 +136,12 @@ export class Receiver {
     }
     if (this.name !== null) this.#checkSize(this.#reader.lastSize);
     if (transform) value = transform(value);
-    if (this.stopped) return NOTHING;
+    // The transform may have closed the session.
+    if (this.#current !== batch) return NOTHING;
     this.position++;
     this.budget.receivedMessages++;
     this.budget.receivedBytes += this.#reader.lastSize;
-    if (last) this.#finishBatch(batch);
+    if (last) this.finishBatch(batch);
     this.advanced();
     return value;
   }
@@ -146,11 +150,13 @@ export class Receiver {
   stop(): void {
     this.stopped = this.ended = true;
     this.clear();
+    this.hold(-this.unread);
     this.host.moved(this, true);
     this.onReadable?.();
   }
 
-  protected accepted(header: DataHeader, frame: RawFrame): void {
+  /** `_previous` is where the lane stood before this frame. */
+  protected accepted(header: DataHeader, frame: RawFrame, _previous: number): void {
     this.enqueue(header, frame);
     this.advanced();
     this.onReadable?.();
@@ -182,11 +188,11 @@ export class Receiver {
     else this.#oldest = batch;
     this.#newest = batch;
     if (kind === FrameType.END) this.broken = header.count === 1;
-    this.reachEnd();
+    this.#reachEnd();
   }
 
   /** Passes the lane's end, if that is all that is left. */
-  protected reachEnd(): void {
+  #reachEnd(): void {
     const batch = this.#oldest;
     if (this.#current || !batch || batch.bytes) return;
     this.#oldest = this.#newest = undefined;
@@ -206,13 +212,11 @@ export class Receiver {
       this.#joining =
         undefined;
     this.#reader.load();
-    this.#hold(-this.#unread);
   }
 
   #newBatch(header: DataHeader, frame: RawFrame): Batch {
     const kind = kindOf(header);
     const charge = chargeOf(header, frame);
-    this.#hold(charge);
     let bytes: Uint8Array | undefined;
     if (kind === FrameType.MESSAGES) bytes = copyTail(frame, DATA_HEADER_BYTES);
     else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
@@ -225,22 +229,24 @@ export class Receiver {
     if (!batch?.bytes || !this.isCommitted(batch.end)) return;
     this.#oldest = batch.next;
     if (!batch.next) this.#newest = undefined;
-    this.dropped += batch.first - this.position;
-    this.position = batch.first;
     this.#reader.load(batch.bytes);
+    // After a restart, the application may have finished with part of the frame.
+    for (let skip = this.position - batch.first; skip > 0; skip--) this.#reader.next();
+    this.dropped += Math.max(0, batch.first - this.position);
+    this.position = Math.max(batch.first, this.position);
     return this.#current = batch;
   }
 
-  #finishBatch(batch: Batch): void {
+  protected finishBatch(batch: Batch): void {
     this.#current = undefined;
     this.#reader.load();
-    this.#hold(-batch.charge);
+    this.hold(-batch.charge);
     this.credit = batch.end;
-    this.reachEnd();
+    this.#reachEnd();
   }
 
-  #hold(bytes: number): void {
-    this.#unread += bytes;
+  protected hold(bytes: number): void {
+    this.unread += bytes;
     this.budget.unread.add(bytes);
   }
 
@@ -269,7 +275,7 @@ export class Receiver {
     const { own, unread } = this.budget;
     const charge = chargeOf(header, frame);
     if (charge === 0) return;
-    if (this.#unread > 0 && this.#unread + charge > own.windowBytes) {
+    if (this.unread > 0 && this.unread + charge > own.windowBytes) {
       throw this.#violation("is outside the window");
     }
     // After a resume the sender can undercount split messages, though never by as much again.

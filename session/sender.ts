@@ -58,6 +58,7 @@ export class Sender implements Destination {
   protected gaps: [number, number][] = [];
   /** The IDs of the transmitted frames that this link has yet to carry, last first. */
   #resend: number[] = [];
+  #transmittedBytes = 0;
   #received = 0;
   #credit = 0;
   /** The offset up to which the peer has set space aside, and how much of that is unread. */
@@ -195,7 +196,7 @@ export class Sender implements Destination {
   advance(frame: OutFrame): void {
     if (this.#resend.pop() === undefined) {
       if (frame === this.writer.open) this.writer.seal();
-      this.#expose(frame);
+      this.expose(frame);
     }
     const charge = chargeOf(frame, frame);
     this.#reach = Math.max(this.#reach, frame.offset + Math.max(charge, costOf(frame)));
@@ -276,16 +277,19 @@ export class Sender implements Destination {
     return this.queued.oldest ?? this.writer.open;
   }
 
-  /** Counts a queued frame as transmitted if the peer has it already, as it may after a restart. */
-  protected skipReceived(): void {
+  /** After a restart, counts the queued frames that the peer has already as transmitted. */
+  protected skipReceived(): boolean {
+    const { size } = this.queued;
     for (let frame; (frame = this.queued.oldest) && frame.offset < this.#received;) {
-      this.#expose(frame);
+      this.expose(frame);
     }
+    return this.queued.size < size;
   }
 
   protected freeAcknowledged(): void {
     for (let frame; (frame = this.transmitted.oldest) && this.#isAcknowledged(frame);) {
       this.transmitted.evict();
+      this.#transmittedBytes -= costOf(frame);
       this.free(frame);
     }
     // Only a peer that acknowledges what it has not received takes frames off this list.
@@ -312,9 +316,10 @@ export class Sender implements Destination {
     return this.acknowledged >= frame.first + (kind === FrameType.MESSAGES ? frame.count : 1);
   }
 
-  #expose(frame: OutFrame): void {
+  protected expose(frame: OutFrame): void {
     this.queued.evict();
     this.transmitted.push(frame.offset, frame);
+    this.#transmittedBytes += costOf(frame);
     this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
     this.exposed = Math.max(
       this.exposed,
@@ -331,7 +336,10 @@ export class Sender implements Destination {
   /** Drops whole queued messages, oldest first, but never the newest. */
   #shed(): void {
     const { queued } = this;
-    while (this.buffered > this.budget.agreed.windowBytes) {
+    const { windowBytes } = this.budget.agreed;
+    while (
+      this.buffered > windowBytes && this.buffered - this.#transmittedBytes > windowBytes / 2
+    ) {
       const frame = queued.oldest;
       if (
         !frame ||
@@ -339,7 +347,7 @@ export class Sender implements Destination {
       ) return;
       if (kindOf(frame) === FrameType.MORE) {
         // The start of this message has left, so the rest has to follow.
-        this.#expose(frame);
+        this.expose(frame);
         this.#resend.unshift(frame.offset);
         continue;
       }

@@ -20,6 +20,9 @@ export class Exchange implements CallsHost, CallRouter {
   readonly callee: Callee;
   readonly #receiver: Receiver;
   readonly #onIdle: () => void;
+  #drained: PromiseWithResolvers<void> | undefined;
+  /** The envelopes that an earlier process received. It may have acted on any of them. */
+  #inherited = 0;
 
   constructor(context: SessionContext, onIdle: () => void) {
     const { senders, receivers } = context.core.lanes;
@@ -47,7 +50,31 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   ended(): void {
+    this.#checkDrained();
     if (!this.busy) this.#onIdle();
+  }
+
+  /** Declines new calls. Resolves once those in progress have finished and the peer has the results. */
+  drain(): Promise<void> {
+    this.callee.declining = true;
+    this.#drained ??= Promise.withResolvers();
+    this.#checkDrained();
+    return this.#drained.promise;
+  }
+
+  /** Takes over from a process that died, after it had received this many envelopes. */
+  restarted(received: number): void {
+    const { senders, receivers } = this.context.core.lanes;
+    this.#inherited = received;
+    for (const sender of senders.values()) if (typeof sender.name === "number") sender.end(true);
+    for (const receiver of receivers.values()) {
+      if (typeof receiver.name === "number") discard(receiver, this.context);
+    }
+    // A session that has never had a call costs no write at a restart.
+    if (received > 0 || this.sender.position > 0) {
+      this.sender.append([Kind.RESTARTED, received], Infinity);
+    }
+    this.#read();
   }
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
@@ -55,6 +82,7 @@ export class Exchange implements CallsHost, CallRouter {
     if (this.context.outcome) return;
     this.callee.sendWaiting();
     this.caller.startWaiting();
+    this.#checkDrained();
   }
 
   /** The peer has opened the lane of a stream. */
@@ -68,6 +96,7 @@ export class Exchange implements CallsHost, CallRouter {
 
   sessionEnded(): void {
     this.#receiver.onReadable = undefined;
+    this.#drained?.resolve();
     this.caller.sessionEnded();
     if (this.callee.busy) {
       this.callee.cancelAll(
@@ -76,13 +105,21 @@ export class Exchange implements CallsHost, CallRouter {
     }
   }
 
+  #checkDrained(): void {
+    if (!this.#drained) return;
+    const { outcome, core } = this.context;
+    if (!outcome && this.busy) return;
+    if (this.sender.undelivered > 0 && core.state === "connected") this.sender.want();
+    else this.#drained.resolve();
+  }
+
   #read(): void {
     const receiver = this.#receiver;
     try {
       while (!this.context.outcome) {
         const value = receiver.take();
         if (value === NOTHING) return;
-        this.#dispatch(asEnvelope(value));
+        if (receiver.position > this.#inherited) this.#dispatch(asEnvelope(value));
       }
     } catch (cause) {
       breakOff(this.context, cause);

@@ -1,0 +1,110 @@
+import type { Encoded } from "../../codec/encode.ts";
+import { count, messageOf } from "../../errors.ts";
+import {
+  BROADCAST_AHEAD_BYTES,
+  BROADCAST_BURST_BYTES,
+  BROADCAST_STALL_MS,
+  WRITE_BYTES,
+} from "../../limits.ts";
+import type { Clock } from "../../session/clock.ts";
+import type { SessionHost } from "../session_host.ts";
+
+export interface BacklogLimits {
+  maxBacklogBytes: number;
+  /** Whether the server as a whole holds more than it should. */
+  overTotal(): boolean;
+}
+
+/** Queues one group's broadcasts for its members on this server. */
+export class FanOut {
+  readonly #limits: BacklogLimits;
+  readonly #clock: Clock;
+  #burstBytes = 0;
+  /** Set when no member was reading, so that none is waited for until one does. */
+  #stalled = false;
+  #resting: Promise<void> | undefined;
+
+  constructor(limits: BacklogLimits, clock: Clock) {
+    this.#limits = limits;
+    this.#clock = clock;
+  }
+
+  /** Returns whether the member has the message. If it could not take it, its session ends. */
+  queue({ core, outcome }: SessionHost, channel: string, message: Encoded): boolean {
+    const { lanes } = core;
+    if (outcome || lanes.stopped || lanes.peerStopped) return false;
+    try {
+      const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
+      if (sender.ended) return false;
+      const { maxBacklogBytes, overTotal } = this.#limits;
+      const backlog = sender.lossy ? 0 : sender.buffered;
+      // Accepted even if it is one too many, so that it is handed back with the others.
+      const size = sender.append(message, Infinity);
+      if (size > lanes.budget.agreed.maxMessageBytes) {
+        throw new Error(
+          `it is ${count(size)} bytes, and this client's maxMessageBytes is ${
+            count(lanes.budget.agreed.maxMessageBytes)
+          }`,
+        );
+      }
+      if (backlog >= maxBacklogBytes) {
+        throw new Error(
+          `the client is ${count(backlog)} bytes behind; the limit is ${
+            count(maxBacklogBytes)
+          } (maxBacklogBytes)`,
+        );
+      }
+      if (backlog >= lanes.budget.agreed.windowBytes && overTotal()) {
+        throw new Error(
+          `the client is ${
+            count(backlog)
+          } bytes behind, and the server holds its limit (maxBufferedBytes)`,
+        );
+      }
+      return true;
+    } catch (cause) {
+      core.end({
+        reason: "aborted",
+        message: `a broadcast could not be queued: ${messageOf(cause)}`,
+      });
+      return false;
+    }
+  }
+
+  /**
+   * Holds a fast sender to the pace of the fastest member. Without this, a loop of broadcasts would
+   * never let the links run, and would end every member for falling behind.
+   */
+  pace(members: ReadonlyMap<SessionHost, unknown>, size: number): Promise<void> | undefined {
+    this.#burstBytes += size;
+    if (
+      this.#burstBytes <
+        Math.min(
+          WRITE_BYTES,
+          this.#limits.maxBacklogBytes / 4,
+          BROADCAST_BURST_BYTES / members.size,
+        )
+    ) return;
+    return this.#resting ??= this.#rest(members);
+  }
+
+  async #rest(members: ReadonlyMap<SessionHost, unknown>): Promise<void> {
+    const clock = this.#clock;
+    const ahead = Math.min(
+      4 * WRITE_BYTES,
+      this.#limits.maxBacklogBytes / 4,
+      BROADCAST_AHEAD_BYTES / members.size,
+    );
+    const deadline = clock.now() + BROADCAST_STALL_MS;
+    do {
+      await new Promise<void>((resolve) => clock.after(1, resolve));
+      const connected = [...members.keys()].filter(({ core }) => core.state === "connected");
+      const keepsUp = connected.some(({ core }) => core.lanes.budget.sending.bytes <= ahead);
+      if (keepsUp) this.#stalled = false;
+      if (keepsUp || connected.length === 0) break;
+      this.#stalled ||= clock.now() >= deadline;
+    } while (!this.#stalled);
+    this.#burstBytes = 0;
+    this.#resting = undefined;
+  }
+}

@@ -1,0 +1,154 @@
+import { encode, Encoded } from "../../codec/encode.ts";
+import { HoldfastError } from "../../errors.ts";
+import { DEFAULTS } from "../../limits.ts";
+import type { Clock } from "../../session/clock.ts";
+import { GROUP_PREFIX, readRecords } from "../../session/stored/records.ts";
+import type { GroupCursor, OpenStore } from "../../store/store.ts";
+import { checkName } from "../channel_table.ts";
+import type { ServeOptions } from "../option_types.ts";
+import type { Registry } from "../registry.ts";
+import type { BroadcastOptions, Group } from "../server_types.ts";
+import type { SessionHost } from "../session_host.ts";
+import { type AnySession, checkNumber, type Settings } from "../settings.ts";
+import type { StoredHost } from "../stored/stored_host.ts";
+import { type BacklogLimits, FanOut } from "./fan_out.ts";
+import { Roster } from "./roster.ts";
+import { SharedRoster } from "./shared_roster.ts";
+
+const NOBODY: ReadonlySet<string> = new Set();
+
+/** A server's groups. One with no member here costs nothing, so names may come and go freely. */
+export class Groups {
+  readonly #registry: Registry;
+  readonly #settings: Settings;
+  readonly #clock: Clock;
+  readonly #store: OpenStore | undefined;
+  readonly #limits: BacklogLimits;
+  readonly #rosters = new Map<string, Roster>();
+  readonly #joined = new Map<SessionHost, Set<Roster>>();
+
+  constructor(
+    registry: Registry,
+    settings: Settings,
+    options: ServeOptions,
+    clock: Clock,
+    store?: OpenStore,
+  ) {
+    this.#registry = registry;
+    this.#settings = settings;
+    this.#clock = clock;
+    this.#store = store;
+    this.#limits = {
+      maxBacklogBytes: checkNumber(
+        "maxBacklogBytes",
+        options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
+        1,
+      ),
+      overTotal: () => registry.isFull,
+    };
+  }
+
+  group(name: string): Group {
+    checkName(name, "group");
+    return {
+      name,
+      add: (session) => this.#add(name, session as AnySession),
+      delete: (session) => this.#delete(name, session as AnySession),
+      members: async () => await this.#roster(name).members(),
+      send: (value: unknown, options?: BroadcastOptions) => this.#send(name, value, options),
+    };
+  }
+
+  /** Puts a session that came from the store back into its groups. */
+  adopt(host: StoredHost): void {
+    for (
+      const [name, { cursor }] of readRecords<{ cursor?: GroupCursor }>(
+        host.keeper.claim.records,
+        GROUP_PREFIX,
+      )
+    ) {
+      this.#join(name, host, cursor).catch((error) => this.#reportUnlessStopping(error));
+    }
+  }
+
+  /** A session that has ended leaves its groups, unless it goes on elsewhere. Never rejects. */
+  async ended(host: SessionHost): Promise<void> {
+    const rosters = [...this.#joined.get(host) ?? []];
+    this.#joined.delete(host);
+    await Promise.all(rosters.map(async (roster) => {
+      if (host.outcome!.reason !== "suspended") {
+        await roster.delete(host).catch((error) => this.#reportUnlessStopping(error));
+      }
+      roster.forget(host);
+      this.#dropIfEmpty(roster);
+    }));
+  }
+
+  #roster(name: string): Roster {
+    const known = this.#rosters.get(name);
+    if (known) return known;
+    const fanOut = new FanOut(this.#limits, this.#clock);
+    const shared = this.#store?.groups;
+    return shared
+      ? new SharedRoster(name, fanOut, shared, (error) => this.#reportUnlessStopping(error))
+      : new Roster(name, fanOut, this.#store !== undefined);
+  }
+
+  #hostOf(session: AnySession): SessionHost | undefined {
+    if (session?.server !== this.#registry.server) {
+      throw new TypeError("a group's member must be a session of the same server");
+    }
+    const host = this.#registry.entries.get(session.id)?.host;
+    return host?.session === session ? host : undefined;
+  }
+
+  async #add(name: string, session: AnySession): Promise<void> {
+    const host = this.#hostOf(session);
+    if (host) await this.#join(name, host);
+  }
+
+  #join(name: string, host: SessionHost, cursor?: GroupCursor): Promise<void> {
+    const roster = this.#roster(name);
+    this.#rosters.set(name, roster);
+    this.#joined.set(host, (this.#joined.get(host) ?? new Set()).add(roster));
+    return roster.add(host, cursor);
+  }
+
+  async #delete(name: string, session: AnySession): Promise<void> {
+    const host = this.#hostOf(session);
+    const roster = this.#rosters.get(name);
+    if (!host || !roster) return;
+    await roster.delete(host);
+    if (!roster.local.has(host)) this.#joined.get(host)?.delete(roster);
+    this.#dropIfEmpty(roster);
+  }
+
+  async #send(
+    name: string,
+    value: unknown,
+    { channel = "", except }: BroadcastOptions = {},
+  ): Promise<number> {
+    checkName(channel);
+    if (this.#registry.isClosing) {
+      throw new HoldfastError(`cannot send to group "${name}": the server has shut down`);
+    }
+    const { beforeSend, maxMessageBytes } = this.#settings;
+    const message = new Encoded(
+      encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes),
+    );
+    const skipped = except
+      ? new Set([except].flat().map((member) => typeof member === "string" ? member : member.id))
+      : NOBODY;
+    return await this.#roster(name).send(channel, message, skipped);
+  }
+
+  #dropIfEmpty(roster: Roster): void {
+    if (roster.local.size === 0 && this.#rosters.get(roster.name) === roster) {
+      this.#rosters.delete(roster.name);
+    }
+  }
+
+  #reportUnlessStopping(error: unknown): void {
+    if (!this.#registry.isClosing) this.#settings.report(error);
+  }
+}

@@ -1,0 +1,216 @@
+import { encode } from "../../codec/encode.ts";
+import { messageOf, SessionLostError, type Unacknowledged } from "../../errors.ts";
+import type { Outcome } from "../../session/core.ts";
+import { handBack } from "../../session/hand_back.ts";
+import { type Terms, termsOf } from "../../session/handshake.ts";
+import { CALLS_LANE } from "../../session/lane.ts";
+import type { Recorded } from "../../session/stored/journal.ts";
+import { SESSION_RECORD, type SessionRecord } from "../../session/stored/records.ts";
+import type { StoredCore } from "../../session/stored/stored_core.ts";
+import type { StoredSender } from "../../session/stored/stored_sender.ts";
+import { ClaimEndedError } from "../../store/store.ts";
+import { type SessionFacts, SessionHost } from "../session_host.ts";
+import type { Settings } from "../settings.ts";
+import type { Keeper } from "./keeper.ts";
+import type { Shelf } from "./shelf.ts";
+
+const SUSPENDED: Outcome = {
+  reason: "suspended",
+  message: "it is kept in the store for the next start",
+};
+
+/** A session that outlives its process. */
+export class StoredHost extends SessionHost implements Recorded {
+  declare readonly core: StoredCore;
+  readonly keeper: Keeper;
+  readonly record: SessionRecord;
+  /** Called after each commit of a session that has ended, as less and less of it is needed. */
+  onAftermath: (() => void) | undefined;
+  readonly #shelf: Shelf;
+  readonly #endedBefore: boolean;
+  /** Whether the session had ended in the store, or by the time it was taken up. */
+  #foundEnded = false;
+  #suspending: Promise<void> | undefined;
+
+  constructor(
+    core: StoredCore,
+    settings: Settings,
+    facts: SessionFacts,
+    record: SessionRecord,
+    keeper: Keeper,
+    shelf: Shelf,
+  ) {
+    super(core, settings, facts);
+    this.record = record;
+    this.keeper = keeper;
+    this.#shelf = shelf;
+    this.#endedBefore = record.outcome !== undefined;
+    this.main.countFrom(record.sentBefore, record.receivedBefore);
+    keeper.onFailure = (error) => this.#storeFailed(error);
+    keeper.onCommitted = () => this.record.outcome && this.onAftermath?.();
+  }
+
+  /** Whether the application has yet to finish with messages that arrived. */
+  get hasUnfinished(): boolean {
+    return this.core.lanes.channelReceivers.some((receiver) => receiver.hasUnfinished);
+  }
+
+  /** Whether there are messages to hand back that the application has not discarded. */
+  get hasUndiscarded(): boolean {
+    return !this.record.discarded &&
+      this.core.channelSenders.some((sender) => sender.undelivered > 0);
+  }
+
+  /** Takes up a session whose lanes have been restored, where its last process left it. */
+  async revive(): Promise<void> {
+    const { core, record, keeper } = this;
+    const { lanes, clock } = core;
+    for (const sender of lanes.senders.values()) {
+      while (sender.needsLoading && keeper.active) {
+        await keeper.whenDone((done) => sender.loadPage(done));
+      }
+    }
+    if (record.peer) lanes.budget.agree(record.peer);
+    this.#foundEnded = true;
+    if (record.outcome) return core.end(record.outcome);
+    this.exchange.restarted(lanes.receivers.get(CALLS_LANE)!.arrivedCount);
+    if (record.peer) {
+      const leftMs = (record.linkLostAt ?? clock.date()) + lanes.budget.agreed.resumeTimeoutMs -
+        clock.date();
+      if (leftMs > 0) core.awaitLink(leftMs);
+      else core.expire();
+    }
+    this.#foundEnded = this.outcome !== undefined;
+    if (lanes.stopped || lanes.channels.size === 0) this.closeInTime();
+  }
+
+  checkpoint(): void {
+    this.keeper.journal.record(SESSION_RECORD, this.record);
+  }
+
+  /** The link waits for a commit, which also proves that this process still owns the session. */
+  override welcomed(peer: Terms): Promise<void> {
+    this.record.peer = termsOf(peer);
+    this.core.lanes.setLinked(true);
+    this.keeper.journal.touch(this, true);
+    return this.keeper.committed();
+  }
+
+  override stateChanged(): void {
+    const { state, clock, lanes } = this.core;
+    if (state !== "closed") {
+      lanes.setLinked(state === "connected");
+      this.record.linkLostAt = state === "connected"
+        ? undefined
+        : this.record.linkLostAt ?? clock.date();
+      this.keeper.journal.touch(this, false);
+    }
+    super.stateChanged();
+  }
+
+  override ended(outcome: Outcome, farewell: Uint8Array): void {
+    const { record, keeper } = this;
+    if (record.peer) record.linkLostAt ??= this.core.clock.date();
+    if (outcome.reason === "suspended") this.core.lanes.setLinked(false);
+    else {
+      const { reason, message, byPeer } = outcome;
+      record.outcome = { reason, message, byPeer };
+      record.farewell ??= farewell;
+    }
+    keeper.journal.touch(this, true);
+    super.ended(outcome, farewell);
+    if (outcome.reason === "suspended" || !keeper.active) {
+      this.channels.interrupt({ error: this.peekLoss() });
+    }
+  }
+
+  override suspend(): Promise<void> {
+    return this.#suspending ??= (async () => {
+      // First, so that the sends in progress resolve.
+      await this.keeper.committed();
+      if (!this.outcome) this.core.end(SUSPENDED);
+      else if (this.hasUnfinished) this.#interruptReaders();
+      await this.keeper.committed();
+      await this.keeper.stop("release");
+      await this.released();
+    })();
+  }
+
+  /** Suspends at once, for when the store does not answer. */
+  abandon(): void {
+    this.keeper.stop("release");
+    this.core.end(SUSPENDED);
+    this.#interruptReaders();
+  }
+
+  override dispose(): Promise<void> {
+    return this.suspend();
+  }
+
+  /** Has `onSession` start again from the message that it had not finished. */
+  retake(): void {
+    for (const receiver of this.core.lanes.channelReceivers) receiver.retake();
+  }
+
+  /** A loss that had nothing left to hand back was offered by the process that saw it happen. */
+  override offerLoss(foundInStore: boolean): void {
+    if (!this.#endedBefore || this.hasUndiscarded) super.offerLoss(foundInStore);
+  }
+
+  protected override get restoredEnded(): boolean {
+    return this.#foundEnded;
+  }
+
+  protected override async settled(): Promise<void> {
+    await this.keeper.committed();
+    if (this.outcome!.reason === "suspended") await this.keeper.stop("release");
+    await this.onSettled?.();
+  }
+
+  protected override unacknowledged(outcome: Outcome): Unacknowledged {
+    if (outcome.reason === "suspended" || this.record.discarded) return handBack([]);
+    const senders = this.core.channelSenders as StoredSender[];
+    // With the store's copy gone, what is still in memory is all that there is.
+    return this.keeper.failure
+      ? handBack(senders.filter((sender) => sender.isInMemory))
+      : this.#shelf.handBack(senders);
+  }
+
+  protected override async discard(): Promise<void> {
+    const { record, keeper } = this;
+    if (!record.outcome || !this.hasUndiscarded || keeper.failure) return;
+    record.discarded = true;
+    if (keeper.active) {
+      keeper.journal.touch(this, true);
+      await keeper.committed();
+      keeper.throwIfFailed();
+      if (!keeper.active) await keeper.stopped;
+      return;
+    }
+    await this.#shelf.use(async (claim) => {
+      if (claim.records.size === 0) return;
+      if (this.hasUnfinished) {
+        await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
+      } else await claim.erase();
+    });
+  }
+
+  #interruptReaders(): void {
+    this.channels.interrupt({
+      error: new SessionLostError("suspended", SUSPENDED.message, handBack([])),
+    });
+  }
+
+  #storeFailed(cause: unknown): void {
+    const reason = cause instanceof ClaimEndedError ? cause.reason : undefined;
+    if (reason === "taken") {
+      this.core.end({ reason: "suspended", message: "another owner has taken it over" });
+    } else {
+      const message = `the store failed: ${messageOf(cause)}`;
+      // A store that refused a commit still has the last one, and the session can go on from there.
+      this.core.end({ reason: reason === "data-lost" ? "aborted" : "suspended", message, cause });
+      this.settings.report(cause, this.session);
+    }
+    if (this.hasUnfinished) this.#interruptReaders();
+  }
+}
