@@ -8,7 +8,6 @@ export { liveBytes } from "./live_bytes.ts";
 
 /** Fewer than a listener's backlog holds, so that opening the crowd waits on no retry. */
 const DIALS_AT_ONCE = 64;
-const BURST = 64;
 
 const messages = messagesOf(64);
 
@@ -90,13 +89,16 @@ export async function open(url: string, count: number): Promise<void> {
 }
 
 /** Every session sends bursts for `ms`, and waits for each to be acknowledged. */
-export async function chatter(ms: number): Promise<{ sent: number; seconds: number }> {
+export async function chatter(
+  ms: number,
+  burst: number,
+): Promise<{ sent: number; seconds: number }> {
   const start = performance.now();
   let sent = 0;
   await Promise.all(sessions.map(async (session) => {
     do {
-      await sendBurst(session, BURST);
-      sent += BURST;
+      await sendBurst(session, burst);
+      sent += burst;
     } while (performance.now() - start < ms);
   }));
   return { sent, seconds: (performance.now() - start) / 1000 };

@@ -9,6 +9,9 @@ import type * as Crowd from "../roles/crowd.ts";
 
 const CROWD = new URL("../roles/crowd.ts", import.meta.url);
 const IDLE_TARGET_KIB = 16;
+const BURST = 64;
+/** One run of the largest crowd takes seconds, however short it is asked to be. */
+const MAX_RUNS = 3;
 
 interface Row {
   name: string;
@@ -32,6 +35,7 @@ async function measureCrowd({ name, sessions }: Row, settings: Settings) {
   await using lane = new Lane(name, settings);
   const { server, client, url } = await start(lane);
   const weigh = () => Promise.all([server.call("liveBytes"), client.call("liveBytes")]);
+  const runs = Math.min(settings.runs, MAX_RUNS);
   const total = settings.short ? sessions / 10 : sessions;
 
   // Only the second half is weighed: the first also pays for compiled code and shared pools.
@@ -44,24 +48,24 @@ async function measureCrowd({ name, sessions }: Row, settings: Settings) {
   const idleCpu = await server.call("cpuPercent", idleMs);
   await server.call("takeReceived");
 
-  async function chatter(ms: number): Promise<number> {
-    const { sent, seconds } = await client.call("chatter", ms);
+  async function chatter(ms: number, burst = BURST): Promise<number> {
+    const { sent, seconds } = await client.call("chatter", ms, burst);
     const received = await server.call("takeReceived");
     if (received !== sent) throw new Error(`${name}: ${received} of ${sent} messages arrived`);
     return received / seconds;
   }
   const rates = [];
   await chatter(settings.warmUpMs);
-  for (let run = 0; run < settings.runs; run++) rates.push(await chatter(settings.runMs));
+  for (let run = 0; run < runs; run++) rates.push(await chatter(settings.runMs));
   const serverMiB = await server.call("liveBytes") / 1024 / 1024;
 
   const resumes = [];
-  for (let run = 0; run < settings.runs; run++) {
+  for (let run = 0; run < runs; run++) {
     await client.call("expectCut");
     await server.call("cut");
     resumes.push(await client.call("resumeMs"));
     // This proves that every session works, and resets its back-off for the next cut.
-    await chatter(0);
+    await chatter(0, 1);
   }
 
   const memory = (kib: number) =>
