@@ -359,7 +359,7 @@ export class SessionCore {
   }
 
   readonly #watchClose = (): void => {
-    const leftMs = this.#progressAt + this.#closeTimeoutMs - this.clock.now();
+    const leftMs = Math.ceil(this.#progressAt + this.#closeTimeoutMs - this.clock.now());
     if (leftMs > 0 || !this.#closeTimer) {
       this.#closeTimer = this.clock.after(Math.max(0, leftMs), this.#watchClose);
       return;

@@ -38,7 +38,7 @@ export class Liveness {
 
   readonly #beat = (): void => {
     const silentMs = this.#clock.now() - this.#heardAt;
-    const leftMs = MISSED_HEARTBEATS * this.#periodMs - silentMs;
+    const leftMs = Math.ceil(MISSED_HEARTBEATS * this.#periodMs - silentMs);
     // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
     // fires before the bytes that are waiting have been read.
     if (++this.#silentBeats >= MISSED_HEARTBEATS && leftMs <= 0) return this.#dead();

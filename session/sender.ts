@@ -198,9 +198,11 @@ export class Sender implements Destination {
       if (frame === this.writer.open) this.writer.seal();
       this.expose(frame);
     }
-    const charge = chargeOf(frame, frame);
-    this.#reach = Math.max(this.#reach, frame.offset + Math.max(charge, costOf(frame)));
-    this.#setUnreadAtPeer(this.#unreadAtPeer + charge);
+    // The peer sets aside all of a split message at once, which a resume in its middle has to count.
+    const rest = kindOf(frame) === FrameType.MESSAGES ? costOf(frame) : FRAME_COST + frame.count;
+    const from = Math.max(this.#reach, frame.offset);
+    this.#reach = frame.offset + rest;
+    this.#setUnreadAtPeer(this.#unreadAtPeer + this.#reach - from);
   }
 
   /** Applies an acknowledgement, and returns whether any position moved. */

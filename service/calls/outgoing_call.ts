@@ -1,4 +1,4 @@
-import { messageOf } from "../../errors.ts";
+import { CallLostError, messageOf } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { OutFrame } from "../../session/frame_writer.ts";
 import type { Receiver } from "../../session/receiver.ts";
@@ -6,8 +6,15 @@ import type { SessionContext } from "../channel.ts";
 import { type Close, Inbox } from "../inbox.ts";
 import type { CallOptions } from "../session_types.ts";
 import { checkNumber } from "../settings.ts";
-import { isAsyncIterable, Kind, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
-import { breakOff, discard, guardItems, hookFor, type StreamWriter } from "./streams.ts";
+import { isAsyncIterable, Kind, nameFields, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import {
+  breakOff,
+  closeUnread,
+  discard,
+  guardItems,
+  hookFor,
+  type StreamWriter,
+} from "./streams.ts";
 
 /** The session's side of a call that it has taken on. */
 export interface CallOwner {
@@ -119,7 +126,7 @@ export class OutgoingCall {
       if (typeof this.method !== "string") {
         throw new TypeError(`a method's name must be a string, not ${messageOf(this.method)}`);
       }
-      if (metadata !== undefined && metadata?.constructor !== Object) {
+      if (metadata !== undefined && !isPlainObject(metadata)) {
         throw new TypeError("metadata must be a plain object");
       }
       signal?.throwIfAborted();
@@ -156,7 +163,7 @@ export class OutgoingCall {
       signal?.addEventListener("abort", this);
       this.owner.submit(this);
     } catch (error) {
-      this.fail(error);
+      this.fail(nameFields(error, { 3: "input", 4: "metadata" }));
     }
   }
 
@@ -177,6 +184,7 @@ export class OutgoingCall {
     if (this.settled) return;
     this.settled = true;
     this.#close = close;
+    if (this.input && !mayRetry(close)) closeUnread(this.input);
     this.request = this.input = undefined;
     this.#timer?.cancel();
     this.#signal?.removeEventListener("abort", this);
@@ -189,6 +197,21 @@ export class OutgoingCall {
   #drained(receiver: Receiver | undefined): Close | undefined {
     if (receiver?.hasUnread) return;
     // A clean end is success, so the loop need not wait for the verdict that follows it.
-    return receiver?.ended && !receiver.broken ? "done" : this.#close;
+    if (receiver?.ended && !receiver.broken) return "done";
+    // After the callee has restarted, more items can follow the verdict.
+    if (receiver && this.#close) discard(receiver, this.owner.context);
+    return this.#close;
   }
+}
+
+/** A call that did not start leaves its input stream untouched, so that it can be made again. */
+function mayRetry(close: Close): boolean {
+  return close !== "done" && close.error instanceof CallLostError &&
+    close.error.outcome === "not-started";
+}
+
+function isPlainObject(value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
 }

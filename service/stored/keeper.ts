@@ -49,14 +49,12 @@ export class Keeper implements JournalKeeper {
     }
   }
 
-  read(log: string, from: number, then: (entries: Uint8Array[]) => void): void {
+  read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void {
     if (!this.#active) return;
     this.#claim.read(log, from, PAGE_BYTES).then((entries) => {
-      if (!this.#active) return;
-      if (entries.length === 0) {
+      if (this.#active && then(entries) && entries.length === 0) {
         throw new ClaimEndedError("data-lost", `the store has lost the frames of ${log}`);
       }
-      then(entries);
     }).catch((error) => this.fail(error));
   }
 

@@ -106,11 +106,12 @@ export class NamedClient implements Recorded {
     this.#keeper.throwIfFailed();
     const key = `${this.#key}/${ticket.id}`;
     const { sent: sentBefore, received: receivedBefore } = this.#record;
-    return createSession(this.#place, key, (await keep(this.#place, key, true))!, {
-      ...ticket,
-      sentBefore,
-      receivedBefore,
-    });
+    const keeper = (await keep(this.#place, key, true))!;
+    const host = createSession(this.#place, key, keeper, { ...ticket, sentBefore, receivedBefore });
+    // Neither the server nor the application may learn an ID that a crash would change.
+    await keeper.committed();
+    keeper.throwIfFailed();
+    return host;
   }
 
   #save(): Promise<void> {

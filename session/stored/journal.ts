@@ -18,8 +18,11 @@ export interface Recorded {
 export interface JournalKeeper {
   /** There is something to commit. Unless it is urgent, it can wait for company. */
   dirty(urgent: boolean): void;
-  /** Reads the next page of a log, and calls back later unless the store fails. */
-  read(log: string, from: number, then: (entries: Uint8Array[]) => void): void;
+  /**
+   * Reads the next page of a log, and calls back later unless the store fails. The callback returns
+   * whether it still needed the page, in which case an empty one means that the store has lost it.
+   */
+  read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void;
 }
 
 /**

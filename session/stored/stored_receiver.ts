@@ -170,11 +170,13 @@ export class StoredReceiver extends Receiver implements Recorded {
     this.#loading = true;
     this.#journal.keeper.read(this.log, from, (entries) => {
       this.#loading = false;
-      for (const bytes of from === this.#loadedTo ? entries : []) {
+      const needed = from === this.#loadedTo;
+      for (const bytes of needed ? entries : []) {
         const frame = { bytes, start: 0, end: bytes.length };
         this.#enqueue(readDataHeader(frame), frame);
       }
       this.onReadable?.();
+      return needed;
     });
   }
 }

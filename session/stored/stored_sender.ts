@@ -82,10 +82,12 @@ export class StoredSender extends Sender implements Recorded {
     this.#loading = true;
     this.#journal.keeper.read(this.log, this.#loadedTo, (entries) => {
       this.#loading = false;
-      if (!this.finished) this.#load(entries);
+      if (this.finished || entries.length === 0) return !this.finished;
+      this.#load(entries);
       then?.();
       this.host.sendable(this, 0);
       this.onProgress?.();
+      return true;
     });
   }
 
