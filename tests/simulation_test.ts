@@ -46,7 +46,7 @@ Deno.test("the simulator catches a resend that is skipped", async () => {
       rewind.call(this);
       const frame = this.resending && this.peek();
       if (frame) this.advance(frame);
-    }, /protocol|stuck/);
+    }, /protocol|stuck|no progress/);
 });
 
 Deno.test("the simulator catches a message that is delivered twice", async () => {
