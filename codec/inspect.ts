@@ -100,6 +100,7 @@ function unsupported(value: object): Refusal {
 }
 
 function visitFields(value: object, depth: number): Refusal | undefined {
+  const before = items;
   for (const key in value) {
     // V8 compiles this form of the test away inside `for…in`, and `Object.hasOwn` it does not.
     if (!Object.prototype.hasOwnProperty.call(value, key)) continue;
@@ -107,6 +108,9 @@ function visitFields(value: object, depth: number): Refusal | undefined {
     bytes += key.length;
     const refusal = visit((value as Record<string, unknown>)[key], depth);
     if (refusal) return within(refusal, `.${key.slice(0, 40)}`);
+  }
+  if (items === before && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
+    return refuse("an iterable would arrive empty (send an array instead)");
   }
 }
 
