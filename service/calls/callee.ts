@@ -2,7 +2,7 @@ import { count, messageOf, ProtocolError } from "../../errors.ts";
 import { MAX_CALL_BYTES, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Receiver } from "../../session/receiver.ts";
 import type { CallsHost } from "./caller.ts";
-import { type Envelope, Kind } from "./envelope.ts";
+import { type Envelope, Kind, nameFields } from "./envelope.ts";
 import { IncomingCall } from "./incoming_call.ts";
 
 /** The calls that one session is running for its peer. Each gets exactly one verdict. */
@@ -88,17 +88,15 @@ export class Callee {
 
   #send(call: IncomingCall, verdict: Envelope): void {
     const { sender } = this.#host;
+    // Only a result is the application's own, and so held to `maxMessageBytes`.
+    const limited = verdict[0] === Kind.RESULT && verdict[2] !== undefined;
     try {
       if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
-      else {sender.append(
-          verdict,
-          verdict[0] === Kind.RESULT && verdict[2] !== undefined ? undefined : Infinity,
-        );}
+      else sender.append(verdict, limited ? undefined : Infinity);
     } catch (error) {
-      const message = `the result of "${call.context.method}" could not be sent: ${
-        messageOf(error)
-      }`;
-      sender.append([Kind.FAILURE, call.id, message, "bad-result"], Infinity);
+      const cause = messageOf(nameFields(error, { 2: "result" }));
+      const message = `the result of "${call.method}" could not be sent: ${cause}`;
+      sender.append(failure(call.id, { message, code: "bad-result" }), Infinity);
     }
     this.#running.delete(call.id);
     this.#runningBytes -= call.requestBytes;
@@ -108,11 +106,12 @@ export class Callee {
 
 /** The message and code of what a method threw. Its stack stays on this side. */
 function failure(id: number, error: unknown): Envelope {
-  const { code, message = error } = Object(error) as { code?: unknown; message?: unknown };
-  const known = typeof code === "string"
-    ? code.slice(0, MAX_REASON_LENGTH)
-    : typeof code === "number"
-    ? code
-    : undefined;
-  return [Kind.FAILURE, id, messageOf(message).slice(0, MAX_REASON_LENGTH), known];
+  try {
+    const { code, message = error } = Object(error) as { code?: unknown; message?: unknown };
+    const text = messageOf(message).slice(0, MAX_REASON_LENGTH);
+    if (typeof code === "string") return [Kind.FAILURE, id, text, code.slice(0, MAX_REASON_LENGTH)];
+    return [Kind.FAILURE, id, text, typeof code === "number" ? code : undefined];
+  } catch {
+    return [Kind.FAILURE, id, "the method threw an object that cannot be read", undefined];
+  }
 }

@@ -2,7 +2,7 @@
  * The messages on the calls lane. A call's ID is the position of its request there, so a request
  * holds no ID and can move to another session as it is.
  */
-import { ProtocolError } from "../../errors.ts";
+import { EncodeError, ProtocolError } from "../../errors.ts";
 
 export const Kind = {
   /** A request that was cancelled before it left. */
@@ -37,6 +37,13 @@ export function asEnvelope(value: unknown): Envelope {
     return value as Envelope;
   }
   throw new ProtocolError("a message on the calls lane is not an envelope");
+}
+
+/** Rewords an `EncodeError` whose path starts in an envelope, which the application never sees. */
+export function nameFields(error: unknown, names: Record<number, string>): unknown {
+  if (!(error instanceof EncodeError)) return error;
+  const message = error.message.replace(/value\[(\d)\]/, (path, index) => names[index] ?? path);
+  return message === error.message ? error : new EncodeError(message);
 }
 
 /** A stream's lane is named for its call and its direction. */

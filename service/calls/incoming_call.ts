@@ -6,7 +6,7 @@ import type { CallContext, Middleware } from "../option_types.ts";
 import type { Protocol, Side } from "../protocol_types.ts";
 import type { AnySession, Settings } from "../settings.ts";
 import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
-import { breakOff, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
+import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
 
@@ -59,10 +59,11 @@ export class IncomingCall {
   readonly id: number;
   readonly requestBytes: number;
   readonly streamsInput: boolean;
-  readonly context: AnyContext;
+  readonly method: string;
   cancelled: { reason: unknown } | undefined;
   readonly #session: SessionContext;
   readonly #streamsOutput: boolean;
+  #context: AnyContext | undefined;
   #controller: AbortController | undefined;
   #inbox: Inbox | undefined;
   #input: Receiver | undefined;
@@ -78,7 +79,8 @@ export class IncomingCall {
     this.requestBytes = requestBytes;
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.#streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
-    this.context = new Context(
+    this.method = method;
+    this.#context = new Context(
       this,
       session.session,
       method,
@@ -95,10 +97,11 @@ export class IncomingCall {
 
   /** Returns the result as it is to be sent, or a promise of it. */
   run(): unknown {
-    const { settings } = this.#session;
-    return settings.telemetry
-      ? settings.telemetry.serving(this.context, async () => await this.#run())
-      : this.#run();
+    const { telemetry } = this.#session.settings;
+    const context = this.#context!;
+    return telemetry
+      ? telemetry.serving(context, async () => await this.#run(context))
+      : this.#run(context);
   }
 
   /** The caller has opened the lane of the input. Returns whether it is wanted. */
@@ -119,6 +122,8 @@ export class IncomingCall {
 
   /** The method has returned, and may have left some of its input unread. */
   finish(): void {
+    // The verdict may wait on a peer that reads nothing, and a decoded input can be 100 times its size.
+    this.#context = undefined;
     if (this.#inbox) this.#closeInput(new HoldfastError("the call has finished"));
   }
 
@@ -127,8 +132,7 @@ export class IncomingCall {
     if (this.#input) discard(this.#input, this.#session);
   }
 
-  #run(): unknown {
-    const { context } = this;
+  #run(context: AnyContext): unknown {
     const { settings } = this.#session;
     if (!settings.methods || !Object.hasOwn(settings.methods, context.method)) {
       throw new RemoteError(
@@ -157,7 +161,7 @@ export class IncomingCall {
   }
 
   #deliver(result: unknown): unknown {
-    const { method } = this.context;
+    const { method } = this;
     if (isAsyncIterable(result) !== this.#streamsOutput) {
       const advice = this.#streamsOutput
         ? "does not stream its result (use call)"
@@ -176,7 +180,7 @@ export class IncomingCall {
     items: AsyncIterable<unknown>,
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
-    if (this.cancelled) return void await items[Symbol.asyncIterator]().return?.();
+    if (this.cancelled) return await closeUnread(items);
     const output = this.#output = new StreamWriter(
       this.#session.core.lanes.open(outputLane(this.id)),
     );

@@ -8,6 +8,8 @@ import type { SessionContext } from "../channel.ts";
 export class StreamWriter {
   readonly #sender: Sender;
   #stopped = false;
+  #source: AsyncIterator<unknown> | undefined;
+  #sourceClosed: Promise<void> | undefined;
   #wake: (() => void) | undefined;
 
   constructor(sender: Sender) {
@@ -21,20 +23,29 @@ export class StreamWriter {
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
     const sender = this.#sender;
-    for await (const item of items) {
-      const value = transform && !this.#stopped ? transform(item) : item;
-      if (this.#stopped) return;
-      sender.append(value);
-      while (!sender.hasRoom && !this.#stopped) await this.#progress();
-      if (this.#stopped) return;
+    const source = this.#source = iterate(items);
+    try {
+      while (!this.#stopped) {
+        const { done, value: item } = await source.next();
+        if (done) {
+          this.#source = undefined;
+          return sender.end();
+        }
+        const value = transform && !this.#stopped ? transform(item) : item;
+        if (this.#stopped) return;
+        sender.append(value);
+        while (!sender.hasRoom && !this.#stopped) await this.#progress();
+      }
+    } finally {
+      await this.#closeSource();
     }
-    sender.end();
   }
 
-  /** Ends the lane as broken, unless it has ended. `write` returns at its next item. */
+  /** Ends the lane as broken, unless it has ended. The source hears now: it may never yield again. */
   stop(): void {
     this.#stopped = true;
     this.#sender.end(true);
+    this.#closeSource();
     this.#wake?.();
   }
 
@@ -44,10 +55,35 @@ export class StreamWriter {
     while (!this.#sender.finished && !this.#stopped) await this.#progress();
   }
 
+  #closeSource(): Promise<void> | undefined {
+    const source = this.#source;
+    return this.#sourceClosed ??= source && quietly(() => source.return?.());
+  }
+
   #progress(): Promise<void> {
     this.#sender.want();
     return new Promise((resolve) => this.#wake = resolve);
   }
+}
+
+/** Lets a source that will never be read free what it holds. */
+export function closeUnread(items: AsyncIterable<unknown>): Promise<void> {
+  return quietly(() => iterate(items).return?.());
+}
+
+/** Runs a clean-up outside the caller's stack. Its call has an outcome already, so a throw is dropped. */
+function quietly(cleanUp: () => unknown): Promise<void> {
+  return Promise.resolve().then(cleanUp).then(() => {}, () => {});
+}
+
+/** A `ReadableStream`'s own iterator does not cancel until a pending read has finished. */
+function iterate(items: AsyncIterable<unknown>): AsyncIterator<unknown> {
+  if (!(items instanceof ReadableStream)) return items[Symbol.asyncIterator]();
+  const reader = items.getReader();
+  return {
+    next: () => reader.read() as Promise<IteratorResult<unknown>>,
+    return: async () => ({ done: true, value: await reader.cancel() }),
+  };
 }
 
 /** Reads and forgets a stream that nobody wants any more, so that its lane can finish. */
