@@ -1,0 +1,157 @@
+/** One seed: a rogue peer against a real server or client that runs a busy application. */
+import assert from "node:assert/strict";
+import { FrameType } from "../../codec/frame.ts";
+import { HoldfastError } from "../../mod.ts";
+import { connectOn } from "../../service/connect.ts";
+import { serveOn } from "../../service/serve.ts";
+import { aborted, handedBack, MiB, range, take } from "../support/pair.ts";
+import { Rogue } from "./rogue.ts";
+import { Dice, FedLink, VirtualClock } from "./world.ts";
+
+const URL = "tcp://127.0.0.1:1";
+const STEPS = 120;
+const LIMITS = { maxMessageBytes: 100_000, heartbeatMs: 20_000, resumeTimeoutMs: 20_000 };
+/** Far more than honest moves add up to, and far less than a believed length would cost. */
+const MOST_BUFFERED_BYTES = 2 * MiB;
+
+/** Throws if the fuzzed side crashes, hangs or hoards. Adds what the round reached to `tally`. */
+export async function fuzzRound(seed, tally) {
+  const dice = new Dice(seed);
+  const clock = new VirtualClock();
+  const rogue = new Rogue(dice);
+  const app = new Application(dice, tally);
+  const links = [];
+  const newLink = (type) => {
+    const link = new FedLink(dice, (frame) => rogue.hear(frame));
+    link.feed(rogue.greeting(type, app.sessions.length > 0));
+    links.push(link);
+    return link;
+  };
+  let acceptor;
+  let listening = true;
+  const transport = {
+    dial: () =>
+      listening ? Promise.resolve(newLink(FrameType.WELCOME)) : Promise.reject(new Error("down")),
+    listen: (_url, _options, given) => (acceptor = given, { url: URL, close() {} }),
+  };
+  const runtime = { clock, transport, random: (bytes) => bytes.map(() => dice.below(256)) };
+  const options = { ...LIMITS, methods: app.methods, onError: (error) => app.faults.push(error) };
+  const server = seed % 2
+    ? await serveOn(runtime, URL, { ...options, onSession: app.start })
+    : undefined;
+  if (!server) app.start(await connectOn(runtime, URL, { ...options, startOffline: true }));
+
+  for (let step = 0; step < STEPS && app.sessions.at(-1)?.state !== "closed"; step++) {
+    if (server && (links.at(-1)?.closed !== false || dice.chance(0.01))) {
+      acceptor.link(newLink(FrameType.HELLO));
+    }
+    if (links.at(-1)?.closed === false) links.at(-1).feed(rogue.next());
+    if (dice.chance(0.3)) app.act();
+    if (dice.chance(0.5)) continue;
+    await clock.advance(dice.pick([0, 0, 20, 200]));
+    if (dice.chance(0.03)) links.at(-1).close();
+    for (const { stats: { bufferedBytes } } of app.sessions) {
+      assert.ok(
+        bufferedBytes >= 0 && bufferedBytes < MOST_BUFFERED_BYTES,
+        `it holds ${bufferedBytes} bytes`,
+      );
+    }
+  }
+
+  await clock.advance();
+  listening = false;
+  for (const link of links) link.close();
+  for (const session of app.sessions) app.run(() => session.close());
+  if (server) app.run(() => server.shutdown());
+  await clock.advance(120_000);
+  assert.deepEqual([...app.running].map(String), [], "these never finished");
+  assert.equal(clock.timers.size, 0, "a timer was left behind");
+  for (const session of app.sessions) {
+    const loss = await session.closed;
+    app.count(`ended ${loss?.reason ?? "in order"}`);
+    if (loss) await handedBack(loss);
+    // Any other error is a crash that happened to be caught.
+    if (loss?.cause && loss.cause.name !== "ProtocolError") throw loss.cause;
+  }
+  for (const fault of [...app.faults, ...links.map((link) => link.fault)]) assert.ifError(fault);
+}
+
+class Application {
+  sessions = [];
+  running = new Set();
+  faults = [];
+  #dice;
+  #tally;
+
+  constructor(dice, tally) {
+    this.#dice = dice;
+    this.#tally = tally;
+  }
+
+  methods = {
+    echo: (input) => (this.count("methods run"), input),
+    wait: (_, { signal }) => this.run(() => aborted(signal)),
+    count: (total) => ReadableStream.from(range(total === 30 ? 30 : 1)),
+    collect: (items) =>
+      this.run(
+        () =>
+          Array.fromAsync(
+            items[Symbol.asyncIterator] ? items : [],
+            () => this.count("input items"),
+          ),
+        true,
+      ),
+    async *each(items) {
+      yield* items;
+    },
+  };
+
+  start = (session) => {
+    this.sessions.push(session);
+    for (const channel of [session, session.channel("a")]) {
+      this.run(async () => {
+        for await (const message of channel) {
+          this.count("messages");
+          await channel.send(message);
+        }
+      });
+    }
+  };
+
+  act() {
+    const session = this.sessions.at(-1);
+    if (!session) return;
+    const dice = this.#dice;
+    const options = { timeoutMs: dice.pick([undefined, 100]) };
+    const items = () => ReadableStream.from(range(20));
+    this.run(
+      dice.chance(0.01) ? () => session.close() : dice.pick([
+        () => session.send(new Uint8Array(dice.pick([10, 10, 10, 70_000]))),
+        () => session.channel("b", { overflow: "drop-oldest" }).send(new Uint8Array(500)),
+        () => session.channel(dice.pick(["a", "b"])).flush(),
+        () =>
+          session.call("any", dice.pick([1, items()]), options).then(() => this.count("results")),
+        () =>
+          take(session.stream("any", dice.pick([1, items()]), options), 3).then((all) =>
+            all.length && this.count("streams read")
+          ),
+      ]),
+    );
+  }
+
+  /** A task has to finish, and may fail only as the API says, unless the peer chose its input. */
+  async run(task, mayThrow = false) {
+    this.running.add(task);
+    try {
+      await task();
+    } catch (error) {
+      const expected = error instanceof HoldfastError || error instanceof DOMException;
+      if (!expected && !mayThrow) this.faults.push(error);
+    }
+    this.running.delete(task);
+  }
+
+  count(what) {
+    this.#tally[what] = (this.#tally[what] ?? 0) + 1;
+  }
+}
