@@ -157,3 +157,20 @@ test("a lost session hands back what drop-oldest kept, and not what it dropped",
   t.client.abort();
   assert.deepEqual(await handedBack(await t.client.closed), range(5000).slice(sensor.dropped));
 });
+
+test("a reader hears of a loss that comes within a split message that follows a drop", async () => {
+  await using t = await pair({ both: { windowBytes: 64 * KiB, resumeTimeoutMs: 300 } });
+  const sensor = t.client.channel("sensor", { overflow: "drop-oldest" });
+  await goOffline(t);
+  for (const _ of range(3)) sensor.send(new Uint8Array(200 * KiB));
+  assert.equal(sensor.dropped, 2);
+  t.proxy.cutAfterBytes = 100 * KiB;
+  t.proxy.restore();
+  await t.proxy.until(() => t.proxy.links === 1);
+  t.proxy.refuse();
+  await t.peer.closed;
+  assert.ok(t.proxy.bytes >= 100 * KiB);
+  const reading = take(t.peer.channel("sensor"), 1);
+  assert.equal(await isPending(reading), false);
+  await assert.rejects(reading, { reason: "expired" });
+});

@@ -23,17 +23,21 @@ async function run(source, flags = []) {
 
 const IMPORT = `import { connect, createClient, serve } from "${new URL("mod.ts", ROOT)}";`;
 
-test("the first example runs by http:// URL, with no config and only network permission", async () => {
+/** Runs a file's first example with the library served over HTTP. */
+async function runExample(path) {
   await using files = Deno.serve(
     { hostname: "127.0.0.1", port: 0, onListen() {} },
     (request) => new Response(readFileSync(new URL(`.${new URL(request.url).pathname}`, ROOT))),
   );
   const host = `127.0.0.1:${files.addr.port}`;
-  const example = /```ts\n(.*?)```/s.exec(readFileSync(new URL("mod.ts", ROOT), "utf8"))[1]
+  const example = /```ts\n(.*?)```/s.exec(readFileSync(new URL(path, ROOT), "utf8"))[1]
     .replaceAll(/^ \* ?/gm, "")
     .replace(/from "[^"]+"/, `from "http://${host}/mod.ts"`);
-  const output = await run(example, [`--allow-import=${host}`, `--reload=http://${host}`]);
-  assert.equal(output, '{ hello: "world" }\n');
+  return await run(example, [`--allow-import=${host}`, `--reload=http://${host}`]);
+}
+
+test("the first example runs by http:// URL, with no config and only network permission", async () => {
+  assert.equal(await runExample("mod.ts"), '{ hello: "world" }\n');
 });
 
 test("send, close and exit delivers the last message", async () => {

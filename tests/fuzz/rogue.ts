@@ -103,6 +103,7 @@ export class Rogue {
           reason: dice.pick(["closed", "aborted", "new"]),
           message: this.#value(""),
         }),
+      () => this.#part(FrameType.HEAD, anyLane(), dice.pick(EDGES), new Uint8Array(MIN_PART_BYTES)),
       () => call(Kind.RESTARTED, theirCall()),
       () => call(Kind.DECLINED, theirCall()),
     ];

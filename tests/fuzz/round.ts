@@ -63,7 +63,7 @@ export async function fuzzRound(seed, tally) {
   for (const link of links) link.close();
   for (const session of app.sessions) app.run(() => session.close());
   if (server) app.run(() => server.shutdown());
-  await clock.advance(120_000);
+  do await clock.advance(3_000); while (app.running.size > 0 && clock.now() < 200_000);
   assert.deepEqual([...app.running].map(String), [], "these never finished");
   assert.equal(clock.timers.size, 0, "a timer was left behind");
   for (const session of app.sessions) {
