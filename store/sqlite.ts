@@ -1,0 +1,35 @@
+/**
+ * Keeps sessions in a SQLite file, so that they survive a crash or a restart.
+ *
+ * @module
+ */
+import { resolve } from "node:path";
+import { inspect } from "node:util";
+import { SqliteUser } from "./sqlite_user.ts";
+import { Database } from "./sqlite_database.ts";
+import type { Store } from "./store.ts";
+
+/** Options of {@linkcode sqliteStore}. */
+export interface SqliteStoreOptions {
+  /**
+   * Whether each commit waits for the disk. Default: `true`. With `false` a killed process still
+   * loses nothing, but a power cut or a kernel crash can undo the latest commits.
+   */
+  survivePowerLoss?: boolean;
+}
+
+/**
+ * A store in the file at `path`, for the `store` option of `connect` or `serve`. The file is made on
+ * first use, and one process at a time can use it. It needs read and write permission for that path.
+ */
+export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
+  const { survivePowerLoss = true } = options;
+  if (typeof path !== "string" || path === "" || path === ":memory:") {
+    throw new TypeError(`sqliteStore needs the path of a file, not ${inspect(path)}`);
+  }
+  if (typeof survivePowerLoss !== "boolean") {
+    throw new TypeError(`survivePowerLoss must be true or false, not ${inspect(survivePowerLoss)}`);
+  }
+  const file = resolve(path);
+  return { open: async () => new SqliteUser(await Database.acquire(file, survivePowerLoss)) };
+}
