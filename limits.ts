@@ -67,8 +67,12 @@ export const MIN_FLIGHT_BYTES = 512 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;
 /** How often a sender that has reached that bound measures the link again. */
 export const PROBE_MS = 20;
-/** A side reports how much it has read after this many bytes. */
-export const RECEIPT_BYTES = 128 * KiB;
+/** While one lane has a link to itself, the bound grows by what the link carries in this time. */
+export const SOLO_FLIGHT_MS = 2;
+/** How long a lane has to have been alone for that. */
+export const SOLO_AFTER_MS = 250;
+/** The most that frames received one after another share of one buffer. */
+export const MAX_RECEIVE_BUFFER_BYTES = 1 * MiB;
 /** A write leaves without waiting for more once this much is ready. */
 export const WRITE_BYTES = 256 * KiB;
 /** A frame this large is written from where it lies. Smaller ones are gathered into one write. */
@@ -136,3 +140,25 @@ export const SQLITE_SLACK_BYTES = 8 * MiB;
 /** How much is erased or given back in one turn of the event loop. */
 export const SQLITE_ERASE_ENTRIES = 512;
 export const SQLITE_SHRINK_BYTES = 2 * MiB;
+
+// The Valkey store.
+
+export const VALKEY_DEFAULTS = { prefix: "holdfast:", leaseMs: 10_000 } as const;
+export const VALKEY_MIN_LEASE_MS = 100;
+export const VALKEY_MAX_LEASE_MS = 10 * 60_000;
+export const VALKEY_RENEWALS_PER_LEASE = 4;
+/** A connection that owes an answer and stays silent this long is given up. */
+export const VALKEY_SILENCE_MS = 5_000;
+/** The longest rest between tries to reconnect. A short lease shortens it. */
+export const VALKEY_RETRY_MS = 250;
+/** How long closing waits for Valkey to confirm the releases. */
+export const VALKEY_CLOSE_MS = 1_000;
+/** An owned key expires this much later than asked, so that idle ones need refreshing only rarely. */
+export const VALKEY_EXPIRY_SLACK_MS = 60 * 60_000;
+export const VALKEY_REFRESH_MS = VALKEY_EXPIRY_SLACK_MS / 3;
+/** How long a group, or the store's own bookkeeping, outlives its last use. */
+export const VALKEY_IDLE_MS = 30 * 24 * 60 * 60_000;
+/** How many keys or broadcasts one script goes through, since Valkey does nothing else meanwhile. */
+export const VALKEY_STEP = 1_000;
+/** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
+export const MAX_GROUP_LOG_BYTES = 64 * MiB;

@@ -1,0 +1,47 @@
+/**
+ * Keeps sessions in Valkey or Redis, so that any server of several can resume any of them.
+ *
+ * @module
+ */
+import { inspect } from "node:util";
+import { count } from "../errors.ts";
+import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
+import type { Store } from "./store.ts";
+import { parseAddress } from "./valkey_address.ts";
+import { ValkeyUser } from "./valkey_user.ts";
+
+/** Options of {@linkcode valkeyStore}. */
+export interface ValkeyStoreOptions {
+  /** Starts every key. Servers share sessions if they share it. Default: `"holdfast:"`. */
+  prefix?: string;
+  /** How long a server may be silent before the others adopt its sessions. Default: 10,000. */
+  leaseMs?: number;
+  /** The authorities to trust in place of the usual ones, as PEM text. */
+  tls?: { caCerts?: string[] };
+}
+
+/**
+ * A store in the Valkey at `valkey://[user:password@]host[:port][/database]`, for the `store` option.
+ * `valkeys://` uses TLS, and `redis://` and `rediss://` work too. Rejects if Valkey cannot be used.
+ */
+export async function valkeyStore(
+  url: string | URL,
+  options: ValkeyStoreOptions = {},
+): Promise<Store> {
+  const { prefix = VALKEY_DEFAULTS.prefix, leaseMs = VALKEY_DEFAULTS.leaseMs } = options;
+  if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
+    throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);
+  }
+  if (
+    !Number.isInteger(leaseMs) || leaseMs < VALKEY_MIN_LEASE_MS || leaseMs > VALKEY_MAX_LEASE_MS
+  ) {
+    throw new RangeError(
+      `leaseMs must be a whole number from ${VALKEY_MIN_LEASE_MS} to ` +
+        `${count(VALKEY_MAX_LEASE_MS)}, not ${inspect(leaseMs)}`,
+    );
+  }
+  const address = parseAddress(url, options.tls?.caCerts);
+  const store: Store = { open: () => ValkeyUser.open(address, prefix, leaseMs) };
+  await (await store.open()).close();
+  return store;
+}

@@ -1,0 +1,47 @@
+/** Reads the URL of a Valkey server. No error repeats it, since it may hold a password. */
+import { isIP } from "node:net";
+
+export interface Address {
+  /** The URL without its credentials. */
+  name: string;
+  host: string;
+  port: number;
+  tls?: { servername?: string; ca?: string[] };
+  username?: string;
+  password?: string;
+  database: number;
+}
+
+export function parseAddress(text: string | URL, caCerts?: string[]): Address {
+  const url = URL.parse(text);
+  if (!url?.hostname || !/^(valkey|redis)s?:$/.test(url.protocol) || url.search || url.hash) {
+    throw new TypeError(
+      "a Valkey URL looks like valkey://[user:password@]host[:port][/database], or starts with " +
+        "valkeys://, redis:// or rediss:// (percent-encode any of / ? # % in the password)",
+    );
+  }
+  if (!/^\/?\d*$/.test(url.pathname)) {
+    throw new TypeError("the path of a Valkey URL must be a database number, such as /0");
+  }
+  const secure = url.protocol.endsWith("ss:") || url.protocol === "valkeys:";
+  if (caCerts && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
+  const host = url.hostname.replace(/^\[|\]$/g, "");
+  const port = Number(url.port || 6379);
+  return {
+    name: `${url.protocol}//${url.hostname}:${port}`,
+    host,
+    port,
+    tls: secure ? { servername: isIP(host) ? undefined : host, ca: caCerts } : undefined,
+    username: decode(url.username),
+    password: decode(url.password),
+    database: Number(url.pathname.slice(1)),
+  };
+}
+
+function decode(credential: string): string | undefined {
+  try {
+    return decodeURIComponent(credential) || undefined;
+  } catch {
+    throw new TypeError("write % as %25 in the user name and password of a Valkey URL");
+  }
+}
