@@ -29,6 +29,7 @@ const QUERIES = {
   deleteKey: "DELETE FROM keys WHERE id = ?",
   freePages: "PRAGMA freelist_count",
   pages: "PRAGMA page_count",
+  shrink: `PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / PAGE_BYTES})`,
 };
 
 export class Tables {
@@ -104,7 +105,8 @@ export class Tables {
       return true;
     }
     if (!this.#isSparse()) return false;
-    this.#database.exec(`PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / PAGE_BYTES})`);
+    // It frees one page for each row that is asked for.
+    this.#query.shrink.all();
     // The file only gets shorter at a checkpoint.
     if (!this.#isSparse()) this.#database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
     return true;

@@ -1,0 +1,100 @@
+/** A real Valkey or Redis server on a port of its own, and the faults that it can have. */
+import { spawnSync } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createClient } from "npm:@redis/client@^6.4.0";
+
+const PROGRAM = ["valkey-server", "redis-server"].find((name) => !spawnSync(name, ["-v"]).error);
+
+/** For a test's `ignore`. In CI a missing server fails the test instead. */
+export const valkeyMissing = !PROGRAM && Deno.env.get("CI") !== "true";
+
+export function freePort(): number {
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  return listener.addr.port;
+}
+
+/** `await using valkey = await startValkey()`. It syncs every write, unless `args` say otherwise. */
+export async function startValkey(args: string[] = []): Promise<Valkey> {
+  const valkey = new Valkey(args);
+  await valkey.start();
+  return valkey;
+}
+
+export class Valkey {
+  readonly port = freePort();
+  readonly url = `valkey://127.0.0.1:${this.port}`;
+  readonly #folder = Deno.makeTempDirSync({ prefix: "holdfast-valkey-" });
+  readonly #args: string[];
+  #process: Deno.ChildProcess | undefined;
+
+  constructor(args: string[]) {
+    this.#args = args;
+  }
+
+  /** Starts it with whatever it had on disk, and resolves once it has loaded that. */
+  async start(): Promise<void> {
+    if (!PROGRAM) throw new Error("neither valkey-server nor redis-server is on PATH");
+    this.#process = new Deno.Command(PROGRAM, {
+      args: [
+        ...["--bind", "127.0.0.1", "--port", `${this.port}`, "--dir", this.#folder, "--save", ""],
+        ...["--appendonly", "yes", "--appendfsync", "always", ...this.#args],
+      ],
+      stdout: "null",
+    }).spawn();
+    for (const deadline = Date.now() + 10_000;; await sleep(10)) {
+      try {
+        return void await this.command("PING");
+      } catch (error) {
+        if (Date.now() < deadline) continue;
+        await this.stop();
+        throw error;
+      }
+    }
+  }
+
+  /** Kills it with SIGKILL. */
+  async stop(): Promise<void> {
+    const process = this.#process;
+    this.#process = undefined;
+    process?.kill("SIGKILL");
+    await process?.status;
+  }
+
+  async restart(): Promise<void> {
+    await this.stop();
+    await this.start();
+  }
+
+  pause(): void {
+    this.#process!.kill("SIGSTOP");
+  }
+
+  resume(): void {
+    this.#process!.kill("SIGCONT");
+  }
+
+  /** Empties it, and leaves its connections open. */
+  async wipe(): Promise<void> {
+    await this.command("FLUSHALL");
+  }
+
+  /** Runs one command on a connection of its own. */
+  async command(...words: string[]): Promise<unknown> {
+    const client = createClient({
+      socket: { host: "127.0.0.1", port: this.port, reconnectStrategy: false },
+      maintNotifications: "disabled",
+    });
+    client.on("error", () => {});
+    try {
+      await client.connect();
+      return await client.sendCommand(words);
+    } finally {
+      if (client.isOpen) client.destroy();
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.stop();
+    await Deno.remove(this.#folder, { recursive: true });
+  }
+}
