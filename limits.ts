@@ -49,8 +49,10 @@ export const MAX_CHANNELS = 4096;
 export const MAX_NAME_LENGTH = 256;
 /** Calls in progress in each direction. */
 export const MAX_CALLS = 1024;
-/** The encoded requests of the calls in progress in each direction. A larger one goes alone. */
-export const MAX_CALL_BYTES = 32 * MiB;
+/** No call starts while the requests of those in progress in its direction weigh this much. */
+export const MAX_CALL_WEIGHT = 16 * MiB;
+/** A request weighs its encoded size, and this for each item, which takes far more once decoded. */
+export const ITEM_WEIGHT = 16;
 /** Longer reasons and error messages are cut short before they are sent. */
 export const MAX_REASON_LENGTH = 4096;
 
@@ -60,6 +62,8 @@ export const MAX_REASON_LENGTH = 4096;
 export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for data to ride on. */
 export const ACK_DELAY_MS = 10;
+/** In that time, no more than this many writes carry an acknowledgement that nobody waits for. */
+export const RIDES_PER_ACK_DELAY = 8;
 /** How long a message waits for company while the application keeps the event loop busy. */
 export const BATCH_DELAY_MS = 1;
 /** Bounds on the bytes that may be on a link before the peer reports reading them. */

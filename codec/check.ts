@@ -31,6 +31,11 @@ export function checkValue(bytes: Uint8Array, start: number): number {
   return end;
 }
 
+/** How many items the value that was last checked has. */
+export function checkedItems(): number {
+  return items;
+}
+
 function truncated(): ProtocolError {
   return new ProtocolError("a CBOR value is cut short");
 }

@@ -2,7 +2,7 @@
 import { messageOf, ProtocolError } from "../errors.ts";
 import { DECODE_AHEAD_BYTES } from "../limits.ts";
 import { decodeChecked } from "./cbor_x.ts";
-import { checkValue } from "./check.ts";
+import { checkedItems, checkValue } from "./check.ts";
 
 const NO_BYTES = new Uint8Array(0);
 const NO_VALUES: unknown[] = [];
@@ -27,11 +27,17 @@ export class ValueReader {
   #at = 0;
   // cbor-x is much faster over a run of values, but decoded values are too large to keep many of.
   #ahead = NO_VALUES;
-  #aheadEnds: number[] = [];
+  /** For each value, where it ends and how many items it has. */
+  #aheadSizes: number[] = [];
   #aheadIndex = 0;
 
   get done(): boolean {
     return this.#at === this.#length;
+  }
+
+  /** How many items the value that `next` last returned has, unless that was a byte string. */
+  get lastItems(): number {
+    return this.#aheadSizes[2 * this.#aheadIndex - 1];
   }
 
   load(bytes: Uint8Array = NO_BYTES): void {
@@ -50,7 +56,7 @@ export class ValueReader {
       if (head >= 0x40 && head <= 0x5a) return this.#nextByteString(head & 31);
       this.#decodeAhead();
     }
-    this.#advance(this.#aheadEnds[this.#aheadIndex]);
+    this.#advance(this.#aheadSizes[2 * this.#aheadIndex]);
     return this.#ahead[this.#aheadIndex++];
   }
 
@@ -77,16 +83,16 @@ export class ValueReader {
       throw new ProtocolError("the application transferred a buffer that held unread messages");
     }
     const stop = Math.min(this.#length, this.#at + DECODE_AHEAD_BYTES);
-    const ends: number[] = [];
+    const sizes: number[] = [];
     let end = this.#at;
-    do ends.push(end = checkValue(this.#bytes, end)); while (end < stop);
+    do sizes.push(end = checkValue(this.#bytes, end), checkedItems()); while (end < stop);
     try {
       const run = new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at);
       this.#ahead = decodeChecked(run);
     } catch (cause) {
       throw new ProtocolError(`a CBOR value is malformed: ${messageOf(cause)}`, { cause });
     }
-    this.#aheadEnds = ends;
+    this.#aheadSizes = sizes;
     this.#aheadIndex = 0;
   }
 }

@@ -35,7 +35,7 @@ export function encode(value: unknown, maxBytes: number = Infinity): Uint8Array 
 export function encodeInto(value: unknown, destination: Destination, maxBytes: number): void {
   if (value instanceof Uint8Array) {
     // cbor-x would copy the payload through its arena, and takes ten times as long over 64 bytes.
-    const headLength = writeByteStringHead(value.length);
+    const headLength = writeByteStringHead(value.length, byteStringHead, 0);
     destination.reserve(checkSize(headLength + value.length, maxBytes));
     destination.put(byteStringHead, 0, headLength);
     destination.put(value, 0, value.length);
@@ -73,13 +73,23 @@ function checkSize(size: number, maxBytes: number, qualifier = ""): number {
   );
 }
 
-function writeByteStringHead(length: number): number {
+/** The most that CBOR adds to a byte payload. */
+export const BYTE_STRING_HEAD_BYTES = 5;
+
+/** Encodes a byte payload where the caller knows that it fits, and returns its encoded size. */
+export function encodeBytesAt(payload: Uint8Array, target: Uint8Array, at: number): number {
+  const headLength = writeByteStringHead(payload.length, target, at);
+  target.set(payload, at + headLength);
+  return headLength + payload.length;
+}
+
+function writeByteStringHead(length: number, target: Uint8Array, at: number): number {
   if (length < 24) {
-    byteStringHead[0] = 0x40 | length;
+    target[at] = 0x40 | length;
     return 1;
   }
   const width = length < 0x100 ? 1 : length < 0x10000 ? 2 : 4;
-  byteStringHead[0] = 0x58 + (width >> 1);
-  for (let index = width; index > 0; index--, length >>>= 8) byteStringHead[index] = length;
+  target[at] = 0x58 + (width >> 1);
+  for (let index = width; index > 0; index--, length >>>= 8) target[at + index] = length;
   return 1 + width;
 }

@@ -20,6 +20,7 @@ export const FrameType = {
   CLOSING: 11,
   DONE: 12,
   BYE: 13,
+  PACE: 14,
   MESSAGES: 16,
   HEAD: 17,
   MORE: 18,

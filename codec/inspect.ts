@@ -26,6 +26,11 @@ export function inspect(value: unknown): number {
   throw new EncodeError(`cannot send value${shown}: ${what}`);
 }
 
+/** How many items the value that was last inspected has. */
+export function inspectedItems(): number {
+  return items;
+}
+
 function refuse(what: string): Refusal {
   return { what, path: [] };
 }

@@ -96,7 +96,7 @@ export class OpenChannel implements Channel {
     }
     return sender.commitPoint <= sender.commitsDone && this.#hasRoom
       ? RESOLVED
-      : this.#waitForRoom();
+      : this.#wait(this.#sends, sender.commitPoint);
   }
 
   flush(): Promise<void> {
@@ -195,11 +195,6 @@ export class OpenChannel implements Channel {
       ? " (it has messages left to read, and a stored client gets a new one after that)"
       : "";
     return Promise.reject(new SessionClosedError(`cannot send: ${state}${advice}`));
-  }
-
-  #waitForRoom(): Promise<void> {
-    if (!this.#sender.hasRoom) this.#sender.want();
-    return this.#wait(this.#sends, this.#sender.commitPoint);
   }
 
   /** Those that wait for the same position share a promise. */

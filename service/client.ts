@@ -82,6 +82,11 @@ class Succession implements CallRouter {
 
   async close(): Promise<void> {
     this.#closed = true;
+    for (const { core, lastLinkError, session } of this.#hosts) {
+      if (core.state === "connecting" && lastLinkError) {
+        session.abort(`the client was closed with no server (${lastLinkError})`);
+      }
+    }
     await Promise.all(Array.from(this.#hosts, (host) => host.close()));
   }
 

@@ -1,7 +1,7 @@
 import { messageOf } from "../errors.ts";
 import { Budget } from "../session/budget.ts";
 import { SessionCore } from "../session/core.ts";
-import { newTicket, type Ticket } from "../session/handshake.ts";
+import { newTicket, type Ticket, writeHello } from "../session/handshake.ts";
 import { Lanes } from "../session/lanes.ts";
 import type { Store } from "../store/store.ts";
 import { NamedClient } from "./stored/named_client.ts";
@@ -44,6 +44,16 @@ export function targetOf(
     runtime,
   };
   if (target.urls.length === 0) throw new TypeError("the list of URLs to connect to is empty");
+  const { credentials } = options;
+  // Credentials that can never be sent fail here, and not at every redial.
+  if (typeof credentials !== "function") {
+    writeHello({
+      ...newTicket(runtime.random),
+      resume: false,
+      terms: target.settings,
+      credentials,
+    });
+  }
   options.signal?.throwIfAborted();
   return target;
 }

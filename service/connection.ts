@@ -9,6 +9,8 @@ import type { Wake } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
 import { WritePump } from "./write_pump.ts";
 
+const RESOLVED = Promise.resolve();
+
 type Phase = "greeting" | "deciding" | "attached" | "lingering" | "closed";
 
 /** Drives one link: through the handshake, for a session, and through the goodbye. */
@@ -116,17 +118,22 @@ export class Connection implements Port {
   async #read(): Promise<unknown> {
     const reader = new FrameReader();
     const pump = this.#pump;
+    let seenWrites = 0;
     try {
       while (!this.isClosed) {
         const length = await this.link.read(reader.space());
         if (length === null) break;
+        const { writes } = pump;
         reader.filled(length);
-        this.#core?.heard(this.#clock.now(), pump.wrote);
-        pump.wrote = false;
-        if (this.link.needsReplies) this.#core?.scheduler?.report();
         for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
           await new Promise<void>((resolve) => this.#decided = resolve);
         }
+        // One turn for the application to answer and one for the answer to leave, ahead of the rest.
+        await RESOLVED;
+        await RESOLVED;
+        this.#core?.heard(this.#clock.now(), pump.writes > seenWrites);
+        if (this.link.needsReplies && pump.writes === writes) this.#core?.scheduler?.report();
+        seenWrites = pump.writes;
       }
       this.close();
     } catch (error) {

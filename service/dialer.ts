@@ -77,8 +77,9 @@ export class Dialer {
   async keepConnected(firstDelayMs: number = 0): Promise<void> {
     const host = this.#host;
     await this.#wait(firstDelayMs);
-    while (!host.outcome) {
-      if (host.core.state === "connected") {
+    // The link may be gone again by the time that this looks, so the session's state cannot say.
+    for (let linked = host.connection !== undefined; !host.outcome;) {
+      if (linked) {
         const cause = await host.connection!.closed;
         if (host.outcome) return;
         host.lastLinkError = cause === undefined ? "the server hung up" : messageOf(cause);
@@ -87,6 +88,7 @@ export class Dialer {
       }
       const failures = await this.#round();
       const last = failures.at(-1);
+      linked = !last;
       if (last?.reason === "refused") host.core.end({ reason: "refused", message: last.message });
       if (last) await this.#wait(this.#backoff.next());
     }

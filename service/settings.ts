@@ -59,6 +59,11 @@ export function settle(options: SessionOptions): Settings {
     "authenticate",
     "onLost",
   ]);
+  if (![Object.prototype, null].includes(Object.getPrototypeOf(methods))) {
+    throw new TypeError(
+      "methods must be a plain object: a peer may call only its own functions, never inherited ones",
+    );
+  }
   checkFunctions(methods, Object.keys(methods), "methods.");
   if (!Array.isArray(middleware)) throw new TypeError("middleware must be an array of functions");
   checkFunctions(middleware, Object.keys(middleware), "middleware ");

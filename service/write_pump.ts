@@ -5,8 +5,6 @@ import type { Link } from "../transport/link.ts";
 import { atEndOfTurn } from "./runtime.ts";
 
 const RESOLVED = Promise.resolve();
-/** Reading the clock costs as much as a small send, so a busy turn does it only this often. */
-const WAKES_PER_CLOCK_READ = 64;
 const LONE_WAKES = 2;
 
 /**
@@ -20,8 +18,8 @@ const lastWrites = new WeakMap<Clock, { at: number }>();
  * coming leave together, when the application yields, a write's worth is ready, or time is up.
  */
 export class WritePump {
-  /** Whether a write has started since the owner last cleared this. */
-  wrote = false;
+  /** How many writes it has started. */
+  writes = 0;
   readonly #link: Link;
   readonly #clock: Clock;
   readonly #onError: (error: unknown) => void;
@@ -60,32 +58,29 @@ export class WritePump {
   }
 
   readonly wake = (bytes: number): void => {
-    const wakes = ++this.#wakes;
-    if ((this.#readyBytes += bytes) >= WRITE_BYTES) this.#flushSoon();
-    if (!this.#turnWatched) {
-      this.#turnWatched = true;
-      atEndOfTurn(this.#turnEnded);
-      if (bytes > 0 && (this.#lastWriteWakes <= LONE_WAKES || this.#isOverdue())) this.#flushSoon();
-    } else if (
-      bytes > 0 && isCheckpoint(wakes) && this.#isOverdue()
-    ) {
-      this.#flushSoon();
-    }
+    this.#wakes++;
+    this.#readyBytes += bytes;
+    if (this.#microtaskQueued) return;
+    const lone = !this.#turnWatched && this.#lastWriteWakes <= LONE_WAKES;
+    if (bytes > 0 && (lone || this.#readyBytes >= WRITE_BYTES || this.#isOverdue())) {
+      this.#microtaskQueued = true;
+      RESOLVED.then(this.#microtask);
+    } else this.#watchTurn();
   };
+
+  #watchTurn(): void {
+    if (!this.#turnWatched) atEndOfTurn(this.#turnEnded);
+    this.#turnWatched = true;
+  }
 
   #isOverdue(): boolean {
     return this.#clock.now() - this.#lastWrite.at >= BATCH_DELAY_MS;
   }
 
-  #flushSoon(): void {
-    if (this.#microtaskQueued) return;
-    this.#microtaskQueued = true;
-    RESOLVED.then(this.#microtask);
-  }
-
   readonly #microtask = (): void => {
     this.#microtaskQueued = false;
     this.#flush();
+    this.#watchTurn();
   };
 
   readonly #turnEnded = (): void => {
@@ -115,7 +110,7 @@ export class WritePump {
 
   #start(bytes: Uint8Array): void {
     this.#writing = bytes;
-    this.wrote = true;
+    this.writes++;
     try {
       this.#link.write(bytes).then(this.#taken, this.#onError);
     } catch (error) {
@@ -131,11 +126,4 @@ export class WritePump {
     this.#writing = this.#writingFor = undefined;
     if (this.#due || this.#scheduler?.backlog) this.#flush();
   };
-}
-
-/** 1, 2, 4, 8 and so on, and then at a steady interval. */
-function isCheckpoint(wakes: number): boolean {
-  return wakes < WAKES_PER_CLOCK_READ
-    ? (wakes & (wakes - 1)) === 0
-    : wakes % WAKES_PER_CLOCK_READ === 0;
 }

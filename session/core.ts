@@ -120,7 +120,7 @@ export class SessionCore {
       liveness: new Liveness(
         this.clock,
         lanes.budget.own.heartbeatMs,
-        () => scheduler.ping(),
+        () => this.#beat(scheduler),
         () => this.#dropLink(new Error("the link went silent")),
       ),
       peerHeartbeatMs: peer.heartbeatMs,
@@ -201,6 +201,8 @@ export class SessionCore {
         scheduler.flight.receipt(readField(frame, 0));
         if (type === FrameType.PONG) scheduler.flight.pong(this.clock.now());
         return scheduler.unblock();
+      case FrameType.PACE:
+        return scheduler.reportEvery(readField(frame, 0));
       case FrameType.CLOSING:
         if (this.lanes.peerStopped) return;
         this.lanes.peerStopped = true;
@@ -320,6 +322,11 @@ export class SessionCore {
     if (!port) return;
     port.drop(cause);
     this.awaitLink();
+  }
+
+  #beat(scheduler: Scheduler): void {
+    scheduler.ping();
+    for (const receiver of this.lanes.receivers.values()) receiver.rest();
   }
 
   #receiveData(frame: RawFrame): void {

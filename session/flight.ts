@@ -1,4 +1,13 @@
-import { MAX_FLIGHT_BYTES, MIN_FLIGHT_BYTES, PROBE_MS } from "../limits.ts";
+import {
+  MAX_FLIGHT_BYTES,
+  MIN_FLIGHT_BYTES,
+  PROBE_MS,
+  SOLO_AFTER_MS,
+  SOLO_FLIGHT_MS,
+} from "../limits.ts";
+
+/** A side reports what it has read at this interval, until the sender asks for another. */
+export const FIRST_RECEIPT_BYTES = MIN_FLIGHT_BYTES / 2;
 
 /**
  * Caps the bytes that are on one link and not yet read by the peer, so that an urgent frame does not
@@ -11,6 +20,12 @@ export class Flight {
   #written = 0;
   #readByPeer = 0;
   #cap: number = MIN_FLIGHT_BYTES;
+  /** Receipts are costly on a fast link, and a lane that has it to itself delays nobody. */
+  #soloCap: number = MIN_FLIGHT_BYTES;
+  #solo = false;
+  #lastLane = -1;
+  #shared = false;
+  #sharedAt = -Infinity;
   #shortestTripMs = Infinity;
   #pingedAt = -Infinity;
   /** While a ping is out, how much the peer had read when it left. */
@@ -18,33 +33,53 @@ export class Flight {
 
   /** How many more bytes may be written. It can be negative, as control frames never wait. */
   get room(): number {
-    return this.#cap - (this.#written - this.#readByPeer);
+    return (this.#solo ? this.#soloCap : this.#cap) - (this.#written - this.#readByPeer);
+  }
+
+  /** How often the peer should report, so that the cap never leaves the link empty. */
+  get receiptBytes(): number {
+    return Math.floor((this.#solo ? this.#soloCap : this.#cap) / 2);
+  }
+
+  /** A frame of this lane is about to go. It may still use the room that there was before it. */
+  carry(lane: number): void {
+    if (lane !== this.#lastLane && this.#lastLane >= 0) this.#shared = true;
+    this.#lastLane = lane;
   }
 
   wrote(bytes: number): void {
     this.#written += bytes;
+    if (this.#shared) this.#solo = false;
   }
 
   receipt(readByPeer: number): void {
     this.#readByPeer = Math.min(this.#written, Math.max(this.#readByPeer, readByPeer));
   }
 
-  /** Returns whether to send a ping now. One is out at a time. */
-  ping(now: number): boolean {
-    if (this.#readAtPing !== undefined || now - this.#pingedAt < PROBE_MS) return false;
+  /** Whether it is time to measure the link again. One ping is out at a time. */
+  mayPing(now: number): boolean {
+    return this.#readAtPing === undefined && now - this.#pingedAt >= PROBE_MS;
+  }
+
+  pinged(now: number): void {
     this.#pingedAt = now;
     this.#readAtPing = this.#readByPeer;
-    return true;
   }
 
   pong(now: number): void {
     if (this.#readAtPing === undefined) return;
     const trip = this.roundTripMs = now - this.#pingedAt;
     this.#shortestTripMs = Math.min(this.#shortestTripMs, trip);
-    const perTrip = trip > 0
-      ? (this.#readByPeer - this.#readAtPing) * this.#shortestTripMs / trip
-      : 0;
-    this.#cap = Math.min(MAX_FLIGHT_BYTES, Math.max(MIN_FLIGHT_BYTES, 2 * perTrip));
+    const rate = trip > 0 ? (this.#readByPeer - this.#readAtPing) / trip : 0;
     this.#readAtPing = undefined;
+    this.#cap = bounded(rate * 2 * this.#shortestTripMs);
+    this.#soloCap = bounded(rate * (2 * this.#shortestTripMs + SOLO_FLIGHT_MS));
+    if (this.#shared) this.#sharedAt = now;
+    this.#shared = false;
+    this.#solo = now - this.#sharedAt >= SOLO_AFTER_MS;
   }
+}
+
+function bounded(bytes: number): number {
+  return Math.min(MAX_FLIGHT_BYTES, Math.max(MIN_FLIGHT_BYTES, bytes));
 }

@@ -36,13 +36,13 @@ export class FrameWriter {
   /** Where the open frame starts in the lane, or else where the next one will. */
   offset = 0;
   open: OutFrame | undefined;
+  /** The open frame does not grow past this point of its slab. */
+  frameLimit = 0;
   lossy = false;
   readonly #lane: number;
   readonly #onSeal: (frame: OutFrame) => void;
   #slab: Slab | undefined;
   #slabEnd = 0;
-  /** The open frame does not grow past this point of the slab. */
-  #frameLimit = 0;
   /** The bytes of a split message that are still to come. */
   #missing = 0;
   /** A lane that sends a lot gets large slabs, and a quiet one small ones. */
@@ -56,7 +56,7 @@ export class FrameWriter {
   /** Starts a message, and returns its first frame. Messages share a frame up to `batchBytes`. */
   begin(size: number, batchBytes: number, turn: number): OutFrame {
     let frame = this.open;
-    if (frame && frame.end + size <= this.#frameLimit) {
+    if (frame && frame.end + size <= this.frameLimit) {
       const lastTurn = frame.laterTurns ? frame.laterTurns.at(-1) : frame.turn;
       if (turn !== lastTurn) (frame.laterTurns ??= []).push(frame.count, turn);
       frame.count++;
@@ -105,11 +105,11 @@ export class FrameWriter {
   #putSplit(source: Uint8Array, start: number, end: number): void {
     while (start < end) {
       const frame = this.open!;
-      const length = Math.min(end - start, this.#frameLimit - frame.end);
+      const length = Math.min(end - start, this.frameLimit - frame.end);
       copyBytes(source, start, start += length, frame.bytes, frame.end);
       frame.end += length;
       this.#missing -= length;
-      if (frame.end < this.#frameLimit) return;
+      if (frame.end < this.frameLimit) return;
       this.seal();
       if (this.#missing === 0) return;
       const size = Math.min(this.#missing, MAX_PAYLOAD_BYTES);
@@ -128,7 +128,7 @@ export class FrameWriter {
     const slab = this.#slabFor(DATA_HEADER_BYTES + size);
     const start = this.#slabEnd;
     const end = start + DATA_HEADER_BYTES;
-    this.#frameLimit = Math.min(slab.bytes.length, end + Math.max(size, batchBytes));
+    this.frameLimit = Math.min(slab.bytes.length, end + Math.max(size, batchBytes));
     return this.open = {
       type: this.lossy ? kind | LOSSY : kind,
       lane: this.#lane,

@@ -1,6 +1,5 @@
 import { ValueReader } from "../codec/decode.ts";
 import {
-  copyTail,
   DATA_HEADER_BYTES,
   type DataHeader,
   FrameType,
@@ -10,9 +9,10 @@ import {
 } from "../codec/frame.ts";
 import { copyBytes } from "../codec/slab.ts";
 import { count, ProtocolError } from "../errors.ts";
-import { MIN_PART_BYTES } from "../limits.ts";
+import { MIN_PART_BYTES, STREAM_WINDOW_BYTES } from "../limits.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, kindOf, type LaneName, payloadBytes, type Positions } from "./lane.ts";
+import { ReceiveBuffer } from "./receive_buffer.ts";
 
 /** What `take` returns when no message is ready, since `undefined` is a message. */
 export const NOTHING: unique symbol = Symbol("nothing");
@@ -44,14 +44,14 @@ export class Receiver {
   /** Messages handed to the application, plus the dropped ones before them. */
   position = 0;
   dropped = 0;
-  /** The sender waits for this many messages to be acknowledged. */
-  wanted = 0;
   /** Whether there will be nothing more to take. */
   ended = false;
   /** Whether the sender said that its stream stopped short. */
   broken = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
+  /** On the calls lane, how many items the message that `take` last returned has. */
+  lastItems = 0;
   /** Called when `take` may have something new to say. */
   onReadable: (() => void) | undefined;
 
@@ -60,6 +60,8 @@ export class Receiver {
   /** The offset after the frames that have arrived, and the whole messages in them. */
   protected received = 0;
   protected arrived = 0;
+  /** The `first` that the next frame has, unless messages were dropped. */
+  protected nextFirst = 0;
   /** The bytes that a split message still lacks. */
   protected missing = 0;
   protected endArrived = false;
@@ -67,7 +69,10 @@ export class Receiver {
   protected stopped = false;
   /** The window's share of the frames past `credit`. */
   protected unread = 0;
-  #announced = 0;
+  /** The sender waits to hear that this many messages have been taken. */
+  #wanted = Infinity;
+  #announcedCredit = 0;
+  readonly #buffer = new ReceiveBuffer();
   readonly #reader = new ValueReader();
   #current: Batch | undefined;
   #oldest: Batch | undefined;
@@ -97,13 +102,13 @@ export class Receiver {
 
   /** The positions, for an acknowledgement that is about to be sent. */
   announce(): Positions {
-    this.#announced = this.position;
+    this.#announcedCredit = this.credit;
     return { received: this.received, acknowledged: this.position, credit: this.credit };
   }
 
   want(position: number): void {
-    this.wanted = position;
-    if (this.position > this.#announced) this.host.moved(this, true);
+    this.#wanted = position;
+    if (this.scheduled) this.advanced();
   }
 
   /** Takes a data frame from the link, and returns whether it was new. */
@@ -115,7 +120,8 @@ export class Receiver {
     const previous = this.received;
     this.hold(chargeOf(header, frame));
     this.received = header.offset + costOf(frame);
-    this.arrived = header.first + messagesIn(header, length);
+    this.nextFirst = header.first + messagesIn(header, length);
+    if (this.nextFirst > header.first) this.arrived = this.nextFirst;
     this.missing = kind === FrameType.HEAD || kind === FrameType.MORE ? header.count - length : 0;
     this.endArrived = kind === FrameType.END;
     this.accepted(header, frame, previous);
@@ -129,21 +135,33 @@ export class Receiver {
   take(transform?: (value: unknown) => unknown): unknown {
     const batch = this.#current ?? this.#startBatch();
     if (!batch) return NOTHING;
-    let value = this.#reader.next();
-    const last = this.position + 1 === batch.first + batch.count;
-    if (last !== this.#reader.done) {
+    const reader = this.#reader;
+    let value = reader.next();
+    const last = reader.done;
+    if (last !== (this.position + 1 === batch.first + batch.count)) {
       throw this.#violation("holds another number of messages than it says");
     }
-    if (this.name !== null) this.#checkSize(this.#reader.lastSize);
-    if (transform) value = transform(value);
-    // The transform may have closed the session.
-    if (this.#current !== batch) return NOTHING;
+    const { budget } = this;
+    if (reader.lastSize > budget.own.maxMessageBytes && this.name !== null) {
+      this.#checkSize(reader.lastSize);
+    }
+    if (transform) {
+      value = transform(value);
+      // The transform may have closed the session.
+      if (this.#current !== batch) return NOTHING;
+    }
     this.position++;
-    this.budget.receivedMessages++;
-    this.budget.receivedBytes += this.#reader.lastSize;
+    budget.receivedMessages++;
+    budget.receivedBytes += reader.lastSize;
+    if (this.name === null) this.lastItems = reader.lastItems;
     if (last) this.finishBatch(batch);
-    this.advanced();
+    if (last || !this.scheduled || this.position >= this.#wanted) this.advanced();
     return value;
+  }
+
+  /** Lets go of spare space. */
+  rest(): void {
+    this.#buffer.rest();
   }
 
   /** Reads no more. What has not been taken stays unacknowledged, so the sender gets it back. */
@@ -163,8 +181,17 @@ export class Receiver {
   }
 
   protected advanced(): void {
-    const awaited = this.#announced < this.wanted && this.#announced < this.position;
-    this.host.moved(this, awaited || this.finished);
+    const { windowBytes } = this.budget.agreed;
+    const window = typeof this.name === "number"
+      ? Math.min(windowBytes, STREAM_WINDOW_BYTES)
+      : windowBytes;
+    const awaited = this.position >= this.#wanted;
+    if (awaited) this.#wanted = Infinity;
+    // A sender with a full window never has to ask, because a quarter of it is always news.
+    this.host.moved(
+      this,
+      awaited || this.finished || this.credit - this.#announcedCredit >= window / 4,
+    );
   }
 
   /** Copies a frame out of the link's scratch space. That is the only copy that it gets. */
@@ -218,8 +245,9 @@ export class Receiver {
     const kind = kindOf(header);
     const charge = chargeOf(header, frame);
     let bytes: Uint8Array | undefined;
-    if (kind === FrameType.MESSAGES) bytes = copyTail(frame, DATA_HEADER_BYTES);
-    else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
+    if (kind === FrameType.MESSAGES) {
+      bytes = this.#buffer.keep(frame, header.count, this.budget.agreed.windowBytes);
+    } else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
     const messages = kind === FrameType.MESSAGES ? header.count : 1;
     return { first: header.first, count: messages, bytes, charge, end: 0, next: undefined };
   }
@@ -254,8 +282,8 @@ export class Receiver {
     const kind = kindOf(header);
     const length = payloadBytes(frame);
     if (this.endArrived) throw this.#violation("comes after the end");
-    const follows = header.offset === this.received && header.first === this.arrived;
-    const skips = header.type & LOSSY && header.first > this.arrived && this.missing === 0 &&
+    const follows = header.offset === this.received && header.first === this.nextFirst;
+    const skips = header.type & LOSSY && header.first > this.nextFirst && this.missing === 0 &&
       kind !== FrameType.END;
     if (!follows && !skips) {
       throw this.#violation(

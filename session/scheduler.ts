@@ -1,9 +1,9 @@
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import type { Slab } from "../codec/slab.ts";
-import { ACK_DELAY_MS, DIRECT_WRITE_BYTES, RECEIPT_BYTES, WRITE_BYTES } from "../limits.ts";
+import { ACK_DELAY_MS, DIRECT_WRITE_BYTES, RIDES_PER_ACK_DELAY, WRITE_BYTES } from "../limits.ts";
 import type { Clock, Timer } from "./clock.ts";
-import { Flight } from "./flight.ts";
+import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
 import type { OutFrame } from "./frame_writer.ts";
 import { chargeOf } from "./lane.ts";
 import type { Lanes } from "./lanes.ts";
@@ -33,7 +33,10 @@ export class Scheduler {
   /** The slab that the link is writing from, which must not be reused until it has finished. */
   #writing: Slab | undefined;
   #acks: Receiver[] = [];
+  #acksDue = false;
   #ackTimer: Timer | undefined;
+  /** In a fast exchange, an acknowledgement on every write costs more than the messages do. */
+  #rides = 0;
   readonly #wants = new Set<Sender>();
   readonly #ready: Sender[] = [];
   /** Lanes held back by the session's total, which credit on any lane may release. */
@@ -47,6 +50,9 @@ export class Scheduler {
   #receiptDue = false;
   #read = 0;
   #reported = 0;
+  /** The intervals between receipts that the peer has asked for, and that this side has. */
+  #receiptBytes: number = FIRST_RECEIPT_BYTES;
+  #askedReceiptBytes: number = FIRST_RECEIPT_BYTES;
 
   constructor(lanes: Lanes, clock: Clock, wake: Wake) {
     this.#lanes = lanes;
@@ -94,6 +100,7 @@ export class Scheduler {
   acknowledge(receiver: Receiver, urgent: boolean): void {
     if (!receiver.scheduled) this.#acks.push(receiver);
     receiver.scheduled = true;
+    this.#acksDue ||= urgent;
     if (urgent) this.#wake(0);
     // The timer is left to run when the acknowledgement finds a ride: that is cheaper than a new
     // timer for every message.
@@ -116,10 +123,15 @@ export class Scheduler {
     this.#wake(0);
   }
 
+  reportEvery(bytes: number): void {
+    this.#receiptBytes = bytes;
+    this.read(0);
+  }
+
   /** Counts a frame that was read. */
   read(bytes: number): void {
     this.#read += bytes;
-    if (this.#read - this.#reported >= RECEIPT_BYTES) this.report();
+    if (this.#read - this.#reported >= this.#receiptBytes) this.report();
   }
 
   /** Tells the peer how much has been read, which also shows it that this side is alive. */
@@ -145,6 +157,8 @@ export class Scheduler {
     if (!direct && out.length === 0) return;
     const bytes = direct ?? out.view();
     this.flight.wrote(bytes.length);
+    // A second lane has just lowered the cap.
+    if (this.flight.receiptBytes * 1.5 <= this.#askedReceiptBytes) this.backlog = true;
     return bytes;
   }
 
@@ -163,19 +177,24 @@ export class Scheduler {
 
   readonly #ackOverdue = (): void => {
     this.#ackTimer = undefined;
-    if (this.#acks.length > 0) this.#wake(0);
+    this.#rides = 0;
+    this.#acksDue = this.#acks.length > 0;
+    if (this.#acksDue) this.#wake(0);
   };
 
   #writeControl(out: Scratch): void {
     const lanes = this.#lanes;
     // The order matters. Acknowledgements finish a channel before its name is opened again, and
     // are final by the time that the peer hears of a close.
-    if (this.#acks.length > 0) {
-      for (const receiver of this.#acks) {
+    const mustAck = this.#acksDue || this.#opens.length > 0 || this.#signals.length > 0;
+    if (this.#acks.length > 0 && (mustAck || this.#rides++ < RIDES_PER_ACK_DELAY)) {
+      this.#acksDue = false;
+      for (let receiver; (receiver = this.#acks.pop());) {
         receiver.scheduled = false;
         writeAck(out, receiver);
       }
-      this.#acks = [];
+      // A receipt that rides along now saves a write of its own.
+      this.#receiptDue ||= this.#read - this.#reported >= DIRECT_WRITE_BYTES;
     }
     if (!this.#sentSync) writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
     this.#sentSync = true;
@@ -189,7 +208,8 @@ export class Scheduler {
         this.#reported = this.#read,
       ]);
     }
-    if (this.#pingDue && this.flight.ping(this.#clock.now())) writeFrame(out, FrameType.PING, []);
+    if (this.#pingDue) this.#writePing(out);
+    this.#writePace(out);
     this.#pingDue = this.#pongDue = this.#receiptDue = false;
     if (this.#wants.size === 0) return;
     for (const sender of this.#wants) {
@@ -197,6 +217,22 @@ export class Scheduler {
       if (lanes.isCommitted(sender)) writeFrame(out, FrameType.WANT, [sender.lane, sender.wanted]);
     }
     this.#wants.clear();
+  }
+
+  #writePing(out: Scratch): void {
+    const { flight } = this;
+    const now = this.#clock.now();
+    if (flight.mayPing(now)) {
+      flight.pinged(now);
+      writeFrame(out, FrameType.PING, []);
+    }
+  }
+
+  /** Keeps the interval between receipts well below the cap, or the link would come to a stop. */
+  #writePace(out: Scratch): void {
+    const wanted = this.flight.receiptBytes;
+    if (wanted * 1.5 > this.#askedReceiptBytes && wanted < this.#askedReceiptBytes * 1.5) return;
+    writeFrame(out, FrameType.PACE, [this.#askedReceiptBytes = wanted]);
   }
 
   /** Adds frames to `out`, or returns a run of them that can be written where they lie. */
@@ -222,6 +258,7 @@ export class Scheduler {
       }
       const sender = this.#ready.shift()!;
       if (sender.resending) this.#lanes.retransmitted++;
+      this.flight.carry(sender.lane);
       sender.advance(frame);
       this.#ready.push(sender);
       if (joinsRun) {

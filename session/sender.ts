@@ -1,4 +1,9 @@
-import { type Destination, encodeInto } from "../codec/encode.ts";
+import {
+  BYTE_STRING_HEAD_BYTES,
+  type Destination,
+  encodeBytesAt,
+  encodeInto,
+} from "../codec/encode.ts";
 import { FrameType } from "../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../limits.ts";
@@ -59,6 +64,7 @@ export class Sender implements Destination {
   /** The IDs of the transmitted frames that this link has yet to carry, last first. */
   #resend: number[] = [];
   #transmittedBytes = 0;
+  #untoldBytes = 0;
   #received = 0;
   #credit = 0;
   /** The offset up to which the peer has set space aside, and how much of that is unread. */
@@ -116,11 +122,30 @@ export class Sender implements Destination {
 
   /** Accepts a message and returns its encoded size, or throws and changes nothing. */
   append(value: unknown, maxBytes: number = this.budget.agreed.maxMessageBytes): number {
-    const before = this.budget.sentBytes;
-    encodeInto(value, this, maxBytes);
-    const size = this.budget.sentBytes - before;
-    if (this.writer.lossy) this.#shed();
-    this.host.sendable(this, size);
+    const { budget, writer } = this;
+    const frame = writer.open;
+    let size: number;
+    if (
+      value instanceof Uint8Array && frame &&
+      this.#fitsAsItIs(frame, value.length + BYTE_STRING_HEAD_BYTES, maxBytes)
+    ) {
+      // Bytes that join the open frame are the hottest path there is: this doubles their rate.
+      frame.end += size = encodeBytesAt(value, frame.bytes, frame.end);
+      frame.count++;
+      writer.position++;
+      this.#count(size, size);
+    } else {
+      const before = budget.sentBytes;
+      encodeInto(value, this, maxBytes);
+      size = budget.sentBytes - before;
+    }
+    if (writer.lossy) this.#shed();
+    this.#untoldBytes += size;
+    // The scheduler knows of an open frame already, so it hears only now and then that it has grown.
+    if (!frame || frame !== writer.open || isRound(frame.count)) {
+      this.host.sendable(this, this.#untoldBytes);
+      this.#untoldBytes = 0;
+    }
     return size;
   }
 
@@ -149,10 +174,7 @@ export class Sender implements Destination {
     const open = writer.open;
     const frame = this.lastFrame = writer.begin(size, batchBytes, budget.turn);
     this.lastStart = frame.end;
-    this.hold(frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
-    if (size > this.largest) this.largest = size;
-    budget.sentMessages++;
-    budget.sentBytes += size;
+    this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
   put(source: Uint8Array, start: number, end: number): void {
@@ -312,6 +334,19 @@ export class Sender implements Destination {
     this.budget.sending.add(bytes);
   }
 
+  #fitsAsItIs(frame: OutFrame, size: number, maxBytes: number): boolean {
+    const { lastLane, sending, sessionBytes } = this.budget;
+    return frame.end + size <= this.writer.frameLimit && size <= maxBytes &&
+      lastLane === this.lane && sending.bytes + size <= sessionBytes;
+  }
+
+  #count(size: number, cost: number): void {
+    this.hold(cost);
+    if (size > this.largest) this.largest = size;
+    this.budget.sentMessages++;
+    this.budget.sentBytes += size;
+  }
+
   #isAcknowledged(frame: OutFrame): boolean {
     const kind = kindOf(frame);
     if (kind === FrameType.END) return this.finished;
@@ -369,4 +404,9 @@ export class Sender implements Destination {
       else this.gaps.push([frame.first, last]);
     }
   }
+}
+
+/** 2, 4, 8 and so on, and then every 64. */
+function isRound(count: number): boolean {
+  return (count & 63) === 0 || (count & (count - 1)) === 0;
 }

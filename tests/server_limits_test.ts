@@ -70,7 +70,7 @@ test("a handshake that is too large or not valid opens no session", async () => 
   await using t = await stage({ onSession: echo });
   const credentials = "x".repeat(16 * KiB);
   await assert.rejects(t.join({ credentials }), {
-    name: "ConnectError",
+    name: "MessageTooLargeError",
     message: /credentials.*16,384/,
   });
   await answerTo(t.server, hello({ credentials }));

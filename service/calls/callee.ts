@@ -1,5 +1,5 @@
-import { count, messageOf, ProtocolError } from "../../errors.ts";
-import { MAX_CALL_BYTES, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
+import { messageOf, ProtocolError } from "../../errors.ts";
+import { MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Receiver } from "../../session/receiver.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
@@ -11,7 +11,7 @@ export class Callee {
   declining = false;
   readonly #host: CallsHost;
   readonly #running = new Map<number, IncomingCall>();
-  #runningBytes = 0;
+  #runningWeight = 0;
   /** Verdicts that wait for room on the lane. Their calls still count as running. */
   readonly #verdicts = new Map<IncomingCall, Envelope>();
 
@@ -24,20 +24,15 @@ export class Callee {
   }
 
   /** Takes a request, and runs its method now. */
-  start(id: number, request: Envelope, size: number): void {
-    if (
-      this.#running.size >= MAX_CALLS || (this.busy && this.#runningBytes + size > MAX_CALL_BYTES)
-    ) {
-      throw new ProtocolError(
-        `the peer has over ${count(MAX_CALLS)} calls or ${
-          count(MAX_CALL_BYTES)
-        } bytes of requests in progress`,
-      );
+  start(id: number, request: Envelope, weight: number): void {
+    // Twice the caller's limits, since one that has restarted cannot know what is still running here.
+    if (this.#running.size >= 2 * MAX_CALLS || this.#runningWeight >= 2 * MAX_CALL_WEIGHT) {
+      throw new ProtocolError("the peer has more calls in progress than it may");
     }
-    const call = new IncomingCall(this.#host.context, id, request, size);
+    const call = new IncomingCall(this.#host.context, id, request, weight);
     const declined = this.declining || !this.#host.open;
     this.#running.set(id, call);
-    this.#runningBytes += size;
+    this.#runningWeight += weight;
     if (declined) return this.#conclude(call, [Kind.DECLINED, id]);
     let result: unknown;
     try {
@@ -99,7 +94,7 @@ export class Callee {
       sender.append(failure(call.id, { message, code: "bad-result" }), Infinity);
     }
     this.#running.delete(call.id);
-    this.#runningBytes -= call.requestBytes;
+    this.#runningWeight -= call.weight;
     this.#host.ended();
   }
 }

@@ -6,11 +6,12 @@ import {
   RemoteError,
   SessionClosedError,
 } from "../../errors.ts";
-import { FRAME_COST, MAX_CALL_BYTES, MAX_CALLS } from "../../limits.ts";
+import { inspectedItems } from "../../codec/inspect.ts";
+import { FRAME_COST, MAX_CALL_WEIGHT, MAX_CALLS } from "../../limits.ts";
 import type { Receiver } from "../../session/receiver.ts";
 import type { Sender } from "../../session/sender.ts";
 import type { SessionContext } from "../channel.ts";
-import { type Envelope, inputLane, Kind, KIND_OFFSET } from "./envelope.ts";
+import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
 
@@ -29,10 +30,12 @@ export class Caller implements CallOwner {
   readonly context: SessionContext;
   readonly #host: CallsHost;
   readonly #waiting = new Set<OutgoingCall>();
+  /** A fresh iterator would step over every call that has left the set, each time. */
+  #queue: Iterator<OutgoingCall> | undefined;
   #waitingBytes = 0;
   /** A cancelled call keeps its place until the peer says that its method has returned. */
   readonly #started = new Map<number, OutgoingCall>();
-  #startedBytes = 0;
+  #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
 
   constructor(host: CallsHost) {
@@ -57,22 +60,22 @@ export class Caller implements CallOwner {
     }
     const { agreed, sessionBytes } = core.lanes.budget;
     call.owner = this;
-    const goesNow = this.#waiting.size === 0 && this.#hasRoom(agreed.maxMessageBytes);
+    const goesNow = this.#waiting.size === 0 && this.#hasRoom();
     // The input is captured now, whenever and wherever the request leaves.
     if ((!goesNow || call.router.next) && !(call.request instanceof Encoded)) {
       call.request = new Encoded(encode(call.request, agreed.maxMessageBytes));
+      call.requestItems = inspectedItems();
     }
     if (goesNow) return this.#transmit(call);
     if (this.#waitingBytes + costOf(call) > sessionBytes) {
+      const waiting = count(this.#waiting.size);
       throw new BufferFullError(
-        `cannot call "${call.method}": ${
-          count(this.#waiting.size)
-        } calls are waiting to start, and they ` +
-          `may hold ${count(sessionBytes)} bytes (await some of them first)`,
+        `cannot call "${call.method}": ${waiting} calls are waiting to start, and they may hold ` +
+          `${count(sessionBytes)} bytes (await some of them first)`,
       );
     }
     this.#waiting.add(call);
-    this.#waitingBytes += call.requestBytes = costOf(call);
+    this.#waitingBytes += call.share = costOf(call);
     this.startWaiting();
   }
 
@@ -93,9 +96,8 @@ export class Caller implements CallOwner {
 
   /** Starts the waiting calls that there is now a link and room for. */
   startWaiting(): void {
-    if (this.#waiting.size === 0) return;
-    for (const call of this.#waiting) {
-      if (!this.#hasRoom(call.requestBytes)) return;
+    while (this.#waiting.size > 0 && this.#hasRoom()) {
+      const call = (this.#queue ??= this.#waiting.values()).next().value!;
       this.#stopWaiting(call);
       try {
         this.#transmit(call);
@@ -155,18 +157,17 @@ export class Caller implements CallOwner {
     }
   }
 
-  #hasRoom(size: number): boolean {
-    const { sender } = this.#host;
-    if (this.context.core.state !== "connected" || this.#started.size >= MAX_CALLS) return false;
-    if (!sender.hasRoom) sender.want();
-    return sender.hasRoom &&
-      (this.#started.size === 0 || this.#startedBytes + size <= MAX_CALL_BYTES);
+  #hasRoom(): boolean {
+    return this.context.core.state === "connected" && this.#host.sender.hasRoom &&
+      this.#started.size < MAX_CALLS && this.#startedWeight < MAX_CALL_WEIGHT;
   }
 
   #transmit(call: OutgoingCall): void {
     const { sender } = this.#host;
     const id = sender.position;
-    this.#startedBytes += call.requestBytes = sender.append(call.request);
+    const size = sender.append(call.request);
+    const items = call.request instanceof Encoded ? call.requestItems : inspectedItems();
+    this.#startedWeight += call.share = weightOf(size, items);
     call.id = id;
     call.frame = sender.lastFrame;
     call.frameStart = sender.lastStart;
@@ -186,13 +187,14 @@ export class Caller implements CallOwner {
 
   #stopWaiting(call: OutgoingCall): void {
     this.#waiting.delete(call);
-    this.#waitingBytes -= call.requestBytes;
+    if (this.#waiting.size === 0) this.#queue = undefined;
+    this.#waitingBytes -= call.share;
   }
 
   #remove(call: OutgoingCall): void {
     this.#started.delete(call.id!);
     this.#cancelled.delete(call);
-    this.#startedBytes -= call.requestBytes;
+    this.#startedWeight -= call.share;
     call.id = call.frame = undefined;
   }
 

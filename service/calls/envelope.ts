@@ -3,6 +3,7 @@
  * holds no ID and can move to another session as it is.
  */
 import { EncodeError, ProtocolError } from "../../errors.ts";
+import { ITEM_WEIGHT } from "../../limits.ts";
 
 export const Kind = {
   /** A request that was cancelled before it left. */
@@ -44,6 +45,10 @@ export function nameFields(error: unknown, names: Record<number, string>): unkno
   if (!(error instanceof EncodeError)) return error;
   const message = error.message.replace(/value\[(\d)\]/, (path, index) => names[index] ?? path);
   return message === error.message ? error : new EncodeError(message);
+}
+
+export function weightOf(size: number, items: number): number {
+  return size + ITEM_WEIGHT * items;
 }
 
 /** A stream's lane is named for its call and its direction. */

@@ -5,7 +5,7 @@ import type { Sender } from "../../session/sender.ts";
 import type { SessionContext } from "../channel.ts";
 import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
-import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
+import { asEnvelope, type Envelope, inputLane, Kind, outputLane, weightOf } from "./envelope.ts";
 import type { CallRouter } from "./outgoing_call.ts";
 import { breakOff, discard } from "./streams.ts";
 
@@ -127,9 +127,10 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   #dispatch(envelope: Envelope): void {
+    const { position, lastSize, lastItems } = this.#receiver;
     switch (envelope[0]) {
       case Kind.REQUEST:
-        return this.callee.start(this.#receiver.position - 1, envelope, this.#receiver.lastSize);
+        return this.callee.start(position - 1, envelope, weightOf(lastSize, lastItems));
       case Kind.CANCEL:
         return this.callee.cancel(envelope[1]);
       case Kind.RESULT:

@@ -57,7 +57,7 @@ class Context implements AnyContext {
 /** One call as its callee runs it. */
 export class IncomingCall {
   readonly id: number;
-  readonly requestBytes: number;
+  readonly weight: number;
   readonly streamsInput: boolean;
   readonly method: string;
   cancelled: { reason: unknown } | undefined;
@@ -69,14 +69,14 @@ export class IncomingCall {
   #input: Receiver | undefined;
   #output: StreamWriter | undefined;
 
-  constructor(session: SessionContext, id: number, request: unknown[], requestBytes: number) {
+  constructor(session: SessionContext, id: number, request: unknown[], weight: number) {
     const [, shape, method, input, metadata = {}] = request;
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
     this.#session = session;
     this.id = id;
-    this.requestBytes = requestBytes;
+    this.weight = weight;
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.#streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;

@@ -38,7 +38,9 @@ export class OutgoingCall {
   owner!: CallOwner;
   /** The envelope, or its `Encoded` form once it has had to wait. */
   request: unknown;
-  requestBytes = 0;
+  requestItems = 0;
+  /** What it counts for: in bytes while it waits, and in weight once it has started. */
+  share = 0;
   /** Known once the request is on the lane. */
   id: number | undefined;
   frame: OutFrame | undefined;

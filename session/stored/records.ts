@@ -56,6 +56,7 @@ export interface ReceiverRecord {
   name: LaneName;
   received: number;
   arrived: number;
+  nextFirst: number;
   missing: number;
   endArrived: boolean;
   broken: boolean;

@@ -52,6 +52,7 @@ export class StoredReceiver extends Receiver implements Recorded {
   restore(record: ReceiverRecord): void {
     this.received = record.received;
     this.arrived = record.arrived;
+    this.nextFirst = record.nextFirst;
     this.missing = record.missing;
     this.endArrived = record.endArrived;
     this.broken = record.broken;
@@ -69,11 +70,13 @@ export class StoredReceiver extends Receiver implements Recorded {
   }
 
   checkpoint(): () => void {
-    const { name, received, arrived, missing, endArrived, broken, credit, unread } = this;
+    const { name, received, arrived, nextFirst, missing, endArrived, broken, credit, unread } =
+      this;
     const record: ReceiverRecord = {
       name,
       received,
       arrived,
+      nextFirst,
       missing,
       endArrived,
       broken,

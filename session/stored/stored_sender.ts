@@ -120,10 +120,11 @@ export class StoredSender extends Sender implements Recorded {
     };
   }
 
-  override reserve(size: number): void {
-    super.reserve(size);
+  override append(value: unknown, maxBytes?: number): number {
+    const size = super.append(value, maxBytes);
+    if (this.#commitPoint !== this.#journal.next) this.#journal.touch(this, true);
     this.#commitPoint = this.#journal.next;
-    this.#journal.touch(this, true);
+    return size;
   }
 
   override end(broken?: boolean): void {
