@@ -12,6 +12,8 @@ const FLAGS = {
   cert: { type: "string" },
   key: { type: "string" },
   origin: { type: "string", multiple: true },
+  store: { type: "string" },
+  json: { type: "boolean" },
   quiet: { type: "boolean", short: "q" },
   help: { type: "boolean", short: "h" },
   version: { type: "boolean", short: "V" },
@@ -21,11 +23,12 @@ const CLIENT_FLAGS = ["resume-timeout", "heartbeat", "wait", "ca"];
 const SERVER_FLAGS = ["resume-timeout", "heartbeat", "cert", "key", "origin"];
 
 const COMMANDS = {
-  "listen": { flags: [...SERVER_FLAGS, "quiet"], maxUrls: Infinity },
-  "connect": { flags: [...CLIENT_FLAGS, "quiet"], maxUrls: Infinity },
-  "demo server": { flags: SERVER_FLAGS, maxUrls: 1 },
-  "demo client": { flags: CLIENT_FLAGS, maxUrls: Infinity },
-  "demo": { flags: [] as string[], maxUrls: 0 },
+  "listen": { flags: [...SERVER_FLAGS, "quiet"], maxOperands: Infinity },
+  "connect": { flags: [...CLIENT_FLAGS, "quiet"], maxOperands: Infinity },
+  "demo server": { flags: [...SERVER_FLAGS, "store"], maxOperands: 1 },
+  "demo client": { flags: [...CLIENT_FLAGS, "store"], maxOperands: Infinity },
+  "demo": { flags: [] as string[], maxOperands: 0 },
+  "inspect": { flags: ["json"], maxOperands: 1 },
 };
 
 export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["values"];
@@ -33,6 +36,8 @@ export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["val
 export interface Command {
   name: keyof typeof COMMANDS | "help" | "version";
   urls: string[];
+  /** What `inspect` looks at. */
+  file?: string;
   flags: Flags;
 }
 
@@ -44,21 +49,29 @@ export function parseCommand(args: string[]): Command {
   const { values: flags, positionals: words } = split(args);
   if (flags.help || words[0] === "help") return { name: "help", urls: [], flags };
   if (flags.version) return { name: "version", urls: [], flags };
-  if (words.length === 0) throw usageError("give a command: listen, connect or demo");
+  if (words.length === 0) throw usageError("give a command: listen, connect, demo or inspect");
 
   const name = (Object.keys(COMMANDS) as (keyof typeof COMMANDS)[])
     .find((name) => name.split(" ").every((word, i) => word === words[i]?.toLowerCase()));
-  if (!name) throw usageError(`"${words[0]}" is not a command; try listen, connect or demo`);
+  if (!name) {
+    throw usageError(`"${words[0]}" is not a command; try listen, connect, demo or inspect`);
+  }
 
-  const urls = words.slice(name.split(" ").length);
-  const { flags: known, maxUrls } = COMMANDS[name];
+  const operands = words.slice(name.split(" ").length);
+  const { flags: known, maxOperands } = COMMANDS[name];
   const stray = Object.keys(flags).find((flag) => !known.includes(flag));
-  if (urls.length > maxUrls) throw usageError(`${name} does not take "${urls[maxUrls]}"`);
+  if (operands.length > maxOperands) {
+    throw usageError(`${name} does not take "${operands[maxOperands]}"`);
+  }
   if (stray) throw usageError(`${name} does not take --${stray}`);
-  if (urls.length === 0 && !name.startsWith("demo")) {
+  if (name === "inspect") {
+    if (!operands[0]) throw usageError("inspect needs the file of a store");
+    return { name, urls: [], file: operands[0], flags };
+  }
+  if (operands.length === 0 && !name.startsWith("demo")) {
     throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
   }
-  return { name, urls: urls.length > 0 ? urls.map(withScheme) : [DEMO_URL], flags };
+  return { name, urls: operands.length > 0 ? operands.map(withScheme) : [DEMO_URL], flags };
 }
 
 function split(args: string[]): { values: Flags; positionals: string[] } {

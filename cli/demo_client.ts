@@ -1,21 +1,28 @@
 /** `holdfast demo client`: sends the lines of stdin, and prints what comes back. */
 import { createInterface } from "node:readline";
-import { connect, type Session } from "../mod.ts";
+import { connect, type Session, type SessionLostError } from "../mod.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { plural } from "./format.ts";
+import { aborted } from "./interrupt.ts";
 import { clientOptions } from "./options.ts";
 import { note, print } from "./terminal.ts";
 
 export async function demoClientCommand(command: Command, signal: AbortSignal): Promise<void> {
-  const session = await opening(() => connect(command.urls, { ...clientOptions(command), signal }));
+  const options = clientOptions(command);
+  // Ctrl-C aborts a session, unless it is stored. Then leaving this function suspends it.
+  const ending = options.store ? { onLost: showUndelivered } : { signal };
+  await using session = await Promise.race([
+    opening(() => connect(command.urls, { ...options, ...ending })),
+    aborted(signal),
+  ]);
   note(`${session.state} to ${command.urls.join(", ")}`);
   if (Deno.stdin.isTerminal()) note("Type a line and it comes back. Ctrl-D ends the session.");
   session.addEventListener("statechange", () => {
     if (session.state !== "closed") note(`[${session.state}]`);
   });
-  await Promise.all([sendLines(session), printReplies(session)]);
-  await session.close();
+  const talking = Promise.all([sendLines(session), printReplies(session)]);
+  await Promise.race([talking.then(() => session.close()), aborted(signal)]);
   const { sentCount, receivedCount, stats } = session;
   note(
     `sent ${plural(sentCount, "line")}, received ${receivedCount}, ` +
@@ -28,6 +35,11 @@ async function sendLines(session: Session): Promise<void> {
   session.closed.then(() => lines.close());
   for await (const line of lines) await session.send(line);
   await session.end();
+}
+
+async function showUndelivered(error: SessionLostError): Promise<void> {
+  for await (const { value } of error.unacknowledged) note(`undelivered: ${value}`);
+  await error.discard();
 }
 
 async function printReplies(session: Session): Promise<void> {

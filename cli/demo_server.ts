@@ -16,7 +16,13 @@ export async function demoServerCommand(command: Command, signal: AbortSignal): 
   // A WebSocket URL shares its port with the page. Any other leaves the page to a port of its own.
   const shared = /^wss?:/i.test(url);
   await using server = await opening(() =>
-    serve(shared ? [] : url, { ...options, signal, onSession: echo })
+    serve(shared ? [] : url, {
+      ...options,
+      // Stored sessions are not aborted. Leaving this function suspends them.
+      signal: options.store ? undefined : signal,
+      onSession: echo,
+      onLost: (error) => error.discard(),
+    })
   );
   using page = await opening(() => servePage(server, shared ? url : PAGE_URL, options.tls));
   print(`echo server on ${shared ? page.socketUrl : server.url}`);
@@ -28,17 +34,21 @@ export async function demoServerCommand(command: Command, signal: AbortSignal): 
 async function echo(session: Session<Protocol, "server">): Promise<void> {
   const log = (event: string) =>
     print(`${new Date().toTimeString().slice(0, 8)} session ${session.id.slice(0, 8)} ${event}`);
-  log("opened");
+  log(session.state === "reconnecting" ? "restored" : "opened");
   session.addEventListener("statechange", () => {
     if (session.state === "reconnecting") log("dropped");
     if (session.state === "connected") log("resumed");
   });
   try {
-    for await (const message of session) await session.send(message);
+    for await (const message of session) {
+      // After a crash, a message may come again whose echo is already in the store.
+      if (session.sentCount < session.receivedCount) await session.send(message);
+    }
     await session.close();
   } catch (error) {
     if (session.state !== "closed") session.abort(error);
   }
   const lost = await session.closed;
+  if (lost?.reason === "suspended") return log("suspended");
   log(`closed after ${plural(session.receivedCount, "message")}${lost ? `: ${lost.message}` : ""}`);
 }

@@ -15,3 +15,10 @@ export function formatCount(count: number): string {
 export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
+
+/** In the largest unit of which there are at least two. */
+export function formatDuration(ms: number): string {
+  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000]] as const;
+  const [name, size] = units.find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
+  return `${Math.max(0, Math.floor(ms / size))} ${name}`;
+}

@@ -6,6 +6,7 @@ Usage:
   holdfast demo                Stream through a link that keeps being cut, and check the result
   holdfast demo server [url]   Run an echo server, with a live page for a browser
   holdfast demo client [url]   Send lines to the echo server
+  holdfast inspect <file>      List the sessions in a store, with their backlog and age
 
 URLs:
   host:port  tcp://host:port  tls://host:port  unix:///path  ws://host:port/path  wss://...
@@ -18,6 +19,8 @@ Options:
   --ca <file>                  Client: also trust this PEM certificate authority (repeatable)
   --cert <file> --key <file>   Server: PEM certificate and key for tls:// and wss://
   --origin <origin>            Server: also accept browser pages from here (repeatable)
+  --store <file>               demo server, demo client: keep sessions through restarts
+  --json                       inspect: print JSON
   -q, --quiet                  listen, connect: print nothing but errors on stderr
   -h, --help                   Show this text
   -V, --version                Show the version

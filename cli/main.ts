@@ -6,6 +6,7 @@ import { demoClientCommand } from "./demo_client.ts";
 import { demoServerCommand } from "./demo_server.ts";
 import { exitCodeOf, messageOf } from "./failure.ts";
 import { HELP } from "./help.ts";
+import { inspectCommand } from "./inspect.ts";
 import { interruptSignal } from "./interrupt.ts";
 import { connectCommand, listenCommand } from "./pipe.ts";
 import { note } from "./terminal.ts";
@@ -21,6 +22,7 @@ const RUN: Record<Command["name"], (command: Command, signal: AbortSignal) => un
   "demo": demoCommand,
   "demo server": demoServerCommand,
   "demo client": demoClientCommand,
+  "inspect": inspectCommand,
 };
 
 const signal = interruptSignal();

@@ -1,6 +1,7 @@
 /** From flags and the environment to the options of `connect` and `serve`. */
 import { createHash, timingSafeEqual, X509Certificate } from "node:crypto";
-import { type ConnectOptions, RefusedError, type ServeOptions } from "../mod.ts";
+import { type ConnectOptions, RefusedError, type ServeOptions, type Store } from "../mod.ts";
+import { sqliteStore } from "../store/sqlite.ts";
 import { type Command, type Flags, usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
 import { note } from "./terminal.ts";
@@ -9,6 +10,8 @@ export function clientOptions({ urls, flags }: Command): ConnectOptions {
   if (flags.ca && !urls.some(isSecure)) throw usageError("--ca needs a tls:// or wss:// URL");
   return {
     ...timing(flags),
+    store: storeOf(flags),
+    onError: report,
     startOffline: flags.wait,
     credentials: token(),
     tls: flags.ca && { caCerts: flags.ca.map((path) => readCertificate("ca", path)) },
@@ -19,6 +22,7 @@ export function serverOptions(command: Command): Omit<ServeOptions, "onSession">
   const expected = token();
   return {
     ...timing(command.flags),
+    store: storeOf(command.flags),
     tls: serverCertificate(command),
     origins: command.flags.origin,
     authenticate: expected === undefined ? undefined : (credentials, peer) => {
@@ -30,8 +34,20 @@ export function serverOptions(command: Command): Omit<ServeOptions, "onSession">
       if (!command.flags.quiet) note(`refused ${peer.address}: ${reason}`);
       throw new RefusedError(reason);
     },
-    onError: (error) => note(`holdfast: ${messageOf(error)}`),
+    onError: report,
   };
+}
+
+function report(error: unknown): void {
+  note(`holdfast: ${messageOf(error)}`);
+}
+
+function storeOf({ store }: Flags): Store | undefined {
+  if (store === undefined) return undefined;
+  if (store === "" || store.includes("://")) {
+    throw usageError(`--store takes the path of a file, not "${store}"`);
+  }
+  return sqliteStore(store);
 }
 
 function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOptions["tls"] {

@@ -9,6 +9,8 @@ import { SqliteUser } from "./sqlite_user.ts";
 import { Database } from "./sqlite_database.ts";
 import type { Store } from "./store.ts";
 
+export { inspectStore, type StoredSession } from "./inspect.ts";
+
 /** Options of {@linkcode sqliteStore}. */
 export interface SqliteStoreOptions {
   /**

@@ -80,7 +80,7 @@ export class Running {
   }
 
   kill(signal) {
-    this.#child.kill(signal);
+    if (!this.#over) this.#child.kill(signal);
     return this.done;
   }
 

@@ -1,0 +1,56 @@
+/** A server's address and a folder of stores, both of which outlast any one server or client. */
+import { connect, serve } from "../../mod.ts";
+import { sqliteStore } from "../../store/sqlite.ts";
+import { ANY_PORT } from "./pair.ts";
+import { startProxy } from "./proxy.ts";
+import { tempFolder } from "./transports.ts";
+
+/** New links go to the server that started last. `errors` collects what goes to `onError`. */
+export function site() {
+  const folder = tempFolder();
+  const proxy = startProxy(ANY_PORT);
+  const errors = [];
+  const clients = [];
+  const servers = [];
+  const onError = (error) => errors.push(error);
+  const file = (name) => `${folder.path}/${name}.db`;
+  return {
+    proxy,
+    errors,
+    file,
+    store: (name) => sqliteStore(file(name), { survivePowerLoss: false }),
+    route(url) {
+      proxy.retarget(url);
+      proxy.restore();
+    },
+    /** `next()` on the server resolves to each session that `onSession` gets, in turn. */
+    async serve(options = {}) {
+      const { readable, writable } = new TransformStream();
+      const [writer, reader] = [writable.getWriter(), readable.getReader()];
+      const onSession = (session) => (writer.write(session), options.onSession?.(session));
+      const server = await serve(ANY_PORT, { onError, ...options, onSession });
+      servers.push(server);
+      this.route(server.url);
+      return Object.assign(server, { next: async () => (await reader.read()).value });
+    },
+    async connect(options, url = proxy.url) {
+      const client = await connect(url, { onError, ...options });
+      clients.push([client, options?.store]);
+      return client;
+    },
+    async [Symbol.asyncDispose]() {
+      await proxy[Symbol.asyncDispose]();
+      await Promise.all(clients.map(([client, stored]) => {
+        if (stored) return client.suspend();
+        client.abort();
+        return client.close().catch(() => {});
+      }));
+      await Promise.all(servers.map((server) => server.shutdown({ timeoutMs: 0 })));
+      folder[Symbol.dispose]();
+    },
+  };
+}
+
+export async function sendAll(stream, values) {
+  await Promise.all(values.map((value) => stream.send(value)));
+}
