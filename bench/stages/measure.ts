@@ -20,6 +20,10 @@ export interface Timing {
 }
 
 const MIN_CLEAN_ROUNDS = 3;
+/** Enough that the median round runs optimized code, as the timed ones do. */
+const FLOOR_ROUNDS = 20_000;
+
+const now = () => performance.now();
 
 function byStage<T>(make: (stage: Stage) => T): ByStage<T> {
   return Object.fromEntries(STAGES.map((stage) => [stage, make(stage)])) as ByStage<T>;
@@ -57,9 +61,13 @@ class Gauge implements Meter {
 }
 
 /** What the gauge reads for each stage when the stage has nothing to do. */
-async function overheadOf(pipeline: Pipeline, gauge: Gauge): Promise<ByStage<number>> {
+async function overheadOf(
+  pipeline: Pipeline,
+  gauge: Gauge,
+  rounds: number,
+): Promise<ByStage<number>> {
   const samples = byStage((): number[] => []);
-  for (let i = 0; i < 101; i++) {
+  for (let i = 0; i < rounds; i++) {
     await pipeline.idle(gauge);
     for (const stage of ["hook", "encode", "middleware"] as const) {
       gauge.enter(stage);
@@ -97,7 +105,7 @@ export async function countHeap(
 ): Promise<ByStage<number>> {
   // Unlike `total_allocated_bytes`, this is exact to the byte, but only between collections.
   const gauge = new Gauge(() => getHeapStatistics().used_heap_size);
-  const overhead = await overheadOf(pipeline, gauge);
+  const overhead = await overheadOf(pipeline, gauge, rounds);
   const clean: ByStage<number>[] = [];
   for (let i = 0; i < rounds; i++) {
     const profiler = new GCProfiler();
@@ -122,7 +130,7 @@ export async function timeRounds(
   { value, batch }: Load,
   ms: number,
 ): Promise<ByStage<number[]>> {
-  const gauge = new Gauge(() => performance.now());
+  const gauge = new Gauge(now);
   const samples = byStage((): number[] => []);
   const end = performance.now() + ms;
   do {
@@ -144,6 +152,6 @@ export async function time(pipeline: Pipeline, load: Load, ms: number): Promise<
 
 /** In µs: one reading of the clock, and one step of a side that has nothing to do. */
 export async function timeFloor(pipeline: Pipeline): Promise<{ clock: number; step: number }> {
-  const { hook, write } = await overheadOf(pipeline, new Gauge(() => performance.now()));
+  const { hook, write } = await overheadOf(pipeline, new Gauge(now), FLOOR_ROUNDS);
   return { clock: hook * 1000, step: write * 1000 };
 }
