@@ -15,7 +15,8 @@ export class FrameReader {
   /** The bytes that have been read and not yet returned. */
   #start = 0;
   #end = 0;
-  #lastRead = 0;
+  /** The largest recent read. It fades, so that the short end of a burst does not shrink the space. */
+  #recentRead = 0;
   /** The size of the frame at `#start`, once that is known. */
   #frameBytes = 0;
   #maxFrameBytes = MAX_HANDSHAKE_BYTES;
@@ -29,7 +30,7 @@ export class FrameReader {
     const needed = Math.max(this.#frameBytes, this.#end - this.#start + 1);
     let wanted = size;
     if (this.#end === size) wanted = Math.min(size + 1, LARGEST_SLAB);
-    else if (size > SLAB_BYTES[0] && Math.max(this.#lastRead, needed) * 32 < size) wanted /= 5;
+    else if (size > SLAB_BYTES[0] && Math.max(this.#recentRead, needed) * 32 < size) wanted /= 5;
     if (wanted !== size || needed > size) {
       this.#slab = Slab.take(Math.max(wanted, needed));
       copyBytes(old.bytes, this.#start, this.#end, this.#slab.bytes, 0);
@@ -46,7 +47,7 @@ export class FrameReader {
   /** Says how much of `space` the read filled. */
   filled(length: number): void {
     this.#end += length;
-    this.#lastRead = length;
+    this.#recentRead = Math.max(length, this.#recentRead >> 2);
   }
 
   /** The next whole frame, good until the next call. Throws `ProtocolError` on a bad stream. */

@@ -24,6 +24,8 @@ export class StoredHost extends SessionHost implements Recorded {
   declare readonly core: StoredCore;
   readonly keeper: Keeper;
   readonly record: SessionRecord;
+  /** Whether a restart would remember how the session ended. */
+  endIsCommitted = false;
   /** Called after each commit of a session that has ended, as less and less of it is needed. */
   onAftermath: (() => void) | undefined;
   readonly #shelf: Shelf;
@@ -116,10 +118,14 @@ export class StoredHost extends SessionHost implements Recorded {
       const { reason, message, byPeer } = outcome;
       record.outcome = { reason, message, byPeer };
       record.farewell ??= farewell;
+      keeper.journal.afterCommit(() => this.endIsCommitted = true);
     }
     keeper.journal.touch(this, true);
     super.ended(outcome, farewell);
-    if (outcome.reason === "suspended" || !keeper.active) {
+    // If the store has lost what arrived, the copy in memory is the application's only chance.
+    const readable = keeper.active ||
+      this.core.lanes.channelReceivers.every((receiver) => receiver.isInMemory);
+    if (outcome.reason === "suspended" || !readable) {
       this.channels.interrupt({ error: this.peekLoss() });
     }
   }
@@ -203,6 +209,7 @@ export class StoredHost extends SessionHost implements Recorded {
 
   #storeFailed(cause: unknown): void {
     const reason = cause instanceof ClaimEndedError ? cause.reason : undefined;
+    if (this.outcome && this.hasUnfinished) this.#interruptReaders();
     if (reason === "taken") {
       this.core.end({ reason: "suspended", message: "another owner has taken it over" });
     } else {
@@ -211,6 +218,5 @@ export class StoredHost extends SessionHost implements Recorded {
       this.core.end({ reason: reason === "data-lost" ? "aborted" : "suspended", message, cause });
       this.settings.report(cause, this.session);
     }
-    if (this.hasUnfinished) this.#interruptReaders();
   }
 }

@@ -104,7 +104,7 @@ export class StoredRegistry extends Registry {
       if (!host.outcome) return await super.admit(connection, hello, identity);
       await host.closed;
       const { record } = host;
-      if (!record.farewell || host.keeper.failure) return MOVING;
+      if (!record.farewell || !host.endIsCommitted) return MOVING;
       return this.checkLock(record as Lock, lock, hello) ??
         this.tellEnding(connection, id, record.farewell);
     });
@@ -148,9 +148,10 @@ export class StoredRegistry extends Registry {
     outcome: Outcome,
     farewell: Uint8Array,
   ): void {
-    if (outcome.reason === "suspended" || outcome.byPeer) return;
-    super.remember(host, lock, outcome, farewell);
     const stored = host as StoredHost;
+    if (outcome.reason === "suspended" || outcome.byPeer || stored.record.confirmed) return;
+    // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
+    stored.keeper.journal.afterCommit(() => super.remember(host, lock, outcome, farewell));
     const { clock, lanes } = stored.core;
     const leftMs = (stored.record.linkLostAt ?? 0) + lanes.budget.agreed.resumeTimeoutMs -
       clock.date();
@@ -167,7 +168,8 @@ export class StoredRegistry extends Registry {
     const host = this.#held.get(id);
     if (!host) return;
     this.#stopWaitingFor(host);
-    host.keeper.committed();
+    host.record.confirmed = true;
+    host.keeper.journal.touch(host, true);
   }
 
   async #admitNew(

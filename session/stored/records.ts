@@ -27,6 +27,8 @@ export interface SessionRecord {
   receivedBefore: number;
   outcome?: Omit<Outcome, "cause">;
   farewell?: Uint8Array;
+  /** Whether the client is known to have heard the farewell. */
+  confirmed?: boolean;
   /** Whether the application has let go of the messages that were handed back. */
   discarded?: boolean;
 }

@@ -44,6 +44,10 @@ export class StoredReceiver extends Receiver implements Recorded {
     return this.#finishedPosition < this.arrived;
   }
 
+  get isInMemory(): boolean {
+    return this.#loadedTo === this.received;
+  }
+
   /** The whole messages that have arrived. */
   get arrivedCount(): number {
     return this.arrived;
