@@ -22,7 +22,11 @@ const PAUSE_MS = 2000;
     async function start(url) {
       const args = [url, valkey.url, logPath, `server ${started.length}`, CLIENTS];
       const server = program("tests/fixtures/cluster_server.ts", args, { input: null });
-      stack.defer(() => server.kill("SIGKILL").then(server.endInput.bind(server)));
+      stack.defer(async () => {
+        const { stderr } = await server.kill("SIGKILL");
+        await server.endInput();
+        if (stderr) console.error(stderr);
+      });
       started.push(server);
       await server.url();
       return server;
@@ -74,6 +78,7 @@ const PAUSE_MS = 2000;
         servers[at].kill("SIGCONT");
       }
       await sleep(200 + random() * 600);
+      if (failures.length > 0) throw failures[0];
     }
     sending = false;
     await Promise.all(servers.map((server) => server.endInput().then(() => server.sees(/quiet/))));

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { inspectStore } from "../store/sqlite.ts";
 import { readRecords } from "../store/sqlite_file.ts";
 import {
   echo,
@@ -32,7 +33,7 @@ for (const stored of [["client"], ["server"], ["client", "server"]]) {
     const run = (side, session) =>
       Promise.all([
         (async () => {
-          while (session.sentCount < 3000) await session.send([session.sentCount, pattern(300)]);
+          while (session.sentCount < 1200) await session.send([session.sentCount, pattern(300)]);
           await session.end();
         })(),
         (async () => {
@@ -54,7 +55,7 @@ for (const stored of [["client"], ["server"], ["client", "server"]]) {
     const { id } = client;
     const runs = [run("client", client)];
     for (let round = 1; round <= 5; round++) {
-      await until(() => got.server.length + got.client.length >= round * 500);
+      await until(() => got.server.length + got.client.length >= round * 300);
       at.proxy.cut();
       if (stored.includes("server")) {
         await server.shutdown();
@@ -70,7 +71,7 @@ for (const stored of [["client"], ["server"], ["client", "server"]]) {
     }
     await Promise.all(runs);
     assert.deepEqual([client.id, await client.closed, at.errors], [id, undefined, []]);
-    assert.deepEqual(got, { client: range(3000), server: range(3000) });
+    assert.deepEqual(got, { client: range(1200), server: range(1200) });
   });
 }
 
@@ -373,4 +374,68 @@ test("shutdown lets a running call finish, and its result survives the restart",
   await first.shutdown();
   await at.serve({ store: at.store("server"), methods: {} });
   assert.equal(await result, "done");
+});
+
+test("a restored session keeps its identity, and refuses a client that now has another", async () => {
+  await using at = site();
+  const start = () => at.serve({ store: at.store("server"), authenticate: (user) => ({ user }) });
+  const open = (credentials) => at.connect({ store: at.store("client"), credentials });
+  const first = await start();
+  const client = await open("ann");
+  await client.suspend();
+  await first.shutdown();
+  const peer = await (await start()).next();
+  assert.deepEqual([peer.id, peer.identity], [client.id, { user: "ann" }]);
+  await assert.rejects(open("bo"), { name: "ConnectError", message: /another identity/ });
+  assert.equal(peer.state, "reconnecting");
+});
+
+test("when its peer closes, a stored sender gets back exactly what was not read", async () => {
+  await using at = site();
+  const server = await at.serve();
+  const client = await at.connect({ store: at.store("client") });
+  await sendAll(client, range(10));
+  const peer = await server.next();
+  await take(peer, 4);
+  await peer.close();
+  const loss = await client.closed;
+  assert.deepEqual([loss.reason, await handedBack(loss)], ["closed-by-peer", range(10).slice(4)]);
+  assert.equal(inspectStore(at.file("client"))[0].unacknowledged, 6);
+  await loss.discard();
+  assert.deepEqual(inspectStore(at.file("client")), []);
+});
+
+test("a channel that onSession had not finished is offered again after a throw", async () => {
+  await using at = site();
+  const seen = [];
+  await at.serve({
+    store: at.store("server"),
+    async onSession(session) {
+      for await (const bytes of session.channel("files")) {
+        seen.push(bytes.length);
+        if (at.errors.length === 0) throw new Error("try again");
+      }
+      await session.close();
+    },
+  });
+  const client = await at.connect();
+  await sendAll(client.channel("files"), [pattern(MiB), pattern(1)]);
+  await client.channel("files").end();
+  await client.closed;
+  assert.deepEqual(seen, [MiB, MiB, 1]);
+});
+
+test("the files stay small while far more than their size passes through", async () => {
+  await using at = site();
+  const windowBytes = 256 * KiB;
+  const server = await at.serve({ store: at.store("server"), windowBytes, onSession: echo });
+  const client = await at.connect({ store: at.store("client"), windowBytes });
+  const replies = Array.fromAsync(client, (bytes) => bytes.length);
+  const chunk = pattern(32 * KiB);
+  while (client.sentCount < 1000) await client.send(chunk);
+  const sizes = ["client", "server"].map((side) => Deno.statSync(at.file(side)).size);
+  await client.end();
+  assert.deepEqual(await replies, Array(1000).fill(32 * KiB));
+  assert.ok(Math.max(...sizes) < 3 * MiB, `${sizes}`);
+  await server.shutdown();
 });

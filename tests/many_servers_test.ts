@@ -1,6 +1,17 @@
 import assert from "node:assert/strict";
 import { valkeyStore } from "../store/valkey.ts";
-import { isPending, range, reaches, take, test, until } from "./support/pair.ts";
+import {
+  ANY_PORT,
+  handedBack,
+  isPending,
+  range,
+  reaches,
+  take,
+  test,
+  until,
+} from "./support/pair.ts";
+import { program } from "./support/programs.ts";
+import { startProxy } from "./support/proxy.ts";
 import { sendAll, site } from "./support/site.ts";
 import { startValkey, valkeyMissing } from "./support/valkey.ts";
 
@@ -124,5 +135,76 @@ clusterTest(
     moving = false;
     await reading;
     assert.deepEqual([got, at.errors], [await sending, []]);
+  },
+);
+
+clusterTest(
+  "a dead server's session is adopted when its lease runs out, and expires loudly",
+  async ({ at, valkey, start }) => {
+    const args = [ANY_PORT, valkey.url, at.file("log"), "doomed", 2];
+    await using doomed = program("tests/fixtures/cluster_server.ts", args, { input: null });
+    const client = await at.connect({ resumeTimeoutMs: 500 }, await doomed.url());
+    await client.send(1);
+    await take(client, 1);
+    const lost = Promise.withResolvers();
+    const store = await valkeyStore(valkey.url, { leaseMs: 500 });
+    const survivor = await start({ store, onLost: lost.resolve });
+    await doomed.kill("SIGKILL");
+    assert.equal(await survivor.group("all").send("missed"), 1);
+    assert.equal((await survivor.next()).id, client.id);
+    const loss = await lost.promise;
+    assert.deepEqual([loss.reason, (await handedBack(loss)).at(-1)], ["expired", "missed"]);
+    await loss.discard();
+    assert.deepEqual(await survivor.group("all").members(), []);
+  },
+);
+
+clusterTest(
+  "a member whose group's data is lost does not miss broadcasts in silence",
+  async ({ at, valkey, start }) => {
+    const server = await start({ store: await valkeyStore(valkey.url, { leaseMs: 500 }) });
+    const client = await at.connect();
+    await server.group("room").add(await server.next());
+    await server.group("room").send("before");
+    await take(client, 1);
+    await valkey.wipe();
+    await server.group("room").send("after");
+    assert.match((await client.closed).reason, /aborted|unknown-session/);
+  },
+);
+
+clusterTest("a client can keep its own session in Valkey", async ({ at, valkey, start }) => {
+  const store = await valkeyStore(valkey.url);
+  const offline = await at.connect({ store, name: "worker", startOffline: true });
+  await sendAll(offline, range(3));
+  await offline.suspend();
+  await start({ onSession: echoOnce });
+  const client = await at.connect({ store, name: "worker" });
+  await client.end();
+  assert.deepEqual([client.id, await Array.fromAsync(client)], [offline.id, range(3)]);
+});
+
+clusterTest(
+  "an old owner that aborts its copy leaves the session in its group",
+  async ({ at, valkey, start }) => {
+    await using line = startProxy(valkey.url);
+    const first = await start({ store: await valkeyStore(line.url) });
+    const client = await at.connect();
+    const stale = await first.next();
+    await first.group("room").add(stale);
+    const second = await start();
+    line.refuse();
+    line.cut();
+    at.proxy.cut();
+    await second.next();
+    await reaches(client, "connected");
+    stale.abort();
+    line.restore();
+    await stale.closed;
+    // Its requests are answered in order, so any that it made on the way are done.
+    for (const _ of range(3)) await first.group("room").members();
+    assert.deepEqual(await second.group("room").members(), [client.id]);
+    await second.group("room").send("still in");
+    assert.deepEqual(await take(client, 1), ["still in"]);
   },
 );
