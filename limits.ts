@@ -101,6 +101,8 @@ export const BROADCAST_BURST_BYTES = 32 * MiB;
 export const BROADCAST_AHEAD_BYTES = 64 * MiB;
 /** How long a group's sender waits when no member keeps up, before it goes on without them. */
 export const BROADCAST_STALL_MS = 1_000;
+/** Heartbeats fall on this many instants of a period, so that a crowd's share a wake-up. */
+export const HEARTBEAT_SLOTS = 16;
 export const MISSED_HEARTBEATS = 3;
 export const MIN_REDIAL_MS = 50;
 export const MAX_REDIAL_MS = 5_000;
@@ -166,3 +168,5 @@ export const VALKEY_IDLE_MS = 30 * 24 * 60 * 60_000;
 export const VALKEY_STEP = 1_000;
 /** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
 export const MAX_GROUP_LOG_BYTES = 64 * MiB;
+/** Connections that may wait to be accepted, as when every client redials at once. */
+export const LISTEN_BACKLOG = 4096;

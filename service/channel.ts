@@ -50,6 +50,8 @@ export class OpenChannel implements Channel {
   /** Sends that wait for room or for a commit, and flushes. Each is in order of position. */
   readonly #sends: Waiter[] = [];
   readonly #flushes: Waiter[] = [];
+  /** Whether a send has no hook to run, and a session to go to. */
+  #isPlain: boolean;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
@@ -64,6 +66,7 @@ export class OpenChannel implements Channel {
     this.#sender.onProgress = () => this.#release();
     this.#hookContext = { session: context.session, channel: lanes.name };
     this.#beforeSend = beforeSend;
+    this.#isPlain = !beforeSend && !context.settings.store && !context.outcome;
     this.#inbox = new Inbox({
       transform: afterReceive && ((value) => afterReceive(value, this.#hookContext)),
       drained: (receiver) => this.#drained(receiver),
@@ -87,6 +90,7 @@ export class OpenChannel implements Channel {
 
   send(value: unknown): Promise<void> {
     const sender = this.#sender;
+    if (this.#isPlain && sender.appendBytes(value)) return RESOLVED;
     try {
       if (this.#beforeSend && this.#isOpen) value = this.#beforeSend(value, this.#hookContext);
       if (!this.#isOpen) return this.#refusal();
@@ -167,6 +171,7 @@ export class OpenChannel implements Channel {
 
   /** The session's state has changed, so whatever waits on this channel looks again. */
   refresh(): void {
+    if (this.#context.outcome) this.#isPlain = false;
     this.#release();
     this.#inbox.poll();
   }

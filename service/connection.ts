@@ -17,8 +17,6 @@ type Phase = "greeting" | "deciding" | "attached" | "lingering" | "closed";
 export class Connection implements Port {
   readonly link: Link;
   readonly wake: Wake;
-  /** The peer's first frame, or `undefined` if the link closed before it. */
-  readonly greeting: Promise<RawFrame | undefined>;
   /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
   readonly closed: Promise<unknown>;
   /** Whether the peer has said that the session is over for it. */
@@ -26,7 +24,7 @@ export class Connection implements Port {
   readonly #clock: Clock;
   readonly #pump: WritePump;
   #phase: Phase = "greeting";
-  #greet!: (frame: RawFrame | undefined) => void;
+  #onGreeting: ((frame: RawFrame | undefined) => void) | undefined;
   #decided: (() => void) | undefined;
   #core: SessionCore | undefined;
   #farewellWritten = false;
@@ -38,12 +36,21 @@ export class Connection implements Port {
     this.#clock = clock;
     this.#pump = new WritePump(link, clock, (error) => this.close(error));
     this.wake = this.#pump.wake;
-    this.greeting = new Promise((resolve) => this.#greet = resolve);
     this.closed = this.#read();
   }
 
   get isClosed(): boolean {
     return this.#phase === "closed";
+  }
+
+  /**
+   * The peer's first frame, or `undefined` if the link closes before it. Call it at once. The link
+   * keeps no hold on the result, which has the client's credentials.
+   */
+  greeting(): Promise<RawFrame | undefined> {
+    return new Promise((resolve) =>
+      this.isClosed ? resolve(undefined) : this.#onGreeting = resolve
+    );
   }
 
   /** Writes this side's first frame. */
@@ -102,6 +109,11 @@ export class Connection implements Port {
     this.link.close();
     this.#greet(undefined);
     core?.detach(this);
+  }
+
+  #greet(frame: RawFrame | undefined): void {
+    this.#onGreeting?.(frame);
+    this.#onGreeting = undefined;
   }
 
   #letGo(): void {

@@ -150,7 +150,7 @@ export class Dialer {
       const hello = await Promise.race([this.#hello(), aborted]);
       connection = new Connection(await transport.dial(url, this.#options, signal), clock);
       connection.greet(hello);
-      const greeting = await Promise.race([aborted, connection.greeting]);
+      const greeting = await Promise.race([aborted, connection.greeting()]);
       if (!greeting) return await describeHangUp(url, connection);
       const answer = readAnswer(greeting);
       if ("reason" in answer) {

@@ -59,7 +59,7 @@ export class Gate {
   }
 
   async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {
-    const greeting = await connection.greeting;
+    const greeting = await connection.greeting();
     if (!greeting) return;
     let hello: Hello;
     try {

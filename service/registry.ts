@@ -119,7 +119,7 @@ export class Registry {
   ): Promise<Rejection | undefined> {
     const lock = { secret: hello.secret, identity: encodeIdentity(identity) };
     const known = this.entries.get(hello.id) ?? this.#endings.get(hello.id);
-    const rejection = known ? this.checkLock(known, lock, hello) : this.#checkNewcomer(hello);
+    const rejection = known ? this.checkLock(known, lock) : this.#checkNewcomer(hello);
     if (rejection) return rejection;
     if (known && "farewell" in known) return this.tellEnding(connection, hello.id, known.farewell);
     const host = known?.host ?? this.open(hello.id, lock, identity);
@@ -137,11 +137,12 @@ export class Registry {
     if (!known) this.start(host);
   }
 
-  protected checkLock(known: Lock, shown: Lock, hello: Hello): Rejection | undefined {
+  protected checkLock(known: Lock, shown: Lock): Rejection | undefined {
     // The same answer as for an ID that does not exist, so that IDs cannot be probed.
     if (!sameBytes(known.secret, shown.secret)) return UNKNOWN_SESSION;
     if (!sameBytes(known.identity, shown.identity)) {
-      return this.refuse(hello, "the session belongs to another identity");
+      // The session stays, for its rightful owner.
+      return { reason: "refused", message: "the session belongs to another identity" };
     }
   }
 

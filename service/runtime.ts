@@ -1,5 +1,5 @@
 /** Everything that Holdfast takes from the world outside. The simulator supplies its own. */
-import type { Clock, Random } from "../session/clock.ts";
+import type { Clock, Random, Timer } from "../session/clock.ts";
 import type { Transport } from "../transport/link.ts";
 import { network } from "../transport/network.ts";
 
@@ -12,19 +12,29 @@ export interface Runtime {
 /** `setTimeout` fires at once for anything longer. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+class RealTimer implements Timer {
+  #handle: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(ms: number, callback: () => void) {
+    this.#wait(ms, callback);
+  }
+
+  cancel(): void {
+    clearTimeout(this.#handle);
+    this.#handle = undefined;
+  }
+
+  #wait(ms: number, callback: () => void): void {
+    this.#handle = ms > LONGEST_TIMEOUT_MS
+      ? setTimeout(() => this.#wait(ms - LONGEST_TIMEOUT_MS, callback), LONGEST_TIMEOUT_MS)
+      : setTimeout(callback, ms);
+  }
+}
+
 const clock: Clock = {
   now: () => performance.now(),
   date: () => Date.now(),
-  after(ms, callback) {
-    let handle: ReturnType<typeof setTimeout>;
-    const wait = (leftMs: number): void => {
-      handle = leftMs > LONGEST_TIMEOUT_MS
-        ? setTimeout(wait, LONGEST_TIMEOUT_MS, leftMs - LONGEST_TIMEOUT_MS)
-        : setTimeout(callback, leftMs);
-    };
-    wait(ms);
-    return { cancel: () => clearTimeout(handle) };
-  },
+  after: (ms, callback) => new RealTimer(ms, callback),
 };
 
 export const realRuntime: Runtime = {

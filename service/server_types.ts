@@ -1,5 +1,5 @@
 /** The public shape of a server. */
-import type { ChannelMessage, Channels, Protocol, SentBy } from "./protocol_types.ts";
+import type { ChannelMessage, Channels, Protocol, SentBy, Side } from "./protocol_types.ts";
 import type { Session } from "./session_types.ts";
 
 /** What `serve` resolves to. */
@@ -34,9 +34,9 @@ export interface Group<P extends Protocol = Protocol> {
   /** What `server.group` was given. */
   readonly name: string;
   /** A session stays a member through reconnects, and with a store through restarts, until it ends. */
-  add(session: Session<P, "server">): Promise<void>;
+  add(session: Session<P, "server"> | Session<P, Side>): Promise<void>;
   /** It still gets what was sent before. */
-  delete(session: Session<P, "server">): Promise<void>;
+  delete(session: Session<P, "server"> | Session<P, Side>): Promise<void>;
   /** The members' session IDs. */
   members(): Promise<string[]>;
   /** Resolves to the number of members that the message was queued for. */

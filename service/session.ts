@@ -30,12 +30,12 @@ export class PublicSession extends GuardedTarget {
   }
 
   get stats(): SessionStats {
-    const { core, lastLinkError, exchange } = this.#host;
+    const { core, lastLinkError, bufferedBytes } = this.#host;
     const { budget, retransmitted } = core.lanes;
     return {
       reconnects: core.reconnects,
       retransmitted,
-      bufferedBytes: budget.sending.bytes + budget.unread.bytes + exchange.caller.waitingBytes,
+      bufferedBytes,
       roundTripMs: core.roundTripMs ?? 0,
       sentMessages: budget.sentMessages,
       sentBytes: budget.sentBytes,

@@ -1,6 +1,7 @@
 import { HoldfastError, SessionLostError, type Unacknowledged } from "../errors.ts";
 import type { CoreEvents, Outcome, SessionCore } from "../session/core.ts";
 import { handBack } from "../session/hand_back.ts";
+import { CALLS_LANE } from "../session/lane.ts";
 import type { ChannelLanes, LaneEvents } from "../session/lanes.ts";
 import type { Receiver } from "../session/receiver.ts";
 import { Exchange } from "./calls/exchange.ts";
@@ -25,7 +26,6 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   readonly settings: Settings;
   readonly channels: ChannelTable;
   readonly main: OpenChannel;
-  readonly exchange: Exchange;
   readonly closed: Promise<SessionLostError | undefined>;
   outcome: Outcome | undefined;
   /** The latest link, which may have closed. */
@@ -44,6 +44,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   leftGroups: Promise<void> | undefined;
   /** Whether the application itself has called `close`. */
   closeWasCalled = false;
+  #exchange: Exchange | undefined;
   #resolveClosed!: (loss: SessionLostError | undefined) => void;
   #loss: SessionLostError | undefined;
   #closing: Promise<void> | undefined;
@@ -57,9 +58,19 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     this.session = new PublicSession(this, id, identity, server) as unknown as AnySession;
     this.channels = new ChannelTable(this);
     this.main = this.channels.main;
-    this.exchange = new Exchange(this, () => this.#checkIdle());
+    core.lanes.receivers.get(CALLS_LANE)!.onReadable = () => this.exchange.read();
     this.closed = new Promise((resolve) => this.#resolveClosed = resolve);
     settings.telemetry?.watch(this.session);
+  }
+
+  /** Made on first use, since many sessions never have a call. */
+  get exchange(): Exchange {
+    return this.#exchange ??= new Exchange(this, () => this.#checkIdle());
+  }
+
+  get bufferedBytes(): number {
+    const { sending, unread } = this.core.lanes.budget;
+    return sending.bytes + unread.bytes + (this.#exchange?.caller.waitingBytes ?? 0);
   }
 
   /** The handshake has succeeded. With a store, the link waits until that is on record. */
@@ -145,7 +156,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   stateChanged(): void {
     this.onStateChange?.();
-    this.exchange.refresh();
+    this.#exchange?.refresh();
     this.channels.refresh();
     this.session.dispatchEvent(new Event("statechange"));
   }
@@ -155,7 +166,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   }
 
   busy(): boolean {
-    return this.exchange.busy;
+    return this.#exchange?.busy ?? false;
   }
 
   ended(outcome: Outcome, farewell: Uint8Array): void {
@@ -170,7 +181,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     if (settling) settling.then(announce);
     else announce();
     const seen = this.lossSeen;
-    this.exchange.sessionEnded();
+    this.#exchange?.sessionEnded();
     this.lossSeen = seen;
   }
 
@@ -205,7 +216,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   }
 
   #checkIdle(): void {
-    if (this.outcome || this.exchange.busy) return;
+    if (this.outcome || this.busy()) return;
     if (this.core.lanes.channels.size === 0) this.closeInTime();
     this.core.checkDone();
   }

@@ -107,13 +107,18 @@ export interface SessionStats {
   lastLinkError: string | undefined;
 }
 
-/** A conversation that outlives its links. It fires `statechange` whenever `state` changes. */
-export interface Session<P extends Protocol = Protocol, S extends Side = "client">
-  extends
-    MessageStream<SentBy<P, S>, SentBy<P, Opposite<S>>>,
-    Calls<MethodsOf<P, Opposite<S>>>,
-    EventTarget,
-    AsyncDisposable {
+/**
+ * A conversation that outlives its links. It fires `statechange` whenever `state` changes. A bare
+ * `Session` is either side's, `Session<P>` a client's, and `Session<P, "server">` a server's.
+ */
+export interface Session<
+  P extends Protocol = Protocol,
+  S extends Side = Protocol extends P ? Side : "client",
+> extends
+  MessageStream<SentBy<P, S>, SentBy<P, Opposite<S>>>,
+  Calls<MethodsOf<P, Opposite<S>>>,
+  EventTarget,
+  AsyncDisposable {
   /** The same on both sides. It is safe to log: resuming takes a separate secret. */
   readonly id: string;
   /** Whether it has a link, or has ended. */

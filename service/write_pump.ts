@@ -31,6 +31,8 @@ export class WritePump {
   #writingFor: Scheduler | undefined;
   /** Whether to write again as soon as the link has taken the pending write. */
   #due = false;
+  /** A write ends with its slab. While more is coming, what lies past that joins the next write. */
+  #midBurst = false;
   #microtaskQueued = false;
   #turnWatched = false;
   #wakes = 0;
@@ -85,7 +87,7 @@ export class WritePump {
 
   readonly #turnEnded = (): void => {
     this.#turnWatched = false;
-    if (this.#wakes > 0) this.#flush();
+    if (this.#wakes > 0 || this.#scheduler?.backlog) this.#flush();
   };
 
   #flush(): void {
@@ -99,6 +101,8 @@ export class WritePump {
     this.#onDrained?.();
     this.#onDrained = undefined;
     if (this.#wakes > 0) this.#lastWriteWakes = this.#wakes;
+    this.#midBurst = this.#turnWatched && this.#readyBytes >= WRITE_BYTES &&
+      this.#readyBytes < 2 * WRITE_BYTES;
     this.#wakes = this.#readyBytes = 0;
     const bytes = this.#scheduler?.pull();
     if (bytes) {
@@ -124,6 +128,6 @@ export class WritePump {
     if (length < bytes.length) return this.#start(bytes.subarray(length));
     this.#writingFor?.written();
     this.#writing = this.#writingFor = undefined;
-    if (this.#due || this.#scheduler?.backlog) this.#flush();
+    if (this.#due || (this.#scheduler?.backlog && !this.#midBurst)) this.#flush();
   };
 }

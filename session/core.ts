@@ -60,7 +60,7 @@ interface Attachment {
   peerHeartbeatMs: number;
   wroteAt: number;
   /** Until the peer's `SYNC`, the lanes that it has acknowledged on this link. */
-  listed: Set<number>;
+  listed: Set<number> | undefined;
   movedPosition: boolean;
 }
 
@@ -180,8 +180,8 @@ export class SessionCore {
           throw new ProtocolError(`the peer acknowledged lane ${lane}, which was never opened`);
         }
         const sender = this.lanes.senders.get(lane);
-        if (!scheduler.synced) link.listed.add(lane);
         if (!sender) return;
+        link.listed?.add(lane);
         return this.#acknowledge(sender, {
           received: readField(frame, 1),
           acknowledged: readField(frame, 2),
@@ -345,18 +345,19 @@ export class SessionCore {
   }
 
   #sync(link: Attachment, lastKnown: number): void {
-    if (link.scheduler.synced) return;
+    const { listed } = link;
+    if (!listed) return;
+    link.listed = undefined;
     if (lastKnown > this.lanes.lastOpened) {
       throw new ProtocolError(`the peer knows of lane ${lastKnown}, which was never opened`);
     }
     for (const sender of this.lanes.senders.values()) {
-      if (sender.lane <= lastKnown && !link.listed.has(sender.lane)) {
+      if (sender.lane <= lastKnown && !listed.has(sender.lane)) {
         this.#acknowledge(sender, sender.finalPositions());
       } else if (sender.lane > lastKnown) {
         this.#acknowledge(sender, { received: 0, acknowledged: 0, credit: 0 });
       }
     }
-    link.listed.clear();
     if (this.#link === link) link.scheduler.sync(lastKnown);
   }
 

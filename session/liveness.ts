@@ -1,4 +1,4 @@
-import { MISSED_HEARTBEATS } from "../limits.ts";
+import { HEARTBEAT_SLOTS, MISSED_HEARTBEATS } from "../limits.ts";
 import type { Clock, Timer } from "./clock.ts";
 
 /** A link that is heard from all the time is still pinged this often, to keep `roundTripMs` fresh. */
@@ -23,7 +23,7 @@ export class Liveness {
     this.#ping = ping;
     this.#dead = dead;
     this.#heardAt = clock.now();
-    this.#timer = clock.after(periodMs, this.#beat);
+    this.#timer = clock.after(this.#untilNextBeat(this.#heardAt), this.#beat);
   }
 
   heard(now: number): void {
@@ -36,16 +36,22 @@ export class Liveness {
     this.#timer.cancel();
   }
 
+  #untilNextBeat(now: number): number {
+    const slotMs = this.#periodMs / HEARTBEAT_SLOTS;
+    return slotMs === Infinity
+      ? Infinity
+      : Math.ceil(Math.round(now / slotMs + HEARTBEAT_SLOTS) * slotMs - now);
+  }
+
   readonly #beat = (): void => {
-    const silentMs = this.#clock.now() - this.#heardAt;
+    const now = this.#clock.now();
+    const silentMs = now - this.#heardAt;
     const leftMs = Math.ceil(MISSED_HEARTBEATS * this.#periodMs - silentMs);
     // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
     // fires before the bytes that are waiting have been read.
     if (++this.#silentBeats >= MISSED_HEARTBEATS && leftMs <= 0) return this.#dead();
-    this.#timer = this.#clock.after(
-      leftMs > 0 ? Math.min(leftMs, this.#periodMs) : this.#periodMs,
-      this.#beat,
-    );
+    const waitMs = Math.min(leftMs > 0 ? leftMs : Infinity, this.#untilNextBeat(now));
+    this.#timer = this.#clock.after(waitMs, this.#beat);
     if (++this.#beats % BEATS_PER_MEASUREMENT === 0 || silentMs >= this.#periodMs / 2) this.#ping();
   };
 }

@@ -1,6 +1,9 @@
 import { DEFAULTS } from "../limits.ts";
 
 const FIRST_RING_LENGTH = 8;
+/** Shared by every buffer that has never held anything, of which each session has several. */
+const NO_RING = new Float64Array(0);
+const NO_ITEMS = new Map<number, never>();
 
 /**
  * The most recent items of a producer, by ID. It is a `Map` of the items and a compact ring of their
@@ -16,9 +19,9 @@ const FIRST_RING_LENGTH = 8;
  */
 export class ProducerBuffer<T> implements Iterable<T> {
   readonly #capacity: number;
-  readonly #items = new Map<number, T>();
+  #items: Map<number, T> = NO_ITEMS;
   /** Grows with use, so that a large capacity costs nothing until it is needed. */
-  #ring: Float64Array;
+  #ring: Float64Array = NO_RING;
   #oldest = 0;
 
   /** `capacity` is how many items it holds before it evicts. */
@@ -27,7 +30,6 @@ export class ProducerBuffer<T> implements Iterable<T> {
       throw new RangeError(`capacity is ${capacity}; it must be a positive integer`);
     }
     this.#capacity = capacity;
-    this.#ring = new Float64Array(Math.min(capacity, FIRST_RING_LENGTH));
   }
 
   /** How many items it holds. */
@@ -74,7 +76,10 @@ export class ProducerBuffer<T> implements Iterable<T> {
   }
 
   #grow(): void {
-    const ring = new Float64Array(Math.min(this.#capacity, this.#ring.length * 2));
+    if (this.#ring === NO_RING) this.#items = new Map();
+    const ring = new Float64Array(
+      Math.min(this.#capacity, this.#ring.length * 2 || FIRST_RING_LENGTH),
+    );
     ring.set(this.#ring.subarray(this.#oldest));
     ring.set(this.#ring.subarray(0, this.#oldest), this.#ring.length - this.#oldest);
     this.#ring = ring;

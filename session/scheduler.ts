@@ -37,10 +37,10 @@ export class Scheduler {
   #ackTimer: Timer | undefined;
   /** In a fast exchange, an acknowledgement on every write costs more than the messages do. */
   #rides = 0;
-  readonly #wants = new Set<Sender>();
+  #wants: Set<Sender> | undefined;
   readonly #ready: Sender[] = [];
   /** Lanes held back by the session's total, which credit on any lane may release. */
-  readonly #starved = new Set<Sender>();
+  #starved: Set<Sender> | undefined;
   readonly #opens: Sender[] = [];
   readonly #signals: number[] = [];
   #sentSync = false;
@@ -60,11 +60,6 @@ export class Scheduler {
     this.#wake = wake;
     for (const receiver of lanes.receivers.values()) this.acknowledge(receiver, true);
     wake(0);
-  }
-
-  /** Whether the peer has said where it stands, so that data may flow. */
-  get synced(): boolean {
-    return this.#heardSync;
   }
 
   /** Starts the data. The peer has not heard of the lanes after `lastKnown`. */
@@ -93,7 +88,7 @@ export class Scheduler {
 
   want(sender: Sender): void {
     if (!this.#heardSync) return;
-    this.#wants.add(sender);
+    (this.#wants ??= new Set()).add(sender);
     this.#wake(0);
   }
 
@@ -142,9 +137,9 @@ export class Scheduler {
 
   /** The peer has read more, from the link or from a lane. */
   unblock(): void {
-    if (this.#starved.size > 0) {
+    if (this.#starved) {
       for (const sender of this.#starved) this.send(sender, 0);
-      this.#starved.clear();
+      this.#starved = undefined;
     }
     if (this.#ready.length > 0) this.#wake(0);
   }
@@ -211,12 +206,12 @@ export class Scheduler {
     if (this.#pingDue) this.#writePing(out);
     this.#writePace(out);
     this.#pingDue = this.#pongDue = this.#receiptDue = false;
-    if (this.#wants.size === 0) return;
+    if (!this.#wants) return;
     for (const sender of this.#wants) {
       // Until then the peer has not heard of the lane. Its commit asks again.
       if (lanes.isCommitted(sender)) writeFrame(out, FrameType.WANT, [sender.lane, sender.wanted]);
     }
-    this.#wants.clear();
+    this.#wants = undefined;
   }
 
   #writePing(out: Scratch): void {
@@ -280,7 +275,7 @@ export class Scheduler {
       if (frame) {
         const charge = sender.name === null ? 0 : chargeOf(frame, frame);
         if (charge === 0 || budget.unreadAtPeer + charge <= budget.sessionBytes) return frame;
-        this.#starved.add(sender);
+        (this.#starved ??= new Set()).add(sender);
       }
       sender.scheduled = false;
       this.#ready.shift();

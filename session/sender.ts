@@ -124,29 +124,39 @@ export class Sender implements Destination {
   append(value: unknown, maxBytes: number = this.budget.agreed.maxMessageBytes): number {
     const { budget, writer } = this;
     const frame = writer.open;
-    let size: number;
-    if (
-      value instanceof Uint8Array && frame &&
-      this.#fitsAsItIs(frame, value.length + BYTE_STRING_HEAD_BYTES, maxBytes)
-    ) {
-      // Bytes that join the open frame are the hottest path there is: this doubles their rate.
-      frame.end += size = encodeBytesAt(value, frame.bytes, frame.end);
-      frame.count++;
-      writer.position++;
-      this.#count(size, size);
-    } else {
-      const before = budget.sentBytes;
-      encodeInto(value, this, maxBytes);
-      size = budget.sentBytes - before;
-    }
+    const before = budget.sentBytes;
+    encodeInto(value, this, maxBytes);
+    const size = budget.sentBytes - before;
     if (writer.lossy) this.#shed();
     this.#untoldBytes += size;
-    // The scheduler knows of an open frame already, so it hears only now and then that it has grown.
-    if (!frame || frame !== writer.open || isRound(frame.count)) {
-      this.host.sendable(this, this.#untoldBytes);
-      this.#untoldBytes = 0;
-    }
+    if (!frame || frame !== writer.open || isRound(frame.count)) this.#tell();
     return size;
+  }
+
+  /**
+   * Accepts a byte payload if it joins a channel's open frame and leaves room in the window, or else
+   * returns false. It does nothing that `append` would not, in half the time.
+   */
+  appendBytes(value: unknown): boolean {
+    const { budget, writer } = this;
+    const frame = writer.open;
+    if (frame === undefined || !(value instanceof Uint8Array)) return false;
+    const most = value.length + BYTE_STRING_HEAD_BYTES;
+    const { windowBytes, maxMessageBytes } = budget.agreed;
+    if (
+      frame.end + most > writer.frameLimit || this.buffered + most >= windowBytes ||
+      most > maxMessageBytes
+    ) return false;
+    if (budget.lastLane !== this.lane || budget.sending.bytes + most > budget.sessionBytes) {
+      return false;
+    }
+    const size = encodeBytesAt(value, frame.bytes, frame.end);
+    frame.end += size;
+    writer.position++;
+    this.#count(size, size);
+    this.#untoldBytes += size;
+    if (isRound(++frame.count)) this.#tell();
+    return true;
   }
 
   /** Whether the message at this position may still be changed where it lies. */
@@ -334,10 +344,10 @@ export class Sender implements Destination {
     this.budget.sending.add(bytes);
   }
 
-  #fitsAsItIs(frame: OutFrame, size: number, maxBytes: number): boolean {
-    const { lastLane, sending, sessionBytes } = this.budget;
-    return frame.end + size <= this.writer.frameLimit && size <= maxBytes &&
-      lastLane === this.lane && sending.bytes + size <= sessionBytes;
+  /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */
+  #tell(): void {
+    this.host.sendable(this, this.#untoldBytes);
+    this.#untoldBytes = 0;
   }
 
   #count(size: number, cost: number): void {

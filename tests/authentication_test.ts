@@ -63,7 +63,9 @@ const SECOND_ANSWERS = {
 for (const [what, answer] of Object.entries(SECOND_ANSWERS)) {
   test(`a resume that ${what} ends the session, and delivers nothing`, async () => {
     let dials = 0;
-    await using t = await pair({ server: { authenticate: () => dials++ ? answer() : "ada" } });
+    const authenticate = () => dials++ ? answer() : "ada";
+    // After another identity, the server's side waits for its rightful owner until it expires.
+    await using t = await pair({ server: { authenticate, resumeTimeoutMs: 1000 } });
     t.proxy.cut();
     t.peer.send("private");
     await assert.rejects(take(t.client, 1), { reason: "refused" });

@@ -1,3 +1,4 @@
+import { LISTEN_BACKLOG } from "../limits.ts";
 import type { Link, Transport } from "./link.ts";
 import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
 
@@ -13,7 +14,7 @@ export const tcp: Transport = {
   },
 
   listen(url, _options, acceptor) {
-    const listener = Deno.listen(endpointOf(url));
+    const listener = Deno.listen({ ...endpointOf(url), tcpBacklog: LISTEN_BACKLOG });
     return Promise.resolve(acceptLinks(boundUrl(url, listener.addr), listener, toLink, acceptor));
   },
 };

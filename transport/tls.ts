@@ -1,3 +1,4 @@
+import { LISTEN_BACKLOG } from "../limits.ts";
 import { messageOf } from "../errors.ts";
 import type { Link, Transport } from "./link.ts";
 import { abortable, acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
@@ -37,7 +38,7 @@ export const tls: Transport = {
     if (!cert || !key) throw new TypeError(`${url} needs the option tls: { cert, key }`);
     checkPem("cert", cert);
     checkPem("key", key);
-    const listener = listenTls({ ...endpointOf(url), cert, key });
+    const listener = listenTls({ ...endpointOf(url), cert, key, tcpBacklog: LISTEN_BACKLOG });
     // The handshake happens under the first read, so the acceptor's limits cover it.
     return Promise.resolve(acceptLinks(boundUrl(url, listener.addr), listener, toLink, acceptor));
   },

@@ -33,7 +33,6 @@ export class Exchange implements CallsHost, CallRouter {
     this.callee = new Callee(this);
     this.#onIdle = onIdle;
     this.sender.onProgress = () => this.refresh();
-    this.#receiver.onReadable = () => this.#read();
   }
 
   get busy(): boolean {
@@ -74,7 +73,7 @@ export class Exchange implements CallsHost, CallRouter {
     if (received > 0 || this.sender.position > 0) {
       this.sender.append([Kind.RESTARTED, received], Infinity);
     }
-    this.#read();
+    this.read();
   }
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
@@ -95,7 +94,6 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   sessionEnded(): void {
-    this.#receiver.onReadable = undefined;
     this.#drained?.resolve();
     this.caller.sessionEnded();
     if (this.callee.busy) {
@@ -113,7 +111,8 @@ export class Exchange implements CallsHost, CallRouter {
     else this.#drained.resolve();
   }
 
-  #read(): void {
+  /** Handles the envelopes that have arrived. */
+  read(): void {
     const receiver = this.#receiver;
     try {
       while (!this.context.outcome) {

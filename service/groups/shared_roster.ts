@@ -46,7 +46,8 @@ export class SharedRoster extends Roster {
     if (!this.local.has(host)) return;
     // What was sent while it was a member is still its due.
     if (!host.outcome) await this.#catchUp();
-    await this.#shared.leave(this.name, host.id);
+    await this.#checkOwnership([this.local.get(host)]);
+    if (!(host as StoredHost).keeper.wasTaken) await this.#shared.leave(this.name, host.id);
     await super.delete(host);
   }
 
@@ -81,6 +82,15 @@ export class SharedRoster extends Roster {
     });
   }
 
+  /**
+   * A server that was paused may have lost its sessions without knowing, and then its cursors are
+   * stale. A commit finds that out, and suspends them.
+   */
+  #checkOwnership(members: (Membership | undefined)[]): Promise<void> {
+    for (const membership of members) membership?.touch();
+    return committed(members.flatMap((membership) => membership?.host ?? []));
+  }
+
   #readers(): Membership[] {
     return [...this.local.values()].filter(({ host, cursor }) => cursor && !host.outcome);
   }
@@ -95,9 +105,9 @@ export class SharedRoster extends Roster {
     const broadcasts = await this.#shared.read(this.name, from, PAGE_BYTES);
     if (broadcasts === "gap") {
       const message = `broadcasts to group "${this.name}" are missing from the store`;
-      for (const { host, cursor } of members) {
-        if (cursor!.sequence === from.sequence) host.core.end({ reason: "aborted", message });
-      }
+      const stuck = members.filter(({ cursor }) => cursor!.sequence === from.sequence);
+      await this.#checkOwnership(stuck);
+      for (const { host } of stuck) host.core.end({ reason: "aborted", message });
       return true;
     }
     if (broadcasts.length === 0) return false;

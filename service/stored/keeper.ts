@@ -31,6 +31,12 @@ export class Keeper implements JournalKeeper {
     return this.#active;
   }
 
+  /** Whether another owner has the key, or may have since this one let go of it. */
+  get wasTaken(): boolean {
+    const error = this.failure?.error;
+    return !this.#active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
+  }
+
   get claim(): Claim {
     return this.#claim;
   }

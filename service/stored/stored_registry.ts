@@ -95,7 +95,7 @@ export class StoredRegistry extends Registry {
         if (connection.isClosed) return;
         if (!bytes) return await this.#admitNew(connection, hello, identity);
         // Checked before the claim, which would take the session from its owner.
-        const rejection = this.checkLock(decode(bytes) as SessionRecord & Lock, lock, hello);
+        const rejection = this.checkLock(decode(bytes) as SessionRecord & Lock, lock);
         if (rejection) return rejection;
         host = await this.#adopt(id, true);
         if (!host) return MOVING;
@@ -105,7 +105,7 @@ export class StoredRegistry extends Registry {
       await host.closed;
       const { record } = host;
       if (!record.farewell || !host.endIsCommitted) return MOVING;
-      return this.checkLock(record as Lock, lock, hello) ??
+      return this.checkLock(record as Lock, lock) ??
         this.tellEnding(connection, id, record.farewell);
     });
   }
