@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
-import { parseSettings, selected } from "../bench/harness/settings.ts";
+import { parseSettings, plan, selected } from "../bench/harness/settings.ts";
 import { quantile, summarizeRatios } from "../bench/harness/statistics.ts";
+import { HOLDFAST, NATS, RAW } from "../bench/peers/contenders.ts";
+import { headline } from "../bench/peers/results.ts";
 import { barChart } from "../bench/report/chart.ts";
 import { lockedVersion } from "../bench/report/environment.ts";
 import { figure, table, verdict } from "../bench/report/format.ts";
-import { PERFORMANCE_PAGE, replaceRegion } from "../bench/report/region.ts";
+import { PERFORMANCE_PAGE, README, replaceRegion } from "../bench/report/region.ts";
 
 Deno.test("writing a region replaces its old content and nothing else", () => {
   const page = "a\n<!-- begin x -->\nold\n<!-- end x -->\n<!-- begin y -->\nb\n<!-- end y -->";
@@ -21,7 +23,7 @@ Deno.test("a region without both of its markers is an error that names them", ()
 
 Deno.test("the performance page has a region for each command", () => {
   const page = Deno.readTextFileSync(PERFORMANCE_PAGE);
-  for (const name of ["bench", "peers", "scale"]) {
+  for (const name of ["bench", "peers", "durable", "broadcast", "valkey", "scale", "restart"]) {
     assert.match(replaceRegion(page, name, "made-up figures"), /made-up figures/);
   }
 });
@@ -85,4 +87,25 @@ Deno.test("a partial or disturbed run cannot be written to the docs", () => {
     assert.throws(() => parseSettings(["--write", flag], 1000), /needs a full run/);
   }
   assert.throws(() => parseSettings(["--runs", "many"], 1000), /"many"/);
+});
+
+Deno.test("one section can be written by itself, and an unknown one is named", () => {
+  const sections = ["a", "b"].map((region) => ({ region, runMs: 1, rows: [{ name: region }] }));
+  const regions = (...args) => plan(sections, args).map(([{ region }]) => region);
+  assert.deepEqual(regions(), ["a", "b"]);
+  assert.deepEqual(regions("--write", "--section", "B"), ["b"]);
+  assert.deepEqual(regions("--only", "a"), ["a"]);
+  assert.throws(() => regions("--section", "c"), /no section "c"/);
+});
+
+Deno.test("the README's ratios show a deficit, and no figure for a missing peer", () => {
+  const row = { name: "Work", headline: true, metric: ["n"], better: "higher", peers: [HOLDFAST] };
+  const samples = new Map([[HOLDFAST, [{ n: 1 }]], [RAW, [{ n: 4 }]]]);
+  const ratios = headline([{ row, samples }], [RAW, NATS]);
+  assert.match(ratios, /Work +\| 0\.25× +\| – /);
+  for (const name of ["peers", "durable", "broadcast"]) {
+    assert.ok(
+      replaceRegion(Deno.readTextFileSync(README), `headline ${name}`, ratios).includes(ratios),
+    );
+  }
 });

@@ -9,6 +9,8 @@ export interface Endpoint {
   send(message: Message): Wait;
   /** For a driver that batches by hand: sends what `send` has gathered outside `receive`. */
   flush?(): Wait;
+  /** Sends, and resolves once the library has stored the message. */
+  persist?(message: Message): Promise<unknown>;
   /** Calls the library's remote method, which returns its input. */
   call?(message: Message): Promise<Message>;
 }
@@ -19,6 +21,8 @@ export interface Setup {
   payload: Payload;
   /** The URL to listen on or to dial. With a broker, both sides get the broker's. */
   url: string;
+  /** Where a driver keeps its files. */
+  folder?: string;
   tls?: { cert: string; key: string; caCerts: string[] };
 }
 
@@ -30,6 +34,14 @@ export interface Driver {
   window?(payload: Payload): number;
   /** Whether the library goes on reading up to `usualWindow` messages after `send` returns. */
   borrows?: boolean;
+}
+
+/** A library that can broadcast also exports this as `room`, for `roles/audience.ts`. */
+export interface Room {
+  /** Resolves to the URL to dial, and the way to send to every member. */
+  listen(url: string): Promise<{ url: string; broadcast(message: Message): Wait }>;
+  /** Adds a member with a connection of its own, and resolves once it is in the room. */
+  join(url: string, receive: Receive): Promise<void>;
 }
 
 /** At most 4 MiB of messages, which is also the size of a Holdfast window. */

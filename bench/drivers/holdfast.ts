@@ -1,11 +1,13 @@
 /** Holdfast through its plain public API, with every option at its default. */
 import { connect, type Protocol, serve, type Session, type Side } from "../../mod.ts";
+import type { Store } from "../../store/store.ts";
 import type { Message } from "../roles/messages.ts";
-import type { Driver, Endpoint, Receive } from "./driver.ts";
+import type { Driver, Endpoint, Receive, Room, Setup } from "./driver.ts";
 
 function endpoint(session: Session<Protocol, Side>): Endpoint {
   return {
     send: (message) => session.send(message),
+    persist: (message) => session.send(message),
     call: (message) => session.call("echo", message) as Promise<Message>,
   };
 }
@@ -17,22 +19,48 @@ async function read(session: Session<Protocol, Side>, receive: Receive): Promise
   }
 }
 
-export const driver: Driver = {
-  async listen({ url, tls }, receive, accept) {
+export function driverWith(storeOf?: (setup: Setup, side: Side) => Store): Driver {
+  return {
+    async listen(setup, receive, accept) {
+      const { url, tls } = setup;
+      const server = await serve(url, {
+        store: storeOf?.(setup, "server"),
+        tls: tls && { cert: tls.cert, key: tls.key },
+        methods: { echo: (input: unknown) => input },
+        onSession(session) {
+          accept(endpoint(session));
+          read(session, receive);
+        },
+      });
+      return server.url;
+    },
+
+    async dial(setup, receive) {
+      const { url, tls } = setup;
+      const session = await connect(url, {
+        ...storeOf && { store: storeOf(setup, "client"), name: "bench" },
+        tls: tls && { caCerts: tls.caCerts },
+      });
+      read(session, receive);
+      return endpoint(session);
+    },
+  };
+}
+
+export const driver: Driver = driverWith();
+
+export const room: Room = {
+  async listen(url) {
     const server = await serve(url, {
-      tls: tls && { cert: tls.cert, key: tls.key },
-      methods: { echo: (input: unknown) => input },
-      onSession(session) {
-        accept(endpoint(session));
-        read(session, receive);
-      },
+      methods: { join: (_input, { session }) => session.server.group("all").add(session) },
     });
-    return server.url;
+    const group = server.group("all");
+    return { url: server.url, broadcast: (message) => group.send(message) };
   },
 
-  async dial({ url, tls }, receive) {
-    const session = await connect(url, { tls: tls && { caCerts: tls.caCerts } });
+  async join(url, receive) {
+    const session = await connect(url);
     read(session, receive);
-    return endpoint(session);
+    await session.call("join", undefined);
   },
 };

@@ -74,6 +74,12 @@ export class Child<Role> implements AsyncDisposable {
     }
   }
 
+  /** Ends the process as a crash would. */
+  async kill(): Promise<void> {
+    this.#process.kill("SIGKILL");
+    await this.#exited;
+  }
+
   /** Lets the process end by itself, which is when Deno writes its CPU profile. */
   async [Symbol.asyncDispose](): Promise<void> {
     this.#process.stdin!.end();

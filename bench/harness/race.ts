@@ -21,6 +21,13 @@ export class Lane extends AsyncDisposableStack {
     const label = `${this.label}, ${side}`;
     return this.use(new Child(label, command(role, profileFlags(this.settings.profile, label))));
   }
+
+  /** A temporary folder that lasts as long as the lane. */
+  folder(): string {
+    const folder = Deno.makeTempDirSync({ prefix: "holdfast-bench-" });
+    this.defer(() => Deno.remove(folder, { recursive: true }));
+    return folder;
+  }
 }
 
 /** Resolves to each entrant's samples, in the order of the runs. */

@@ -14,10 +14,13 @@ export interface Settings {
   profile?: string;
   /** Lower-case parts of the names of the rows to run. None means every row. */
   only: string[];
+  /** The regions of the sections to run. None means every section. */
+  sections: string[];
 }
 
 const USAGE = `Options:
   --only TEXT    Run the rows whose name contains TEXT (may be repeated)
+  --section NAME Run one section of the page (may be repeated)
   --runs N       Timed runs of each entrant
   --short        Prove that everything works, in runs too short to mean anything
   --write        Put the results in docs/performance.md
@@ -29,6 +32,7 @@ export function parseSettings(args: string[], runMs: number): Settings {
     args,
     options: {
       only: { type: "string", multiple: true, default: [] },
+      section: { type: "string", multiple: true, default: [] },
       runs: { type: "string" },
       short: { type: "boolean", default: false },
       write: { type: "boolean", default: false },
@@ -41,7 +45,9 @@ export function parseSettings(args: string[], runMs: number): Settings {
     throw new RangeError(`--runs is "${values.runs}"; it must be a whole number above 0`);
   }
   if (write && (short || profile || only.length > 0)) {
-    throw new TypeError("--write needs a full run: leave out --short, --only and --profile");
+    throw new TypeError(
+      "--write needs a full run of each section: leave out --short, --only and --profile",
+    );
   }
   return {
     short,
@@ -51,6 +57,7 @@ export function parseSettings(args: string[], runMs: number): Settings {
     warmUpMs: short ? 20 : 500,
     profile: profile && resolve(profile),
     only: only.map((text) => text.toLowerCase()),
+    sections: values.section.map((name) => name.toLowerCase()),
   };
 }
 
@@ -59,7 +66,7 @@ export function selected<Row extends { name: string }>(rows: Row[], { only }: Se
   return only.length === 0 ? rows : rows.filter(matches);
 }
 
-export interface Command {
+export interface Section {
   /** The region of the performance page that `--write` fills. */
   region: string;
   runMs: number;
@@ -68,20 +75,48 @@ export interface Command {
   measure(settings: Settings): Promise<string[]>;
 }
 
-export async function runCommand({ region, runMs, rows, measure }: Command): Promise<void> {
-  const help = `${USAGE}\n\nRows:\n${rows.map((row) => `  ${row.name}`).join("\n")}`;
+/** The sections that the flags ask for, each with its settings. */
+export function plan(sections: Section[], args: string[]): [Section, Settings][] {
+  const all = sections.map((section): [Section, Settings] => [
+    section,
+    parseSettings(args, section.runMs),
+  ]);
+  const { only, sections: names } = all[0][1];
+  const unknown = names.find((name) => !sections.some(({ region }) => region === name));
+  if (unknown !== undefined) throw new RangeError(`there is no section "${unknown}"`);
+  const chosen = all.filter(([{ region, rows }, settings]) =>
+    (names.length === 0 || names.includes(region)) && selected(rows, settings).length > 0
+  );
+  if (chosen.length === 0) throw new RangeError(`no row's name contains "${only.join('" or "')}"`);
+  return chosen;
+}
+
+/** Each section is shown and written as it finishes, so one that fails costs only itself. */
+export async function runCommand(...sections: Section[]): Promise<void> {
+  const lists = sections.map(({ region, rows }) =>
+    [`Rows of section ${region}:`, ...rows.map((row) => row.name)].join("\n  ")
+  );
+  const help = [USAGE, ...lists].join("\n\n");
   if (Deno.args.includes("--help")) return console.log(help);
-  let settings: Settings;
+  let chosen: [Section, Settings][];
   try {
-    settings = parseSettings(Deno.args, runMs);
-    if (selected(rows, settings).length === 0) {
-      throw new RangeError(`no row's name contains "${settings.only.join('" or "')}"`);
-    }
+    chosen = plan(sections, Deno.args);
   } catch (error) {
     console.error(`${(error as Error).message}\n\n${help}`);
     Deno.exit(2);
   }
-  const report = (await measure(settings)).join("\n\n");
-  console.log(`\n${report}`);
-  if (settings.write) await writeRegion(region, `${report}\n\nMeasured on ${stamp()}`);
+  const failed = [];
+  for (const [{ region, measure }, settings] of chosen) {
+    try {
+      const report = (await measure(settings)).join("\n\n");
+      console.log(`\n${report}\n`);
+      if (settings.write) await writeRegion(region, `${report}\n\nMeasured on ${stamp()}`);
+    } catch (error) {
+      console.error(error);
+      failed.push(`--section ${region}`);
+    }
+  }
+  if (failed.length === 0) return;
+  console.error(`Not everything was measured. To repeat what failed, pass ${failed.join(" ")}`);
+  Deno.exitCode = 1;
 }

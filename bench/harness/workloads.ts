@@ -70,6 +70,25 @@ export function throughput(contender: Contender, payload: Payload): Entrant {
   };
 }
 
+/** Client to server through a disk, each send awaited until it is stored. Measures `perSecond`. */
+export function storedThroughput(contender: Contender, inFlight: number): Entrant {
+  return {
+    name: contender.name,
+    async start(lane) {
+      const { server, client } = await startPair(lane, contender, 64);
+      return async (ms) => {
+        await server.call("count", false);
+        const [sent, { received, seconds }] = await Promise.all([
+          client.call("persist", ms, inFlight),
+          server.call("result"),
+        ]);
+        if (received !== sent) throw new Error(`${lane.label}: ${received} of ${sent} arrived`);
+        return { perSecond: received / seconds };
+      };
+    },
+  };
+}
+
 /** Echoed messages. Measures `perSecond`, and with one in flight `p50` and `p99` in µs. */
 export function roundTrips(contender: Contender, payload: Payload, inFlight: number): Entrant {
   return {

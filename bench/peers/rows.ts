@@ -1,10 +1,14 @@
 /** The races. A new one needs only an entry here: the table and the chart follow. */
 import type { Entrant } from "../harness/race.ts";
-import { calls, roundTrips, throughput } from "../harness/workloads.ts";
+import { calls, roundTrips, storedThroughput, throughput } from "../harness/workloads.ts";
+import { broadcast } from "./broadcast.ts";
 import {
   GRPC,
   HOLDFAST,
+  HOLDFAST_ON_SQLITE,
   JETSTREAM,
+  JETSTREAM_SYNCED,
+  JETSTREAM_UNSYNCED,
   NATS,
   type Peer,
   PEERS,
@@ -17,6 +21,8 @@ import { recovery } from "./recovery.ts";
 
 export interface Row {
   name: string;
+  /** Whether the README quotes it. */
+  headline?: boolean;
   /** The quantity that is compared, and its unit. */
   metric: [string, string];
   /** A second quantity, shown beside it. */
@@ -34,6 +40,7 @@ const FRAMEWORKS = [SOCKET_IO, RIVER, GRPC];
 function small(name: string, payload: 64 | "object"): Row {
   return {
     name,
+    headline: true,
     metric: ["perSecond", "messages/s"],
     better: "higher",
     peers: PEERS,
@@ -57,7 +64,7 @@ export const ROWS: Row[] = [
   small("Messages of 64 B", 64),
   small("Small objects", "object"),
   large("Messages of 4 KiB", 4096),
-  large("Messages of 64 KiB", 65_536),
+  { ...large("Messages of 64 KiB", 65_536), headline: true },
   {
     name: "Round trip of 64 B",
     metric: ["p50", "µs, p50"],
@@ -69,6 +76,7 @@ export const ROWS: Row[] = [
   },
   {
     name: "Calls, 256 in flight",
+    headline: true,
     metric: ["perSecond", "calls/s"],
     better: "higher",
     peers: [HOLDFAST, NATS, ...FRAMEWORKS],
@@ -83,4 +91,38 @@ export const ROWS: Row[] = [
     peers: [HOLDFAST, ZEROMQ, NATS, JETSTREAM, SOCKET_IO, RIVER],
     entrant: recovery,
   },
+];
+
+function durable(name: string, inFlight: number, lead?: number): Row {
+  return {
+    name,
+    headline: true,
+    metric: ["perSecond", "messages/s"],
+    better: "higher",
+    peers: [HOLDFAST_ON_SQLITE, JETSTREAM_UNSYNCED, JETSTREAM_SYNCED],
+    entrant: (peer) => storedThroughput(peer, inFlight),
+    lead: () => lead,
+  };
+}
+
+export const DURABLE_ROWS: Row[] = [
+  durable("On disk, 1,000 sends in flight", 1000, 10),
+  durable("On disk, one send at a time", 1),
+];
+
+function toMembers(name: string, burst: number): Row {
+  return {
+    name,
+    headline: true,
+    metric: ["perSecond", "deliveries/s"],
+    better: "higher",
+    peers: [HOLDFAST, SOCKET_IO],
+    entrant: (peer) => broadcast(peer, 1000, burst),
+    lead: () => 3,
+  };
+}
+
+export const BROADCAST_ROWS: Row[] = [
+  toMembers("Broadcast to 1,000, in bursts of 32", 32),
+  toMembers("Broadcast to 1,000, one at a time", 1),
 ];

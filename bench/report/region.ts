@@ -1,6 +1,7 @@
 /** Generated parts of a Markdown page, between `<!-- begin NAME -->` and `<!-- end NAME -->`. */
 
 export const PERFORMANCE_PAGE = new URL("../../docs/performance.md", import.meta.url);
+export const README = new URL("../../README.md", import.meta.url);
 
 export function replaceRegion(page: string, name: string, content: string): string {
   const begin = `<!-- begin ${name} -->`;

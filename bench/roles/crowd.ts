@@ -77,7 +77,7 @@ async function sendBurst(session: Session, count: number): Promise<void> {
 }
 
 /** Opens more sessions, each of which delivers one message. */
-export async function open(url: string, count: number): Promise<void> {
+export async function open(url: string | string[], count: number): Promise<void> {
   let left = count;
   await Promise.all(Array.from({ length: DIALS_AT_ONCE }, async () => {
     while (left-- > 0) {

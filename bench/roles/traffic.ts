@@ -103,8 +103,23 @@ export async function flood(ms: number): Promise<number> {
   return id - first;
 }
 
+/** Like `flood`, but paced by the store: at most `inFlight` messages are waiting for it. */
+export async function persist(ms: number, inFlight: number): Promise<number> {
+  const deadline = performance.now() + ms;
+  const first = flooded;
+  let last = false;
+  await Promise.all(Array.from({ length: inFlight }, async () => {
+    while (!last) {
+      last = flooded % inFlight === 0 && performance.now() >= deadline;
+      await endpoint.persist!(messages.make(flooded++, last));
+    }
+  }));
+  return flooded - first;
+}
+
 /** Starts the clock, and checks each message of a flood until its last. */
-export function count(): void {
+export function count(givesCredit = true): void {
+  const creditEvery = givesCredit && window ? window / CREDITS_PER_WINDOW : 0;
   const credit = messagesOf(payload === "object" ? payload : 8).make(0, false);
   const first = counted;
   const start = performance.now();
@@ -113,7 +128,7 @@ export function count(): void {
       if (messages.check(message, counted++)) {
         resolve({ received: counted - first, seconds: (performance.now() - start) / 1000 });
       }
-      if (window && counted % (window / CREDITS_PER_WINDOW) === 0) return endpoint.send(credit);
+      if (creditEvery && counted % creditEvery === 0) return endpoint.send(credit);
     };
   });
 }

@@ -2,6 +2,7 @@
 import { type Duel, measureDuels } from "../harness/duel.ts";
 import { runCommand, selected } from "../harness/settings.ts";
 import { HOLDFAST, throughput } from "../harness/workloads.ts";
+import { measureRestarts, RESTART_ROWS } from "./restarts.ts";
 import { measureSessions, SESSION_ROWS } from "./sessions.ts";
 
 const SIZE_ROWS: Duel[] = [{
@@ -24,4 +25,9 @@ await runCommand({
     if (sizes.length > 0) tables.push(await measureDuels(sizes, settings));
     return tables;
   },
+}, {
+  region: "restart",
+  runMs: 0,
+  rows: RESTART_ROWS,
+  measure: async (settings) => [await measureRestarts(selected(RESTART_ROWS, settings), settings)],
 });

@@ -12,6 +12,7 @@ import {
   type Setup,
   usualWindow,
 } from "../../drivers/driver.ts";
+import type { Message } from "../../roles/messages.ts";
 
 const STREAM_BYTES = 512 * 1024 * 1024;
 /** With the default, a consumer whose request died in a cut can stay silent for 45 s. */
@@ -34,7 +35,8 @@ async function join(
     idle_heartbeat: HEARTBEAT_MS,
     callback: ({ data }) => void receive(fromBytes(data, payload)),
   });
-  return { send: (message) => void client.publish(other, toBytes(message)) };
+  const persist = (message: Message) => client.publish(other, toBytes(message));
+  return { send: (message) => void persist(message), persist };
 }
 
 export const driver: Driver = {

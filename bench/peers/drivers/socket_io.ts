@@ -2,7 +2,7 @@
 import { createServer } from "node:http";
 import { Server } from "npm:socket.io@4";
 import { io } from "npm:socket.io-client@4";
-import { type Driver, usualWindow } from "../../drivers/driver.ts";
+import { type Driver, type Room, usualWindow } from "../../drivers/driver.ts";
 import { listenOn } from "./http.ts";
 
 export const driver: Driver = {
@@ -33,5 +33,23 @@ export const driver: Driver = {
           call: (message) => socket.emitWithAck("echo", message),
         }))
     );
+  },
+};
+
+export const room: Room = {
+  async listen(url) {
+    const http = createServer();
+    const server = new Server(http, { connectionStateRecovery: {} });
+    server.on("connection", (socket) => socket.join("all"));
+    return {
+      url: await listenOn(http, url),
+      broadcast: (message) => void server.to("all").emit("message", message),
+    };
+  },
+
+  join(url, receive) {
+    const socket = io(url, { transports: ["websocket"], forceNew: true });
+    socket.on("message", receive);
+    return new Promise((resolve) => socket.once("connect", resolve));
   },
 };
