@@ -2,8 +2,9 @@ import { copyTail, FrameType, type RawFrame, typeOf } from "../codec/frame.ts";
 import { FrameReader } from "../codec/frame_reader.ts";
 import { messageOf } from "../errors.ts";
 import { LINGER_MS } from "../limits.ts";
+import type { Port } from "../session/attachment.ts";
 import type { Clock, Timer } from "../session/clock.ts";
-import type { Port, SessionCore } from "../session/core.ts";
+import type { SessionCore } from "../session/core.ts";
 import type { Terms } from "../session/handshake.ts";
 import type { Wake } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
@@ -75,7 +76,7 @@ export class Connection implements Port {
     this.#core = core;
     this.#enter("attached");
     core.attach(this, peer);
-    if (this.#core) this.#pump.pullFrom(core.scheduler);
+    if (this.#core) this.#pump.pullFrom(core.link!.scheduler);
   }
 
   linger(): void {
@@ -143,8 +144,9 @@ export class Connection implements Port {
         // One turn for the application to answer and one for the answer to leave, ahead of the rest.
         await RESOLVED;
         await RESOLVED;
-        this.#core?.heard(this.#clock.now(), pump.writes > seenWrites);
-        if (this.link.needsReplies && pump.writes === writes) this.#core?.scheduler?.report();
+        const attachment = this.#core?.link;
+        attachment?.heard(pump.writes > seenWrites);
+        if (this.link.needsReplies && pump.writes === writes) attachment?.scheduler.report();
         seenWrites = pump.writes;
       }
       this.close();
@@ -170,7 +172,7 @@ export class Connection implements Port {
             return frame;
           case "attached":
             if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
-            this.#core!.receive(frame);
+            this.#core!.link!.receive(frame);
             break;
           case "lingering":
             if (typeOf(frame) === FrameType.BYE) this.heardBye = true;

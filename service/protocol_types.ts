@@ -31,41 +31,65 @@ export interface Protocol {
 /** Which end of a session a value belongs to. */
 export type Side = "client" | "server";
 
-/** A member of `T`, or `Otherwise` if `T` does not require it. */
+/**
+ * A member of `T`, or `Otherwise` if `T` does not require it.
+ * @internal
+ */
 export type Member<T, Key extends string, Otherwise> = [T] extends [Record<Key, infer Value>]
   ? Value
   : Otherwise;
 
-/** The side at the other end. */
+/**
+ * The side at the other end.
+ * @internal
+ */
 export type Opposite<S extends Side> = S extends "client" ? "server" : "client";
 
-/** The messages that side `S` sends, where `T` has `toServer` and `toClient`. */
+/**
+ * The messages that side `S` sends, where `T` has `toServer` and `toClient`.
+ * @internal
+ */
 export type SentBy<T, S extends Side, Otherwise = unknown> = Member<
   T,
   S extends "client" ? "toServer" : "toClient",
   Otherwise
 >;
 
-/** The channels of a protocol. */
+/**
+ * The channels of a protocol.
+ * @internal
+ */
 export type Channels<P> = Member<P, "channels", Record<string, unknown>>;
 
-/** The messages that side `S` sends on a channel that is described by `T`. */
+/**
+ * The messages that side `S` sends on a channel that is described by `T`.
+ * @internal
+ */
 export type ChannelMessage<T, S extends Side> = [T] extends
   [{ toServer: unknown } | { toClient: unknown }] ? SentBy<T, S, never> : T;
 
-/** The methods that side `S` offers. */
+/**
+ * The methods that side `S` offers.
+ * @internal
+ */
 export type MethodsOf<P, S extends Side> = Member<
   P,
   S extends "server" ? "serverMethods" : "clientMethods",
   Record<string, (input?: unknown) => unknown>
 >;
 
-/** What a method takes. */
+/**
+ * What a method takes.
+ * @internal
+ */
 export type InputOf<Method> = Method extends (...args: infer Args) => unknown
   ? (Args extends [] ? undefined : Args[0])
   : never;
 
-/** What a method gives, once awaited. */
+/**
+ * What a method gives, once awaited.
+ * @internal
+ */
 export type ResultOf<Method> = Method extends (...args: never) => infer Result ? Awaited<Result>
   : never;
 

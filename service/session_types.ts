@@ -71,7 +71,10 @@ export type CallArguments<Method> = undefined extends InputOf<Method>
   ? [input?: InputOf<Method>, options?: CallOptions]
   : [input: InputOf<Method>, options?: CallOptions];
 
-/** Calls the peer's methods. An async iterable as the input streams to the method. */
+/**
+ * Calls the peer's methods. An async iterable as the input streams to the method.
+ * @internal
+ */
 export interface Calls<Methods> {
   /** Resolves to the method's result. The method runs once, whatever the link does. */
   call<Name extends MethodName<Methods, false>>(

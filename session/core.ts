@@ -1,38 +1,14 @@
-import { decode } from "../codec/decode.ts";
-import {
-  copyTail,
-  FIRST_OPTIONAL_TYPE,
-  FrameType,
-  HEADER_BYTES,
-  isData,
-  type RawFrame,
-  readDataHeader,
-  readField,
-  typeOf,
-  writeFrame,
-} from "../codec/frame.ts";
+import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import { count, ProtocolError } from "../errors.ts";
+import { Attachment, type AttachmentEvents, type Port } from "./attachment.ts";
 import type { Clock, Timer } from "./clock.ts";
-import { type Ending, readEnding, type Terms, writeEnding } from "./handshake.ts";
-import type { Positions } from "./lane.ts";
+import { type Ending, type Terms, writeEnding } from "./handshake.ts";
 import type { Lanes } from "./lanes.ts";
-import { Liveness } from "./liveness.ts";
-import { Scheduler, type Wake, writeAck } from "./scheduler.ts";
+import { writeAck } from "./scheduler.ts";
 import type { Sender } from "./sender.ts";
 
 export type SessionState = "connecting" | "connected" | "reconnecting" | "closed";
-
-/** The session's view of a link that has finished its handshake. */
-export interface Port {
-  wake: Wake;
-  /** Closes the link. The session has let go of it already. */
-  drop(cause?: unknown): void;
-  /** Gives the session no more frames, and closes the link soon. */
-  linger(): void;
-  /** Sends the session's last bytes, and closes the link once the peer has sent its own. */
-  finish(farewell: Uint8Array): void;
-}
 
 /** How a session ended, as this side knows it. */
 export interface Outcome {
@@ -42,6 +18,8 @@ export interface Outcome {
   byPeer?: boolean;
   cause?: unknown;
 }
+
+const CLOSED: Outcome = { reason: "closed", message: "the session was closed" };
 
 export interface CoreEvents {
   stateChanged(): void;
@@ -53,17 +31,6 @@ export interface CoreEvents {
   ended(outcome: Outcome, farewell: Uint8Array): void;
 }
 
-interface Attachment {
-  port: Port;
-  scheduler: Scheduler;
-  liveness: Liveness;
-  peerHeartbeatMs: number;
-  wroteAt: number;
-  /** Until the peer's `SYNC`, the lanes that it has acknowledged on this link. */
-  listed: Set<number> | undefined;
-  movedPosition: boolean;
-}
-
 /**
  * The life of one side of a session: bytes and time in, bytes and events out.
  *
@@ -72,7 +39,7 @@ interface Attachment {
  * In an orderly close a side sends `CLOSING`, delivers what it has, and is then done. The server is
  * always the first to end, once either side is done, because only it can be asked again.
  */
-export class SessionCore {
+export class SessionCore implements AttachmentEvents {
   readonly lanes: Lanes;
   readonly clock: Clock;
   state: SessionState = "connecting";
@@ -81,9 +48,10 @@ export class SessionCore {
   /** Whether the last link earned a fresh back-off. */
   lastLinkWorked = false;
   linkLostAt: number = -Infinity;
+  /** The session on its current link, if it has one. */
+  link: Attachment | undefined;
   readonly #isServer: boolean;
   readonly #closeTimeoutMs: number;
-  #link: Attachment | undefined;
   #roundTripMs: number | undefined;
   #expiry: Timer | undefined;
   #closeTimer: Timer | undefined;
@@ -98,7 +66,7 @@ export class SessionCore {
   }
 
   get roundTripMs(): number | undefined {
-    return this.#link?.scheduler.flight.roundTripMs ?? this.#roundTripMs;
+    return this.link?.scheduler.flight.roundTripMs ?? this.#roundTripMs;
   }
 
   /** The senders of the channels, as opposed to those of calls and streams. */
@@ -113,21 +81,7 @@ export class SessionCore {
     const { lanes } = this;
     lanes.budget.agree(peer);
     this.#expiry?.cancel();
-    const scheduler = lanes.scheduler = new Scheduler(lanes, this.clock, port.wake);
-    this.#link = {
-      port,
-      scheduler,
-      liveness: new Liveness(
-        this.clock,
-        lanes.budget.own.heartbeatMs,
-        () => this.#beat(scheduler),
-        () => this.#dropLink(new Error("the link went silent")),
-      ),
-      peerHeartbeatMs: peer.heartbeatMs,
-      wroteAt: this.clock.now(),
-      listed: new Set(),
-      movedPosition: false,
-    };
+    this.link = new Attachment(port, peer, lanes, this.clock, this);
     if (lanes.stopped) this.signal(FrameType.CLOSING);
     if (this.#done) this.signal(FrameType.DONE);
     if (this.state === "reconnecting") this.reconnects++;
@@ -136,7 +90,7 @@ export class SessionCore {
 
   /** The link has failed. */
   detach(port: Port): void {
-    if (this.#link?.port !== port) return;
+    if (this.link?.port !== port) return;
     this.#release();
     this.awaitLink();
   }
@@ -157,74 +111,28 @@ export class SessionCore {
     });
   }
 
-  /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
-  heard(now: number, wrote: boolean): void {
-    const link = this.#link!;
-    link.liveness.heard(now);
-    if (wrote) link.wroteAt = now;
-    // On a slow link the peer's ping is stuck behind its own data, so it is answered unasked.
-    if (now - link.wroteAt > link.peerHeartbeatMs / 2) link.scheduler.report();
+  progressed(): void {
+    if (this.#closeTimer) this.#progressAt = this.clock.now();
   }
 
-  /** Takes one frame from the link. Throws `ProtocolError` if the peer should not have sent it. */
-  receive(frame: RawFrame): void {
-    const link = this.#link!;
-    const { scheduler } = link;
-    const type = typeOf(frame);
-    scheduler.read(frame.end - frame.start);
-    if (isData(type)) return this.#receiveData(frame);
-    switch (type) {
-      case FrameType.ACK: {
-        const lane = readField(frame, 0);
-        if (lane > this.lanes.lastOpened) {
-          throw new ProtocolError(`the peer acknowledged lane ${lane}, which was never opened`);
-        }
-        const sender = this.lanes.senders.get(lane);
-        if (!sender) return;
-        link.listed?.add(lane);
-        return this.#acknowledge(sender, {
-          received: readField(frame, 1),
-          acknowledged: readField(frame, 2),
-          credit: readField(frame, 3),
-        });
-      }
-      case FrameType.WANT:
-        return this.lanes.receivers.get(readField(frame, 0))?.want(readField(frame, 1));
-      case FrameType.OPEN:
-        return this.lanes.heardOf(readField(frame, 0), decode(copyTail(frame, HEADER_BYTES + 8)));
-      case FrameType.SYNC:
-        return this.#sync(link, readField(frame, 0));
-      case FrameType.PING:
-        return scheduler.pong();
-      case FrameType.PONG:
-      case FrameType.RECEIPT:
-        scheduler.flight.receipt(readField(frame, 0));
-        if (type === FrameType.PONG) scheduler.flight.pong(this.clock.now());
-        return scheduler.unblock();
-      case FrameType.PACE:
-        return scheduler.reportEvery(readField(frame, 0));
-      case FrameType.CLOSING:
-        if (this.lanes.peerStopped) return;
-        this.lanes.peerStopped = true;
-        this.events.peerStopped();
-        return this.checkDone();
-      case FrameType.DONE:
-        if (!this.#isServer) {
-          throw new ProtocolError("the server sent DONE, which is the client's to send");
-        }
-        return this.end({ reason: "closed", message: "the session was closed" });
-      case FrameType.BYE:
-        return this.end({ ...readEnding(frame), byPeer: true });
-      default:
-        if (type < FIRST_OPTIONAL_TYPE) {
-          throw new ProtocolError(`the peer sent a frame of type ${type}`);
-        }
-    }
+  wentSilent(): void {
+    this.#dropLink(new Error("the link went silent"));
   }
 
-  /** The scheduler of the current link. Its owner pulls from it whenever it is woken. */
-  get scheduler(): Scheduler | undefined {
-    return this.#link?.scheduler;
+  peerClosing(): void {
+    if (this.lanes.peerStopped) return;
+    this.lanes.peerStopped = true;
+    this.events.peerStopped();
+    this.checkDone();
+  }
+
+  peerDone(): void {
+    if (!this.#isServer) throw new ProtocolError("the server sent DONE, which only a client may");
+    this.end(CLOSED);
+  }
+
+  peerEnded(ending: Ending): void {
+    this.end({ ...ending, byPeer: true });
   }
 
   /** Starts an orderly close. */
@@ -250,9 +158,8 @@ export class SessionCore {
       return sender.want();
     }
     this.#done = true;
-    if (this.#isServer || this.state === "connecting") {
-      this.end({ reason: "closed", message: "the session was closed" });
-    } else this.signal(FrameType.DONE);
+    if (this.#isServer || this.state === "connecting") this.end(CLOSED);
+    else this.signal(FrameType.DONE);
   }
 
   /** Ends the session now, and tells the peer if there is a link. */
@@ -262,7 +169,7 @@ export class SessionCore {
     if (this.#done && outcome.reason === "unknown-session") {
       outcome = { ...outcome, reason: "closed" };
     }
-    const port = this.#link?.port;
+    const port = this.link?.port;
     const farewell = this.#farewell(outcome);
     this.state = "closed";
     this.#expiry?.cancel();
@@ -283,13 +190,13 @@ export class SessionCore {
   }
 
   protected signal(type: number): void {
-    this.#link?.scheduler.signal(type);
+    this.link?.scheduler.signal(type);
   }
 
   /** Lets go of the link, and returns the final positions and the reason. */
   #farewell({ reason, message, byPeer }: Outcome): Uint8Array {
     const out = new Scratch();
-    const unsent = this.#link?.scheduler.stop() ?? [];
+    const unsent = this.link?.scheduler.stop() ?? [];
     this.#release();
     for (const receiver of new Set([...unsent, ...this.lanes.receivers.values()])) {
       writeAck(out, receiver);
@@ -306,14 +213,13 @@ export class SessionCore {
   }
 
   #release(): Port | undefined {
-    const link = this.#link;
+    const link = this.link;
     if (!link) return;
     this.#roundTripMs = this.roundTripMs;
     this.linkLostAt = this.clock.now();
-    this.lastLinkWorked = link.movedPosition || link.liveness.lasted;
-    this.#link = this.lanes.scheduler = undefined;
-    link.liveness.stop();
-    link.scheduler.stop();
+    this.lastLinkWorked = link.worked;
+    this.link = undefined;
+    link.stop();
     return link.port;
   }
 
@@ -322,48 +228,6 @@ export class SessionCore {
     if (!port) return;
     port.drop(cause);
     this.awaitLink();
-  }
-
-  #beat(scheduler: Scheduler): void {
-    scheduler.ping();
-    for (const receiver of this.lanes.receivers.values()) receiver.rest();
-  }
-
-  #receiveData(frame: RawFrame): void {
-    const header = readDataHeader(frame);
-    if (header.lane > this.lanes.lastHeardOf) {
-      throw new ProtocolError(`the peer sent data on lane ${header.lane} before opening it`);
-    }
-    if (this.lanes.receivers.get(header.lane)?.accept(header, frame)) this.#progressed();
-  }
-
-  #acknowledge(sender: Sender, positions: Positions): void {
-    if (sender.acknowledge(positions)) this.#progressed();
-    this.lanes.acknowledged(sender);
-    this.#link?.scheduler.unblock();
-    this.checkDone();
-  }
-
-  #sync(link: Attachment, lastKnown: number): void {
-    const { listed } = link;
-    if (!listed) return;
-    link.listed = undefined;
-    if (lastKnown > this.lanes.lastOpened) {
-      throw new ProtocolError(`the peer knows of lane ${lastKnown}, which was never opened`);
-    }
-    for (const sender of this.lanes.senders.values()) {
-      if (sender.lane <= lastKnown && !listed.has(sender.lane)) {
-        this.#acknowledge(sender, sender.finalPositions());
-      } else if (sender.lane > lastKnown) {
-        this.#acknowledge(sender, { received: 0, acknowledged: 0, credit: 0 });
-      }
-    }
-    if (this.#link === link) link.scheduler.sync(lastKnown);
-  }
-
-  #progressed(): void {
-    if (this.#link) this.#link.movedPosition = true;
-    if (this.#closeTimer) this.#progressAt = this.clock.now();
   }
 
   readonly #watchClose = (): void => {
@@ -383,12 +247,9 @@ export class SessionCore {
     const limit = this.lanes.budget.agreed.maxMessageBytes;
     const largest = Math.max(0, ...this.channelSenders.map((sender) => sender.largest));
     if (largest <= limit) return false;
-    this.end({
-      reason: "refused",
-      message: `a message accepted offline is ${count(largest)} bytes; the limit is ${
-        count(limit)
-      } (raise maxMessageBytes on both sides)`,
-    });
+    const message = `a message accepted offline is ${count(largest)} bytes; the limit is ` +
+      `${count(limit)} (raise maxMessageBytes on both sides)`;
+    this.end({ reason: "refused", message });
     return true;
   }
 }

@@ -3,13 +3,12 @@ import {
   type DataHeader,
   FrameType,
   LOSSY,
-  messagesIn,
   type RawFrame,
   writeDataHeader,
 } from "../codec/frame.ts";
 import { copyBytes, Slab } from "../codec/slab.ts";
 import { MAX_PAYLOAD_BYTES, SLAB_BYTES } from "../limits.ts";
-import { costOf, payloadBytes } from "./lane.ts";
+import { costOf, kindOf } from "./lane.ts";
 
 const LARGEST_SLAB = SLAB_BYTES[SLAB_BYTES.length - 1];
 
@@ -21,9 +20,10 @@ export interface OutFrame extends DataHeader, RawFrame {
   laterTurns: number[] | undefined;
 }
 
-/** The position after a frame's last whole message. */
+/** The position after the last message that a frame has any part of. */
 export function lastOf(frame: OutFrame): number {
-  return frame.first + messagesIn(frame, payloadBytes(frame));
+  return frame.first +
+    (kindOf(frame) === FrameType.MESSAGES ? frame.count : Number(kindOf(frame) !== FrameType.END));
 }
 
 /**

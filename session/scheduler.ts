@@ -62,6 +62,10 @@ export class Scheduler {
     wake(0);
   }
 
+  get unsentAcks(): number {
+    return this.#acks.length;
+  }
+
   /** Starts the data. The peer has not heard of the lanes after `lastKnown`. */
   sync(lastKnown: number): void {
     this.#heardSync = true;

@@ -9,7 +9,8 @@ import { BufferFullError, count, ProtocolError } from "../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../limits.ts";
 import type { Budget } from "./budget.ts";
 import { FrameWriter, lastOf, type OutFrame } from "./frame_writer.ts";
-import { chargeOf, costOf, kindOf, type LaneName, type Positions } from "./lane.ts";
+import { costOf, kindOf, type LaneName, type Positions } from "./lane.ts";
+import { PeerWindow } from "./peer_window.ts";
 import { ProducerBuffer } from "./producer_buffer.ts";
 
 /** The window bounds a sender's frames, so its buffers never evict by themselves. */
@@ -66,16 +67,15 @@ export class Sender implements Destination {
   #transmittedBytes = 0;
   #untoldBytes = 0;
   #received = 0;
-  #credit = 0;
-  /** The offset up to which the peer has set space aside, and how much of that is unread. */
-  #reach = 0;
-  #unreadAtPeer = 0;
+  readonly #peerWindow: PeerWindow;
 
   constructor(lane: number, name: LaneName, host: SenderHost) {
     this.lane = lane;
     this.name = name;
     this.host = host;
     this.budget = host.budget;
+    // Calls stay outside the session's total, so that stalled channels cannot stop them.
+    this.#peerWindow = new PeerWindow(name === null ? undefined : host.budget);
     this.writer = new FrameWriter(lane, (frame) => {
       if (kindOf(frame) !== FrameType.MESSAGES) this.hold(FRAME_COST);
       this.sealed(frame);
@@ -135,7 +135,7 @@ export class Sender implements Destination {
 
   /**
    * Accepts a byte payload if it joins a channel's open frame and leaves room in the window, or else
-   * returns false. It does nothing that `append` would not, in half the time.
+   * returns false. It does nothing that `append` would not, with fewer steps.
    */
   appendBytes(value: unknown): boolean {
     const { budget, writer } = this;
@@ -217,10 +217,7 @@ export class Sender implements Destination {
     if (!frame) return;
     // A lossy lane leaves half of its window to the newest messages.
     const window = this.budget.agreed.windowBytes >> Number(this.lossy);
-    const charge = chargeOf(frame, frame);
-    if (charge === 0 || this.#unreadAtPeer === 0 || this.#unreadAtPeer + charge <= window) {
-      return frame;
-    }
+    if (this.#peerWindow.admits(frame, window)) return frame;
     this.want(this.exposed);
   }
 
@@ -230,16 +227,12 @@ export class Sender implements Destination {
       if (frame === this.writer.open) this.writer.seal();
       this.expose(frame);
     }
-    // The peer sets aside all of a split message at once, which a resume in its middle has to count.
-    const rest = kindOf(frame) === FrameType.MESSAGES ? costOf(frame) : FRAME_COST + frame.count;
-    const from = Math.max(this.#reach, frame.offset);
-    this.#reach = frame.offset + rest;
-    this.#setUnreadAtPeer(this.#unreadAtPeer + this.#reach - from);
+    this.#peerWindow.sent(frame);
   }
 
   /** Applies an acknowledgement, and returns whether any position moved. */
   acknowledge({ received, acknowledged, credit }: Positions): boolean {
-    if (acknowledged < this.acknowledged || credit < this.#credit) {
+    if (acknowledged < this.acknowledged || credit < this.#peerWindow.credit) {
       throw new ProtocolError(
         `the peer has lost messages that it acknowledged on lane ${this.lane}`,
       );
@@ -248,12 +241,11 @@ export class Sender implements Destination {
       throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
     }
     const moved = received > this.#received || acknowledged > this.acknowledged ||
-      credit > this.#credit;
+      credit > this.#peerWindow.credit;
     this.#received = received;
     this.acknowledged = acknowledged;
-    this.#credit = credit;
+    this.#peerWindow.credited(credit);
     this.finished = this.ended && credit === this.writer.offset;
-    this.#setUnreadAtPeer(Math.min(this.#unreadAtPeer, Math.max(0, this.#reach - credit)));
     while (this.gaps.length > 0 && this.gaps[0][0] < acknowledged) this.gaps.shift();
     this.freeAcknowledged();
     if (this.peek()) this.host.sendable(this, 0);
@@ -278,14 +270,12 @@ export class Sender implements Destination {
       if (offset >= this.#received) this.#resend.push(offset);
     }
     this.#resend.reverse();
-    this.#reach = this.#received;
     // Offsets count dropped frames too, which take no space at the peer.
-    const most = this.lossy ? this.budget.agreed.windowBytes : Infinity;
-    this.#setUnreadAtPeer(Math.min(most, this.#received - this.#credit));
+    this.#peerWindow.rewind(this.#received, this.lossy ? this.budget.agreed.windowBytes : Infinity);
     this.scheduled = false;
   }
 
-  /** The frames that hold undelivered messages, oldest first. The session must have ended. */
+  /** The frames that hold undelivered messages, oldest first. None of them may be sent after this. */
   keptFrames(): OutFrame[] {
     this.writer.seal();
     return [...this.transmitted, ...this.queued];
@@ -294,11 +284,10 @@ export class Sender implements Destination {
   /** Throws unless the lane may take a message that puts the session over its limit. */
   protected admit(size: number): void {
     if (this.lossy && this.buffered + size > this.budget.agreed.windowBytes) return;
+    const { sending, sessionBytes } = this.budget;
     throw new BufferFullError(
-      `the session holds ${count(this.budget.sending.bytes)} undelivered bytes; the limit is ` +
-        `${
-          count(this.budget.sessionBytes)
-        } (await each send, and have the peer read every channel)`,
+      `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
+        `${count(sessionBytes)} (await each send, and have the peer read every channel)`,
     );
   }
 
@@ -318,6 +307,15 @@ export class Sender implements Destination {
       this.expose(frame);
     }
     return this.queued.size < size;
+  }
+
+  /** Moves the oldest queued frame to the transmitted ones. */
+  protected expose(frame: OutFrame): void {
+    this.queued.evict();
+    this.transmitted.push(frame.offset, frame);
+    this.#transmittedBytes += costOf(frame);
+    this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
+    this.exposed = Math.max(this.exposed, lastOf(frame));
   }
 
   protected freeAcknowledged(): void {
@@ -358,61 +356,33 @@ export class Sender implements Destination {
   }
 
   #isAcknowledged(frame: OutFrame): boolean {
-    const kind = kindOf(frame);
-    if (kind === FrameType.END) return this.finished;
-    return this.acknowledged >= frame.first + (kind === FrameType.MESSAGES ? frame.count : 1);
-  }
-
-  protected expose(frame: OutFrame): void {
-    this.queued.evict();
-    this.transmitted.push(frame.offset, frame);
-    this.#transmittedBytes += costOf(frame);
-    this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
-    this.exposed = Math.max(
-      this.exposed,
-      kindOf(frame) === FrameType.HEAD ? frame.first + 1 : lastOf(frame),
-    );
-  }
-
-  #setUnreadAtPeer(bytes: number): void {
-    // Calls stay outside the session's total, so that stalled channels cannot stop them.
-    if (this.name !== null) this.budget.unreadAtPeer += bytes - this.#unreadAtPeer;
-    this.#unreadAtPeer = bytes;
+    return kindOf(frame) === FrameType.END ? this.finished : this.acknowledged >= lastOf(frame);
   }
 
   /** Drops whole queued messages, oldest first, but never the newest. */
   #shed(): void {
-    const { queued } = this;
     const { windowBytes } = this.budget.agreed;
-    while (
-      this.buffered > windowBytes && this.buffered - this.#transmittedBytes > windowBytes / 2
-    ) {
-      const frame = queued.oldest;
-      if (
-        !frame ||
-        frame.first + (kindOf(frame) === FrameType.MESSAGES ? frame.count : 1) >= this.position
-      ) return;
+    while (this.buffered > Math.max(windowBytes, this.#transmittedBytes + windowBytes / 2)) {
+      const frame = this.queued.oldest;
+      if (!frame || lastOf(frame) >= this.position) return;
       if (kindOf(frame) === FrameType.MORE) {
         // The start of this message has left, so the rest has to follow.
         this.expose(frame);
         this.#resend.unshift(frame.offset);
-        continue;
-      }
-      let last = frame.first;
-      for (
-        let part: OutFrame | undefined = frame;
-        part?.first === frame.first;
-        part = queued.oldest
-      ) {
-        last = lastOf(part);
-        queued.evict();
-        this.free(part);
-      }
-      this.dropped += last - frame.first;
-      const gap = this.gaps.at(-1);
-      if (gap?.[1] === frame.first) gap[1] = last;
-      else this.gaps.push([frame.first, last]);
+      } else this.#drop(frame.first, lastOf(frame));
     }
+  }
+
+  /** Drops the oldest queued frame, or all the frames of the oldest split message. */
+  #drop(first: number, last: number): void {
+    for (let frame; (frame = this.queued.oldest) && frame.first === first;) {
+      this.queued.evict();
+      this.free(frame);
+    }
+    this.dropped += last - first;
+    const gap = this.gaps.at(-1);
+    if (gap?.[1] === first) gap[1] = last;
+    else this.gaps.push([first, last]);
   }
 }
 

@@ -10,6 +10,7 @@ export interface Store {
   open(): Promise<OpenStore>;
 }
 
+/** @internal */
 export interface OpenStore {
   /** How often to look for keys whose owner has died. `Infinity` if only one process uses it. */
   readonly adoptEveryMs: number;

@@ -212,9 +212,8 @@ export class Caller implements CallOwner {
   #lostError(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): CallLostError {
     const cause = why ? undefined : this.context.loss();
     const fate = outcome === "unknown" ? "may or may not have run" : "did not start";
-    const message = `call to "${call.method}" ${fate}: ${
-      why ?? cause?.message ?? "the session was closed"
-    }`;
+    why ??= cause?.message ?? "the session was closed";
+    const message = `call to "${call.method}" ${fate}: ${why}`;
     return new CallLostError(message, outcome, { cause });
   }
 }

@@ -113,6 +113,7 @@ export class IncomingCall {
   }
 
   cancel(reason: unknown): void {
+    if (this.#session.outcome) this.#output?.abandon();
     if (this.cancelled) return;
     this.cancelled = { reason };
     this.#output?.stop();

@@ -8,6 +8,7 @@ import type { SessionContext } from "../channel.ts";
 export class StreamWriter {
   readonly #sender: Sender;
   #stopped = false;
+  #abandoned = false;
   #source: AsyncIterator<unknown> | undefined;
   #sourceClosed: Promise<void> | undefined;
   #wake: (() => void) | undefined;
@@ -49,10 +50,19 @@ export class StreamWriter {
     this.#wake?.();
   }
 
-  /** Ends the lane as broken unless it has ended, and waits for the peer to read it, or for `stop`. */
+  /** The session has ended, so the lane will never be read. */
+  abandon(): void {
+    this.#abandoned = true;
+    this.stop();
+  }
+
+  /**
+   * Ends the lane as broken unless it has ended, and waits for the peer to read it. That holds for a
+   * cancelled call too, or a peer could pile up lanes by cancelling one after another.
+   */
   async delivered(): Promise<void> {
     this.#sender.end(true);
-    while (!this.#sender.finished && !this.#stopped) await this.#progress();
+    while (!this.#sender.finished && !this.#abandoned) await this.#progress();
   }
 
   #closeSource(): Promise<void> | undefined {

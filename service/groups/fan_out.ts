@@ -7,6 +7,7 @@ import {
   WRITE_BYTES,
 } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
+import type { Terms } from "../../session/handshake.ts";
 import type { SessionHost } from "../session_host.ts";
 
 export interface BacklogLimits {
@@ -36,31 +37,9 @@ export class FanOut {
     try {
       const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
       if (sender.ended) return false;
-      const { maxBacklogBytes, overTotal } = this.#limits;
       const backlog = sender.lossy ? 0 : sender.buffered;
       // Accepted even if it is one too many, so that it is handed back with the others.
-      const size = sender.append(message, Infinity);
-      if (size > lanes.budget.agreed.maxMessageBytes) {
-        throw new Error(
-          `it is ${count(size)} bytes, and this client's maxMessageBytes is ${
-            count(lanes.budget.agreed.maxMessageBytes)
-          }`,
-        );
-      }
-      if (backlog >= maxBacklogBytes) {
-        throw new Error(
-          `the client is ${count(backlog)} bytes behind; the limit is ${
-            count(maxBacklogBytes)
-          } (maxBacklogBytes)`,
-        );
-      }
-      if (backlog >= lanes.budget.agreed.windowBytes && overTotal()) {
-        throw new Error(
-          `the client is ${
-            count(backlog)
-          } bytes behind, and the server holds its limit (maxBufferedBytes)`,
-        );
-      }
+      this.#checkLimits(sender.append(message, Infinity), backlog, lanes.budget.agreed);
       return true;
     } catch (cause) {
       core.end({
@@ -86,6 +65,19 @@ export class FanOut {
         )
     ) return;
     return this.#resting ??= this.#rest(members);
+  }
+
+  #checkLimits(size: number, backlog: number, { maxMessageBytes, windowBytes }: Terms): void {
+    const { maxBacklogBytes, overTotal } = this.#limits;
+    if (size > maxMessageBytes) {
+      const limit = count(maxMessageBytes);
+      throw new Error(`it is ${count(size)} bytes, and this client's maxMessageBytes is ${limit}`);
+    }
+    if (backlog < maxBacklogBytes && (backlog < windowBytes || !overTotal())) return;
+    const limit = backlog < maxBacklogBytes
+      ? ", and the server holds its limit (maxBufferedBytes)"
+      : `; the limit is ${count(maxBacklogBytes)} (maxBacklogBytes)`;
+    throw new Error(`the client is ${count(backlog)} bytes behind${limit}`);
   }
 
   async #rest(members: ReadonlyMap<SessionHost, unknown>): Promise<void> {

@@ -1,4 +1,5 @@
-import { type Outcome, type Port, SessionCore } from "../core.ts";
+import type { Port } from "../attachment.ts";
+import { type Outcome, SessionCore } from "../core.ts";
 import type { StoredLanes } from "./stored_lanes.ts";
 
 /** A session that tells its peer of a close or an end only once a restart would remember it. */
@@ -13,8 +14,8 @@ export class StoredCore extends SessionCore {
   }
 
   protected override signal(type: number): void {
-    const { scheduler } = this;
-    this.lanes.journal.afterCommit(() => scheduler === this.scheduler && super.signal(type));
+    const { link } = this;
+    this.lanes.journal.afterCommit(() => link === this.link && super.signal(type));
   }
 
   protected override sendFarewell(port: Port | undefined, farewell: Uint8Array): void {
