@@ -10,8 +10,6 @@ import { startNatsServer } from "./nats_server.ts";
 export interface Peer extends workloads.Contender {
   /** A program that must be on the PATH. */
   program?: string;
-  /** The oldest version of that program that will do. */
-  since?: string;
   version: string;
   /** What becomes of the messages that are under way when the link is cut. */
   onCut: string;
@@ -26,12 +24,6 @@ const BUNDLES = new URL("node_modules/.bundles/", DRIVERS);
 export function programVersion(program: string): string | undefined {
   const { error, stdout } = spawnSync(program, ["--version"], { encoding: "utf8" });
   return error ? undefined : stdout.match(/\d[\d.]*/)?.[0];
-}
-
-export function isInstalled({ program, since = "0" }: Peer): boolean {
-  if (!program) return true;
-  const version = programVersion(program);
-  return version !== undefined && version.localeCompare(since, "en", { numeric: true }) >= 0;
 }
 
 function fromNpm(file: string, name: string) {
@@ -119,14 +111,7 @@ export const HOLDFAST_ON_SQLITE: Peer = {
   prepare: (lane) => ({ folder: lane.folder() }),
 };
 
-export const JETSTREAM_UNSYNCED: Peer = {
+export const JETSTREAM_ON_FILE: Peer = {
   ...JETSTREAM,
   name: "JetStream, syncing in the background",
-};
-
-export const JETSTREAM_SYNCED: Peer = {
-  ...JETSTREAM,
-  name: "JetStream, syncing every message",
-  since: "2.10",
-  prepare: (lane) => startNatsServer(lane, "jetstream { sync_interval: always }"),
 };

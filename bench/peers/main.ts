@@ -6,9 +6,7 @@ import { table } from "../report/format.ts";
 import { README, writeRegion } from "../report/region.ts";
 import {
   GRPC,
-  isInstalled,
-  JETSTREAM_SYNCED,
-  JETSTREAM_UNSYNCED,
+  JETSTREAM_ON_FILE,
   NATS,
   type Peer,
   PEERS,
@@ -39,7 +37,7 @@ async function overview(results: Result[], settings: Settings): Promise<string[]
 }
 
 function brokerVersion(): string[] {
-  return [`JetStream is ${versions(JETSTREAM_UNSYNCED)}.`];
+  return [`JetStream is ${versions(JETSTREAM_ON_FILE)}.`];
 }
 
 type Preface = (results: Result[], settings: Settings) => string[] | Promise<string[]>;
@@ -53,7 +51,7 @@ function races(region: string, rows: Row[], rivals: Peer[], preface?: Preface): 
     async measure(settings) {
       const results: Result[] = [];
       for (const row of selected(rows, settings)) {
-        const present = row.peers.filter(isInstalled);
+        const present = row.peers.filter(({ program }) => !program || programVersion(program));
         const runs = await race(row.name, present.map(row.entrant), settings);
         results.push({ row, samples: new Map(present.map((peer, place) => [peer, runs[place]])) });
       }
@@ -68,7 +66,7 @@ function races(region: string, rows: Row[], rivals: Peer[], preface?: Preface): 
 
 await runCommand(
   races("peers", ROWS, [SOCKET_IO, RIVER, GRPC, NATS, RAW], overview),
-  races("durable", DURABLE_ROWS, [JETSTREAM_UNSYNCED, JETSTREAM_SYNCED], brokerVersion),
+  races("durable", DURABLE_ROWS, [JETSTREAM_ON_FILE], brokerVersion),
   races("broadcast", BROADCAST_ROWS, [SOCKET_IO]),
   VALKEY_SECTION,
 );

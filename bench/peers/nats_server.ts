@@ -4,13 +4,9 @@ import { createInterface } from "node:readline";
 import type { Lane } from "../harness/race.ts";
 
 /** Starts `nats-server` with JetStream on a free loopback port, for as long as the lane lasts. */
-export async function startNatsServer(lane: Lane, config?: string): Promise<{ url: string }> {
+export async function startNatsServer(lane: Lane): Promise<{ url: string }> {
   const folder = lane.folder();
   const args = ["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir", folder];
-  if (config) {
-    await Deno.writeTextFile(`${folder}/nats.conf`, config);
-    args.push("--config", `${folder}/nats.conf`);
-  }
   const server = spawn("nats-server", args, { stdio: ["ignore", "ignore", "pipe"] });
   const closed = once(server, "close");
   lane.defer(async () => {

@@ -7,8 +7,7 @@ import {
   HOLDFAST,
   HOLDFAST_ON_SQLITE,
   JETSTREAM,
-  JETSTREAM_SYNCED,
-  JETSTREAM_UNSYNCED,
+  JETSTREAM_ON_FILE,
   NATS,
   type Peer,
   PEERS,
@@ -99,7 +98,7 @@ function durable(name: string, inFlight: number, lead?: number): Row {
     headline: true,
     metric: ["perSecond", "messages/s"],
     better: "higher",
-    peers: [HOLDFAST_ON_SQLITE, JETSTREAM_UNSYNCED, JETSTREAM_SYNCED],
+    peers: [HOLDFAST_ON_SQLITE, JETSTREAM_ON_FILE],
     entrant: (peer) => storedThroughput(peer, inFlight),
     lead: () => lead,
   };
