@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import type { Lane } from "../harness/race.ts";
 
 /** Starts `nats-server` with JetStream on a free loopback port, for as long as the lane lasts. */
-export async function startNatsServer(lane: Lane): Promise<{ url: string }> {
+export function startNatsServer(lane: Lane): Promise<{ url: string }> {
   const folder = lane.folder();
   const args = ["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir", folder];
   const server = spawn("nats-server", args, { stdio: ["ignore", "ignore", "pipe"] });
