@@ -62,7 +62,9 @@ export const MAX_REASON_LENGTH = 4096;
 export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for data to ride on. */
 export const ACK_DELAY_MS = 10;
-/** In that time, no more than this many writes carry an acknowledgement that nobody waits for. */
+/** That wait doubles, up to this, while messages keep coming and nothing goes the other way. */
+export const MAX_ACK_DELAY_MS = 160;
+/** In one such wait, no more than this many writes carry an acknowledgement that nobody waits for. */
 export const RIDES_PER_ACK_DELAY = 8;
 /** How long a message waits for company while the application keeps the event loop busy. */
 export const BATCH_DELAY_MS = 1;
@@ -85,6 +87,7 @@ export const DIRECT_WRITE_BYTES = 16 * KiB;
 export const DECODE_AHEAD_BYTES = 8 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
 export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
+export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
 /** The unused scratch space of each size that the process keeps. */
 export const POOL_BYTES = [256 * KiB, 256 * KiB, 1 * MiB, 2 * MiB, 8 * MiB] as const;
 /** cbor-x's working buffer is given up once a message has grown it past this. */
@@ -166,6 +169,8 @@ export const VALKEY_REFRESH_MS = VALKEY_EXPIRY_SLACK_MS / 3;
 export const VALKEY_IDLE_MS = 30 * 24 * 60 * 60_000;
 /** How many keys or broadcasts one script goes through, since Valkey does nothing else meanwhile. */
 export const VALKEY_STEP = 1_000;
+/** How often a sender that is far ahead of a group's members looks again. */
+export const VALKEY_PACE_MS = 10;
 /** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
 export const MAX_GROUP_LOG_BYTES = 64 * MiB;
 /** Connections that may wait to be accepted, as when every client redials at once. */

@@ -1,9 +1,8 @@
 import { count, ProtocolError } from "../errors.ts";
-import { MAX_HANDSHAKE_BYTES, MAX_PAYLOAD_BYTES, SLAB_BYTES } from "../limits.ts";
+import { MAX_HANDSHAKE_BYTES, MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES, SLAB_BYTES } from "../limits.ts";
 import { DATA_HEADER_BYTES, MAGIC, type RawFrame, readUint32 } from "./frame.ts";
 import { copyBytes, Slab } from "./slab.ts";
 
-const LARGEST_SLAB = SLAB_BYTES[SLAB_BYTES.length - 1];
 const SHOWN_BYTES = 16;
 
 /**
@@ -29,7 +28,7 @@ export class FrameReader {
     const size = old.bytes.length;
     const needed = Math.max(this.#frameBytes, this.#end - this.#start + 1);
     let wanted = size;
-    if (this.#end === size) wanted = Math.min(size + 1, LARGEST_SLAB);
+    if (this.#end === size) wanted = Math.min(size + 1, MAX_SLAB_BYTES);
     else if (size > SLAB_BYTES[0] && Math.max(this.#recentRead, needed) * 32 < size) wanted /= 5;
     if (wanted !== size || needed > size) {
       this.#slab = Slab.take(Math.max(wanted, needed));

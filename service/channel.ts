@@ -22,6 +22,9 @@ export interface SessionContext {
   readonly core: SessionCore;
   readonly settings: Settings;
   readonly outcome: Outcome | undefined;
+  readonly closeWasCalled: boolean;
+  /** What to do about stored messages that keep a session that has ended from being replaced. */
+  unreadAdvice(): string;
   /** The error that ended the session, or that it will end with since the peer is closing. */
   loss(): SessionLostError | undefined;
 }
@@ -31,7 +34,7 @@ interface Waiter extends PromiseWithResolvers<void> {
 }
 
 /** `closed` reports a lost session, so a promise that nobody awaits must not crash the process. */
-function handled<T>(promise: Promise<T>): Promise<T> {
+export function handled<T>(promise: Promise<T>): Promise<T> {
   promise.catch(() => {});
   return promise;
 }
@@ -52,6 +55,7 @@ export class OpenChannel implements Channel {
   readonly #flushes: Waiter[] = [];
   /** Whether a send has no hook to run, and a session to go to. */
   #isPlain: boolean;
+  #endWasCalled = false;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
@@ -98,9 +102,8 @@ export class OpenChannel implements Channel {
     } catch (error) {
       return Promise.reject(error);
     }
-    return sender.commitPoint <= sender.commitsDone && this.#hasRoom
-      ? RESOLVED
-      : this.#wait(this.#sends, sender.commitPoint);
+    if (sender.commitPoint <= sender.commitsDone && this.#hasRoom) return RESOLVED;
+    return this.#wait(this.#sends, sender.commitPoint);
   }
 
   flush(): Promise<void> {
@@ -113,6 +116,7 @@ export class OpenChannel implements Channel {
   }
 
   end(): Promise<void> {
+    this.#endWasCalled = true;
     if (!this.#context.outcome) this.#sender.end();
     return this.flush();
   }
@@ -147,7 +151,9 @@ export class OpenChannel implements Channel {
       close: () => this.end(),
       // A source that failed must not look to the peer like one that finished.
       abort: (reason) => {
-        if (this.name === "") this.#context.session.abort(reason);
+        // A stored session can go on from `sentCount`, so it just gets a fresh stream.
+        if (this.#context.settings.store) this.#writable = undefined;
+        else if (this.name === "") this.#context.session.abort(reason);
         else if (!this.#context.outcome) this.#sender.end(true);
       },
     });
@@ -157,6 +163,12 @@ export class OpenChannel implements Channel {
   countFrom(sent: number, received: number): void {
     this.#sentBefore = sent;
     this.#receivedBefore = received;
+  }
+
+  /** Stops the loops that have begun, for good and without a word, so that new ones can take over. */
+  supersedeLoops(): void {
+    this.#inbox.supersede();
+    this.#readable = undefined;
   }
 
   /** Ends every loop now, whatever is unread. */
@@ -195,11 +207,10 @@ export class OpenChannel implements Channel {
     const state = this.#context.outcome || this.#context.core.lanes.stopped
       ? "the session is closed"
       : `this side has ended ${what}`;
-    const unread = this.#context.outcome && this.#lanes.receiver?.hasUnread;
-    const advice = unread
-      ? " (it has messages left to read, and a stored client gets a new one after that)"
-      : "";
-    return Promise.reject(new SessionClosedError(`cannot send: ${state}${advice}`));
+    const error = new SessionClosedError(`cannot send: ${state}${this.#context.unreadAdvice()}`);
+    // Unless it is the application's own mistake, a peer or a shutdown can cause this at any moment.
+    const mistake = this.#endWasCalled || this.#context.closeWasCalled;
+    return mistake ? Promise.reject(error) : handled(Promise.reject(error));
   }
 
   /** Those that wait for the same position share a promise. */

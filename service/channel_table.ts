@@ -63,6 +63,10 @@ export class ChannelTable {
     for (const channel of [this.main, ...this.#named.values()]) channel.interrupt(close);
   }
 
+  supersedeLoops(): void {
+    for (const channel of [this.main, ...this.#named.values()]) channel.supersedeLoops();
+  }
+
   refresh(): void {
     this.main.refresh();
     for (const channel of this.#named.values()) channel.refresh();

@@ -74,7 +74,7 @@ class Succession implements CallRouter {
   next(failed: CallOwner): CallOwner | undefined {
     if (!this.#goesOnAfter(failed)) return;
     if (failed === this.#current?.exchange.caller) {
-      this.#current.shutDown();
+      this.#current.closeWhenIdle();
       this.#current = undefined;
     }
     return this.current();

@@ -5,6 +5,7 @@ import { newTicket, type Ticket, writeHello } from "../session/handshake.ts";
 import { Lanes } from "../session/lanes.ts";
 import type { Store } from "../store/store.ts";
 import { NamedClient } from "./stored/named_client.ts";
+import { onAbort } from "./abort.ts";
 import { Dialer } from "./dialer.ts";
 import type { ConnectOptions, SessionOptions } from "./option_types.ts";
 import type { Protocol } from "./protocol_types.ts";
@@ -113,10 +114,11 @@ async function storedSession(
 function dialerFor(host: SessionHost, ticket: Ticket, { urls, options, runtime }: Target): Dialer {
   const dialer = new Dialer(host, ticket, urls, options, runtime);
   const { signal } = options;
-  const abort = (): void => host.session.abort(signal!.reason);
-  if (!host.outcome) signal?.addEventListener("abort", abort);
+  const stopListening = signal && !host.outcome
+    ? onAbort(signal, (reason) => host.abort(reason))
+    : undefined;
   host.onEnded = () => {
-    signal?.removeEventListener("abort", abort);
+    stopListening?.();
     dialer.stop();
   };
   return dialer;

@@ -1,6 +1,6 @@
 import { count, RefusedError } from "../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../limits.ts";
-import type { Clock } from "../session/clock.ts";
+import type { Clock, Timer } from "../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../session/handshake.ts";
 import type { Link } from "../transport/link.ts";
 import { Connection } from "./connection.ts";
@@ -17,8 +17,8 @@ export class Gate {
   readonly #maxHandshakes: number;
   readonly #clock: Clock;
   /** In order of arrival. */
-  readonly #handshaking = new Set<Connection>();
-  readonly #overflow = new Set<Connection>();
+  readonly #handshaking = new Map<Connection, Timer>();
+  readonly #overflow = new Map<Connection, Timer>();
 
   constructor(registry: Registry, settings: Settings, options: ServeOptions, clock: Clock) {
     this.#registry = registry;
@@ -42,20 +42,31 @@ export class Gate {
     const crowded = this.#handshaking.size >= this.#maxHandshakes;
     const queue = crowded ? this.#overflow : this.#handshaking;
     if (queue.size >= this.#maxHandshakes) {
-      const [oldest] = queue;
+      const [[oldest, timer]] = queue;
+      timer.cancel();
       queue.delete(oldest);
       oldest.close();
     }
-    queue.add(connection);
     connection.expire(Math.min(this.#settings.handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
-    const rejection = await this.#handshake(connection, crowded);
+    const handshake = this.#handshake(connection, crowded);
+    // A client that hangs up keeps its place while `authenticate` runs, but not for ever.
+    const timer = this.#clock.after(
+      this.#settings.handshakeTimeoutMs,
+      () => queue.delete(connection),
+    );
+    queue.set(connection, timer);
+    const rejection = await handshake;
+    timer.cancel();
     queue.delete(connection);
     if (rejection) connection.reject(writeRejection(rejection));
   }
 
   /** Hangs up on the links that have no session. */
   closeHandshakes(): void {
-    for (const connection of [...this.#handshaking, ...this.#overflow]) connection.close();
+    for (const [connection, timer] of [...this.#handshaking, ...this.#overflow]) {
+      timer.cancel();
+      connection.close();
+    }
   }
 
   async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {

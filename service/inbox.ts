@@ -26,6 +26,7 @@ export class Inbox {
   #receiver: Receiver | undefined;
   #waiters: Waiter[] = [];
   #failure: Close | undefined;
+  #generation = 0;
 
   constructor(owner: InboxOwner) {
     this.#owner = owner;
@@ -44,10 +45,18 @@ export class Inbox {
     this.poll();
   }
 
+  /** The iterators made so far never yield again. Ending them would look like the peer's end. */
+  supersede(): void {
+    this.#generation++;
+    this.#waiters = [];
+  }
+
   iterator(): AsyncIterableIterator<unknown> {
+    const generation = this.#generation;
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {
+        if (generation !== this.#generation) return new Promise(() => {});
         const value = this.#waiters.length === 0 ? this.#take() : NOTHING;
         return value === NOTHING ? this.#wait(iterator) : Promise.resolve({ done: false, value });
       },

@@ -74,7 +74,10 @@ export class Registry {
   async drain(): Promise<void> {
     this.shuttingDown = true;
     const hosts = Array.from(this.entries.values(), (entry) => entry.host);
-    for (const host of hosts) host.shutDown();
+    for (const host of hosts) {
+      host.exchange.callee.declining = true;
+      host.closeWhenIdle();
+    }
     await Promise.all(hosts.map((host) => host.closed));
   }
 

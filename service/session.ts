@@ -1,4 +1,4 @@
-import { messageOf, type SessionLostError } from "../errors.ts";
+import type { SessionLostError } from "../errors.ts";
 import type { SessionState } from "../session/core.ts";
 import { OutgoingCall } from "./calls/outgoing_call.ts";
 import type { OpenChannel } from "./channel.ts";
@@ -103,9 +103,7 @@ export class PublicSession extends GuardedTarget {
   }
 
   abort(reason?: unknown): void {
-    this.#host.lossSeen = true;
-    const message = reason === undefined ? "abort was called" : messageOf(reason);
-    this.#host.core.end({ reason: "aborted", message, cause: reason });
+    this.#host.abort(reason);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,4 +1,10 @@
-import { HoldfastError, SessionLostError, type Unacknowledged } from "../errors.ts";
+import {
+  HoldfastError,
+  messageOf,
+  SessionClosedError,
+  SessionLostError,
+  type Unacknowledged,
+} from "../errors.ts";
 import type { CoreEvents, Outcome, SessionCore } from "../session/core.ts";
 import { handBack } from "../session/hand_back.ts";
 import { CALLS_LANE } from "../session/lane.ts";
@@ -11,6 +17,9 @@ import type { Connection } from "./connection.ts";
 import { PublicSession } from "./session.ts";
 import type { Terms } from "../session/handshake.ts";
 import { type AnySession, guard, type Settings } from "./settings.ts";
+
+/** The IDs of the sessions whose `onLost` is running, which must not be offered a second time. */
+export const lossesInHand: Set<string> = new Set();
 
 export interface SessionFacts {
   id: string;
@@ -44,6 +53,8 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   leftGroups: Promise<void> | undefined;
   /** Whether the application itself has called `close`. */
   closeWasCalled = false;
+  /** Whether it was over when it came from a store. Whoever found it then offers the loss. */
+  protected foundEnded = false;
   #exchange: Exchange | undefined;
   #resolveClosed!: (loss: SessionLostError | undefined) => void;
   #loss: SessionLostError | undefined;
@@ -100,13 +111,20 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     if (!loss || loss.reason === "suspended" || this.lossOffered) return;
     this.lossOffered = true;
     const { onLost, report } = this.settings;
-    if (onLost) guard(() => onLost(loss, this.session), (error) => report(error, this.session));
-    else if (foundInStore && loss.unacknowledged.length > 0) report(loss, this.session);
+    if (onLost) {
+      lossesInHand.add(this.id);
+      guard(() => onLost(loss, this.session), (error) => report(error, this.session)).then(() =>
+        lossesInHand.delete(this.id)
+      );
+    } else if (foundInStore && loss.unacknowledged.length > 0) report(loss, this.session);
   }
 
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
   runHandler(what: string, run: () => unknown): Promise<void> {
     return guard(run, (cause) => {
+      // A close that the application did not ask for has cut the handler short, and is still orderly.
+      const closing = this.core.lanes.stopped || this.outcome;
+      if (cause instanceof SessionClosedError && closing && !this.closeWasCalled) return;
       // The peer learns that it threw, and not what: the message may be private.
       this.core.end({ reason: "aborted", message: `${what} threw`, cause });
       this.settings.report(cause, this.session);
@@ -115,7 +133,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   close(): Promise<void> {
     this.closeWasCalled = true;
-    this.closeInTime();
+    this.beginClose();
     this.#closing ??= this.released().then(() => {
       const loss = this.loss();
       if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
@@ -126,9 +144,19 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   }
 
   /** Starts an orderly close that nobody waits for. */
-  closeInTime(): void {
+  beginClose(): void {
     this.core.close();
     this.channels.refresh();
+  }
+
+  abort(reason: unknown): void {
+    this.lossSeen = true;
+    const message = reason === undefined ? "abort was called" : messageOf(reason);
+    this.core.end({ reason: "aborted", message, cause: reason });
+  }
+
+  unreadAdvice(): string {
+    return "";
   }
 
   suspend(): Promise<void> {
@@ -142,9 +170,9 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     return this.outcome && this.lossSeen ? this.released() : this.close();
   }
 
-  /** Takes no new calls, and closes once those in progress have finished. */
-  shutDown(): void {
-    this.exchange.drain().then(() => this.closeInTime());
+  /** Closes once the calls in progress have finished. */
+  closeWhenIdle(): void {
+    this.exchange.drain().then(() => this.beginClose());
   }
 
   /** Resolves once the session has ended and holds no link. */
@@ -175,7 +203,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     this.onEnded?.(outcome, farewell);
     const announce = (): void => {
       this.#resolveClosed(this.#loss);
-      if (!this.restoredEnded) this.offerLoss(false);
+      if (!this.foundEnded) this.offerLoss(false);
     };
     const settling = this.settled();
     if (settling) settling.then(announce);
@@ -197,11 +225,6 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     if (this.core.lanes.channels.size === 0) queueMicrotask(() => this.#checkIdle());
   }
 
-  /** Whether the session had ended before this process took it up. */
-  protected get restoredEnded(): boolean {
-    return false;
-  }
-
   /** What has to happen between the end of the session and `closed`. */
   protected settled(): Promise<void> | undefined {
     return undefined;
@@ -217,7 +240,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   #checkIdle(): void {
     if (this.outcome || this.busy()) return;
-    if (this.core.lanes.channels.size === 0) this.closeInTime();
+    if (this.core.lanes.channels.size === 0) this.beginClose();
     this.core.checkDone();
   }
 

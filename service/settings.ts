@@ -43,6 +43,25 @@ export function checkFunctions(options: object, names: string[], prefix = ""): v
   }
 }
 
+export function isPlainObject(value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
+/** A hook's promise has nobody to await it, so its rejection would end the process. */
+function synchronous(
+  name: string,
+  hook: SessionOptions["beforeSend"],
+): SessionOptions["beforeSend"] {
+  return hook && ((value, context) => {
+    const result = hook(value, context);
+    if (!(result instanceof Promise) || result === value) return result;
+    result.catch(() => {});
+    throw new TypeError(`${name} returned a promise; it must be synchronous`);
+  });
+}
+
 export function parseUrls(urls: string | URL | readonly (string | URL)[]): URL[] {
   return [urls].flat().map(parseUrl);
 }
@@ -59,7 +78,7 @@ export function settle(options: SessionOptions): Settings {
     "authenticate",
     "onLost",
   ]);
-  if (![Object.prototype, null].includes(Object.getPrototypeOf(methods))) {
+  if (!isPlainObject(methods)) {
     throw new TypeError(
       "methods must be a plain object: a peer may call only its own functions, never inherited ones",
     );
@@ -77,6 +96,8 @@ export function settle(options: SessionOptions): Settings {
   } = options;
   return {
     ...options,
+    beforeSend: synchronous("beforeSend", options.beforeSend),
+    afterReceive: synchronous("afterReceive", options.afterReceive),
     heartbeatMs: read("heartbeatMs", 1),
     resumeTimeoutMs: checkNumber("resumeTimeoutMs", resumeTimeoutMs, 0),
     closeTimeoutMs: read("closeTimeoutMs", 0),

@@ -35,6 +35,8 @@ export class Budget {
   sessionBytes: number;
   /** Accepted by `send`, and not yet acknowledged. */
   readonly sending: Usage;
+  /** The part of `sending` that is in streams, which must not use up the channels' share. */
+  streamBytes = 0;
   /** Received, and not yet read by the application. */
   readonly unread: Usage;
   /** No less than the peer's `unread`. */

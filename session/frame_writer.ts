@@ -7,10 +7,8 @@ import {
   writeDataHeader,
 } from "../codec/frame.ts";
 import { copyBytes, Slab } from "../codec/slab.ts";
-import { MAX_PAYLOAD_BYTES, SLAB_BYTES } from "../limits.ts";
+import { MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../limits.ts";
 import { costOf, kindOf } from "./lane.ts";
-
-const LARGEST_SLAB = SLAB_BYTES[SLAB_BYTES.length - 1];
 
 /** A data frame on the sending side, where it lies ready for the wire. */
 export interface OutFrame extends DataHeader, RawFrame {
@@ -24,6 +22,12 @@ export interface OutFrame extends DataHeader, RawFrame {
 export function lastOf(frame: OutFrame): number {
   return frame.first +
     (kindOf(frame) === FrameType.MESSAGES ? frame.count : Number(kindOf(frame) !== FrameType.END));
+}
+
+/** Lets a sealed frame follow a gap. */
+export function markLossy(frame: OutFrame): void {
+  frame.type |= LOSSY;
+  writeDataHeader(frame, frame);
 }
 
 /**
@@ -150,6 +154,6 @@ export class FrameWriter {
     const hint = old ? old.bytes.length + 1 : this.#slabHint;
     old?.release();
     this.#slabEnd = 0;
-    return this.#slab = Slab.take(Math.max(size, Math.min(hint, LARGEST_SLAB)));
+    return this.#slab = Slab.take(Math.max(size, Math.min(hint, MAX_SLAB_BYTES)));
   }
 }

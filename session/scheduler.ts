@@ -1,7 +1,13 @@
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import type { Slab } from "../codec/slab.ts";
-import { ACK_DELAY_MS, DIRECT_WRITE_BYTES, RIDES_PER_ACK_DELAY, WRITE_BYTES } from "../limits.ts";
+import {
+  ACK_DELAY_MS,
+  DIRECT_WRITE_BYTES,
+  MAX_ACK_DELAY_MS,
+  RIDES_PER_ACK_DELAY,
+  WRITE_BYTES,
+} from "../limits.ts";
 import type { Clock, Timer } from "./clock.ts";
 import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
 import type { OutFrame } from "./frame_writer.ts";
@@ -37,6 +43,9 @@ export class Scheduler {
   #ackTimer: Timer | undefined;
   /** In a fast exchange, an acknowledgement on every write costs more than the messages do. */
   #rides = 0;
+  /** When an acknowledgement last had to go by itself, and how long it had waited. */
+  #loneAckAt = -Infinity;
+  #ackDelayMs: number = ACK_DELAY_MS;
   #wants: Set<Sender> | undefined;
   readonly #ready: Sender[] = [];
   /** Lanes held back by the session's total, which credit on any lane may release. */
@@ -103,7 +112,7 @@ export class Scheduler {
     if (urgent) this.#wake(0);
     // The timer is left to run when the acknowledgement finds a ride: that is cheaper than a new
     // timer for every message.
-    else this.#ackTimer ??= this.#clock.after(ACK_DELAY_MS, this.#ackOverdue);
+    else this.#ackTimer ??= this.#clock.after(this.#nextAckDelay(), this.#ackOverdue);
   }
 
   /** Sends a frame that has no body, after the acknowledgements that are due. */
@@ -174,8 +183,16 @@ export class Scheduler {
     return this.#acks;
   }
 
+  #nextAckDelay(): number {
+    const steady = this.#clock.now() - this.#loneAckAt < MAX_ACK_DELAY_MS;
+    return this.#ackDelayMs = steady
+      ? Math.min(MAX_ACK_DELAY_MS, 2 * this.#ackDelayMs)
+      : ACK_DELAY_MS;
+  }
+
   readonly #ackOverdue = (): void => {
     this.#ackTimer = undefined;
+    this.#loneAckAt = this.#rides === 0 && this.#acks.length > 0 ? this.#clock.now() : -Infinity;
     this.#rides = 0;
     this.#acksDue = this.#acks.length > 0;
     if (this.#acksDue) this.#wake(0);
@@ -278,7 +295,11 @@ export class Scheduler {
       const frame = peerStopped && typeof sender.name === "string" ? undefined : sender.peek();
       if (frame) {
         const charge = sender.name === null ? 0 : chargeOf(frame, frame);
-        if (charge === 0 || budget.unreadAtPeer + charge <= budget.sessionBytes) return frame;
+        // Streams that nobody reads leave a quarter of the peer's room to the channels.
+        const share = typeof sender.name === "number" ? 0.75 : 1;
+        if (charge === 0 || budget.unreadAtPeer + charge <= share * budget.sessionBytes) {
+          return frame;
+        }
         (this.#starved ??= new Set()).add(sender);
       }
       sender.scheduled = false;

@@ -8,7 +8,7 @@ import { FrameType } from "../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../limits.ts";
 import type { Budget } from "./budget.ts";
-import { FrameWriter, lastOf, type OutFrame } from "./frame_writer.ts";
+import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
 import { costOf, kindOf, type LaneName, type Positions } from "./lane.ts";
 import { PeerWindow } from "./peer_window.ts";
 import { ProducerBuffer } from "./producer_buffer.ts";
@@ -107,10 +107,10 @@ export class Sender implements Destination {
   }
 
   get hasRoom(): boolean {
-    const { agreed, sending, sessionBytes } = this.budget;
+    const { agreed, streamBytes, sessionBytes } = this.budget;
     if (typeof this.name !== "number") return this.buffered < agreed.windowBytes || this.lossy;
     // Streams cannot refuse an item, so when there are many they go one item at a time.
-    if (sending.bytes > sessionBytes / 2) return this.buffered === 0;
+    if (streamBytes > sessionBytes / 2) return this.buffered === 0;
     return this.buffered < Math.min(agreed.windowBytes, STREAM_WINDOW_BYTES);
   }
 
@@ -118,6 +118,7 @@ export class Sender implements Destination {
   dropOldest(): void {
     this.writer.seal();
     this.writer.lossy = true;
+    for (const frame of this.queued) markLossy(frame);
   }
 
   /** Accepts a message and returns its encoded size, or throws and changes nothing. */
@@ -172,7 +173,10 @@ export class Sender implements Destination {
   reserve(size: number): void {
     const { budget, writer } = this;
     // Calls and streams wait for room before they append, and have no way to report a refusal.
-    if (budget.sending.bytes + size > budget.sessionBytes && typeof this.name === "string") {
+    if (
+      budget.sending.bytes - budget.streamBytes + size > budget.sessionBytes &&
+      typeof this.name === "string"
+    ) {
       this.admit(size);
     }
     if (budget.lastLane !== this.lane && typeof this.name === "string") {
@@ -287,7 +291,7 @@ export class Sender implements Destination {
     const { sending, sessionBytes } = this.budget;
     throw new BufferFullError(
       `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
-        `${count(sessionBytes)} (await each send, and have the peer read every channel)`,
+        `${count(sessionBytes)} (await each send, and keep fewer channels with unread messages)`,
     );
   }
 
@@ -340,6 +344,7 @@ export class Sender implements Destination {
   protected hold(bytes: number): void {
     this.buffered += bytes;
     this.budget.sending.add(bytes);
+    if (typeof this.name === "number") this.budget.streamBytes += bytes;
   }
 
   /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */

@@ -6,9 +6,17 @@
  * - `{g:NAME}:senders`, a hash: the number and time of each sender's latest broadcast.
  */
 import { Buffer } from "node:buffer";
-import { MAX_GROUP_LOG_BYTES, VALKEY_IDLE_MS, VALKEY_STEP } from "../limits.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  BROADCAST_STALL_MS,
+  MAX_GROUP_LOG_BYTES,
+  VALKEY_IDLE_MS,
+  VALKEY_PACE_MS,
+  VALKEY_STEP,
+} from "../limits.ts";
 import type { Broadcast, GroupCursor, SharedGroups } from "./store.ts";
 import { type Argument, type Connection, Script } from "./valkey_connection.ts";
+import { FORMAT_VERSION } from "./valkey_scripts.ts";
 
 const GROUP = `
 local call, log, members, senders = redis.call, KEYS[1], KEYS[2], KEYS[3]
@@ -17,6 +25,12 @@ base, last, size = tonumber(base), tonumber(last), tonumber(size)
 local function stamp(sequence) return call('HGET', log, 's:' .. sequence) end
 local function touch()
   for _, name in ipairs(KEYS) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
+end
+-- The fastest member's cursor, and about how many bytes it has yet to queue.
+local function lead()
+  local fastest = tonumber(call('ZRANGE', members, -1, -1, 'WITHSCORES')[2])
+  if not fastest or not last or last == base then return 0, 0 end
+  return fastest, math.floor(size * (last - math.max(fastest, base)) / (last - base))
 end
 -- The stamp at the base stays, to vouch for a cursor that is there.
 local function trim()
@@ -35,7 +49,7 @@ end
 const JOIN = new Script(`${GROUP}
 if not last then
   last = 0
-  call('HSET', log, 'base', 0, 'last', 0, 'size', 0, 's:0', ARGV[2])
+  call('HSET', log, 'format', ${FORMAT_VERSION}, 'base', 0, 'last', 0, 'size', 0, 's:0', ARGV[2])
   -- Members that outlived their log have missed something.
   for _, member in ipairs(call('ZRANGE', members, 0, -1)) do call('ZADD', members, -1, member) end
 end
@@ -55,13 +69,13 @@ const MEMBERS = new Script(`return redis.call('ZRANGE', KEYS[2], 0, -1)`);
 /** Takes the sender, its number for this broadcast and for one that must be in first, and the rest. */
 const PUBLISH = new Script(`${GROUP}
 local count = call('ZCARD', members)
-if count == 0 or not last then return 0 end
+if count == 0 or not last then return {0, 0, 0} end
 for at = 5, #ARGV do
   if call('ZSCORE', members, ARGV[at]) then count = count - 1 end
 end
 local sender, time = ARGV[1], tonumber(call('TIME')[1])
 local latest = tonumber(string.match(call('HGET', senders, sender) or '0', '%d+'))
-if latest >= tonumber(ARGV[2]) then return count end
+if latest >= tonumber(ARGV[2]) then return {count, lead()} end
 if latest < tonumber(ARGV[3]) then return redis.error_reply('TRYAGAIN an earlier one is missing') end
 if call('HSET', senders, sender, ARGV[2] .. ' ' .. time) == 1 then
   local all = call('HGETALL', senders)
@@ -74,7 +88,11 @@ last, size = last + 1, size + #ARGV[4]
 call('HSET', log, 'b:' .. last, ARGV[4], 's:' .. last, sender .. ':' .. ARGV[2])
 trim()
 call('PUBLISH', log, '')
-return count
+return {count, lead()}
+`);
+
+const LEAD = new Script(`${GROUP}
+return {lead()}
 `);
 
 const READ = new Script(`${GROUP}
@@ -104,6 +122,7 @@ export class ValkeyGroups implements SharedGroups {
   /** The numbers of the broadcasts that await an answer, and the latest of them in each group. */
   readonly #unanswered = new Set<number>();
   readonly #latest = new Map<string, number>();
+  readonly #stalledAt = new Map<string, number>();
   #published = 0;
 
   constructor(connection: Connection, prefix: string, sender: string) {
@@ -126,7 +145,30 @@ export class ValkeyGroups implements SharedGroups {
     return (await this.#run<Buffer[]>(MEMBERS, group, [])).map(String);
   }
 
-  async publish(group: string, { channel, except, bytes }: Broadcast): Promise<number> {
+  /**
+   * Holds the sender to the pace of the fastest member, wherever that is, or the log would outgrow
+   * its limit. Members that have all stopped are waited for once.
+   */
+  async publish(group: string, broadcast: Broadcast): Promise<number> {
+    let [count, fastest, lead] = await this.#append(group, broadcast);
+    for (let since = performance.now(); lead > MAX_GROUP_LOG_BYTES / 8;) {
+      if (this.#stalledAt.get(group) === fastest) return count;
+      await sleep(VALKEY_PACE_MS);
+      const before = fastest;
+      [fastest, lead] = await this.#run<[number, number]>(LEAD, group, []);
+      if (fastest !== before) since = performance.now();
+      else if (performance.now() - since > 2 * BROADCAST_STALL_MS) {
+        this.#stalledAt.set(group, fastest);
+      }
+    }
+    this.#stalledAt.delete(group);
+    return count;
+  }
+
+  async #append(
+    group: string,
+    { channel, except, bytes }: Broadcast,
+  ): Promise<[count: number, fastest: number, lead: number]> {
     const entry = Buffer.concat([Buffer.from(`${JSON.stringify([channel, except])}\n`), bytes]);
     const excepted = [...new Set(except)];
     const number = ++this.#published;

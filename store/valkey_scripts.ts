@@ -12,7 +12,8 @@
 import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../limits.ts";
 import { Script } from "./valkey_connection.ts";
 
-const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 1;
+const INDEX_MS = 12 * VALKEY_IDLE_MS;
 
 const LEASES = `
 local call = redis.call
@@ -23,9 +24,15 @@ local function now()
   local time = call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
+-- The indexes go once no server has used the store for about a year.
+local function keepIndexes()
+  for _, name in ipairs({leases, free, owned(me)}) do call('PEXPIRE', name, ${INDEX_MS}) end
+end
 local function live(owner)
   return owner and (tonumber(call('ZSCORE', leases, owner)) or 0) > now()
 end
+-- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
+local function evenIfFull() call('HDEL', store, '') end
 local function checkFormat(hash)
   local format = call('HGET', hash, 'format')
   if format and format ~= '${FORMAT_VERSION}' then
@@ -35,6 +42,7 @@ local function checkFormat(hash)
 end
 -- A silence from everyone may have been an outage, so the leases that were good before it restart.
 local function pulse()
+  evenIfFull()
   local time, last = now(), tonumber(call('HGET', store, 'seen'))
   if last and time - last > lease / 2 then
     for _, owner in ipairs(call('ZRANGEBYSCORE', leases, last, time + lease)) do
@@ -55,8 +63,10 @@ local function expire(slack)
   end
 end
 local function hold()
+  evenIfFull()
   call('SADD', owned(me), key)
   call('ZREM', free, key)
+  keepIndexes()
   expire(${VALKEY_EXPIRY_SLACK_MS})
 end
 local function evict(owner)
@@ -104,6 +114,7 @@ local before = tonumber(call('ZSCORE', leases, me)) or 0
 pulse()
 local deadline = now() + lease
 call('ZADD', leases, deadline, me)
+keepIndexes()
 return {before, deadline}
 `);
 
@@ -118,6 +129,7 @@ local dead = call('ZRANGEBYSCORE', leases, '-inf', now(), 'LIMIT', 0, 1)[1]
 if not dead then return 0 end
 for _, key in ipairs(call('SPOP', owned(dead), ${VALKEY_STEP})) do call('ZADD', free, 0, key) end
 if call('EXISTS', owned(dead)) == 0 then call('ZREM', leases, dead) end
+keepIndexes()
 return 1
 `);
 
@@ -167,6 +179,8 @@ hold()
 /** Takes the version to reach, how many of each of the four kinds of step there are, and the steps. */
 export const COMMIT = new Script(`${OWNER}
 if version >= tonumber(ARGV[8]) then return end
+-- Only a commit that does nothing but grow is refused, or a full Valkey could never be drained.
+if ARGV[11] == '0' or ARGV[12] ~= '0' then evenIfFull() end
 local at, records = 12, 0
 local function take()
   at = at + 1
@@ -201,6 +215,7 @@ call('HDEL', state, 'owner')
 call('SREM', owned(me), key)
 if call('HGET', state, 'records') ~= '0' then call('ZADD', free, 0, key)
 elseif entries == '0' and not ousted then wipe() end
+keepIndexes()
 expire(0)
 `);
 

@@ -125,3 +125,10 @@ test("nothing of the application's runs or is decoded before authentication", as
   await answer;
   assert.deepEqual(seen, ["authenticate"]);
 });
+
+test("an authenticate that never answers does not keep its place for ever", async () => {
+  const authenticate = (name) => name === "stuck" ? new Promise(() => {}) : name;
+  await using t = await stage({ authenticate, maxHandshakes: 1, handshakeTimeoutMs: 100 });
+  await answerTo(t.server, hello({ credentials: "stuck" }));
+  assert.equal((await t.join({ credentials: "ada" })).peer.identity, "ada");
+});

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { getEventListeners } from "node:events";
 import { MAX_CALLS } from "../limits.ts";
 import { connect, serve } from "../mod.ts";
 import {
@@ -233,4 +234,56 @@ test("a server with no onSession takes calls, and says that it takes no messages
   assert.equal(await client.call("echo", 1), 1);
   client.send("anyone there?");
   await assert.rejects(client.flush(), { name: "SessionLostError", message: /onSession/ });
+});
+
+test("a result that has to wait for room is still captured when its method returns", async () => {
+  const state = { count: 0 };
+  const methods = { big: () => new Uint8Array(100 * KiB), bump: () => (state.count++, state) };
+  await using t = await pair({ both: { windowBytes: 64 * KiB }, server: { methods } });
+  const [, ...results] = await Promise.all(
+    ["big", "bump", "bump", "bump"].map((name) => t.client.call(name)),
+  );
+  assert.deepEqual(results, [{ count: 1 }, { count: 2 }, { count: 3 }]);
+});
+
+test("calls that share a signal share one listener on it", async () => {
+  await using t = await pair({ server: { methods: recorded().methods } });
+  const controller = new AbortController();
+  const calls = range(100).map(() => rejection(t.client.call("hold", 0, controller)));
+  assert.equal(getEventListeners(controller.signal, "abort").length, 1);
+  controller.abort("enough");
+  assert.deepEqual(new Set(await Promise.all(calls)), new Set(["enough"]));
+  assert.equal(getEventListeners(controller.signal, "abort").length, 0);
+});
+
+test("a peer cannot hold a close open with overlapping calls", async () => {
+  const { methods, contexts, release } = recorded();
+  await using t = await pair({ server: { methods } });
+  const running = t.client.call("hold");
+  await until(() => contexts.length === 1);
+  const closing = t.peer.close();
+  await assert.rejects(t.client.call("hold"), { outcome: "not-started" });
+  release();
+  await Promise.all([running, closing]);
+});
+
+test("streams that nobody reads leave room for the channels", async () => {
+  let produced = 0;
+  async function* endless() {
+    for (;; produced++) yield new Uint8Array(MiB);
+  }
+  await using t = await pair({ server: { methods: { endless } } });
+  for (const _ of range(80)) t.client.stream("endless").next().catch(() => {});
+  await until(() => t.peer.stats.bufferedBytes > 70 * MiB && produced > 0);
+  await t.peer.send("through");
+  assert.deepEqual(await take(t.client, 1), ["through"]);
+});
+
+test("a stream that is never read is cancelled", async () => {
+  const cancelled = [];
+  const source = (name) => new ReadableStream({ cancel: () => void cancelled.push(name) });
+  await using t = await pair({ server: { methods: { flow: () => source("result") } } });
+  await assert.rejects(t.client.call("flow"), { code: "wrong-call-shape" });
+  await rejection(t.client.call("flow", source("input"), { signal: AbortSignal.abort() }));
+  await until(() => cancelled.length === 2);
 });

@@ -174,3 +174,17 @@ test("a reader hears of a loss that comes within a split message that follows a 
   assert.equal(await isPending(reading), false);
   await assert.rejects(reading, { reason: "expired" });
 });
+
+test("a channel can turn to drop-oldest while it has messages queued", async () => {
+  await using t = await pair({ both: { windowBytes: 8 * KiB } });
+  await goOffline(t);
+  const reading = (n) => [n, new Uint8Array(KiB)];
+  for (const n of range(5)) await t.client.channel("c").send(reading(n));
+  const channel = t.client.channel("c", { overflow: "drop-oldest" });
+  for (const n of [5, 6, 7]) await channel.send(reading(n));
+  channel.end();
+  t.proxy.restore();
+  const arrived = await Array.fromAsync(t.peer.channel("c"), ([n]) => n);
+  assert.ok(channel.dropped > 0 && channel.dropped < 5);
+  assert.deepEqual(arrived, range(8).slice(channel.dropped));
+});

@@ -75,3 +75,22 @@ test("a refused client fails its call with the reason, and does not loop", async
   await sleep(150);
   assert.equal(t.proxy.accepted, 1);
 });
+
+test("a running call can still call back after a redeploy has declined another", async () => {
+  const [started, proceed] = [Promise.withResolvers(), Promise.withResolvers()];
+  async function job(_, { session }) {
+    started.resolve();
+    await proceed.promise;
+    return await session.call("progress");
+  }
+  await using t = await stage({ methods: { job, quick: () => "moved" } });
+  await using client = createClient(t.proxy.url, { methods: { progress: () => "heard" } });
+  const running = client.call("job");
+  await started.promise;
+  const shutdown = t.server.shutdown();
+  await t.replaceServer();
+  assert.equal(await client.call("quick"), "moved");
+  proceed.resolve();
+  assert.equal(await running, "heard");
+  await shutdown;
+});

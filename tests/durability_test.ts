@@ -439,3 +439,70 @@ test("the files stay small while far more than their size passes through", async
   assert.ok(Math.max(...sizes) < 3 * MiB, `${sizes}`);
   await server.shutdown();
 });
+
+test("abort drops what an ended session has unread, so that its name gets a new one", async () => {
+  await using at = site();
+  const server = await at.serve();
+  const open = () => at.connect({ store: at.store("client") });
+  const first = await open();
+  const peer = await server.next();
+  await peer.channel("news").send("never read");
+  await peer.close();
+  await first.close();
+  const again = await open();
+  await assert.rejects(again.send(1), /channel "news" is read, or abort/);
+  again.abort();
+  await again.close();
+  assert.notEqual((await open()).id, first.id);
+});
+
+test("the message that a handler left its loop on is finished once the handler returns", async () => {
+  await using at = site();
+  await at.serve({ store: at.store("server"), onSession: (session) => take(session, 1) });
+  const client = await at.connect();
+  await client.send("only");
+  await client.close();
+  await until(() => inspectStore(at.file("server")).length === 0);
+});
+
+test("when onSession runs again, the loops of the run that threw take no more", async () => {
+  await using at = site();
+  const seen = [];
+  let runs = 0;
+  async function onSession(session) {
+    const run = ++runs;
+    const loop = (async () => {
+      for await (const message of session.channel("a")) seen.push([run, message]);
+    })();
+    await Promise.all([loop, run === 1 && Promise.reject(new Error("first run"))]);
+  }
+  await at.serve({ store: at.store("server"), onSession });
+  await sendAll((await at.connect()).channel("a"), range(3));
+  await until(() => seen.length === 3);
+  assert.deepEqual(seen, range(3).map((n) => [2, n]));
+});
+
+test("a loss that onLost is still handling is not offered again by the next connect", async () => {
+  await using at = site();
+  const server = await at.serve();
+  const [offers, reconnected] = [[], Promise.withResolvers()];
+  const onLost = (error) =>
+    offers[offers.push(reconnected.promise.then(() => handedBack(error))) - 1];
+  const first = await at.connect({ store: at.store("client"), onLost });
+  await first.send("unread");
+  (await server.next()).abort();
+  await first.closed;
+  await at.connect({ store: at.store("client"), onLost });
+  reconnected.resolve();
+  assert.deepEqual(await Promise.all(offers), [["unread"]]);
+});
+
+test("a pipe whose source fails does not cost a stored session", async () => {
+  await using at = site();
+  const server = await at.serve();
+  const client = await at.connect({ store: at.store("client") });
+  const broken = new ReadableStream({ pull: () => Promise.reject(new Error("source")) });
+  await assert.rejects(broken.pipeTo(client.writable), /source/);
+  await ReadableStream.from(["again"]).pipeTo(client.writable, { preventClose: true });
+  assert.deepEqual(await take(await server.next(), 1), ["again"]);
+});

@@ -98,3 +98,8 @@ test("middleware may refuse a call of any shape, or answer for a method that thr
   assert.deepEqual(await Array.fromAsync(t.client.stream("each", one(1), options)), [1]);
   assert.equal(await t.client.call("fail", "boom", options), "caught boom");
 });
+
+test("a hook that returns a promise fails as one that throws, with no stray rejection", async () => {
+  await using t = await pair({ server: { methods, afterReceive: () => Promise.reject("late") } });
+  await assert.rejects(t.client.call("echo", 1), /afterReceive returned a promise/);
+});

@@ -6,6 +6,7 @@ import {
   isPending,
   range,
   reaches,
+  sleep,
   take,
   test,
   until,
@@ -208,3 +209,41 @@ clusterTest(
     assert.deepEqual(await take(client, 1), ["still in"]);
   },
 );
+
+clusterTest("a sender keeps to the pace of a member on another server", async ({ at, start }) => {
+  const sender = await start();
+  const owner = await start();
+  const client = await at.connect();
+  await owner.group("room").add(await owner.next());
+  // Half as much again as the log can hold.
+  const [count, size] = [96, 1024 * 1024];
+  const sending = (async () => {
+    for (const n of range(count)) await sender.group("room").send([n, new Uint8Array(size)]);
+  })();
+  let next = 0;
+  for await (const [n] of client) {
+    assert.equal(n, next++);
+    if (next === count) break;
+    await sleep(25);
+  }
+  await sending;
+});
+
+clusterTest(
+  "changes of membership take effect in the order of the calls",
+  async ({ at, start }) => {
+    const server = await start();
+    await at.connect();
+    const [group, peer] = [server.group("room"), await server.next()];
+    await Promise.all([group.add(peer), group.delete(peer), group.add(peer)]);
+    assert.deepEqual(await group.members(), [peer.id]);
+  },
+);
+
+clusterTest("a client can leave while its store is down", async ({ at, valkey }) => {
+  await at.serve();
+  const client = await at.connect({ store: await valkeyStore(valkey.url), closeTimeoutMs: 1 });
+  await valkey.stop();
+  client.abort();
+  assert.equal((await client.closed).reason, "aborted");
+});

@@ -71,3 +71,30 @@ test("shutdown hangs up on silent links, frees the port, and is safe to call twi
   await using again = await serve(server.url);
   assert.equal(again.url, server.url);
 });
+
+test("a send that a shutdown cuts short leaves the close orderly", async () => {
+  const stopping = Promise.withResolvers();
+  async function onSession(session) {
+    await session.send("sent in time");
+    await stopping.promise;
+    await session.send("too late");
+  }
+  await using t = await pair({ server: { onSession } });
+  const shutdown = t.server.shutdown();
+  await until(() => t.peer.stats.bufferedBytes > 300);
+  stopping.resolve();
+  assert.ok(await isPending(t.peer.closed));
+  assert.deepEqual(await Array.fromAsync(t.client), ["sent in time"]);
+  await shutdown;
+  assert.deepEqual([await t.peer.closed, t.errors], [undefined, []]);
+});
+
+test("sends that nobody awaits cannot crash a process whose session was closed for it", async () => {
+  await using t = await pair();
+  await t.client.close();
+  await t.server.shutdown();
+  const late = [t.peer.send("late"), t.server.group("room").send("late")];
+  // Long enough for an unhandled rejection to fail the test.
+  await isPending(t.peer.closed);
+  for (const send of late) await assert.rejects(send, { name: "SessionClosedError" });
+});

@@ -155,14 +155,20 @@ test("a wipe or an evicted log is noticed", async (valkey, user) => {
   assert.equal((await idle.ended).reason, "data-lost");
 });
 
-test("a full Valkey refuses a commit whole", async (valkey, user) => {
-  const owner = await claim(user, "k");
-  await valkey.command("CONFIG", "SET", "maxmemory", "1");
-  await assert.rejects(owner.commit(setRecord("x")), /refused: OOM/);
-  await valkey.command("CONFIG", "SET", "maxmemory", "0");
-  assert.equal(await user.peek("k", "state"), undefined);
-  await owner.commit(setRecord("y"));
-});
+test(
+  "a full Valkey refuses a commit that only grows, whole, and takes one that frees space",
+  async (valkey, user) => {
+    const owner = await claim(user, "k");
+    const first = entry(0, bytes("x"));
+    await owner.commit({ ...setRecord("w"), append: [first] });
+    await valkey.command("CONFIG", "SET", "maxmemory", "1");
+    const growth = { ...setRecord("x"), append: [entry(1, bytes("x"))] };
+    await assert.rejects(owner.commit(growth), /refused: OOM/);
+    assert.deepEqual(await user.peek("k", "state"), bytes("w"));
+    await owner.commit({ ...setRecord("y"), remove: [{ log: first.log, from: 0, to: 1 }] });
+    assert.deepEqual(await owner.read(first.log, 0, 100), []);
+  },
+);
 
 test("a released key expires after its time", async (valkey, user) => {
   const owner = await claim(user, "k", { keepMs: 5000 });

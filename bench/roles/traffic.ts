@@ -46,7 +46,10 @@ async function load(module: string, setup: Setup): Promise<Driver> {
   const driver: Driver = (await import(module)).driver;
   payload = setup.payload;
   window = driver.window?.(payload);
-  messages = messagesOf(payload, driver.borrows ? usualWindow(payload) + SPARE_BUFFERS : 1);
+  messages = messagesOf(
+    payload,
+    driver.borrows ? (window ?? usualWindow(payload)) + SPARE_BUFFERS : 1,
+  );
   return driver;
 }
 

@@ -1,3 +1,4 @@
+import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, ProtocolError } from "../../errors.ts";
 import { MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Receiver } from "../../session/receiver.ts";
@@ -13,7 +14,8 @@ export class Callee {
   readonly #running = new Map<number, IncomingCall>();
   #runningWeight = 0;
   /** Verdicts that wait for room on the lane. Their calls still count as running. */
-  readonly #verdicts = new Map<IncomingCall, Envelope>();
+  readonly #verdicts = new Map<IncomingCall, Envelope | Encoded>();
+  #capturedBytes = 0;
 
   constructor(host: CallsHost) {
     this.#host = host;
@@ -30,7 +32,7 @@ export class Callee {
       throw new ProtocolError("the peer has more calls in progress than it may");
     }
     const call = new IncomingCall(this.#host.context, id, request, weight);
-    const declined = this.declining || !this.#host.open;
+    const declined = this.declining || !this.#host.mayBeCalled;
     this.#running.set(id, call);
     this.#runningWeight += weight;
     if (declined) return this.#conclude(call, [Kind.DECLINED, id]);
@@ -75,24 +77,42 @@ export class Callee {
   #conclude(call: IncomingCall, verdict: Envelope): void {
     if (this.#host.context.outcome) return;
     call.finish();
-    // Encoding every result at once would let a peer that reads nothing fill the memory.
     if (this.#verdicts.size === 0 && this.#host.sender.hasRoom) return this.#send(call, verdict);
-    this.#verdicts.set(call, verdict);
+    // A result is captured now, as `send` would. But past a limit, encoding them all would let a
+    // peer that reads nothing fill the memory.
+    const captures = this.#capturedBytes < this.#host.context.core.lanes.budget.sessionBytes;
+    const waiting = captures
+      ? this.#encodeWith(call, verdict, (value, most) => new Encoded(encode(value, most)))
+      : verdict;
+    if (waiting instanceof Encoded) this.#capturedBytes += waiting.bytes.length;
+    this.#verdicts.set(call, waiting);
     this.sendWaiting();
   }
 
-  #send(call: IncomingCall, verdict: Envelope): void {
-    const { sender } = this.#host;
+  /** Encodes a verdict, or else a failure that says why it could not be. */
+  #encodeWith<T>(
+    call: IncomingCall,
+    verdict: Envelope,
+    write: (value: Envelope, maxBytes: number) => T,
+  ): T {
     // Only a result is the application's own, and so held to `maxMessageBytes`.
     const limited = verdict[0] === Kind.RESULT && verdict[2] !== undefined;
+    const { maxMessageBytes } = this.#host.context.core.lanes.budget.agreed;
     try {
-      if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
-      else sender.append(verdict, limited ? undefined : Infinity);
+      return write(verdict, limited ? maxMessageBytes : Infinity);
     } catch (error) {
       const cause = messageOf(nameFields(error, { 2: "result" }));
       const message = `the result of "${call.method}" could not be sent: ${cause}`;
-      sender.append(failure(call.id, { message, code: "bad-result" }), Infinity);
+      return write(failure(call.id, { message, code: "bad-result" }), Infinity);
     }
+  }
+
+  #send(call: IncomingCall, verdict: Envelope | Encoded): void {
+    const { sender } = this.#host;
+    if (verdict instanceof Encoded) this.#capturedBytes -= verdict.bytes.length;
+    if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
+    else if (verdict instanceof Encoded) sender.append(verdict, Infinity);
+    else this.#encodeWith(call, verdict, (value, most) => sender.append(value, most));
     this.#running.delete(call.id);
     this.#runningWeight -= call.weight;
     this.#host.ended();

@@ -19,8 +19,9 @@ export interface CallsHost {
   readonly context: SessionContext;
   /** The calls lane. */
   readonly sender: Sender;
-  /** Whether a new call may start in either direction. */
-  readonly open: boolean;
+  /** Whether a new call may start from this side, and from the peer. */
+  readonly mayCall: boolean;
+  readonly mayBeCalled: boolean;
   /** A call has ended. */
   ended(): void;
 }
@@ -55,7 +56,7 @@ export class Caller implements CallOwner {
   submit(call: OutgoingCall): void {
     const { outcome, core } = this.context;
     if (outcome && this.context.loss()) throw this.#lostError(call, "not-started");
-    if (outcome || !this.#host.open) {
+    if (outcome || !this.#host.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }
     const { agreed, sessionBytes } = core.lanes.budget;
@@ -67,7 +68,7 @@ export class Caller implements CallOwner {
       call.requestItems = inspectedItems();
     }
     if (goesNow) return this.#transmit(call);
-    if (this.#waitingBytes + costOf(call) > sessionBytes) {
+    if (this.#waitingBytes + waitingCost(call) > sessionBytes) {
       const waiting = count(this.#waiting.size);
       throw new BufferFullError(
         `cannot call "${call.method}": ${waiting} calls are waiting to start, and they may hold ` +
@@ -75,7 +76,7 @@ export class Caller implements CallOwner {
       );
     }
     this.#waiting.add(call);
-    this.#waitingBytes += call.share = costOf(call);
+    this.#waitingBytes += call.share = waitingCost(call);
     this.startWaiting();
   }
 
@@ -218,6 +219,6 @@ export class Caller implements CallOwner {
   }
 }
 
-function costOf(call: OutgoingCall): number {
+function waitingCost(call: OutgoingCall): number {
   return FRAME_COST + (call.request as Encoded).bytes.length;
 }

@@ -39,9 +39,13 @@ export class Exchange implements CallsHost, CallRouter {
     return this.caller.busy || this.callee.busy;
   }
 
-  /** While a closing side waits for one call, that call may need others. */
-  get open(): boolean {
-    return !this.context.core.lanes.stopped || this.busy;
+  /** While a closing side runs a method, that method may need to call its caller. */
+  get mayCall(): boolean {
+    return !this.context.core.lanes.stopped || this.callee.busy;
+  }
+
+  get mayBeCalled(): boolean {
+    return !this.context.core.lanes.stopped || this.caller.busy;
   }
 
   current(): Caller {
@@ -53,9 +57,8 @@ export class Exchange implements CallsHost, CallRouter {
     if (!this.busy) this.#onIdle();
   }
 
-  /** Declines new calls. Resolves once those in progress have finished and the peer has the results. */
+  /** Resolves once the calls in progress have finished and the peer has the results. */
   drain(): Promise<void> {
-    this.callee.declining = true;
     this.#drained ??= Promise.withResolvers();
     this.#checkDrained();
     return this.#drained.promise;

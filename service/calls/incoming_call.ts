@@ -164,8 +164,9 @@ export class IncomingCall {
   #deliver(result: unknown): unknown {
     const { method } = this;
     if (isAsyncIterable(result) !== this.#streamsOutput) {
+      if (isAsyncIterable(result)) closeUnread(result);
       const advice = this.#streamsOutput
-        ? "does not stream its result (use call)"
+        ? "does not stream its result (use call, or make it an async generator)"
         : "streams its result (use stream)";
       throw new RemoteError(`method "${method}" ${advice}`, "wrong-call-shape");
     }

@@ -2,10 +2,11 @@ import { CallLostError, messageOf } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { OutFrame } from "../../session/frame_writer.ts";
 import type { Receiver } from "../../session/receiver.ts";
+import { onAbort } from "../abort.ts";
 import type { SessionContext } from "../channel.ts";
 import { type Close, Inbox } from "../inbox.ts";
 import type { CallOptions } from "../session_types.ts";
-import { checkNumber } from "../settings.ts";
+import { checkNumber, isPlainObject } from "../settings.ts";
 import { isAsyncIterable, Kind, nameFields, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
 import {
   breakOff,
@@ -53,7 +54,7 @@ export class OutgoingCall {
   #inbox: Inbox | undefined;
   #output: Receiver | undefined;
   #close: Close | undefined;
-  #signal: AbortSignal | undefined;
+  #stopListening: (() => void) | undefined;
   #timer: Timer | undefined;
   #observer: ((error?: unknown) => void) | undefined;
 
@@ -118,12 +119,8 @@ export class OutgoingCall {
     this.#cancel({ error });
   }
 
-  /** Listens to the signal, without a closure for each call. */
-  handleEvent(): void {
-    this.abort(this.#signal!.reason);
-  }
-
   #start(shape: number, input: unknown, { signal, timeoutMs, metadata }: CallOptions = {}): void {
+    if (isAsyncIterable(input)) this.input = input;
     try {
       if (typeof this.method !== "string") {
         throw new TypeError(`a method's name must be a string, not ${messageOf(this.method)}`);
@@ -141,8 +138,7 @@ export class OutgoingCall {
           metadata = { ...metadata },
         );
       }
-      if (isAsyncIterable(input)) {
-        this.input = input;
+      if (this.input) {
         shape |= STREAMS_INPUT;
         input = undefined;
       } else if (context.settings.beforeSend) {
@@ -161,8 +157,7 @@ export class OutgoingCall {
           );
         });
       }
-      this.#signal = signal;
-      signal?.addEventListener("abort", this);
+      this.#stopListening = signal && onAbort(signal, (reason) => this.abort(reason));
       this.owner.submit(this);
     } catch (error) {
       this.fail(nameFields(error, { 3: "input", 4: "metadata" }));
@@ -189,7 +184,7 @@ export class OutgoingCall {
     if (this.input && !mayRetry(close)) closeUnread(this.input);
     this.request = this.input = undefined;
     this.#timer?.cancel();
-    this.#signal?.removeEventListener("abort", this);
+    this.#stopListening?.();
     this.inputWriter?.stop();
     this.#observer?.(close === "done" ? undefined : close.error);
     if (close !== "done") this.#result?.reject(close.error);
@@ -210,10 +205,4 @@ export class OutgoingCall {
 function mayRetry(close: Close): boolean {
   return close !== "done" && close.error instanceof CallLostError &&
     close.error.outcome === "not-started";
-}
-
-function isPlainObject(value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === Object.prototype || prototype === null;
 }

@@ -94,6 +94,7 @@ export class FanOut {
       const keepsUp = connected.some(({ core }) => core.lanes.budget.sending.bytes <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
+      for (const { core } of connected) for (const sender of core.channelSenders) sender.want();
       this.#stalled ||= clock.now() >= deadline;
     } while (!this.#stalled);
     this.#burstBytes = 0;

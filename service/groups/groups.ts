@@ -1,9 +1,10 @@
 import { encode, Encoded } from "../../codec/encode.ts";
-import { HoldfastError } from "../../errors.ts";
+import { SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import { GROUP_PREFIX, readRecords } from "../../session/stored/records.ts";
 import type { GroupCursor, OpenStore } from "../../store/store.ts";
+import { handled } from "../channel.ts";
 import { checkName } from "../channel_table.ts";
 import type { ServeOptions } from "../option_types.ts";
 import type { Registry } from "../registry.ts";
@@ -25,6 +26,7 @@ export class Groups {
   readonly #store: OpenStore | undefined;
   readonly #limits: BacklogLimits;
   readonly #rosters = new Map<string, Roster>();
+  readonly #changes = new WeakMap<object, Promise<void>>();
   readonly #joined = new Map<SessionHost, Set<Roster>>();
 
   constructor(
@@ -52,10 +54,17 @@ export class Groups {
     checkName(name, "group");
     return {
       name,
-      add: (session) => this.#add(name, session as AnySession),
-      delete: (session) => this.#delete(name, session as AnySession),
+      add: (session) => this.#inOrder(session, () => this.#add(name, session as AnySession)),
+      delete: (session) => this.#inOrder(session, () => this.#delete(name, session as AnySession)),
       members: async () => await this.#roster(name).members(),
-      send: (value: unknown, options?: BroadcastOptions) => this.#send(name, value, options),
+      send: (value: unknown, options?: BroadcastOptions) =>
+        this.#registry.isClosing
+          ? handled(
+            Promise.reject(
+              new SessionClosedError(`cannot send to group "${name}": the server has shut down`),
+            ),
+          )
+          : this.#send(name, value, options),
     };
   }
 
@@ -82,6 +91,14 @@ export class Groups {
       roster.forget(host);
       this.#dropIfEmpty(roster);
     }));
+  }
+
+  /** In a shared store a change takes several steps, which the next change must not overtake. */
+  #inOrder(session: object, change: () => Promise<void>): Promise<void> {
+    if (!this.#store?.groups || Object(session) !== session) return change();
+    const changed = (this.#changes.get(session) ?? Promise.resolve()).then(change, change);
+    this.#changes.set(session, changed);
+    return changed;
   }
 
   #roster(name: string): Roster {
@@ -129,9 +146,6 @@ export class Groups {
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
     checkName(channel);
-    if (this.#registry.isClosing) {
-      throw new HoldfastError(`cannot send to group "${name}": the server has shut down`);
-    }
     const { beforeSend, maxMessageBytes } = this.#settings;
     const message = new Encoded(
       encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes),

@@ -47,7 +47,7 @@ export class SharedRoster extends Roster {
     // What was sent while it was a member is still its due.
     if (!host.outcome) await this.#catchUp();
     await this.#checkOwnership([this.local.get(host)]);
-    if (!(host as StoredHost).keeper.wasTaken) await this.#shared.leave(this.name, host.id);
+    if (!(host as StoredHost).keeper.mayHaveNewOwner) await this.#shared.leave(this.name, host.id);
     await super.delete(host);
   }
 

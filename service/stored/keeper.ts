@@ -32,7 +32,7 @@ export class Keeper implements JournalKeeper {
   }
 
   /** Whether another owner has the key, or may have since this one let go of it. */
-  get wasTaken(): boolean {
+  get mayHaveNewOwner(): boolean {
     const error = this.failure?.error;
     return !this.#active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
   }

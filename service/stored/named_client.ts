@@ -1,11 +1,12 @@
 import { HoldfastError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
+import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import type { Recorded } from "../../session/stored/journal.ts";
 import { readRecord } from "../../session/stored/records.ts";
 import type { Store } from "../../store/store.ts";
 import { checkName } from "../channel_table.ts";
 import type { Target } from "../connect.ts";
+import { lossesInHand } from "../session_host.ts";
 import { checkNumber } from "../settings.ts";
 import type { Keeper } from "./keeper.ts";
 import { createSession, keep, type Place, restoreSession } from "./load.ts";
@@ -73,7 +74,7 @@ export class NamedClient implements Recorded {
     const past: StoredHost[] = [];
     let current: StoredHost | undefined;
     for (const id of [...this.#record.sessions]) {
-      const host = await this.#restore(id);
+      const host = lossesInHand.has(id) ? undefined : await this.#restore(id);
       if (!host) continue;
       if (!host.outcome || host.hasUnfinished) current = host;
       else await this.#retire(host);
@@ -131,7 +132,12 @@ export class NamedClient implements Recorded {
   }
 
   #holdFor(host: StoredHost): void {
-    const { opened } = this.#place;
+    const { opened, clock, settings } = this.#place;
+    // Closing the store fails whatever still waits for it, so one that is down cannot hold the process.
+    host.onLeaving = (left) => {
+      const timer = clock.after(Math.max(LINGER_MS, settings.closeTimeoutMs), () => opened.close());
+      left.then(() => timer.cancel());
+    };
     const closed = host.keeper.stopped.then(() => this.#keeper.stop("release")).then(() =>
       opened.close()
     );

@@ -3,7 +3,7 @@ import { messageOf, SessionLostError, type Unacknowledged } from "../../errors.t
 import type { Outcome } from "../../session/core.ts";
 import { handBack } from "../../session/hand_back.ts";
 import { type Terms, termsOf } from "../../session/handshake.ts";
-import { CALLS_LANE } from "../../session/lane.ts";
+import { CALLS_LANE, type LaneName } from "../../session/lane.ts";
 import type { Recorded } from "../../session/stored/journal.ts";
 import { SESSION_RECORD, type SessionRecord } from "../../session/stored/records.ts";
 import type { StoredCore } from "../../session/stored/stored_core.ts";
@@ -28,10 +28,11 @@ export class StoredHost extends SessionHost implements Recorded {
   endIsCommitted = false;
   /** Called after each commit of a session that has ended, as less and less of it is needed. */
   onAftermath: (() => void) | undefined;
+  /** Called when the session starts to wait for the store so that it can end or be suspended. */
+  onLeaving: ((left: Promise<unknown>) => void) | undefined;
   readonly #shelf: Shelf;
+  /** Whether an earlier process saw the session end. */
   readonly #endedBefore: boolean;
-  /** Whether the session had ended in the store, or by the time it was taken up. */
-  #foundEnded = false;
   #suspending: Promise<void> | undefined;
 
   constructor(
@@ -54,7 +55,7 @@ export class StoredHost extends SessionHost implements Recorded {
 
   /** Whether the application has yet to finish with messages that arrived. */
   get hasUnfinished(): boolean {
-    return this.core.lanes.channelReceivers.some((receiver) => receiver.hasUnfinished);
+    return this.#unfinishedChannels().length > 0;
   }
 
   /** Whether there are messages to hand back that the application has not discarded. */
@@ -73,7 +74,7 @@ export class StoredHost extends SessionHost implements Recorded {
       }
     }
     if (record.peer) lanes.budget.agree(record.peer);
-    this.#foundEnded = true;
+    this.foundEnded = true;
     if (record.outcome) return core.end(record.outcome);
     this.exchange.restarted(lanes.receivers.get(CALLS_LANE)!.arrivedCount);
     if (record.peer) {
@@ -82,8 +83,8 @@ export class StoredHost extends SessionHost implements Recorded {
       if (leftMs > 0) core.awaitLink(leftMs);
       else core.expire();
     }
-    this.#foundEnded = this.outcome !== undefined;
-    if (lanes.stopped || lanes.channels.size === 0) this.closeInTime();
+    this.foundEnded = this.outcome !== undefined;
+    if (lanes.stopped || lanes.channels.size === 0) this.beginClose();
   }
 
   checkpoint(): void {
@@ -118,10 +119,16 @@ export class StoredHost extends SessionHost implements Recorded {
       const { reason, message, byPeer } = outcome;
       record.outcome = { reason, message, byPeer };
       record.farewell ??= farewell;
-      keeper.journal.afterCommit(() => this.endIsCommitted = true);
+      keeper.journal.afterCommit(() => {
+        this.endIsCommitted = true;
+        // What is left may wait a long time for the application, outside every limit on memory.
+        for (const sender of this.core.lanes.senders.values()) sender.unload();
+        for (const receiver of this.core.lanes.channelReceivers) receiver.unload();
+      });
     }
     keeper.journal.touch(this, true);
     super.ended(outcome, farewell);
+    this.onLeaving?.(this.closed);
     // If the store has lost what arrived, the copy in memory is the application's only chance.
     const readable = keeper.active ||
       this.core.lanes.channelReceivers.every((receiver) => receiver.isInMemory);
@@ -131,15 +138,10 @@ export class StoredHost extends SessionHost implements Recorded {
   }
 
   override suspend(): Promise<void> {
-    return this.#suspending ??= (async () => {
-      // First, so that the sends in progress resolve.
-      await this.keeper.committed();
-      if (!this.outcome) this.core.end(SUSPENDED);
-      else if (this.hasUnfinished) this.#interruptReaders();
-      await this.keeper.committed();
-      await this.keeper.stop("release");
-      await this.released();
-    })();
+    if (this.#suspending) return this.#suspending;
+    this.#suspending = this.#suspend();
+    this.onLeaving?.(this.#suspending);
+    return this.#suspending;
   }
 
   /** Suspends at once, for when the store does not answer. */
@@ -149,22 +151,41 @@ export class StoredHost extends SessionHost implements Recorded {
     this.#interruptReaders();
   }
 
+  /** On a session that has ended, this is how the application lets go of what it has not read. */
+  override abort(reason: unknown): void {
+    this.finishTaken();
+    if (this.record.outcome && this.hasUnfinished) {
+      this.record.unreadDropped = true;
+      this.channels.interrupt(this.peekLoss() ? { error: this.peekLoss() } : "done");
+      this.keeper.journal.touch(this, true);
+    }
+    super.abort(reason);
+  }
+
+  override unreadAdvice(): string {
+    if (!this.outcome || !this.hasUnfinished) return "";
+    const channels = this.#unfinishedChannels().map((name) => JSON.stringify(name)).join(", ");
+    return ` (it stays in the store until channel ${channels} is read, or abort drops what is left)`;
+  }
+
+  /** The application is done with the messages that it has taken. */
+  finishTaken(): void {
+    for (const receiver of this.core.lanes.channelReceivers) receiver.finishTaken();
+  }
+
   override dispose(): Promise<void> {
     return this.suspend();
   }
 
   /** Has `onSession` start again from the message that it had not finished. */
   retake(): void {
+    this.channels.supersedeLoops();
     for (const receiver of this.core.lanes.channelReceivers) receiver.retake();
   }
 
   /** A loss that had nothing left to hand back was offered by the process that saw it happen. */
   override offerLoss(foundInStore: boolean): void {
     if (!this.#endedBefore || this.hasUndiscarded) super.offerLoss(foundInStore);
-  }
-
-  protected override get restoredEnded(): boolean {
-    return this.#foundEnded;
   }
 
   protected override async settled(): Promise<void> {
@@ -199,6 +220,21 @@ export class StoredHost extends SessionHost implements Recorded {
         await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
       } else await claim.erase();
     });
+  }
+
+  async #suspend(): Promise<void> {
+    // First, so that the sends in progress resolve.
+    await this.keeper.committed();
+    if (!this.outcome) this.core.end(SUSPENDED);
+    else if (this.hasUnfinished) this.#interruptReaders();
+    await this.keeper.committed();
+    await this.keeper.stop("release");
+    await this.released();
+  }
+
+  #unfinishedChannels(): LaneName[] {
+    const receivers = this.record.unreadDropped ? [] : this.core.lanes.channelReceivers;
+    return receivers.filter((receiver) => receiver.hasUnfinished).map(({ name }) => name);
   }
 
   #interruptReaders(): void {

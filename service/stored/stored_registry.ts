@@ -1,5 +1,5 @@
 import { decode } from "../../codec/decode.ts";
-import { SessionLostError } from "../../errors.ts";
+import { SessionClosedError, SessionLostError } from "../../errors.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Outcome } from "../../session/core.ts";
@@ -114,7 +114,9 @@ export class StoredRegistry extends Registry {
   override async drain(): Promise<void> {
     this.shuttingDown = true;
     this.#adoption?.cancel();
-    await Promise.all(Array.from(this.entries.values(), ({ host }) => host.exchange.drain()));
+    const exchanges = Array.from(this.entries.values(), ({ host }) => host.exchange);
+    for (const { callee } of exchanges) callee.declining = true;
+    await Promise.all(exchanges.map((exchange) => exchange.drain()));
     this.isClosing = true;
     await Promise.all(Array.from(this.entries.values(), ({ host }) => host.suspend()));
   }
@@ -242,12 +244,16 @@ export class StoredRegistry extends Registry {
     while (host.keeper.active) {
       const before = budget.receivedMessages;
       try {
-        return void await onSession(host.session as Session<Protocol, "server">);
+        await onSession(host.session as Session<Protocol, "server">);
+        return host.finishTaken();
       } catch (error) {
         if (error instanceof SessionLostError && error.reason === "suspended" && host.outcome) {
           return;
         }
+        if (error instanceof SessionClosedError && this.isClosing) return;
         this.settings.report(error, host.session);
+        // A loop throws this only when it has nothing more to give.
+        if (error === host.peekLoss() && budget.receivedMessages === before) return;
       }
       if (budget.receivedMessages > before + 1) backoff.reset();
       host.retake();

@@ -31,6 +31,8 @@ export interface SessionRecord {
   confirmed?: boolean;
   /** Whether the application has let go of the messages that were handed back. */
   discarded?: boolean;
+  /** Whether it has let go of those that it had not read. */
+  unreadDropped?: boolean;
 }
 
 export interface LanesRecord {

@@ -136,6 +136,14 @@ export class StoredReceiver extends Receiver implements Recorded {
     this.clear();
   }
 
+  /** Frees the memory of a session that has ended. What is unread is paged back in on demand. */
+  unload(): void {
+    this.rest();
+    if (!this.hasUnread) return;
+    this.#loadedTo = this.#lastBatch?.end ?? this.credit;
+    this.clear();
+  }
+
   override stop(): void {
     this.stopped = true;
     this.onReadable?.();

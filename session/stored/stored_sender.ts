@@ -1,6 +1,6 @@
 import { readDataHeader } from "../../codec/frame.ts";
 import { Slab } from "../../codec/slab.ts";
-import type { OutFrame } from "../frame_writer.ts";
+import { markLossy, type OutFrame } from "../frame_writer.ts";
 import { costOf, type LaneName, type Positions } from "../lane.ts";
 import { Sender, type SenderHost } from "../sender.ts";
 import type { Journal, Recorded } from "./journal.ts";
@@ -29,6 +29,7 @@ export class StoredSender extends Sender implements Recorded {
   /** Frames from here on are in the store alone. */
   #loadedTo = 0;
   #loading = false;
+  #dropsLater = false;
   /** After a restart, how far a lossy lane may have transmitted. */
   #pinnedTo = 0;
 
@@ -76,6 +77,14 @@ export class StoredSender extends Sender implements Recorded {
   /** A lossy lane drops from memory, so it has to have all of its frames there. */
   get needsLoading(): boolean {
     return this.lossy && this.#loadedTo < this.#committedOffset;
+  }
+
+  /** Frees the memory of a session that has ended. Its messages are handed back from the store. */
+  unload(): void {
+    this.writer.rest();
+    this.queued.clear();
+    this.transmitted.clear();
+    this.lastFrame = undefined;
   }
 
   loadPage(then?: () => void): void {
@@ -127,6 +136,14 @@ export class StoredSender extends Sender implements Recorded {
     return size;
   }
 
+  /** A backlog that is on disk alone was accepted to be kept, so the change waits until it has gone. */
+  override dropOldest(): void {
+    this.#dropsLater = !this.isInMemory;
+    if (this.#dropsLater) return;
+    super.dropOldest();
+    this.#journal.touch(this, true);
+  }
+
   override end(broken?: boolean): void {
     if (!this.ended) this.#journal.touch(this, true);
     super.end(broken);
@@ -145,6 +162,7 @@ export class StoredSender extends Sender implements Recorded {
       this.#journal.remove(this.log, 0, this.#loadedTo = this.writer.offset);
       this.queued.clear();
     }
+    if (this.#dropsLater) this.dropOldest();
     if (moved) this.#journal.touch(this, false);
     return moved;
   }
@@ -193,6 +211,7 @@ export class StoredSender extends Sender implements Recorded {
         turn: 0,
         laterTurns: undefined,
       };
+      if (this.lossy) markLossy(frame);
       this.queued.push(frame.offset, frame);
       this.#loadedTo = frame.offset + costOf(frame);
       if (this.lossy && frame.offset < this.#pinnedTo) this.expose(frame);
