@@ -68,17 +68,20 @@ export const MAX_ACK_DELAY_MS = 160;
 export const RIDES_PER_ACK_DELAY = 8;
 /** How long a message waits for company while the application keeps the event loop busy. */
 export const BATCH_DELAY_MS = 1;
+/** The same, when other links are being written to all that time. */
+export const MAX_BATCH_DELAY_MS = 250;
 /** Bounds on the bytes that may be on a link before the peer reports reading them. */
-export const MIN_FLIGHT_BYTES = 512 * KiB;
+export const MIN_FLIGHT_BYTES = 256 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;
 /** How often a sender that has reached that bound measures the link again. */
 export const PROBE_MS = 20;
-/** While one lane has a link to itself, the bound grows by what the link carries in this time. */
-export const SOLO_FLIGHT_MS = 2;
+/** A lane that has a link to itself may add what the link carries in this time, up to this much. */
+export const SOLO_FLIGHT_MS = 40;
+export const SOLO_FLIGHT_BYTES = 1.5 * MiB;
 /** How long a lane has to have been alone for that. */
 export const SOLO_AFTER_MS = 250;
-/** The most that frames received one after another share of one buffer. */
-export const MAX_RECEIVE_BUFFER_BYTES = 1 * MiB;
+/** The most that small frames received one after another share of one buffer. */
+export const SHARED_RECEIVE_BYTES = 8 * KiB;
 /** A write leaves without waiting for more once this much is ready. */
 export const WRITE_BYTES = 256 * KiB;
 /** A frame this large is written from where it lies. Smaller ones are gathered into one write. */
@@ -89,7 +92,7 @@ export const DECODE_AHEAD_BYTES = 8 * KiB;
 export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
 /** The unused scratch space of each size that the process keeps. */
-export const POOL_BYTES = [256 * KiB, 256 * KiB, 1 * MiB, 2 * MiB, 8 * MiB] as const;
+export const POOL_BYTES = [2 * MiB, 4 * MiB, 2 * MiB, 2 * MiB, 8 * MiB] as const;
 /** cbor-x's working buffer is given up once a message has grown it past this. */
 export const MAX_ARENA_BYTES = 5 * MiB;
 /** How much of a stored backlog is read at a time. With one more frame, it fits the largest slab. */

@@ -137,6 +137,7 @@ export class Connection implements Port {
         const length = await this.link.read(reader.space());
         if (length === null) break;
         const { writes } = pump;
+        pump.answering = true;
         reader.filled(length);
         for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
           await new Promise<void>((resolve) => this.#decided = resolve);
@@ -145,8 +146,13 @@ export class Connection implements Port {
         await RESOLVED;
         await RESOLVED;
         const attachment = this.#core?.link;
-        attachment?.heard(pump.writes > seenWrites);
-        if (this.link.needsReplies && pump.writes === writes) attachment?.scheduler.report();
+        const answered = pump.writes > writes;
+        // An answer has just read the clock, which is dear on this path.
+        attachment?.heard(
+          answered ? pump.lastWriteAt : this.#clock.now(),
+          pump.writes > seenWrites,
+        );
+        if (this.link.needsReplies && !answered) attachment?.scheduler.report();
         seenWrites = pump.writes;
       }
       this.close();

@@ -16,8 +16,10 @@ export interface InboxOwner {
   left?(): void;
 }
 
-interface Waiter extends PromiseWithResolvers<IteratorResult<unknown>> {
+interface Waiter {
   iterator: object;
+  resolve(result: IteratorResult<unknown>): void;
+  reject(error: unknown): void;
 }
 
 /** Hands a lane's messages to the application's loops. A message is taken only for a waiting loop. */
@@ -88,10 +90,11 @@ export class Inbox {
   };
 
   #wait(iterator: object): Promise<IteratorResult<unknown>> {
-    const { promise, resolve, reject } = Promise.withResolvers<IteratorResult<unknown>>();
-    this.#waiters.push({ promise, resolve, reject, iterator });
-    this.poll();
-    return promise;
+    return new Promise((resolve, reject) => {
+      const first = this.#waiters.push({ resolve, reject, iterator }) === 1;
+      // The first in line has just found no message, so only an end would be news.
+      if (!first || this.#failure || this.#owner.drained(this.#receiver)) this.poll();
+    });
   }
 
   #take(): unknown {

@@ -1,4 +1,4 @@
-import { BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
+import { BATCH_DELAY_MS, MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
 import type { Clock } from "../session/clock.ts";
 import type { Scheduler } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
@@ -20,6 +20,8 @@ const lastWrites = new WeakMap<Clock, { at: number }>();
 export class WritePump {
   /** How many writes it has started. */
   writes = 0;
+  /** Set by a read, and cleared by the next write: what comes in between is probably a reply. */
+  answering = false;
   readonly #link: Link;
   readonly #clock: Clock;
   readonly #onError: (error: unknown) => void;
@@ -37,6 +39,7 @@ export class WritePump {
   #turnWatched = false;
   #wakes = 0;
   #readyBytes = 0;
+  #waitingSince = Infinity;
   readonly #lastWrite: { at: number };
   #lastWriteWakes = 0;
 
@@ -46,6 +49,10 @@ export class WritePump {
     this.#onError = onError;
     this.#lastWrite = lastWrites.get(clock) ?? { at: -Infinity };
     lastWrites.set(clock, this.#lastWrite);
+  }
+
+  get lastWriteAt(): number {
+    return this.#lastWrite.at;
   }
 
   pullFrom(scheduler: Scheduler | undefined): void {
@@ -63,7 +70,7 @@ export class WritePump {
     this.#wakes++;
     this.#readyBytes += bytes;
     if (this.#microtaskQueued) return;
-    const lone = !this.#turnWatched && this.#lastWriteWakes <= LONE_WAKES;
+    const lone = this.answering && this.#lastWriteWakes <= LONE_WAKES;
     if (bytes > 0 && (lone || this.#readyBytes >= WRITE_BYTES || this.#isOverdue())) {
       this.#microtaskQueued = true;
       RESOLVED.then(this.#microtask);
@@ -76,13 +83,19 @@ export class WritePump {
   }
 
   #isOverdue(): boolean {
-    return this.#clock.now() - this.#lastWrite.at >= BATCH_DELAY_MS;
+    const now = this.#clock.now();
+    this.#waitingSince = Math.min(this.#waitingSince, now);
+    if (now - this.#waitingSince >= MAX_BATCH_DELAY_MS) return true;
+    if (now - this.#lastWrite.at < BATCH_DELAY_MS) return false;
+    // As good as written, so the other links of a fan-out wait for the rest of their batch.
+    this.#lastWrite.at = now;
+    return true;
   }
 
   readonly #microtask = (): void => {
     this.#microtaskQueued = false;
-    this.#flush();
-    this.#watchTurn();
+    this.#flush(this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
+    if (this.#midBurst) this.#watchTurn();
   };
 
   readonly #turnEnded = (): void => {
@@ -90,7 +103,7 @@ export class WritePump {
     if (this.#wakes > 0 || this.#scheduler?.backlog) this.#flush();
   };
 
-  #flush(): void {
+  #flush(midBurst = false): void {
     this.#due = this.#writing !== undefined;
     if (this.#due) return;
     const queued = this.#queue.shift();
@@ -101,9 +114,9 @@ export class WritePump {
     this.#onDrained?.();
     this.#onDrained = undefined;
     if (this.#wakes > 0) this.#lastWriteWakes = this.#wakes;
-    this.#midBurst = this.#turnWatched && this.#readyBytes >= WRITE_BYTES &&
-      this.#readyBytes < 2 * WRITE_BYTES;
+    this.#midBurst = midBurst;
     this.#wakes = this.#readyBytes = 0;
+    this.#waitingSince = Infinity;
     const bytes = this.#scheduler?.pull();
     if (bytes) {
       this.#writingFor = this.#scheduler;
@@ -115,6 +128,7 @@ export class WritePump {
   #start(bytes: Uint8Array): void {
     this.#writing = bytes;
     this.writes++;
+    this.answering = false;
     try {
       this.#link.write(bytes).then(this.#taken, this.#onError);
     } catch (error) {

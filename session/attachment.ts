@@ -88,8 +88,7 @@ export class Attachment {
   }
 
   /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
-  heard(wrote: boolean): void {
-    const now = this.#clock.now();
+  heard(now: number, wrote: boolean): void {
     this.#liveness.heard(now);
     if (wrote) this.#wroteAt = now;
     // On a slow link the peer's ping is stuck behind its own data, so it is answered unasked.

@@ -3,6 +3,7 @@ import {
   MIN_FLIGHT_BYTES,
   PROBE_MS,
   SOLO_AFTER_MS,
+  SOLO_FLIGHT_BYTES,
   SOLO_FLIGHT_MS,
 } from "../limits.ts";
 
@@ -73,7 +74,9 @@ export class Flight {
     const rate = trip > 0 ? (this.#readByPeer - this.#readAtPing) / trip : 0;
     this.#readAtPing = undefined;
     this.#cap = bounded(rate * 2 * this.#shortestTripMs);
-    this.#soloCap = bounded(rate * (2 * this.#shortestTripMs + SOLO_FLIGHT_MS));
+    this.#soloCap = bounded(
+      rate * 2 * this.#shortestTripMs + Math.min(rate * SOLO_FLIGHT_MS, SOLO_FLIGHT_BYTES),
+    );
     if (this.#shared) this.#sharedAt = now;
     this.#shared = false;
     this.#solo = now - this.#sharedAt >= SOLO_AFTER_MS;

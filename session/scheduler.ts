@@ -16,6 +16,9 @@ import type { Lanes } from "./lanes.ts";
 import type { Receiver } from "./receiver.ts";
 import type { Sender } from "./sender.ts";
 
+/** How far the interval between receipts may be from the best one before the peer is told. */
+const PACE_SLACK = 1.25;
+
 /** Asks the link's owner to call `pull` soon. `bytes` says how much more there is for it. */
 export type Wake = (bytes: number) => void;
 
@@ -166,7 +169,7 @@ export class Scheduler {
     const bytes = direct ?? out.view();
     this.flight.wrote(bytes.length);
     // A second lane has just lowered the cap.
-    if (this.flight.receiptBytes * 1.5 <= this.#askedReceiptBytes) this.backlog = true;
+    if (this.flight.receiptBytes * PACE_SLACK <= this.#askedReceiptBytes) this.backlog = true;
     return bytes;
   }
 
@@ -247,7 +250,9 @@ export class Scheduler {
   /** Keeps the interval between receipts well below the cap, or the link would come to a stop. */
   #writePace(out: Scratch): void {
     const wanted = this.flight.receiptBytes;
-    if (wanted * 1.5 > this.#askedReceiptBytes && wanted < this.#askedReceiptBytes * 1.5) return;
+    if (
+      wanted * PACE_SLACK > this.#askedReceiptBytes && wanted < this.#askedReceiptBytes * PACE_SLACK
+    ) return;
     writeFrame(out, FrameType.PACE, [this.#askedReceiptBytes = wanted]);
   }
 
