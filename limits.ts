@@ -66,6 +66,8 @@ export const ACK_DELAY_MS = 10;
 export const MAX_ACK_DELAY_MS = 160;
 /** In one such wait, no more than this many writes carry an acknowledgement that nobody waits for. */
 export const RIDES_PER_ACK_DELAY = 8;
+/** While it works through a run of requests, a side sends its answers after this many. */
+export const CALLS_PER_WRITE = 64;
 /** How long a message waits for company while the application keeps the event loop busy. */
 export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
@@ -80,8 +82,8 @@ export const SOLO_FLIGHT_MS = 40;
 export const SOLO_FLIGHT_BYTES = 1.5 * MiB;
 /** How long a lane has to have been alone for that. */
 export const SOLO_AFTER_MS = 250;
-/** The most that small frames received one after another share of one buffer. */
-export const SHARED_RECEIVE_BYTES = 8 * KiB;
+/** The most that frames received one after another share of one buffer. */
+export const MAX_RECEIVE_BUFFER_BYTES = 1 * MiB;
 /** A write leaves without waiting for more once this much is ready. */
 export const WRITE_BYTES = 256 * KiB;
 /** A frame this large is written from where it lies. Smaller ones are gathered into one write. */

@@ -79,6 +79,10 @@ export class Connection implements Port {
     if (this.#core) this.#pump.pullFrom(core.link!.scheduler);
   }
 
+  flush(): void {
+    this.#pump.flush();
+  }
+
   linger(): void {
     if (this.isClosed) return;
     this.#letGo();

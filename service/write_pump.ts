@@ -63,7 +63,7 @@ export class WritePump {
   write(bytes: Uint8Array, onDrained?: () => void): void {
     this.#queue.push(bytes);
     this.#onDrained = onDrained;
-    this.#flush();
+    this.flush();
   }
 
   readonly wake = (bytes: number): void => {
@@ -94,16 +94,16 @@ export class WritePump {
 
   readonly #microtask = (): void => {
     this.#microtaskQueued = false;
-    this.#flush(this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
+    this.flush(this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
     if (this.#midBurst) this.#watchTurn();
   };
 
   readonly #turnEnded = (): void => {
     this.#turnWatched = false;
-    if (this.#wakes > 0 || this.#scheduler?.backlog) this.#flush();
+    if (this.#wakes > 0 || this.#scheduler?.backlog) this.flush();
   };
 
-  #flush(midBurst = false): void {
+  flush(midBurst: boolean = false): void {
     this.#due = this.#writing !== undefined;
     if (this.#due) return;
     const queued = this.#queue.shift();
@@ -142,6 +142,6 @@ export class WritePump {
     if (length < bytes.length) return this.#start(bytes.subarray(length));
     this.#writingFor?.written();
     this.#writing = this.#writingFor = undefined;
-    if (this.#due || (this.#scheduler?.backlog && !this.#midBurst)) this.#flush();
+    if (this.#due || (this.#scheduler?.backlog && !this.#midBurst)) this.flush();
   };
 }

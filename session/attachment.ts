@@ -26,6 +26,8 @@ const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + MAX_CALLS);
 /** The session's view of a link that has finished its handshake. */
 export interface Port {
   wake: Wake;
+  /** Writes what is ready, without waiting for more. */
+  flush(): void;
   /** Closes the link. The session has let go of it already. */
   drop(cause?: unknown): void;
   /** Gives the session no more frames, and closes the link soon. */

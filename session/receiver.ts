@@ -246,7 +246,7 @@ export class Receiver {
     const charge = chargeOf(header, frame);
     let bytes: Uint8Array | undefined;
     if (kind === FrameType.MESSAGES) {
-      bytes = this.#buffer.keep(frame);
+      bytes = this.#buffer.keep(frame, header.count, this.budget.agreed.windowBytes);
     } else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
     const messages = kind === FrameType.MESSAGES ? header.count : 1;
     return { first: header.first, count: messages, bytes, charge, end: 0, next: undefined };

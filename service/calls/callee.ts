@@ -1,6 +1,6 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, ProtocolError } from "../../errors.ts";
-import { MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
+import { CALLS_PER_WRITE, MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Receiver } from "../../session/receiver.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
@@ -115,6 +115,8 @@ export class Callee {
     else this.#encodeWith(call, verdict, (value, most) => sender.append(value, most));
     this.#running.delete(call.id);
     this.#runningWeight -= call.weight;
+    // The caller can then get on with its part, where it would otherwise take turns with this side.
+    if (sender.position % CALLS_PER_WRITE === 0) this.#host.context.core.link?.port.flush();
     this.#host.ended();
   }
 }
