@@ -1,6 +1,6 @@
 /** A real client and server in one process, stepped so that one stage runs at a time. */
 import "./traps.ts";
-import { ACK_DELAY_MS } from "../../limits.ts";
+import { MAX_ACK_DELAY_MS } from "../../limits.ts";
 import type { Session } from "../../mod.ts";
 import { invoke } from "../../service/calls/incoming_call.ts";
 import { hookFor } from "../../service/calls/streams.ts";
@@ -136,7 +136,7 @@ export class Pipeline implements AsyncDisposable {
     meter.enter(stage);
     await side.run();
     if (reads && side === this.#receiving) {
-      side.clock.advance(ACK_DELAY_MS);
+      side.clock.advance(MAX_ACK_DELAY_MS);
       await side.run();
     }
     meter.leave();
