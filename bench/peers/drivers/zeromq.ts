@@ -8,9 +8,16 @@ import type { Payload } from "../../roles/messages.ts";
 // An addon cannot be bundled, so Node has to find it in node_modules.
 const { Dealer }: typeof ZeroMq = createRequire(import.meta.url)("zeromq");
 
+/** A send that waits for room has been seen to wait for ever, so it gives up and tries again. */
+const RETRY_MS = 20;
+
 function open(payload: Payload): ZeroMq.Dealer {
   const window = usualWindow(payload);
-  return new Dealer({ sendHighWaterMark: window, receiveHighWaterMark: window });
+  return new Dealer({
+    sendHighWaterMark: window,
+    receiveHighWaterMark: window,
+    sendTimeout: RETRY_MS,
+  });
 }
 
 function endpoint(socket: ZeroMq.Dealer, payload: Payload, receive: Receive): Endpoint {
@@ -20,7 +27,11 @@ function endpoint(socket: ZeroMq.Dealer, payload: Payload, receive: Receive): En
       if (wait) await wait;
     }
   })();
-  return { send: (message) => socket.send(toBytes(message)) };
+  const send = (bytes: Uint8Array): Promise<void> =>
+    socket.send(bytes).catch((error) =>
+      error.code === "EAGAIN" ? send(bytes) : Promise.reject(error)
+    );
+  return { send: (message) => send(toBytes(message)) };
 }
 
 export const driver: Driver = {
