@@ -3,8 +3,8 @@ import { resolve } from "node:path";
 import type { LossReason } from "../errors.ts";
 import {
   GROUP_PREFIX,
+  readPrefixed,
   readRecord,
-  readRecords,
   RECEIVER_PREFIX,
   type ReceiverRecord,
   type Records,
@@ -13,7 +13,7 @@ import {
   SESSION_RECORD,
   type SessionRecord,
 } from "../session/stored/records.ts";
-import { fileError, readRecords as readKeys } from "./sqlite_file.ts";
+import { fileError, readRecords } from "./sqlite_file.ts";
 
 /** One session as of its last commit. It holds no secret, identity or message. */
 export interface StoredSession {
@@ -41,7 +41,7 @@ export interface StoredSession {
 
 /** The sessions in a file, oldest first. It changes nothing, and works while the file is in use. */
 export function inspectStore(path: string): StoredSession[] {
-  const keys = [...readKeys(resolve(path))].filter(([, records]) => records.has(SESSION_RECORD));
+  const keys = [...readRecords(resolve(path))].filter(([, records]) => records.has(SESSION_RECORD));
   try {
     return keys.map(([key, records]) => describe(key, records))
       .sort((a, b) => a.createdAt.getTime() - b.createdAt.getTime());
@@ -53,10 +53,10 @@ export function inspectStore(path: string): StoredSession[] {
 function describe(key: string, records: Records): StoredSession {
   const session = readRecord<SessionRecord>(records, SESSION_RECORD)!;
   const channels = <T extends { name: unknown }>(prefix: string): T[] =>
-    readRecords<T>(records, prefix).map(([, lane]) => lane)
+    readPrefixed<T>(records, prefix).map(([, lane]) => lane)
       .filter(({ name }) => typeof name === "string");
   const senders = session.discarded ? [] : channels<SenderRecord>(SENDER_PREFIX);
-  const receivers = channels<ReceiverRecord>(RECEIVER_PREFIX);
+  const receivers = session.unreadDropped ? [] : channels<ReceiverRecord>(RECEIVER_PREFIX);
   const name = /^client\/([^/]*)\//.exec(key)?.[1];
   return {
     id: session.id,
@@ -72,7 +72,7 @@ function describe(key: string, records: Records): StoredSession {
     ),
     unread: sum(receivers, ({ arrived, position }) => arrived - position),
     backlogBytes: sum(senders, ({ buffered }) => buffered) + sum(receivers, ({ unread }) => unread),
-    groups: readRecords(records, GROUP_PREFIX).map(([group]) => group),
+    groups: readPrefixed(records, GROUP_PREFIX).map(([group]) => group),
   };
 }
 

@@ -6,13 +6,13 @@ import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../limits.ts";
 /** "Hold" in ASCII. */
 const APPLICATION_ID = 0x486f6c64;
 const FORMAT_VERSION = 1;
-export const PAGE_BYTES = 4096;
+export const FILE_PAGE_BYTES = 4096;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 // A key whose name is null is being erased. `records` and `entries` keep their row IDs because a
 // table without them loads whole blobs to compare keys.
 const SCHEMA = `
-  PRAGMA page_size = ${PAGE_BYTES};
+  PRAGMA page_size = ${FILE_PAGE_BYTES};
   PRAGMA auto_vacuum = INCREMENTAL;
   BEGIN IMMEDIATE;
   CREATE TABLE IF NOT EXISTS keys (id INTEGER PRIMARY KEY, name TEXT UNIQUE) STRICT;

@@ -1,7 +1,7 @@
 /** The queries of the SQLite store. */
 import type { DatabaseSync, StatementSync } from "node:sqlite";
 import { SQLITE_ERASE_ENTRIES, SQLITE_SHRINK_BYTES, SQLITE_SLACK_BYTES } from "../limits.ts";
-import { nameOf, PAGE_BYTES } from "./sqlite_file.ts";
+import { FILE_PAGE_BYTES, nameOf } from "./sqlite_file.ts";
 import type { Change } from "./store.ts";
 
 const KEY = "(SELECT id FROM keys WHERE name = ?)";
@@ -29,7 +29,7 @@ const QUERIES = {
   deleteKey: "DELETE FROM keys WHERE id = ?",
   freePages: "PRAGMA freelist_count",
   pages: "PRAGMA page_count",
-  shrink: `PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / PAGE_BYTES})`,
+  shrink: `PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / FILE_PAGE_BYTES})`,
 };
 
 export class Tables {
@@ -122,7 +122,7 @@ export class Tables {
   /** Shrinking moves live pages, so it waits until most of the file is free. */
   #isSparse(): boolean {
     const free = this.#query.freePages.get()!.freelist_count as number;
-    if (free * PAGE_BYTES <= SQLITE_SLACK_BYTES) return false;
+    if (free * FILE_PAGE_BYTES <= SQLITE_SLACK_BYTES) return false;
     return 2 * free > (this.#query.pages.get()!.page_count as number);
   }
 }

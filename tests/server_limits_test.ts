@@ -1,4 +1,8 @@
 import assert from "node:assert/strict";
+import { encode } from "../codec/encode.ts";
+import { FrameType } from "../codec/frame.ts";
+import { FRAME_COST, MAX_CALLS } from "../limits.ts";
+import { Kind, STREAMS_OUTPUT } from "../service/calls/envelope.ts";
 import {
   echo,
   isPending,
@@ -11,7 +15,7 @@ import {
   test,
   until,
 } from "./support/pair.ts";
-import { answerTo, dial, hello, lastWords } from "./support/wire.ts";
+import { answerTo, dataFrame, dial, frame, hello, join, lastWords } from "./support/wire.ts";
 
 async function assertGoesOn({ proxy, client }) {
   proxy.cut();
@@ -85,4 +89,34 @@ test("a handshake that is too large or not valid opens no session", async () => 
     assert.match(await answerTo(t.server, hello({ [field]: value })), new RegExp(`"${field}"`));
   }
   assert.deepEqual([t.accepted.size, t.errors], [0, []]);
+});
+
+test("a peer that cancels streams and reads none of them cannot pile them up", async () => {
+  async function* endless() {
+    while (true) yield new Uint8Array(KiB);
+  }
+  await using t = await stage({ methods: { endless } });
+  using conn = await dial(t.server);
+  lastWords(conn);
+  await conn.write(
+    join(
+      hello(),
+      frame(FrameType.ACK, [0, 0, 0, 0]),
+      frame(FrameType.ACK, [1, 0, 0, 0]),
+      frame(FrameType.SYNC, [1]),
+    ),
+  );
+  await until(() => t.accepted.size === 1);
+  const [peer] = t.accepted.values();
+  for (let first = 0, offset = 0; peer.state !== "closed"; first += 2) {
+    assert.ok(first < 8 * MAX_CALLS, `${first / 2} streams are open`);
+    const payload = join(
+      encode([Kind.REQUEST, STREAMS_OUTPUT, "endless", null]),
+      encode([Kind.CANCEL, first]),
+    );
+    await conn.write(dataFrame({ lane: 1, offset, first, count: 2 }, payload));
+    offset += FRAME_COST + payload.length;
+    await new Promise(setImmediate);
+  }
+  assert.equal((await peer.closed).reason, "protocol");
 });

@@ -2,7 +2,7 @@ import { encode, Encoded } from "../../codec/encode.ts";
 import { SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import { GROUP_PREFIX, readRecords } from "../../session/stored/records.ts";
+import { GROUP_PREFIX, readPrefixed } from "../../session/stored/records.ts";
 import type { GroupCursor, OpenStore } from "../../store/store.ts";
 import { handled } from "../channel.ts";
 import { checkName } from "../channel_table.ts";
@@ -71,7 +71,7 @@ export class Groups {
   /** Puts a session that came from the store back into its groups. */
   adopt(host: StoredHost): void {
     for (
-      const [name, { cursor }] of readRecords<{ cursor?: GroupCursor }>(
+      const [name, { cursor }] of readPrefixed<{ cursor?: GroupCursor }>(
         host.keeper.claim.records,
         GROUP_PREFIX,
       )

@@ -79,7 +79,7 @@ export function readRecord<T>(records: Records, name: string): T | undefined {
 }
 
 /** The records whose names have this prefix, each with the rest of its name. */
-export function readRecords<T>(records: Records, prefix: string): [string, T][] {
+export function readPrefixed<T>(records: Records, prefix: string): [string, T][] {
   const names = [...records.keys()].filter((name) => name.startsWith(prefix));
   return names.map((name) => [name.slice(prefix.length), readRecord<T>(records, name)!]);
 }

@@ -7,8 +7,8 @@ import type { Journal, Recorded } from "./journal.ts";
 import {
   LANES_RECORD,
   type LanesRecord,
+  readPrefixed,
   readRecord,
-  readRecords,
   RECEIVER_PREFIX,
   type ReceiverRecord,
   type Records,
@@ -48,7 +48,7 @@ export class StoredLanes extends Lanes implements Recorded, StoredSenderHost {
     this.#restoring = true;
     // In the order of their numbers, which is the order that the peer must hear of them in.
     for (
-      const [lane, record] of readRecords<SenderRecord>(records, SENDER_PREFIX).sort(([a], [b]) =>
+      const [lane, record] of readPrefixed<SenderRecord>(records, SENDER_PREFIX).sort(([a], [b]) =>
         +a - +b
       )
     ) {
@@ -59,7 +59,7 @@ export class StoredLanes extends Lanes implements Recorded, StoredSenderHost {
         this.channels.set(name, { name, sender, receiver: undefined, namedByPeer: false });
       }
     }
-    for (const [lane, record] of readRecords<ReceiverRecord>(records, RECEIVER_PREFIX)) {
+    for (const [lane, record] of readPrefixed<ReceiverRecord>(records, RECEIVER_PREFIX)) {
       const receiver = this.addReceiver(Number(lane), record.name);
       receiver.restore(record);
       if (typeof record.name === "number") this.streams++;
