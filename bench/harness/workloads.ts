@@ -58,10 +58,17 @@ export function throughput(contender: Contender, payload: Payload): Entrant {
       const { server, client } = await startPair(lane, contender, payload);
       return async (ms) => {
         await server.call("count");
-        const [sent, { received, seconds }] = await Promise.all([
+        // A receiver that ends over a failed check takes the sender with it, and either may be
+        // noticed first. Only the receiver has the reason.
+        const [flooded, counted] = await Promise.allSettled([
           client.call("flood", ms),
           server.call("result"),
         ]);
+        if (flooded.status === "rejected" || counted.status === "rejected") {
+          const failed = [counted, flooded].filter((outcome) => outcome.status === "rejected");
+          throw new Error(failed.map(({ reason }) => reason.message).join("\n"));
+        }
+        const [sent, { received, seconds }] = [flooded.value, counted.value];
         if (received !== sent) throw new Error(`${lane.label}: ${received} of ${sent} arrived`);
         const perSecond = received / seconds;
         return { perSecond, megabytesPerSecond: perSecond * sizeOf(payload) / 1e6 };
