@@ -124,6 +124,7 @@ export class Receiver {
     if (this.nextFirst > header.first) this.arrived = this.nextFirst;
     this.missing = kind === FrameType.HEAD || kind === FrameType.MORE ? header.count - length : 0;
     this.endArrived = kind === FrameType.END;
+    this.broken = this.endArrived && header.count === 1;
     this.accepted(header, frame, previous);
     return true;
   }
@@ -214,7 +215,6 @@ export class Receiver {
     if (this.#newest) this.#newest.next = batch;
     else this.#oldest = batch;
     this.#newest = batch;
-    if (kind === FrameType.END) this.broken = header.count === 1;
     this.#reachEnd();
   }
 

@@ -452,6 +452,7 @@ test("abort drops what an ended session has unread, so that its name gets a new 
   const again = await open();
   await assert.rejects(again.send(1), /channel "news" is read, or abort/);
   again.abort();
+  assert.match(at.errors.pop().message, /abort dropped the unread messages/);
   await again.close();
   assert.notEqual((await open()).id, first.id);
 });

@@ -36,6 +36,10 @@ Deno.test("the guarantees hold through cuts, silence, closes, aborts and crashes
   );
 });
 
+Deno.test("a stored reader reaches its end, and keeps its messages through a late abort", async () => {
+  for (const seed of [2158, 3486]) await assert.doesNotReject(simulate(seed));
+});
+
 Deno.test("a seed tells the same story every time", async () => {
   for (const seed of [1, 2, 3, 4, 5]) assert.deepEqual(await simulate(seed), await simulate(seed));
 });

@@ -1,5 +1,5 @@
 import { encode } from "../../codec/encode.ts";
-import { messageOf, SessionLostError, type Unacknowledged } from "../../errors.ts";
+import { HoldfastError, messageOf, SessionLostError, type Unacknowledged } from "../../errors.ts";
 import type { Outcome } from "../../session/core.ts";
 import { handBack } from "../../session/hand_back.ts";
 import { type Terms, termsOf } from "../../session/handshake.ts";
@@ -151,10 +151,17 @@ export class StoredHost extends SessionHost implements Recorded {
     this.#interruptReaders();
   }
 
-  /** On a session that has ended, this is how the application lets go of what it has not read. */
+  /**
+   * On a session that was over when it came from the store, this drops what is unread. On any other,
+   * the application may not know that it has ended, and must lose nothing by the call.
+   */
   override abort(reason: unknown): void {
     this.finishTaken();
-    if (this.record.outcome && this.hasUnfinished) {
+    if (this.#endedBefore && this.hasUnfinished) {
+      const dropped = new HoldfastError(
+        `abort dropped the unread messages of ended session ${this.id}`,
+      );
+      this.settings.report(dropped, this.session);
       this.record.unreadDropped = true;
       this.channels.interrupt(this.peekLoss() ? { error: this.peekLoss() } : "done");
       this.keeper.journal.touch(this, true);
@@ -165,7 +172,7 @@ export class StoredHost extends SessionHost implements Recorded {
   override unreadAdvice(): string {
     if (!this.outcome || !this.hasUnfinished) return "";
     const channels = this.#unfinishedChannels().map((name) => JSON.stringify(name)).join(", ");
-    return ` (it stays in the store until channel ${channels} is read, or abort drops what is left)`;
+    return ` (it stays in the store until channel ${channels} is read, or abort drops the rest at a later start)`;
   }
 
   /** The application is done with the messages that it has taken. */

@@ -181,7 +181,14 @@ export class StoredReceiver extends Receiver implements Recorded {
 
   #loadPage(): void {
     const from = this.#loadedTo;
-    if (this.#loading || from >= this.#committed.received) return;
+    if (from >= this.#committed.received) return;
+    if (this.endArrived && this.position === this.arrived && this.isCommitted(this.received)) {
+      // Only the end is left. It needs no reading, and a session with nothing else may be erased.
+      this.credit = this.#loadedTo = this.received;
+      this.ended = true;
+      return this.#journal.touch(this, true);
+    }
+    if (this.#loading) return;
     this.#loading = true;
     this.#journal.keeper.read(this.log, from, (entries) => {
       this.#loading = false;

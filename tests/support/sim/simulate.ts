@@ -19,7 +19,7 @@ const LIMIT_MS = 900_000;
 const ENDINGS = {
   finish: [],
   close: ["closed-by-peer"],
-  leave: ["closed-by-peer", "expired"],
+  leave: ["closed-by-peer", "expired", "aborted"],
   abort: ["aborted", "expired", "unknown-session"],
   expire: ["expired", "unknown-session", "closed-by-peer"],
 };
@@ -185,6 +185,7 @@ class Story {
       return this.#task(side, () => session.close());
     }
     side.session = session;
+    side.cameEnded = session.state === "closed";
     const channelOf = ({ channel, lossy }) =>
       session.channel(channel, lossy ? { overflow: "drop-oldest" } : {});
     for (const traffic of this.traffic) {
@@ -248,7 +249,8 @@ class Story {
     if (side.session?.state === "connecting") {
       this.ending = this.ending === "close" ? "leave" : this.ending;
     }
-    if (this.ending === "abort") side.session?.abort();
+    // On a session that came from the store already ended, `abort` asks to drop what is unread.
+    if (this.ending === "abort") side.cameEnded || side.session?.abort();
     else side.session?.close().catch(() => {});
   }
 
