@@ -36,8 +36,8 @@ Deno.test("the guarantees hold through cuts, silence, closes, aborts and crashes
   );
 });
 
-Deno.test("a stored reader reaches its end, and keeps its messages through a late abort", async () => {
-  for (const seed of [2158, 3486]) await assert.doesNotReject(simulate(seed));
+Deno.test("a stored session that has ended is read to its end, survives an abort, and is erased", async () => {
+  for (const seed of [2158, 3486, 5134]) await assert.doesNotReject(simulate(seed));
 });
 
 Deno.test("a seed tells the same story every time", async () => {

@@ -235,6 +235,8 @@ export class StoredHost extends SessionHost implements Recorded {
     if (!this.outcome) this.core.end(SUSPENDED);
     else if (this.hasUnfinished) this.#interruptReaders();
     await this.keeper.committed();
+    // A session that has ended, and has just been read to its end, is erased and not kept.
+    if (this.record.outcome) await this.onSettled?.();
     await this.keeper.stop("release");
     await this.released();
   }
