@@ -11,10 +11,9 @@ import type { Receiver } from "../session/receiver.ts";
 import type { Sender } from "../session/sender.ts";
 import { type Close, Inbox } from "./inbox.ts";
 import type { HookContext } from "./option_types.ts";
+import { handled, RESOLVED } from "./promises.ts";
 import type { Channel } from "./session_types.ts";
 import type { AnySession, Settings } from "./settings.ts";
-
-const RESOLVED = Promise.resolve();
 
 /** What channels and calls need of their session. */
 export interface SessionContext {
@@ -22,21 +21,17 @@ export interface SessionContext {
   readonly core: SessionCore;
   readonly settings: Settings;
   readonly outcome: Outcome | undefined;
+  /** The error that ended the session, if one did. */
+  readonly loss: SessionLostError | undefined;
   readonly closeWasCalled: boolean;
   /** What to do about stored messages that keep a session that has ended from being replaced. */
   unreadAdvice(): string;
-  /** The error that ended the session, or that it will end with since the peer is closing. */
-  loss(): SessionLostError | undefined;
+  /** `loss`, to give to the application. While the peer is closing, it is the loss to come. */
+  revealLoss(): SessionLostError | undefined;
 }
 
 interface Waiter extends PromiseWithResolvers<void> {
   position: number;
-}
-
-/** `closed` reports a lost session, so a promise that nobody awaits must not crash the process. */
-export function handled<T>(promise: Promise<T>): Promise<T> {
-  promise.catch(() => {});
-  return promise;
 }
 
 export class OpenChannel implements Channel {
@@ -201,7 +196,7 @@ export class OpenChannel implements Channel {
   }
 
   #refusal(): Promise<never> {
-    const loss = this.#context.outcome && this.#context.loss();
+    const loss = this.#context.outcome && this.#context.revealLoss();
     if (loss && !this.#sender.ended) return handled(Promise.reject(loss));
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
     const state = this.#context.outcome || this.#context.core.lanes.stopped
@@ -234,7 +229,7 @@ export class OpenChannel implements Channel {
       : [];
     for (const waiters of doomed) {
       if (waiters.length === 0) continue;
-      const loss = this.#context.loss();
+      const loss = this.#context.revealLoss();
       for (const waiter of waiters.splice(0)) loss ? waiter.reject(loss) : waiter.resolve();
     }
   }
@@ -247,7 +242,7 @@ export class OpenChannel implements Channel {
       if (!receiver?.broken) return "done";
       return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
     }
-    if (outcome) return { error: this.#context.loss() };
+    if (outcome) return { error: this.#context.revealLoss() };
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
@@ -260,7 +255,7 @@ export class OpenChannel implements Channel {
         ? { reason: "protocol", message: messageOf(cause), cause }
         : { reason: "aborted", message: "afterReceive threw", cause },
     );
-    return this.#context.loss();
+    return this.#context.revealLoss();
   }
 }
 

@@ -80,7 +80,7 @@ export async function connectOn(
   }
   if (resumes && host.outcome && host.outcome.reason !== "suspended") {
     // The stored session turned out to be over. The next opening offers what is left of it.
-    host.lossOffered = host.peekLoss()?.unacknowledged.length !== 0;
+    host.lossOffered = host.loss?.unacknowledged.length !== 0;
     await host.closed;
     await host.suspend();
     return await connectOn(runtime, urls, options);

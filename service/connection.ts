@@ -8,9 +8,8 @@ import type { SessionCore } from "../session/core.ts";
 import type { Terms } from "../session/handshake.ts";
 import type { Wake } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
+import { RESOLVED } from "./promises.ts";
 import { WritePump } from "./write_pump.ts";
-
-const RESOLVED = Promise.resolve();
 
 type Phase = "greeting" | "deciding" | "attached" | "lingering" | "closed";
 

@@ -7,6 +7,7 @@ import {
 } from "../errors.ts";
 import type { CoreEvents, Outcome, SessionCore } from "../session/core.ts";
 import { handBack } from "../session/hand_back.ts";
+import type { Terms } from "../session/handshake.ts";
 import { CALLS_LANE } from "../session/lane.ts";
 import type { ChannelLanes, LaneEvents } from "../session/lanes.ts";
 import type { Receiver } from "../session/receiver.ts";
@@ -14,12 +15,9 @@ import { Exchange } from "./calls/exchange.ts";
 import type { OpenChannel, SessionContext } from "./channel.ts";
 import { ChannelTable } from "./channel_table.ts";
 import type { Connection } from "./connection.ts";
+import { guard, handled } from "./promises.ts";
 import { PublicSession } from "./session.ts";
-import type { Terms } from "../session/handshake.ts";
-import { type AnySession, guard, type Settings } from "./settings.ts";
-
-/** The IDs of the sessions whose `onLost` is running, which must not be offered a second time. */
-export const lossesInHand: Set<string> = new Set();
+import type { AnySession, Settings } from "./settings.ts";
 
 export interface SessionFacts {
   id: string;
@@ -37,6 +35,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   readonly main: OpenChannel;
   readonly closed: Promise<SessionLostError | undefined>;
   outcome: Outcome | undefined;
+  loss: SessionLostError | undefined;
   /** The latest link, which may have closed. */
   connection: Connection | undefined;
   lastLinkError: string | undefined;
@@ -47,17 +46,12 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   /** For the client or server that keeps the session. They run before the application hears. */
   onEnded: ((outcome: Outcome, farewell: Uint8Array) => void) | undefined;
   onStateChange: (() => void) | undefined;
-  /** With a store, `closed` waits for what this returns. */
-  onSettled: (() => Promise<void> | undefined) | undefined;
   /** Resolves once a session that has ended is out of its groups. */
   leftGroups: Promise<void> | undefined;
   /** Whether the application itself has called `close`. */
   closeWasCalled = false;
-  /** Whether it was over when it came from a store. Whoever found it then offers the loss. */
-  protected foundEnded = false;
   #exchange: Exchange | undefined;
   #resolveClosed!: (loss: SessionLostError | undefined) => void;
-  #loss: SessionLostError | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(core: SessionCore, settings: Settings, { id, identity, server }: SessionFacts) {
@@ -94,29 +88,10 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     connection.attach(this.core, peer);
   }
 
-  loss(): SessionLostError | undefined {
+  revealLoss(): SessionLostError | undefined {
     if (!this.outcome) return this.#describe({ reason: "closed", message: "" });
     this.lossSeen = true;
-    return this.#loss;
-  }
-
-  /** The loss of a session that has ended, without counting as the application's look at it. */
-  peekLoss(): SessionLostError | undefined {
-    return this.#loss;
-  }
-
-  /** Gives a loss to `onLost`. One that is found in a store has no other way to be heard of. */
-  offerLoss(foundInStore: boolean): void {
-    const loss = this.#loss;
-    if (!loss || loss.reason === "suspended" || this.lossOffered) return;
-    this.lossOffered = true;
-    const { onLost, report } = this.settings;
-    if (onLost) {
-      lossesInHand.add(this.id);
-      guard(() => onLost(loss, this.session), (error) => report(error, this.session)).then(() =>
-        lossesInHand.delete(this.id)
-      );
-    } else if (foundInStore && loss.unacknowledged.length > 0) report(loss, this.session);
+    return this.loss;
   }
 
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
@@ -134,13 +109,12 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   close(): Promise<void> {
     this.closeWasCalled = true;
     this.beginClose();
-    this.#closing ??= this.released().then(() => {
-      const loss = this.loss();
-      if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
-    });
-    // `closed` reports it too.
-    this.#closing.catch(() => {});
-    return this.#closing;
+    return this.#closing ??= handled(
+      this.released().then(() => {
+        const loss = this.revealLoss();
+        if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
+      }),
+    );
   }
 
   /** Starts an orderly close that nobody waits for. */
@@ -178,7 +152,6 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   /** Resolves once the session has ended and holds no link. */
   async released(): Promise<void> {
     await this.closed;
-    await this.onSettled?.();
     await this.connection?.closed;
   }
 
@@ -199,18 +172,16 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   ended(outcome: Outcome, farewell: Uint8Array): void {
     this.outcome = outcome;
-    this.#loss = this.#describe(outcome);
+    this.loss = this.#describe(outcome);
     this.onEnded?.(outcome, farewell);
     const announce = (): void => {
-      this.#resolveClosed(this.#loss);
-      if (!this.foundEnded) this.offerLoss(false);
+      this.#resolveClosed(this.loss);
+      this.offerLoss();
     };
     const settling = this.settled();
     if (settling) settling.then(announce);
     else announce();
-    const seen = this.lossSeen;
     this.#exchange?.sessionEnded();
-    this.lossSeen = seen;
   }
 
   opened(receiver: Receiver): void {
@@ -223,6 +194,18 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     this.channels.finished(channel);
     // Later, because this can happen in the middle of handing the application its last message.
     if (this.core.lanes.channels.size === 0) queueMicrotask(() => this.#checkIdle());
+  }
+
+  /** Gives the loss to `onLost`, unless that has had its turn. */
+  protected offerLoss(): void {
+    if (!this.loss || this.loss.reason === "suspended" || this.lossOffered) return;
+    this.lossOffered = true;
+    this.runOnLost(this.loss);
+  }
+
+  protected runOnLost(loss: SessionLostError): Promise<void> {
+    const { onLost, report } = this.settings;
+    return guard(() => onLost?.(loss, this.session), (error) => report(error, this.session));
   }
 
   /** What has to happen between the end of the session and `closed`. */

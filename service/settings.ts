@@ -2,6 +2,7 @@
 import { count } from "../errors.ts";
 import { DEFAULTS, MAX_OPTION_BYTES } from "../limits.ts";
 import { parseUrl } from "../transport/network.ts";
+import { guard, handled } from "./promises.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
 import type { Session } from "./session_types.ts";
@@ -57,7 +58,7 @@ function synchronous(
   return hook && ((value, context) => {
     const result = hook(value, context);
     if (!(result instanceof Promise) || result === value) return result;
-    result.catch(() => {});
+    handled(result);
     throw new TypeError(`${name} returned a promise; it must be synchronous`);
   });
 }
@@ -108,16 +109,4 @@ export function settle(options: SessionOptions): Settings {
       guard(() => onError(error, session), (failure) => console.error(error, failure));
     },
   };
-}
-
-/** Runs the application's code now, and sends what it throws or rejects with to `onFailure`. */
-export async function guard(
-  run: () => unknown,
-  onFailure: (error: unknown) => void,
-): Promise<void> {
-  try {
-    await run();
-  } catch (error) {
-    onFailure(error);
-  }
 }

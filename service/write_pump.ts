@@ -2,9 +2,9 @@ import { BATCH_DELAY_MS, MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
 import type { Clock } from "../session/clock.ts";
 import type { Scheduler } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
+import { RESOLVED } from "./promises.ts";
 import { atEndOfTurn } from "./runtime.ts";
 
-const RESOLVED = Promise.resolve();
 const LONE_WAKES = 2;
 
 /**

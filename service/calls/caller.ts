@@ -55,7 +55,7 @@ export class Caller implements CallOwner {
 
   submit(call: OutgoingCall): void {
     const { outcome, core } = this.context;
-    if (outcome && this.context.loss()) throw this.#lostError(call, "not-started");
+    if (outcome && this.context.revealLoss()) throw this.#lostError(call, "not-started");
     if (outcome || !this.#host.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }
@@ -211,7 +211,7 @@ export class Caller implements CallOwner {
   }
 
   #lostError(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): CallLostError {
-    const cause = why ? undefined : this.context.loss();
+    const cause = why ? undefined : this.context.loss;
     const fate = outcome === "unknown" ? "may or may not have run" : "did not start";
     why ??= cause?.message ?? "the session was closed";
     const message = `call to "${call.method}" ${fate}: ${why}`;

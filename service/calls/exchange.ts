@@ -101,7 +101,7 @@ export class Exchange implements CallsHost, CallRouter {
     this.caller.sessionEnded();
     if (this.callee.busy) {
       this.callee.cancelAll(
-        this.context.loss() ?? new SessionClosedError("the session was closed"),
+        this.context.loss ?? new SessionClosedError("the session was closed"),
       );
     }
   }

@@ -119,7 +119,8 @@ export class OutgoingCall {
     this.#cancel({ error });
   }
 
-  #start(shape: number, input: unknown, { signal, timeoutMs, metadata }: CallOptions = {}): void {
+  #start(shape: number, input: unknown, options: CallOptions | undefined): void {
+    let { signal, timeoutMs, metadata } = options ?? {};
     if (isAsyncIterable(input)) this.input = input;
     try {
       if (typeof this.method !== "string") {

@@ -138,5 +138,5 @@ export function guardItems(
 /** Ends the session over bytes that the peer should not have sent, and returns the error. */
 export function breakOff(context: SessionContext, cause: unknown): unknown {
   context.core.end({ reason: "protocol", message: messageOf(cause), cause });
-  return context.loss() ?? cause;
+  return context.loss ?? cause;
 }

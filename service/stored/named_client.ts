@@ -6,11 +6,10 @@ import { readRecord } from "../../session/stored/records.ts";
 import type { Store } from "../../store/store.ts";
 import { checkName } from "../channel_table.ts";
 import type { Target } from "../connect.ts";
-import { lossesInHand } from "../session_host.ts";
 import { checkNumber } from "../settings.ts";
 import type { Keeper } from "./keeper.ts";
 import { createSession, keep, type Place, restoreSession } from "./load.ts";
-import type { StoredHost } from "./stored_host.ts";
+import { lossesInHand, type StoredHost } from "./stored_host.ts";
 
 export const CLIENT_PREFIX = "client/";
 const NAME_RECORD = "name";
@@ -82,7 +81,7 @@ export class NamedClient implements Recorded {
     }
     current ??= await this.#create();
     this.#holdFor(current);
-    for (const host of past) host.offerLoss(true);
+    for (const host of past) host.offerFoundLoss();
     return current;
   }
 

@@ -19,6 +19,9 @@ const SUSPENDED: Outcome = {
   message: "it is kept in the store for the next start",
 };
 
+/** The IDs of the sessions whose `onLost` is running, which must not be offered a second time. */
+export const lossesInHand: Set<string> = new Set();
+
 /** A session that outlives its process. */
 export class StoredHost extends SessionHost implements Recorded {
   declare readonly core: StoredCore;
@@ -30,9 +33,13 @@ export class StoredHost extends SessionHost implements Recorded {
   onAftermath: (() => void) | undefined;
   /** Called when the session starts to wait for the store so that it can end or be suspended. */
   onLeaving: ((left: Promise<unknown>) => void) | undefined;
+  /** `closed` waits for what this returns. */
+  onSettled: (() => Promise<void> | undefined) | undefined;
   readonly #shelf: Shelf;
   /** Whether an earlier process saw the session end. */
   readonly #endedBefore: boolean;
+  /** Whether it was over when it came from the store. Whoever found it then offers the loss. */
+  #foundEnded = false;
   #suspending: Promise<void> | undefined;
 
   constructor(
@@ -74,7 +81,7 @@ export class StoredHost extends SessionHost implements Recorded {
       }
     }
     if (record.peer) lanes.budget.agree(record.peer);
-    this.foundEnded = true;
+    this.#foundEnded = true;
     if (record.outcome) return core.end(record.outcome);
     this.exchange.restarted(lanes.receivers.get(CALLS_LANE)!.arrivedCount);
     if (record.peer) {
@@ -83,7 +90,7 @@ export class StoredHost extends SessionHost implements Recorded {
       if (leftMs > 0) core.awaitLink(leftMs);
       else core.expire();
     }
-    this.foundEnded = this.outcome !== undefined;
+    this.#foundEnded = this.outcome !== undefined;
     if (lanes.stopped || lanes.channels.size === 0) this.beginClose();
   }
 
@@ -133,7 +140,7 @@ export class StoredHost extends SessionHost implements Recorded {
     const readable = keeper.active ||
       this.core.lanes.channelReceivers.every((receiver) => receiver.isInMemory);
     if (outcome.reason === "suspended" || !readable) {
-      this.channels.interrupt({ error: this.peekLoss() });
+      this.channels.interrupt({ error: this.loss });
     }
   }
 
@@ -163,7 +170,7 @@ export class StoredHost extends SessionHost implements Recorded {
       );
       this.settings.report(dropped, this.session);
       this.record.unreadDropped = true;
-      this.channels.interrupt(this.peekLoss() ? { error: this.peekLoss() } : "done");
+      this.channels.interrupt(this.loss ? { error: this.loss } : "done");
       this.keeper.journal.touch(this, true);
     }
     super.abort(reason);
@@ -190,9 +197,31 @@ export class StoredHost extends SessionHost implements Recorded {
     for (const receiver of this.core.lanes.channelReceivers) receiver.retake();
   }
 
-  /** A loss that had nothing left to hand back was offered by the process that saw it happen. */
-  override offerLoss(foundInStore: boolean): void {
-    if (!this.#endedBefore || this.hasUndiscarded) super.offerLoss(foundInStore);
+  override async released(): Promise<void> {
+    await this.closed;
+    await this.onSettled?.();
+    await super.released();
+  }
+
+  /** If the session was lost while it lay in the store, tells the application. */
+  offerFoundLoss(): void {
+    // A loss that had nothing left to hand back was offered by the process that saw it happen.
+    if (!this.#endedBefore || this.hasUndiscarded) super.offerLoss();
+  }
+
+  protected override offerLoss(): void {
+    if (!this.#foundEnded) super.offerLoss();
+  }
+
+  protected override async runOnLost(loss: SessionLostError): Promise<void> {
+    if (this.settings.onLost) {
+      lossesInHand.add(this.id);
+      await super.runOnLost(loss);
+      lossesInHand.delete(this.id);
+    } else if (this.#foundEnded && loss.unacknowledged.length > 0) {
+      // Nothing else would say that messages wait in the store.
+      this.settings.report(loss, this.session);
+    }
   }
 
   protected override async settled(): Promise<void> {

@@ -209,7 +209,7 @@ export class StoredRegistry extends Registry {
 
   #offer(host: StoredHost): void {
     if (!host.outcome || (host.hasUnfinished && host.keeper.active)) this.start(host);
-    host.offerLoss(true);
+    host.offerFoundLoss();
   }
 
   #hold(host: StoredHost): StoredHost {
@@ -253,7 +253,7 @@ export class StoredRegistry extends Registry {
         if (error instanceof SessionClosedError && this.isClosing) return;
         this.settings.report(error, host.session);
         // A loop throws this only when it has nothing more to give.
-        if (error === host.peekLoss() && budget.receivedMessages === before) return;
+        if (error === host.loss && budget.receivedMessages === before) return;
       }
       if (budget.receivedMessages > before + 1) backoff.reset();
       host.retake();
