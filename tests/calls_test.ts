@@ -125,10 +125,9 @@ test("a call that cannot be made rejects alone, and its method never runs", asyn
   await assert.rejects(t.client.call("echo", pattern(2000)), { name: "MessageTooLargeError" });
   await assert.rejects(t.client.call("echo", 1, { timeoutMs: "soon" }), /timeoutMs is "soon"/);
   await assert.rejects(t.client.call("echo", 1, { metadata: [] }), /metadata/);
-  assert.equal(await t.client.call("echo", 1, null), 1);
   await assert.rejects(t.client.call("echo", 1, { signal: {} }), /signal/);
   await assert.rejects(t.client.call(7), /must be a string/);
-  assert.equal(await t.client.call("echo", 2), 2);
+  assert.equal(await t.client.call("echo", 2, null), 2);
   assert.equal(contexts.length, 1);
 });
 
