@@ -2,6 +2,7 @@
 import { resolve } from "node:path";
 import type { LossReason } from "../errors.ts";
 import {
+  CLIENT_PREFIX,
   GROUP_PREFIX,
   readPrefixed,
   readRecord,
@@ -57,7 +58,7 @@ function describe(key: string, records: Records): StoredSession {
       .filter(({ name }) => typeof name === "string");
   const senders = session.discarded ? [] : channels<SenderRecord>(SENDER_PREFIX);
   const receivers = session.unreadDropped ? [] : channels<ReceiverRecord>(RECEIVER_PREFIX);
-  const name = /^client\/([^/]*)\//.exec(key)?.[1];
+  const [name] = key.startsWith(CLIENT_PREFIX) ? key.slice(CLIENT_PREFIX.length).split("/") : [];
   return {
     id: session.id,
     side: name === undefined ? "server" : "client",

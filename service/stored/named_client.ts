@@ -2,7 +2,7 @@ import { HoldfastError } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import type { Recorded } from "../../session/stored/journal.ts";
-import { readRecord } from "../../session/stored/records.ts";
+import { CLIENT_PREFIX, readRecord } from "../../session/stored/records.ts";
 import type { Store } from "../../store/store.ts";
 import { checkName } from "../channel_table.ts";
 import type { Target } from "../connect.ts";
@@ -11,7 +11,6 @@ import type { Keeper } from "./keeper.ts";
 import { createSession, keep, type Place, restoreSession } from "./load.ts";
 import { lossesInHand, type StoredHost } from "./stored_host.ts";
 
-export const CLIENT_PREFIX = "client/";
 const NAME_RECORD = "name";
 
 /** What a client's name leads to: its session, and earlier ones that have something left. */

@@ -4,6 +4,8 @@ import type { Outcome } from "../core.ts";
 import type { Terms } from "../handshake.ts";
 import type { LaneName } from "../lane.ts";
 
+/** Starts the key of a client's name, and with `NAME/ID` the key of each of its sessions. */
+export const CLIENT_PREFIX = "client/";
 export const SESSION_RECORD = "session";
 export const LANES_RECORD = "lanes";
 /** A lane's record and its log of frames have the same name: one of these, and its number. */
