@@ -21,6 +21,7 @@ for (const entrant of await openSuite(new DisposableStack())) {
 async function iterationsIn(ms: number, run: () => unknown) {
   const trialMs = Math.min(ms, WARM_UP_MS);
   let calls = 0;
-  for (const end = performance.now() + trialMs; performance.now() < end; calls++) await run();
+  const end = performance.now() + trialMs;
+  for (; calls === 0 || performance.now() < end; calls++) await run();
   return { warmup: calls, n: Math.ceil(calls * ms / trialMs) };
 }

@@ -46,7 +46,7 @@ export async function measure(ms: number, placement: Placement) {
     while (running) await bulk.send(chunks.make(chunksSent++, false));
     await bulk.flush();
   })();
-  for (let id = 0; performance.now() - start < ms; id++) {
+  for (let id = 0; id === 0 || performance.now() - start < ms; id++) {
     const asked = performance.now();
     requests.check(await ask(requests.make(id, false)) as Message, id);
     durations.push(performance.now() - asked);

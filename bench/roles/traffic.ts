@@ -182,7 +182,7 @@ export async function exchange(ms: number, inFlight: number): Promise<Record<str
     if (stopwatch.running) return endpoint.send(messages.make(sent++, false));
     if (stopwatch.finished === sent) resolve();
   };
-  while (sent < inFlight) await endpoint.send(messages.make(sent++, false));
+  while (sent < inFlight && stopwatch.running) await endpoint.send(messages.make(sent++, false));
   await endpoint.flush?.();
   await done;
   return stopwatch.read();
