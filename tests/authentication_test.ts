@@ -14,6 +14,7 @@ import {
   test,
   until,
 } from "./support/pair.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 import { answerTo, dataFrame, dial, hello, join, lastWords } from "./support/wire.ts";
 
 async function resumes({ proxy, client }) {
@@ -62,10 +63,11 @@ const SECOND_ANSWERS = {
 };
 for (const [what, answer] of Object.entries(SECOND_ANSWERS)) {
   test(`a resume that ${what} ends the session, and delivers nothing`, async () => {
+    using clock = new SteadyClock();
     let dials = 0;
     const authenticate = () => dials++ ? answer() : "ada";
     // After another identity, the server's side waits for its rightful owner until it expires.
-    await using t = await pair({ server: { authenticate, resumeTimeoutMs: 1000 } });
+    await using t = await pair({ clock, server: { authenticate, resumeTimeoutMs: 500 } });
     t.proxy.cut();
     t.peer.send("private");
     await assert.rejects(take(t.client, 1), { reason: "refused" });
@@ -127,8 +129,13 @@ test("nothing of the application's runs or is decoded before authentication", as
 });
 
 test("an authenticate that never answers does not keep its place for ever", async () => {
+  using clock = new SteadyClock();
   const authenticate = (name) => name === "stuck" ? new Promise(() => {}) : name;
-  await using t = await stage({ authenticate, maxHandshakes: 1, handshakeTimeoutMs: 100 });
+  await using t = await stage(
+    { authenticate, maxHandshakes: 1, handshakeTimeoutMs: 100 },
+    {},
+    clock,
+  );
   await answerTo(t.server, hello({ credentials: "stuck" }));
   assert.equal((await t.join({ credentials: "ada" })).peer.identity, "ada");
 });

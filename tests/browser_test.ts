@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { serve } from "../mod.ts";
 import { findProgram, holdfast, Running } from "./support/cli.ts";
+import { PATIENCE_MS } from "./support/pair.ts";
 import { startProxy } from "./support/proxy.ts";
 import { serveHttp } from "./support/transports.ts";
 
@@ -81,6 +82,7 @@ Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, 
   const inTab = (name, test) =>
     t.step(name, async () => {
       await using page = await browser.newPage();
+      page.setDefaultTimeout(PATIENCE_MS);
       const errors = [];
       page.on("pageerror", (error) => errors.push(error));
       await test(page);
@@ -97,14 +99,15 @@ Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, 
   });
 
   await inTab("a background tab's slow timers cost neither the link nor a resume", async (page) => {
-    // A hidden tab's timers fire once a minute, which is twelve heartbeats. This scales both down.
-    const heartbeatMs = 200;
+    // A hidden tab's timers fire once a minute, far past the three heartbeats that a link may miss.
+    // This scales both down, but not so far that a busy browser would miss three.
+    const heartbeatMs = 1500;
     await page.addInitScript((tickMs) => {
       const { setTimeout, setInterval } = globalThis;
       globalThis.setTimeout = (run, ms = 0) =>
         setTimeout(run, Math.ceil((performance.now() + ms) / tickMs) * tickMs - performance.now());
       globalThis.setInterval = (run, ms) => setInterval(run, Math.max(ms, tickMs));
-    }, 12 * heartbeatMs);
+    }, 4 * heartbeatMs);
     await using server = await echoServer({ origins, heartbeatMs });
     await using proxy = startProxy(server.url);
     await page.goto(origins[0]);
@@ -152,6 +155,7 @@ Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, 
       for (const id of ["#lost", "#repeated", "#reordered"]) {
         assert.equal(await countOf(page, id), 0);
       }
+      await page.waitForSelector('#line[d*="L"]', { state: "attached" });
       assert.match(await page.getAttribute("#line", "d"), /^M[\d. ]+(L[\d. ]+)+$/);
 
       const markup = "<img src=x onerror=alert(1)> &amp;";

@@ -11,6 +11,7 @@ import {
   test,
   until,
 } from "./support/pair.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 
 const methods = {
   async *count(total) {
@@ -81,7 +82,8 @@ test("a stream that is not read holds back its source, and no other call", async
   await t.client.stream("down").next();
   assert.ok(await isPending(t.client.call("ignore", up.items())));
   assert.deepEqual(await t.client.call("collect", methods.count(2)), [0, 1]);
-  for (const { made } of [down, up]) assert.ok(made > 10 && made < 70, `${made} items`);
+  await until(() => down.made > 10 && up.made > 10);
+  for (const { made } of [down, up]) assert.ok(made < 70, `${made} items`);
 });
 
 const CANCELS = {
@@ -106,8 +108,12 @@ const CANCELS = {
 };
 for (const [how, cancel] of Object.entries(CANCELS)) {
   test(`${how} reaches a streaming method's signal and its finally`, async () => {
+    using clock = new SteadyClock();
     const source = endless();
-    await using t = await pair({ server: { methods: { items: source.items }, windowBytes: KiB } });
+    await using t = await pair({
+      clock,
+      server: { methods: { items: source.items }, windowBytes: KiB },
+    });
     await cancel(t.client);
     await until(() => source.stopped);
     assert.ok(source.context.signal.aborted);

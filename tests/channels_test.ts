@@ -12,6 +12,7 @@ import {
   take,
   test,
 } from "./support/pair.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 
 test("each channel has its own order, counts and end, and waits to be named", async () => {
   await using t = await pair();
@@ -159,7 +160,8 @@ test("a lost session hands back what drop-oldest kept, and not what it dropped",
 });
 
 test("a reader hears of a loss that comes within a split message that follows a drop", async () => {
-  await using t = await pair({ both: { windowBytes: 64 * KiB, resumeTimeoutMs: 300 } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, both: { windowBytes: 64 * KiB, resumeTimeoutMs: 300 } });
   const sensor = t.client.channel("sensor", { overflow: "drop-oldest" });
   await goOffline(t);
   for (const _ of range(3)) sensor.send(new Uint8Array(200 * KiB));

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { connect } from "../mod.ts";
-import { range, sleep, test } from "./support/pair.ts";
+import { PATIENCE_MS, range, sleep, test } from "./support/pair.ts";
 import { program, seeded, unusedUrl } from "./support/programs.ts";
 import { tempFolder } from "./support/transports.ts";
 import { startValkey, valkeyMissing } from "./support/valkey.ts";
@@ -58,7 +58,11 @@ const PAUSE_MS = 2000;
       }),
     );
     async function everyClient(condition) {
-      for (const deadline = Date.now() + 30_000; !clients.every(condition); await sleep(20)) {
+      for (
+        const deadline = Date.now() + 2 * PATIENCE_MS;
+        !clients.every(condition);
+        await sleep(20)
+      ) {
         if (failures.length > 0) throw failures[0];
         assert.ok(Date.now() < deadline, `never true: ${condition}`);
       }
@@ -120,5 +124,5 @@ const PAUSE_MS = 2000;
       reconnects,
     });
   },
-  150_000,
+  10 * PATIENCE_MS,
 );

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { DatabaseSync } from "node:sqlite";
-import { sleep, test } from "./support/pair.ts";
+import { PATIENCE_MS, sleep, test } from "./support/pair.ts";
 import { program, seeded, unusedUrl } from "./support/programs.ts";
 import { tempFolder } from "./support/transports.ts";
 
@@ -49,5 +49,5 @@ test(
       assert.deepEqual({ role, rows, misplaced }, { role, rows: MESSAGES, misplaced: 0 });
     }
   },
-  180_000,
+  10 * PATIENCE_MS,
 );

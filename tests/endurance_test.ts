@@ -16,7 +16,7 @@ test("a million messages each way survive 100 cuts, each once and in order", asy
   await Promise.all([t.client, t.peer].flatMap((session) => [write(session), read(session)]));
   assert.ok(t.proxy.cuts >= 100, `${t.proxy.cuts} cuts`);
   assert.deepEqual(await Promise.all([t.client.closed, t.peer.closed]), [undefined, undefined]);
-}, 60_000);
+});
 
 test("20,000 calls that add to a counter across 50 cuts leave it at 20,000", async () => {
   let counter = 0;
@@ -30,4 +30,4 @@ test("20,000 calls that add to a counter across 50 cuts leave it at 20,000", asy
   );
   assert.deepEqual([counter, results.size], [20_000, 20_000]);
   assert.ok(t.proxy.cuts >= 50, `${t.proxy.cuts} cuts`);
-}, 60_000);
+});

@@ -67,7 +67,7 @@ test("the chat keeps its rooms apart on one server", async () => {
   assert.deepEqual(await leaveChat(bo), said);
   const { code, stderr } = await server.kill("SIGTERM");
   assert.deepEqual([code, stderr, (await cy.done).stdout], [0, "", "cy: (joined)\n"]);
-}, 30_000);
+});
 
 (valkeyMissing ? Deno.test.ignore : test)(
   "the chat goes on when one of two servers is killed",
@@ -91,7 +91,6 @@ test("the chat keeps its rooms apart on one server", async () => {
     const { code, stderr } = await second.kill("SIGTERM");
     assert.deepEqual([code, stderr], [0, ""]);
   },
-  30_000,
 );
 
 /** Both ends of a tunnel to this port, with a cutting proxy between them. */
@@ -125,7 +124,6 @@ const CURL = findProgram("curl");
     assert.ok(tunnel.proxy.cuts >= 20, `${tunnel.proxy.cuts} cuts`);
     console.log({ cuts: tunnel.proxy.cuts });
   },
-  60_000,
 );
 
 test("the tunnel carries a half-close, and stops a download that nobody reads", async () => {

@@ -21,6 +21,7 @@ import {
   test,
   until,
 } from "./support/pair.ts";
+import { libraryOn, SteadyClock } from "./support/steady_clock.ts";
 import {
   answerTo,
   dataFrame,
@@ -35,11 +36,12 @@ import {
 } from "./support/wire.ts";
 
 test("a producer that is faster than its reader waits, and the link stays alive", async () => {
-  await using t = await pair({ both: { windowBytes: 64 * KiB, heartbeatMs: 40 } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, both: { windowBytes: 64 * KiB, heartbeatMs: 40 } });
   const producing = (async () => {
     for (const _ of range(1000)) await t.client.send(new Uint8Array(KiB));
   })();
-  await sleep(200);
+  await clock.sleep(200);
   assert.ok(t.client.sentCount <= 64);
   for (const side of [t.client, t.peer]) assert.ok(side.stats.bufferedBytes <= 66 * KiB);
   assert.equal(t.proxy.accepted, 1);
@@ -47,22 +49,28 @@ test("a producer that is faster than its reader waits, and the link stays alive"
 });
 
 test("a silent link is noticed after three heartbeats, and its timers die with it", async () => {
-  await using t = await pair({ both: { heartbeatMs: 50 }, server: { onSession: echo } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, both: { heartbeatMs: 50 }, server: { onSession: echo } });
   for (const round of [1, 2]) {
     t.client.send("alive");
     await take(t.client, 1);
-    const since = performance.now();
+    const since = clock.now();
     t.proxy.silence();
     t.client.send(round);
     assert.deepEqual(await take(t.client, 1), [round]);
-    assert.ok(performance.now() - since >= 100);
-    await sleep(200);
+    assert.ok(clock.now() - since >= 100);
+    await clock.sleep(200);
     assert.equal(t.client.stats.reconnects, round);
   }
 });
 
 test("a new link replaces one that the server still thinks is alive", async () => {
-  await using t = await pair({ client: { heartbeatMs: 30 }, server: { heartbeatMs: 60_000 } });
+  using clock = new SteadyClock();
+  await using t = await pair({
+    clock,
+    client: { heartbeatMs: 30 },
+    server: { heartbeatMs: 60_000 },
+  });
   t.proxy.silence();
   t.peer.send("once");
   t.peer.end();
@@ -100,14 +108,15 @@ test("a message larger than any one link carries gets through", async () => {
 const welcome = join(MAGIC, frame(FrameType.WELCOME, [], encode(TERMS)));
 for (const [when, answer] of [["before", hex("")], ["after", welcome]]) {
   test(`the back-off keeps growing when a server drops each link ${when} the handshake`, async () => {
+    using clock = new SteadyClock();
     let dials = 0;
     await using server = impostor(async (conn) => {
       dials++;
       await conn.read(new Uint8Array(KiB));
       await conn.write(answer);
     });
-    await using client = await connect(server.url, { startOffline: true });
-    await sleep(400);
+    await using client = await libraryOn(clock).connect(server.url, { startOffline: true });
+    await clock.sleep(400);
     client.abort();
     assert.ok(dials >= 2 && dials <= 6, `${dials} dials`);
   });
@@ -142,11 +151,12 @@ test("a blocked event loop costs at most one reconnect", async () => {
 });
 
 test("any bytes prove life, even those of a frame that takes many heartbeats", async () => {
-  await using t = await stage({ heartbeatMs: 40 });
+  using clock = new SteadyClock();
+  await using t = await stage({ heartbeatMs: 40 }, {}, clock);
   using conn = await dial(t.server);
   await conn.write(hello());
   const bytes = dataFrame({ lane: 0, offset: 0, first: 0, count: 1 }, encode("slowly"));
-  for (const byte of bytes) await Promise.all([conn.write(Uint8Array.of(byte)), sleep(6)]);
+  for (const byte of bytes) await Promise.all([conn.write(Uint8Array.of(byte)), clock.sleep(6)]);
   assert.deepEqual(await take(t.accepted.get("by-hand"), 1), ["slowly"]);
 });
 
@@ -240,7 +250,7 @@ test("a client that dials the wrong kind of server is told so", async () => {
       await lastWords(conn);
     });
     const error = { name: "ConnectError", message: /not speak Holdfast|a Holdfast server\?/ };
-    await assert.rejects(connect(server.url, { handshakeTimeoutMs: banner ? 5_000 : 50 }), error);
+    await assert.rejects(connect(server.url, { handshakeTimeoutMs: banner ? 60_000 : 50 }), error);
   }
 });
 

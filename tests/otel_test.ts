@@ -48,7 +48,7 @@ test("each call has a span on both sides, in the caller's trace", async () => {
     "client count > server count > between items",
   ]);
   assert.ok(!otlp.spans.find(({ name }) => name === "plain").parentSpanId);
-}, 30_000);
+});
 
 test(
   "metrics follow the sessions' counters, and keep those of sessions that have ended",
@@ -87,7 +87,6 @@ test(
     await until(() => metric("sessions client connected") === 0);
     assert.deepEqual([totals(), metric("bytes.buffered client")], [expected, 0]);
   },
-  30_000,
 );
 
 test("with no exporter, a program with telemetry works as usual", async () => {

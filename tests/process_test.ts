@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { FRAME_COST } from "../limits.ts";
 import { Running } from "./support/cli.ts";
-import { stage, take, test } from "./support/pair.ts";
+import { PATIENCE_MS, stage, take, test } from "./support/pair.ts";
 
 const ROOT = new URL("../", import.meta.url);
 
@@ -15,7 +15,7 @@ async function run(source, flags = []) {
   await Deno.writeTextFile(`${cwd}/main.ts`, source);
   const args = ["run", "-q", "--no-config", "--allow-net=127.0.0.1", ...flags, "main.ts"];
   const program = cleanUp.use(new Running(Deno.execPath(), args, { cwd }));
-  const timer = setTimeout(() => program.kill("SIGKILL"), 12_000);
+  const timer = setTimeout(() => program.kill("SIGKILL"), PATIENCE_MS);
   const { code, stdout, stderr } = await program.done.finally(() => clearTimeout(timer));
   assert.deepEqual({ code, stderr }, { code: 0, stderr: "" });
   return stdout;

@@ -11,11 +11,11 @@ import {
   pattern,
   range,
   rejection,
-  sleep,
   stage,
   take,
   test,
 } from "./support/pair.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 
 const { connect, serve } = holdfast;
 
@@ -85,7 +85,9 @@ test("with startOffline, what is sent waits for the first link with no timeout",
 
 for (const [small, large] of [["client", "server"], ["server", "client"]]) {
   test(`the ${small}'s smaller resumeTimeoutMs expires both sides`, async () => {
+    using clock = new SteadyClock();
     await using t = await pair({
+      clock,
       [small]: { resumeTimeoutMs: 30 },
       [large]: { resumeTimeoutMs: Infinity },
     });
@@ -116,8 +118,9 @@ for (const [small, large] of [["client", "server"], ["server", "client"]]) {
   });
 
   test(`the ${small}'s short heartbeat keeps an idle link up`, async () => {
-    await using t = await pair({ [small]: { heartbeatMs: 40 } });
-    await sleep(250);
+    using clock = new SteadyClock();
+    await using t = await pair({ clock, [small]: { heartbeatMs: 40 } });
+    await clock.sleep(250);
     assert.equal(t.proxy.accepted, 1);
   });
 }
@@ -131,10 +134,11 @@ test("a message accepted offline that turns out too large ends the session as re
 });
 
 test("close aborts after closeTimeoutMs without progress, but waits for a slow reader", async () => {
-  await using t = await pair({ client: { closeTimeoutMs: 200 } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, client: { closeTimeoutMs: 200 } });
   for (const n of range(7)) t.client.send(n);
   const closing = rejection(t.client.close());
-  for (const _ of range(6)) await Promise.all([take(t.peer, 1), sleep(50)]);
+  for (const _ of range(6)) await Promise.all([take(t.peer, 1), clock.sleep(50)]);
   const loss = await closing;
   assert.equal(loss.reason, "aborted");
   assert.deepEqual(await handedBack(loss), [6]);

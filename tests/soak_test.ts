@@ -6,7 +6,7 @@ function soak(...denoFlags) {
   return spawnSync(Deno.execPath(), ["run", ...flags, "tests/soak/main.ts", "--minutes=0.05"], {
     cwd: new URL("../", import.meta.url),
     encoding: "utf8",
-    timeout: 120_000,
+    timeout: 300_000,
   });
 }
 

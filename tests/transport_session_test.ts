@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { connect, ConnectError, serve } from "../mod.ts";
 import { writeAll } from "../transport/socket.ts";
 import { Running } from "./support/cli.ts";
+import { reaches } from "./support/pair.ts";
 import { startProxy } from "./support/proxy.ts";
 import {
   CLIENT,
@@ -72,7 +73,9 @@ for (const kind of KINDS) {
     Deno.test(`${kind}: a link that goes silent is replaced`, async () => {
       await using server = await echoServer(kind, { heartbeatMs: 100 });
       const proxy = server.proxy();
-      const session = await connect(proxy.url, { ...CLIENT, heartbeatMs: 100 });
+      // So short a heartbeat gives a dial only a second, which a plain `connect` would not repeat.
+      const session = await connect(proxy.url, { ...CLIENT, heartbeatMs: 100, startOffline: true });
+      await reaches(session, "connected");
       proxy.silence();
       await assertEchoes(session, ["anyone there?"]);
       assert.ok(session.stats.reconnects >= 1);

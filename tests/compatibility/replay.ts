@@ -5,11 +5,9 @@
  */
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { sleep } from "../support/pair.ts";
+import { PATIENCE_MS, sleep } from "../support/pair.ts";
 import { framesOf, MAGIC, numberAt, setNumber, typeOf, write } from "./frames.ts";
 import { Progress } from "./progress.ts";
-
-const PATIENCE_MS = 10_000;
 
 export async function replay(links, role, nextConnection) {
   const [recorded, live] = [new Progress(), new Progress()];

@@ -88,8 +88,9 @@ assert.ok(Object.values(totals).every(Boolean), "some kind of load never ran");
 const faults = growthIn(samples);
 // A link may linger for a moment after its session has ended.
 const left = () => ({ ...countHandles(), descriptors: countHandles().descriptors - baseline });
-const deadline = Date.now() + 3_000;
-while ((left().timers > 0 || left().descriptors > 0) && Date.now() < deadline) await sleep(20);
+for (let looks = 0; looks < 150 && (left().timers > 0 || left().descriptors > 0); looks++) {
+  await sleep(20);
+}
 for (const [name, count] of Object.entries(left())) {
   if (count > 0) faults.push(`${name} left after shutdown: ${count}`);
 }

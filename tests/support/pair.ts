@@ -1,14 +1,16 @@
 /** The set-up that tests over real sockets share. */
 import assert from "node:assert/strict";
-import { connect, serve } from "../../mod.ts";
 import { startProxy } from "./proxy.ts";
+import { libraryOn } from "./steady_clock.ts";
 
 export const ANY_PORT = "tcp://127.0.0.1:0";
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
+/** A wait this long is a hang, even on a machine that is many times slower than usual. */
+export const PATIENCE_MS = 60_000;
 
 /** `Deno.test`, except that a hang fails the test. */
-export function test(name, body, limitMs = 15_000) {
+export function test(name, body, limitMs = 2 * PATIENCE_MS) {
   Deno.test(name, async () => {
     const { promise, reject } = Promise.withResolvers();
     const timer = setTimeout(() => reject(new Error(`hung for ${limitMs} ms`)), limitMs);
@@ -18,9 +20,11 @@ export function test(name, body, limitMs = 15_000) {
 
 /**
  * A server behind a cutting proxy. `join()` adds a client, and gives both ends of its session.
- * `errors` collects what goes to `onError`. Disposal aborts whatever is left.
+ * `errors` collects what goes to `onError`. Disposal aborts whatever is left. Pass a `SteadyClock`
+ * if the test has to beat a short timeout.
  */
-export async function stage(serverOptions = {}, proxyOptions = {}) {
+export async function stage(serverOptions = {}, proxyOptions = {}, clock) {
+  const { connect, serve } = libraryOn(clock);
   const errors = [];
   const clients = [];
   const accepted = new Map();
@@ -57,8 +61,8 @@ export async function stage(serverOptions = {}, proxyOptions = {}) {
 }
 
 /** A `stage` with one session: `client` is its client's end, and `peer` its server's. */
-export async function pair({ both, server, client, proxy } = {}) {
-  const staged = await stage({ ...both, ...server }, proxy);
+export async function pair({ both, server, client, proxy, clock } = {}) {
+  const staged = await stage({ ...both, ...server }, proxy, clock);
   return Object.assign(staged, await staged.join({ ...both, ...client }));
 }
 
@@ -86,7 +90,7 @@ export function sleep(ms) {
 
 /** For conditions that no event announces. */
 export async function until(condition) {
-  for (const deadline = Date.now() + 10_000; !condition(); await sleep(1)) {
+  for (const deadline = Date.now() + PATIENCE_MS; !condition(); await sleep(1)) {
     assert.ok(Date.now() < deadline, `never true: ${condition}`);
   }
 }
@@ -95,7 +99,8 @@ export async function until(condition) {
 export async function isPending(promise) {
   let pending = true;
   promise.then(() => pending = false, () => pending = false);
-  await sleep(40);
+  // One long sleep could pass in a stall of the machine, with no socket read meanwhile.
+  for (let turn = 0; turn < 20; turn++) await sleep(2);
   return pending;
 }
 

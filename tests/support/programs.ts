@@ -1,6 +1,7 @@
 /** Runs examples and fixtures as real processes. */
 import { fileURLToPath } from "node:url";
 import { Running } from "./cli.ts";
+import { freePort } from "./ports.ts";
 
 /** `path` is relative to the project's root. */
 export function program(path, args = [], options) {
@@ -10,8 +11,7 @@ export function program(path, args = [], options) {
 
 /** For a server that has to come back at the same address. */
 export function unusedUrl() {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  return `tcp://127.0.0.1:${listener.addr.port}`;
+  return `tcp://127.0.0.1:${freePort()}`;
 }
 
 /** Numbers from 0 up to 1. */

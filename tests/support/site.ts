@@ -1,12 +1,13 @@
 /** A server's address and a folder of stores, both of which outlast any one server or client. */
-import { connect, serve } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { ANY_PORT } from "./pair.ts";
 import { startProxy } from "./proxy.ts";
+import { libraryOn } from "./steady_clock.ts";
 import { tempFolder } from "./transports.ts";
 
 /** New links go to the server that started last. `errors` collects what goes to `onError`. */
-export function site() {
+export function site(clock) {
+  const { connect, serve } = libraryOn(clock);
   const folder = tempFolder();
   const proxy = startProxy(ANY_PORT);
   const errors = [];

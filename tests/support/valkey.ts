@@ -2,16 +2,14 @@
 import { spawnSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "npm:@redis/client@^6.4.0";
+import { freePort } from "./ports.ts";
 
 const PROGRAM = ["valkey-server", "redis-server"].find((name) => !spawnSync(name, ["-v"]).error);
 
 /** For a test's `ignore`. In CI a missing server fails the test instead. */
 export const valkeyMissing = !PROGRAM && Deno.env.get("CI") !== "true";
 
-export function freePort(): number {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  return listener.addr.port;
-}
+export { freePort };
 
 /** `await using valkey = await startValkey()`. It syncs every write, unless `args` say otherwise. */
 export async function startValkey(args: string[] = []): Promise<Valkey> {
@@ -41,7 +39,7 @@ export class Valkey {
       ],
       stdout: "null",
     }).spawn();
-    for (const deadline = Date.now() + 10_000;; await sleep(10)) {
+    for (const deadline = Date.now() + 60_000;; await sleep(10)) {
       try {
         return void await this.command("PING");
       } catch (error) {
