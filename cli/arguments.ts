@@ -66,12 +66,18 @@ export function parseCommand(args: string[]): Command {
   if (stray) throw usageError(`${name} does not take --${stray}`);
   if (name === "inspect") {
     if (!operands[0]) throw usageError("inspect needs the file of a store");
-    return { name, urls: [], file: operands[0], flags };
+    return { name, urls: [], file: storePath(name, operands[0]), flags };
   }
   if (operands.length === 0 && !name.startsWith("demo")) {
     throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
   }
-  return { name, urls: operands.length > 0 ? operands.map(withScheme) : [DEMO_URL], flags };
+  return { name, urls: operands.length > 0 ? operands.map(urlOf) : [DEMO_URL], flags };
+}
+
+export function storePath(taker: string, path: string): string {
+  if (path !== "" && !path.includes("://")) return path;
+  // A Valkey URL may hold a password.
+  throw usageError(`${taker} takes the path of a file, not ${path ? "a URL" : '""'}`);
 }
 
 function split(args: string[]): { values: Flags; positionals: string[] } {
@@ -83,6 +89,15 @@ function split(args: string[]): { values: Flags; positionals: string[] } {
   }
 }
 
-function withScheme(url: string): string {
-  return /^[^/]+:\d+$/.test(url) ? `tcp://${url}` : url;
+function urlOf(word: string): string {
+  const bare = !word.includes("/");
+  const text = bare ? `tcp://${word}` : word;
+  const url = URL.parse(text);
+  if (url?.username || url?.password) {
+    throw usageError(`the URL for ${url.host} has a user or password; set HOLDFAST_TOKEN instead`);
+  }
+  if (bare && !url?.port) {
+    throw usageError(`"${word}" is neither host:port, as in 127.0.0.1:7000, nor a URL`);
+  }
+  return text;
 }

@@ -1,9 +1,10 @@
 /** From flags and the environment to the options of `connect` and `serve`. */
-import { createHash, timingSafeEqual, X509Certificate } from "node:crypto";
+import { createHash, timingSafeEqual } from "node:crypto";
 import { type ConnectOptions, RefusedError, type ServeOptions, type Store } from "../mod.ts";
 import { sqliteStore } from "../store/sqlite.ts";
-import { type Command, type Flags, usageError } from "./arguments.ts";
+import { type Command, type Flags, storePath, usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
+import { readAuthority, readKeyPair } from "./pem_files.ts";
 import { note } from "./terminal.ts";
 
 export function clientOptions({ urls, flags }: Command): ConnectOptions {
@@ -14,7 +15,7 @@ export function clientOptions({ urls, flags }: Command): ConnectOptions {
     onError: report,
     startOffline: flags.wait,
     credentials: token(),
-    tls: flags.ca && { caCerts: flags.ca.map((path) => readCertificate("ca", path)) },
+    tls: flags.ca && { caCerts: flags.ca.map(readAuthority) },
   };
 }
 
@@ -43,11 +44,7 @@ function report(error: unknown): void {
 }
 
 function storeOf({ store }: Flags): Store | undefined {
-  if (store === undefined) return undefined;
-  if (store === "" || store.includes("://")) {
-    throw usageError(`--store takes the path of a file, not "${store}"`);
-  }
-  return sqliteStore(store);
+  return store === undefined ? undefined : sqliteStore(storePath("--store", store));
 }
 
 function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOptions["tls"] {
@@ -58,7 +55,7 @@ function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOption
     return undefined;
   }
   if (!cert || !key) throw usageError(`${secure} needs --cert and --key`);
-  return { cert: readCertificate("cert", cert), key: readText("key", key) };
+  return readKeyPair(cert, key);
 }
 
 function isSecure(url: string): boolean {
@@ -87,22 +84,4 @@ function milliseconds(flags: Flags, flag: "heartbeat" | "resume-timeout"): numbe
   const ms = Math.round(Number(text) * 1000);
   if (ms > 0 && Number.isFinite(ms)) return ms;
   throw usageError(`--${flag} takes a positive number of seconds, not "${text}"`);
-}
-
-function readCertificate(flag: string, path: string): string {
-  const pem = readText(flag, path);
-  try {
-    new X509Certificate(pem);
-  } catch {
-    throw usageError(`--${flag} ${path} is not a PEM certificate`);
-  }
-  return pem;
-}
-
-function readText(flag: string, path: string): string {
-  try {
-    return new TextDecoder().decode(Deno.readFileSync(path));
-  } catch (error) {
-    throw usageError(`cannot read --${flag} ${path}: ${messageOf(error)}`);
-  }
 }

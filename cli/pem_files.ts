@@ -1,0 +1,52 @@
+/** Reads the files of `--ca`, `--cert` and `--key`, so that a fault names its flag and its file. */
+import { createPrivateKey, X509Certificate } from "node:crypto";
+import { usageError } from "./arguments.ts";
+import { messageOf } from "./failure.ts";
+
+// One file often holds a key and its certificates, in either order.
+const CERTIFICATE = /-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----/gs;
+const KEY = /-----BEGIN (\w+ )?PRIVATE KEY-----.*?-----END (\w+ )?PRIVATE KEY-----/s;
+
+export function readAuthority(path: string): string {
+  return readCertificates("ca", path).join("");
+}
+
+export function readKeyPair(certPath: string, keyPath: string): { cert: string; key: string } {
+  const chain = readCertificates("cert", certPath);
+  const key = KEY.exec(readText("key", keyPath))?.[0] ?? "";
+  if (/ENCRYPTED(-----|\s)/.test(key)) {
+    throw usageError(`--key ${keyPath} has a passphrase; remove it with openssl pkey`);
+  }
+  let matches: boolean;
+  try {
+    matches = chain[0].checkPrivateKey(createPrivateKey(key));
+  } catch {
+    throw usageError(`--key ${keyPath} is not a PEM private key`);
+  }
+  if (!matches) {
+    throw usageError(`--key ${keyPath} is not the key of the first certificate in ${certPath}`);
+  }
+  return { cert: chain.join(""), key };
+}
+
+function readCertificates(flag: string, path: string): X509Certificate[] {
+  const blocks = readText(flag, path).match(CERTIFICATE);
+  if (!blocks) throw usageError(`--${flag} ${path} is not a PEM certificate`);
+  return blocks.map((block, index) => {
+    try {
+      return new X509Certificate(block);
+    } catch {
+      throw usageError(`certificate ${index + 1} in --${flag} ${path} is damaged`);
+    }
+  });
+}
+
+function readText(flag: string, path: string): string {
+  try {
+    // Pasted PEM brings white space around its lines, which Deno's key parser refuses.
+    return new TextDecoder().decode(Deno.readFileSync(path)).split(/[\r\n]/)
+      .map((line) => line.trim()).filter(Boolean).join("\n");
+  } catch (error) {
+    throw usageError(`cannot read --${flag} ${path}: ${messageOf(error)}`);
+  }
+}
