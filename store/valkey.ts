@@ -40,7 +40,7 @@ export async function valkeyStore(
         `${count(VALKEY_MAX_LEASE_MS)}, not ${inspect(leaseMs)}`,
     );
   }
-  const address = parseAddress(url, options.tls?.caCerts);
+  const address = parseAddress(url, options.tls);
   const store: Store = { open: () => ValkeyUser.open(address, prefix, leaseMs) };
   await (await store.open()).close();
   return store;

@@ -12,7 +12,7 @@ export interface Address {
   database: number;
 }
 
-export function parseAddress(text: string | URL, caCerts?: string[]): Address {
+export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): Address {
   const url = URL.parse(text);
   if (!url?.hostname || !/^(valkey|redis)s?:$/.test(url.protocol) || url.search || url.hash) {
     throw new TypeError(
@@ -23,15 +23,16 @@ export function parseAddress(text: string | URL, caCerts?: string[]): Address {
   if (!/^\/?\d*$/.test(url.pathname)) {
     throw new TypeError("the path of a Valkey URL must be a database number, such as /0");
   }
-  const secure = url.protocol.endsWith("ss:") || url.protocol === "valkeys:";
-  if (caCerts && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
+  const secure = url.protocol === "valkeys:" || url.protocol === "rediss:";
+  // Other clients take `tls: {}` to mean "encrypt", so it must not pass for that here.
+  if (tls && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
   const host = url.hostname.replace(/^\[|\]$/g, "");
   const port = Number(url.port || 6379);
   return {
     name: `${url.protocol}//${url.hostname}:${port}`,
     host,
     port,
-    tls: secure ? { servername: isIP(host) ? undefined : host, ca: caCerts } : undefined,
+    tls: secure ? { servername: isIP(host) ? undefined : host, ca: tls?.caCerts } : undefined,
     username: decode(url.username),
     password: decode(url.password),
     database: Number(url.pathname.slice(1)),

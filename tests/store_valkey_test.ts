@@ -70,6 +70,10 @@ test("TLS works with a trusted certificate only", async (valkey) => {
   await assert.rejects(valkeyStore(`rediss://127.0.0.1:${port}`), /certificate/i);
 });
 
+test("a tls option with a plain URL is refused rather than left unencrypted", async (valkey) => {
+  await assert.rejects(valkeyStore(valkey.url, { tls: {} }), /needs a valkeys:\/\/ or rediss:/);
+});
+
 test("a silent owner's keys are adopted, and it is fenced off", async (valkey, user) => {
   await using proxy = proxyTo(valkey);
   await using silent = await through(proxy);
