@@ -1,12 +1,13 @@
 /** `holdfast demo client`: sends the lines of stdin, and prints what comes back. */
 import { createInterface } from "node:readline";
-import { connect, type Session, type SessionLostError } from "../mod.ts";
+import { connect, type Session, SessionClosedError, type SessionLostError } from "../mod.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
-import { plural } from "./format.ts";
+import { formatCount, plural } from "./format.ts";
 import { aborted } from "./interrupt.ts";
 import { clientOptions } from "./options.ts";
-import { note, print } from "./terminal.ts";
+import { escape, note } from "./terminal.ts";
+import { writeOutput } from "./transfer.ts";
 
 export async function demoClientCommand(command: Command, signal: AbortSignal): Promise<void> {
   const options = clientOptions(command);
@@ -21,19 +22,27 @@ export async function demoClientCommand(command: Command, signal: AbortSignal): 
   session.addEventListener("statechange", () => {
     if (session.state !== "closed") note(`[${session.state}]`);
   });
-  const talking = Promise.all([sendLines(session), printReplies(session)]);
+  // A stored client's counts include its earlier runs.
+  const { sentCount: sentBefore, receivedCount: receivedBefore } = session;
+  const talking = Promise.all([sendLines(session, !!options.store), printReplies(session)]);
   await Promise.race([talking.then(() => session.close()), aborted(signal)]);
   const { sentCount, receivedCount, stats } = session;
   note(
-    `sent ${plural(sentCount, "line")}, received ${receivedCount}, ` +
+    `sent ${plural(sentCount - sentBefore, "line")}, ` +
+      `received ${formatCount(receivedCount - receivedBefore)}, ` +
       plural(stats.reconnects, "reconnect"),
   );
 }
 
-async function sendLines(session: Session): Promise<void> {
+async function sendLines(session: Session, stored: boolean): Promise<void> {
   const lines = createInterface({ input: process.stdin, crlfDelay: Infinity });
   session.closed.then(() => lines.close());
-  for await (const line of lines) await session.send(line);
+  for await (const line of lines) {
+    await session.send(line).catch((error) => {
+      if (!(error instanceof SessionClosedError) || !stored) throw error;
+      throw new Error("the stored session takes no more lines; finish it with < /dev/null first");
+    });
+  }
   await session.end();
 }
 
@@ -44,6 +53,7 @@ async function showUndelivered(error: SessionLostError): Promise<void> {
 
 async function printReplies(session: Session): Promise<void> {
   for await (const reply of session) {
-    print(`echo: ${typeof reply === "string" ? reply : Deno.inspect(reply, { compact: true })}`);
+    const text = typeof reply === "string" ? reply : Deno.inspect(reply, { compact: true });
+    await writeOutput(new TextEncoder().encode(`echo: ${escape(text)}\n`));
   }
 }

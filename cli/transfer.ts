@@ -68,10 +68,7 @@ export class Transfer {
       }
       if (toTerminal) clearStatus();
       this.received += bytes.length;
-      for (let written = 0; written < bytes.length;) {
-        written += await Deno.stdout.write(bytes.subarray(written))
-          .catch(failedTo("write the output"));
-      }
+      await writeOutput(bytes);
     }
   }
 
@@ -93,6 +90,13 @@ export class Transfer {
     for await (const { value } of lost.unacknowledged) {
       if ((value as Uint8Array).length > 0) throw lost;
     }
+  }
+}
+
+/** Unlike `console.log`, this fails when the reader has gone. */
+export async function writeOutput(bytes: Uint8Array): Promise<void> {
+  for (let written = 0; written < bytes.length;) {
+    written += await Deno.stdout.write(bytes.subarray(written)).catch(failedTo("write the output"));
   }
 }
 

@@ -45,6 +45,16 @@ Deno.test("the demo client fails when its server stops, though its input is open
   assert.match(stderr, /session lost \(aborted\)/);
 });
 
+Deno.test("the demo client fails when nobody reads its output any more", async () => {
+  await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
+  await using client = holdfast(["demo", "client", await server.url()], { input: null });
+  await client.closeOutput();
+  await client.write("unread\n");
+  const { code, stderr } = await client.done;
+  assert.match(stderr, /cannot write the output/);
+  assert.equal(code, 1);
+});
+
 Deno.test("what a peer says cannot forge a log line or drive the terminal", async () => {
   await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
   const session = await connect(await server.url());

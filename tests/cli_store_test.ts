@@ -29,9 +29,27 @@ test("with --store, the demo's session outlives a killed server and a stopped cl
   await using client = holdfast(clientArgs, { input: "three\n" });
   const { code, stdout, stderr } = await client.done;
   assert.deepEqual([code, stdout], [0, "echo: two\necho: three\n"], stderr);
+  assert.match(stderr, /sent 1 line, received 2,/);
   await server.sees(/restored\n.*resumed\n.*closed after 3 messages/s);
   assert.equal((await server.kill("SIGINT")).code, 0);
   assert.equal((await run("inspect", at.file("c"))).stdout, "no sessions\n");
+}, 30_000);
+
+test("a stored client whose input had ended says how to finish its session", async () => {
+  await using at = site();
+  await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
+  const ended = await at.connect({ store: at.store("c"), startOffline: true });
+  await ended.send("old");
+  ended.end().catch(() => {});
+  await ended.suspend();
+
+  const args = ["demo", "client", at.proxy.url, "--store", at.file("c"), "--wait"];
+  await using refused = holdfast(args, { input: "new\n" });
+  assert.match((await refused.done).stderr, /takes no more lines; finish it with < \/dev\/null/);
+  assert.equal((await refused.done).code, 1);
+  at.route(await server.url());
+  const { code, stdout } = await run(...args);
+  assert.deepEqual([code, stdout], [0, "echo: old\n"]);
 }, 30_000);
 
 test("inspect lists the sessions of a store that is in use, as a table and as JSON", async () => {
