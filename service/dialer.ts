@@ -62,9 +62,7 @@ export class Dialer {
       failures = await this.#round();
     }
     if (failures.length === 0) return;
-    const advice = failures.some(({ reason }) => reason === "refused")
-      ? ""
-      : " (pass startOffline to wait for the server)";
+    const advice = mayPass(failures) ? " (pass startOffline to wait for the server)" : "";
     const causes = failures.map(({ url, message }) => `${nameOf(url)}: ${message}`).join(
       "; nor to ",
     );
@@ -203,6 +201,12 @@ async function describeHangUp(url: URL, connection: Connection): Promise<Failure
     message: `it hung up without an answer${detail}; is it a Holdfast server?`,
     cause,
   };
+}
+
+/** Waiting cures neither a refusal, nor a wrong option, certificate or kind of server. */
+function mayPass(failures: Failure[]): boolean {
+  return failures.every(({ reason }) => reason !== "refused") &&
+    failures.some(({ cause }) => !(cause instanceof ProtocolError || cause instanceof TypeError));
 }
 
 /** Leaves out a password or a query, which may be secret. */

@@ -123,7 +123,7 @@ Deno.test("a bad certificate is a ConnectError that says why", async () => {
   await using server = await echoServer("tls");
   await assert.rejects(connect(server.url), {
     name: "ConnectError",
-    message: /no trusted authority/,
+    message: /no trusted authority(?!.*startOffline)/,
   });
 });
 

@@ -1,5 +1,5 @@
+import { messageOf, ProtocolError } from "../errors.ts";
 import { LISTEN_BACKLOG } from "../limits.ts";
-import { messageOf } from "../errors.ts";
 import type { Link, Transport } from "./link.ts";
 import { abortable, acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
 
@@ -63,5 +63,5 @@ function listenTls(options: Deno.ListenTlsOptions & Deno.TlsCertifiedKeyPem): De
 function explain(cause: unknown): never {
   const detail = messageOf(cause);
   const meaning = CAUSES.find(([pattern]) => pattern.test(detail))?.[1] ?? "TLS handshake failed";
-  throw new Error(`${meaning} (${detail})`, { cause });
+  throw new ProtocolError(`${meaning} (${detail})`, { cause });
 }
