@@ -33,7 +33,7 @@ test("with --store, the demo's session outlives a killed server and a stopped cl
   await server.sees(/restored\n.*resumed\n.*closed after 3 messages/s);
   assert.equal((await server.kill("SIGINT")).code, 0);
   assert.equal((await run("inspect", at.file("c"))).stdout, "no sessions\n");
-}, 30_000);
+});
 
 test("a stored client whose input had ended says how to finish its session", async () => {
   await using at = site();
@@ -50,10 +50,11 @@ test("a stored client whose input had ended says how to finish its session", asy
   at.route(await server.url());
   const { code, stdout } = await run(...args);
   assert.deepEqual([code, stdout], [0, "echo: old\n"]);
-}, 30_000);
+});
 
 test("inspect lists the sessions of a store that is in use, as a table and as JSON", async () => {
   await using at = site();
+  const began = Date.now();
   const store = at.store("both");
   const server = await at.serve({ store });
   const client = await at.connect({ store, name: "till/1" });
@@ -83,7 +84,7 @@ test("inspect lists the sessions of a store that is in use, as a table and as JS
     unread: 3,
     groups: ["red\x1b[2J\u202e"],
   });
-  assert.ok(Date.now() - Date.parse(createdAt) < 15_000);
+  assert.ok(began <= Date.parse(createdAt) && Date.parse(createdAt) <= Date.now());
   assert.ok(backlogBytes > 5000 && backlogBytes < 7000, `${backlogBytes}`);
 });
 
@@ -106,7 +107,7 @@ test("a file that is not a store gets one line that says so, and is left alone",
     assert.equal(code, exit);
   }
   assert.equal(Deno.readTextFileSync(at.file("notes")), text);
-}, 30_000);
+});
 
 Deno.test("an age is shown in the largest unit of which there are two", () => {
   const ages = [-5, 119_999, 120_000, 7_200_000, 172_800_000];

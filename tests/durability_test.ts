@@ -18,6 +18,7 @@ import {
 } from "./support/pair.ts";
 import { program } from "./support/programs.ts";
 import { sendAll, site } from "./support/site.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 
 async function unplug(at, session) {
   at.proxy.refuse();
@@ -122,7 +123,7 @@ test("a killed client's offline spool was on disk, not in memory, and arrives wh
     assert.ok(Buffer.alloc(256 * KiB, count++).equals(chunk));
   }
   assert.equal(count, 512);
-}, 60_000);
+});
 
 test("an offline sender waits at maxSpoolBytes, and goes on when the server appears", async () => {
   await using at = site();
@@ -156,7 +157,8 @@ test("a stalled reader with a store slows its sender instead of filling the disk
 });
 
 test("a client's session that expires while it is down goes to onLost until discarded", async () => {
-  await using at = site();
+  using clock = new SteadyClock();
+  await using at = site(clock);
   await at.serve({ resumeTimeoutMs: 150 });
   let losses;
   const start = () => {
@@ -168,7 +170,7 @@ test("a client's session that expires while it is down goes to onLost until disc
   await first.send("a");
   await first.channel("side").send(pattern(300 * KiB));
   await first.suspend();
-  await sleep(200);
+  await clock.sleep(200);
   at.proxy.restore();
   for (const discard of [false, true]) {
     const client = await start();
@@ -186,7 +188,8 @@ test("a client's session that expires while it is down goes to onLost until disc
 });
 
 test("a server's session that expires while it is down goes to onLost until discarded", async () => {
-  await using at = site();
+  using clock = new SteadyClock();
+  await using at = site(clock);
   const losses = [];
   const start = () =>
     at.serve({
@@ -198,7 +201,7 @@ test("a server's session that expires while it is down goes to onLost until disc
   const client = await at.connect();
   await sendAll(await server.next(), ["a", "b"]);
   await server.shutdown();
-  await sleep(200);
+  await clock.sleep(200);
   for (const round of [0, 1]) {
     server = await start();
     await until(() => losses.length > round);
