@@ -40,8 +40,9 @@ export class Slab {
   }
 }
 
-/** Below this, making a view for `set` costs more than moving the bytes one by one. */
-const SHORT_COPY_BYTES = 32;
+/** What a call of `set` costs, and what it costs with a view made for it, in bytes moved by a loop. */
+const SET_COST = 32;
+const VIEW_COST = 80;
 
 export function copyBytes(
   source: Uint8Array,
@@ -51,8 +52,8 @@ export function copyBytes(
   at: number,
 ): void {
   const length = end - start;
-  if (length < SHORT_COPY_BYTES) {
+  if (length >= SET_COST && length === source.length) target.set(source, at);
+  else if (length < VIEW_COST) {
     while (start < end) target[at++] = source[start++];
-  } else if (length === source.length) target.set(source, at);
-  else target.set(new Uint8Array(source.buffer, source.byteOffset + start, length), at);
+  } else target.set(new Uint8Array(source.buffer, source.byteOffset + start, length), at);
 }
