@@ -35,6 +35,8 @@ export class Scheduler {
   readonly flight: Flight = new Flight();
   /** Whether the last `pull` left frames that could have gone. */
   backlog = false;
+  /** Whether it left frames that wait for the peer's next receipt. */
+  awaitsReceipt = false;
   readonly #lanes: Lanes;
   readonly #clock: Clock;
   readonly #wake: Wake;
@@ -261,11 +263,11 @@ export class Scheduler {
     let first: OutFrame | undefined;
     let runEnd = 0;
     let total = out.length;
-    this.backlog = false;
+    this.backlog = this.awaitsReceipt = false;
     for (let frame; (frame = this.#nextFrame());) {
       const size = frame.end - frame.start;
       if (total + size > this.flight.room) {
-        this.#pingDue = true;
+        this.#pingDue = this.awaitsReceipt = true;
         break;
       }
       const large = size >= DIRECT_WRITE_BYTES;
