@@ -72,8 +72,6 @@ export const CALLS_PER_WRITE = 64;
 export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
 export const MAX_BATCH_DELAY_MS = 250;
-/** How long a loop of sends may keep the event loop from a link that is held up. */
-export const MAX_HOGGING_MS = 5;
 /** Bounds on the bytes that may be on a link before the peer reports reading them. */
 export const MIN_FLIGHT_BYTES = 256 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;

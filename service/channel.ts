@@ -97,10 +97,8 @@ export class OpenChannel implements Channel {
     } catch (error) {
       return Promise.reject(error);
     }
-    if (sender.commitPoint > sender.commitsDone || !this.#hasRoom) {
-      return this.#wait(this.#sends, sender.commitPoint);
-    }
-    return this.#context.core.link?.port.giveWay() ?? RESOLVED;
+    if (sender.commitPoint <= sender.commitsDone && this.#hasRoom) return RESOLVED;
+    return this.#wait(this.#sends, sender.commitPoint);
   }
 
   flush(): Promise<void> {

@@ -82,10 +82,6 @@ export class Connection implements Port {
     this.#pump.flush();
   }
 
-  giveWay(): Promise<void> {
-    return this.#pump.courtesy.giveWay();
-  }
-
   linger(): void {
     if (this.isClosed) return;
     this.#letGo();
@@ -145,7 +141,6 @@ export class Connection implements Port {
         if (length === null) break;
         const { writes } = pump;
         pump.answering = true;
-        pump.courtesy.heard();
         reader.filled(length);
         for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
           await new Promise<void>((resolve) => this.#decided = resolve);

@@ -2,7 +2,6 @@ import { BATCH_DELAY_MS, MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
 import type { Clock } from "../session/clock.ts";
 import type { Scheduler } from "../session/scheduler.ts";
 import type { Link } from "../transport/link.ts";
-import { Courtesy } from "./courtesy.ts";
 import { RESOLVED } from "./promises.ts";
 import { atEndOfTurn } from "./runtime.ts";
 
@@ -23,7 +22,6 @@ export class WritePump {
   writes = 0;
   /** Set by a read, and cleared by the next write: what comes in between is probably a reply. */
   answering = false;
-  readonly courtesy: Courtesy;
   readonly #link: Link;
   readonly #clock: Clock;
   readonly #onError: (error: unknown) => void;
@@ -46,7 +44,6 @@ export class WritePump {
   #lastWriteWakes = 0;
 
   constructor(link: Link, clock: Clock, onError: (error: unknown) => void) {
-    this.courtesy = new Courtesy(clock);
     this.#link = link;
     this.#clock = clock;
     this.#onError = onError;
@@ -107,7 +104,7 @@ export class WritePump {
   };
 
   flush(midBurst: boolean = false): void {
-    this.#due = this.courtesy.heldUp = this.#writing !== undefined;
+    this.#due = this.#writing !== undefined;
     if (this.#due) return;
     const queued = this.#queue.shift();
     if (queued) {
@@ -120,8 +117,7 @@ export class WritePump {
     this.#midBurst = midBurst;
     this.#wakes = this.#readyBytes = 0;
     this.#waitingSince = Infinity;
-    const bytes = this.#scheduler?.pull();
-    this.courtesy.heldUp = this.#scheduler?.awaitsReceipt ?? false;
+    const bytes = this.#scheduler?.pull(this.#turnWatched);
     if (bytes) {
       this.#writingFor = this.#scheduler;
       this.#start(bytes);

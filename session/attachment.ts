@@ -28,8 +28,6 @@ export interface Port {
   wake: Wake;
   /** Writes what is ready, without waiting for more. */
   flush(): void;
-  /** What a sender that has room awaits: a turn of the event loop, if the link needs one. */
-  giveWay(): Promise<void>;
   /** Closes the link. The session has let go of it already. */
   drop(cause?: unknown): void;
   /** Gives the session no more frames, and closes the link soon. */

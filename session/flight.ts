@@ -6,6 +6,7 @@ import {
   SOLO_FLIGHT_BYTES,
   SOLO_FLIGHT_MS,
 } from "../limits.ts";
+import { Overdraft } from "./overdraft.ts";
 
 /** A side reports what it has read at this interval, until the sender asks for another. */
 export const FIRST_RECEIPT_BYTES = MIN_FLIGHT_BYTES / 2;
@@ -31,6 +32,7 @@ export class Flight {
   #pingedAt = -Infinity;
   /** While a ping is out, how much the peer had read when it left. */
   #readAtPing: number | undefined;
+  #overdraft: Overdraft | undefined;
 
   /** How many more bytes may be written. It can be negative, as control frames never wait. */
   get room(): number {
@@ -40,6 +42,12 @@ export class Flight {
   /** How often the peer should report, so that the cap never leaves the link empty. */
   get receiptBytes(): number {
     return Math.floor((this.#solo ? this.#soloCap : this.#cap) / 2);
+  }
+
+  /** What a lane that has the link to itself may add to `room`, once that has run out. */
+  overdraft(now: number, deaf: boolean): number {
+    const bytes = (this.#overdraft ??= new Overdraft()).allowance(now, this.#readByPeer, deaf);
+    return this.#solo ? Math.min(bytes, MAX_FLIGHT_BYTES - this.#soloCap) : 0;
   }
 
   /** A frame of this lane is about to go. It may still use the room that there was before it. */

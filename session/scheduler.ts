@@ -35,8 +35,6 @@ export class Scheduler {
   readonly flight: Flight = new Flight();
   /** Whether the last `pull` left frames that could have gone. */
   backlog = false;
-  /** Whether it left frames that wait for the peer's next receipt. */
-  awaitsReceipt = false;
   readonly #lanes: Lanes;
   readonly #clock: Clock;
   readonly #wake: Wake;
@@ -162,11 +160,14 @@ export class Scheduler {
     if (this.#ready.length > 0) this.#wake(0);
   }
 
-  /** The bytes for the link's next write. They are good until `written`. */
-  pull(): Uint8Array | undefined {
+  /**
+   * The bytes for the link's next write. They are good until `written`. `deaf` says that the
+   * application has yet to yield, so the link is not being read.
+   */
+  pull(deaf: boolean): Uint8Array | undefined {
     const out = this.#out;
     this.#writeControl(out);
-    const direct = this.#writeData(out);
+    const direct = this.#writeData(out, deaf);
     if (!direct && out.length === 0) return;
     const bytes = direct ?? out.view();
     this.flight.wrote(bytes.length);
@@ -259,16 +260,17 @@ export class Scheduler {
   }
 
   /** Adds frames to `out`, or returns a run of them that can be written where they lie. */
-  #writeData(out: Scratch): Uint8Array | undefined {
+  #writeData(out: Scratch, deaf: boolean): Uint8Array | undefined {
+    const { flight } = this;
     let first: OutFrame | undefined;
     let runEnd = 0;
     let total = out.length;
-    this.backlog = this.awaitsReceipt = false;
+    this.backlog = false;
     for (let frame; (frame = this.#nextFrame());) {
       const size = frame.end - frame.start;
-      if (total + size > this.flight.room) {
-        this.#pingDue = this.awaitsReceipt = true;
-        break;
+      if (total + size > flight.room) {
+        this.#pingDue = true;
+        if (total + size > flight.room + flight.overdraft(this.#clock.now(), deaf)) break;
       }
       const large = size >= DIRECT_WRITE_BYTES;
       const joinsRun = first
@@ -281,7 +283,7 @@ export class Scheduler {
       }
       const sender = this.#ready.shift()!;
       if (sender.resending) this.#lanes.retransmitted++;
-      this.flight.carry(sender.lane);
+      flight.carry(sender.lane);
       sender.advance(frame);
       this.#ready.push(sender);
       if (joinsRun) {

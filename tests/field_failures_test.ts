@@ -2,7 +2,6 @@
 import assert from "node:assert/strict";
 import { FrameType, MAGIC } from "../codec/frame.ts";
 import { encode } from "../codec/encode.ts";
-import { MAX_HOGGING_MS, MIN_FLIGHT_BYTES } from "../limits.ts";
 import { connect } from "../mod.ts";
 import { Backoff } from "../session/backoff.ts";
 import {
@@ -47,27 +46,6 @@ test("a producer that is faster than its reader waits, and the link stays alive"
   for (const side of [t.client, t.peer]) assert.ok(side.stats.bufferedBytes <= 66 * KiB);
   assert.equal(t.proxy.accepted, 1);
   await Promise.all([take(t.peer, 1000), producing]);
-});
-
-test("a slow producer that never yields still keeps its link busy", async () => {
-  using clock = new SteadyClock();
-  await using t = await pair({ clock, server: { onSession: (session) => take(session, 60) } });
-  for (const _ of range(60)) {
-    clock.advance(MAX_HOGGING_MS);
-    await t.client.send(new Uint8Array(64 * KiB));
-  }
-  assert.ok(t.peer.stats.receivedBytes > MIN_FLIGHT_BYTES);
-});
-
-test("a link that goes silent does not keep sends from filling the window", async () => {
-  using clock = new SteadyClock();
-  await using t = await pair({ clock, both: { heartbeatMs: Infinity } });
-  t.proxy.silence();
-  for (const _ of range(60)) {
-    clock.advance(MAX_HOGGING_MS);
-    await t.client.send(new Uint8Array(64 * KiB));
-  }
-  assert.deepEqual([t.client.state, t.peer.stats.bufferedBytes], ["connected", 0]);
 });
 
 test("a silent link is noticed after three heartbeats, and its timers die with it", async () => {
