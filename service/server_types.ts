@@ -26,7 +26,7 @@ export interface BroadcastOptions<Name extends string = string> {
   /** The default is the session's own channel. */
   channel?: Name;
   /** Sessions, or their IDs, that do not get it. */
-  except?: string | { readonly id: string } | (string | { readonly id: string })[];
+  except?: string | { readonly id: string } | Iterable<string | { readonly id: string }>;
 }
 
 /** Sessions that get the same messages. With Valkey it spans all the servers on the store. */

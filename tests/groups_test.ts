@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { BROADCAST_STALL_MS } from "../limits.ts";
 import { valkeyStore } from "../store/valkey.ts";
-import { handedBack, KiB, pattern, range, reaches, take, test } from "./support/pair.ts";
+import { handedBack, KiB, pair, pattern, range, reaches, take, test } from "./support/pair.ts";
 import { sendAll, site } from "./support/site.ts";
+import { SteadyClock } from "./support/steady_clock.ts";
 import { startValkey, valkeyMissing } from "./support/valkey.ts";
 
 for (const kind of ["no store", "SQLite", "Valkey"]) {
@@ -52,6 +54,8 @@ for (const kind of ["no store", "SQLite", "Valkey"]) {
       const [a, b] = [await join(), await join()];
       assert.equal(await group.send("for b", { except: a.peer }), 1);
       assert.equal(await group.send("for nobody", { except: [a.peer.id, b.peer] }), 0);
+      assert.equal(await group.send("for nobody", { except: server.sessions }), 0);
+      await assert.rejects(group.send("for whom?", { except: [7] }), /except has 7/);
       assert.equal(await group.send("news", { channel: "side" }), 2);
       assert.equal(await server.group("other").send("elsewhere"), 0);
       await group.delete(b.peer);
@@ -133,3 +137,21 @@ for (const kind of ["no store", "SQLite", "Valkey"]) {
     },
   );
 }
+
+test("a pause of the server's own does not count against a member that is behind", async () => {
+  using clock = new SteadyClock();
+  await using t = await pair({
+    clock,
+    both: { windowBytes: 64 * KiB, maxBacklogBytes: 512 * KiB },
+  });
+  const group = t.server.group("room");
+  await group.add(t.peer);
+  const sending = (async () => {
+    for (const _ of range(200)) await group.send(new Uint8Array(8 * KiB));
+  })();
+  await clock.sleep(10);
+  clock.advance(2 * BROADCAST_STALL_MS);
+  await clock.sleep(100);
+  assert.equal((await take(t.client, 200)).length, 200);
+  await sending;
+});

@@ -87,15 +87,18 @@ export class FanOut {
       this.#limits.maxBacklogBytes / 4,
       BROADCAST_AHEAD_BYTES / members.size,
     );
-    const deadline = clock.now() + BROADCAST_STALL_MS;
+    let waitedMs = 0;
     do {
+      const before = clock.now();
       await new Promise<void>((resolve) => clock.after(1, resolve));
+      // While this process is blocked or asleep, no member can be heard from.
+      waitedMs += Math.min(clock.now() - before, BROADCAST_STALL_MS / 10);
       const connected = [...members.keys()].filter(({ core }) => core.state === "connected");
       const keepsUp = connected.some(({ core }) => core.lanes.budget.sending.bytes <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
       for (const { core } of connected) for (const sender of core.channelSenders) sender.want();
-      this.#stalled ||= clock.now() >= deadline;
+      this.#stalled ||= waitedMs >= BROADCAST_STALL_MS;
     } while (!this.#stalled);
     this.#burstBytes = 0;
     this.#resting = undefined;

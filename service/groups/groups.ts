@@ -1,5 +1,5 @@
 import { encode, Encoded } from "../../codec/encode.ts";
-import { SessionClosedError } from "../../errors.ts";
+import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import { GROUP_PREFIX, readPrefixed } from "../../session/stored/records.ts";
@@ -150,10 +150,7 @@ export class Groups {
     const message = new Encoded(
       encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes),
     );
-    const skipped = except
-      ? new Set([except].flat().map((member) => typeof member === "string" ? member : member.id))
-      : NOBODY;
-    return await this.#roster(name).send(channel, message, skipped);
+    return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
   }
 
   #dropIfEmpty(roster: Roster): void {
@@ -165,4 +162,13 @@ export class Groups {
   #reportUnlessStopping(error: unknown): void {
     if (!this.#registry.isClosing) this.#settings.report(error);
   }
+}
+
+function idsOf(except: NonNullable<BroadcastOptions["except"]>): Set<string> {
+  const members = typeof except === "object" && Symbol.iterator in except ? except : [except];
+  return new Set(Array.from(members, (member) => {
+    const id = typeof member === "string" ? member : member?.id;
+    if (typeof id === "string") return id;
+    throw new TypeError(`except has ${messageOf(member)}; it takes sessions or their IDs`);
+  }));
 }
