@@ -16,6 +16,7 @@ import {
   SERVER,
   tempFolder,
 } from "./support/transports.ts";
+import { impostor } from "./support/wire.ts";
 
 const KINDS = [...SCHEMES, "ws inside Deno.serve", "wss inside Deno.serve"];
 
@@ -125,6 +126,11 @@ Deno.test("a bad certificate is a ConnectError that says why", async () => {
     name: "ConnectError",
     message: /no trusted authority(?!.*startOffline)/,
   });
+});
+
+Deno.test("a hang-up in the TLS handshake may pass, and the error says how to wait", async () => {
+  await using server = impostor(() => {});
+  await assert.rejects(connect(server.url.replace("tcp:", "tls:")), /hung up.*startOffline/);
 });
 
 Deno.test("ws: a client that never finishes its request is dropped in time", async () => {

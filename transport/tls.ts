@@ -9,8 +9,9 @@ const CAUSES: [RegExp, string][] = [
   [/CaUsedAsEndEntity/, "the server's certificate is an authority's; sign a separate one with it"],
   [/not valid for name|NotValidForName/, "the server's certificate is for another host"],
   [/expired/i, "the server's certificate has expired"],
-  [/corrupt message|eof|reset/i, "the server hung up or does not speak TLS"],
+  [/corrupt message/i, "the server does not speak TLS"],
 ];
+const HUNG_UP = /eof|end of file|reset|broken pipe/i;
 
 function toLink(conn: Deno.TlsConn, dialled = false): Link {
   return new SocketLink(conn, { transport: "tls", address: hostAndPort(conn.remoteAddr) }, dialled);
@@ -62,6 +63,9 @@ function listenTls(options: Deno.ListenTlsOptions & Deno.TlsCertifiedKeyPem): De
 
 function explain(cause: unknown): never {
   const detail = messageOf(cause);
+  if (HUNG_UP.test(detail)) {
+    throw new Error(`the server hung up or does not speak TLS (${detail})`, { cause });
+  }
   const meaning = CAUSES.find(([pattern]) => pattern.test(detail))?.[1] ?? "TLS handshake failed";
   throw new ProtocolError(`${meaning} (${detail})`, { cause });
 }
