@@ -11,7 +11,7 @@ import type { Receiver } from "../session/receiver.ts";
 import type { Sender } from "../session/sender.ts";
 import { type Close, Inbox } from "./inbox.ts";
 import type { HookContext } from "./option_types.ts";
-import { handled, RESOLVED } from "./promises.ts";
+import { handled, RESOLVED, WatchedPromise } from "./promises.ts";
 import type { Channel } from "./session_types.ts";
 import type { AnySession, Settings } from "./settings.ts";
 
@@ -26,8 +26,10 @@ export interface SessionContext {
   readonly closeWasCalled: boolean;
   /** What to do about stored messages that keep a session that has ended from being replaced. */
   unreadAdvice(): string;
-  /** `loss`, to give to the application. While the peer is closing, it is the loss to come. */
-  revealLoss(): SessionLostError | undefined;
+  /** The loss that an orderly end would be as things stand, for when the peer is closing. */
+  lossToCome(): SessionLostError | undefined;
+  /** The application has been given this loss, so leaving `await using` need not throw it. */
+  heardOf(loss: unknown): void;
 }
 
 interface Waiter extends PromiseWithResolvers<void> {
@@ -51,6 +53,8 @@ export class OpenChannel implements Channel {
   /** Whether a send has no hook to run, and a session to go to. */
   #isPlain: boolean;
   #endWasCalled = false;
+  /** While the peer is closing: how much may be buffered, and how many messages that is for. */
+  #extraRoom: { bytes: number; taken: number } | undefined;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
@@ -189,15 +193,25 @@ export class OpenChannel implements Channel {
 
   get #hasRoom(): boolean {
     if (this.#sender.hasRoom) return true;
-    // A closing peer never makes room again. If this side's reader is the one that waits here, as in
-    // an echo, the peer's last messages could never be delivered.
     const { peerStopped, budget } = this.#context.core.lanes;
-    return peerStopped && budget.unread.bytes > 0 && budget.sending.bytes < budget.sessionBytes / 2;
+    if (!peerStopped || budget.unread.bytes === 0) return false;
+    // A closing peer never makes room again. If this side's reader is the one that waits here, as in
+    // an echo, the peer's last messages could never be delivered. So taking one earns a window.
+    const { buffered } = this.#sender;
+    const taken = budget.receivedMessages;
+    if (this.#extraRoom?.taken !== taken) {
+      this.#extraRoom = { bytes: buffered + budget.agreed.windowBytes, taken };
+    }
+    return buffered < this.#extraRoom.bytes && budget.sending.bytes < budget.sessionBytes / 2;
   }
 
-  #refusal(): Promise<never> {
-    const loss = this.#context.outcome && this.#context.revealLoss();
-    if (loss && !this.#sender.ended) return handled(Promise.reject(loss));
+  #refusal(): Promise<void> {
+    const { loss } = this.#context;
+    if (loss && !this.#sender.ended) {
+      const { promise, reject } = this.#newPromise();
+      reject(loss);
+      return promise;
+    }
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
     const state = this.#context.outcome || this.#context.core.lanes.stopped
       ? "the session is closed"
@@ -212,9 +226,13 @@ export class OpenChannel implements Channel {
   #wait(waiters: Waiter[], position: number): Promise<void> {
     const last = waiters.at(-1);
     if (last?.position === position) return last.promise;
-    const waiter = { ...Promise.withResolvers<void>(), position };
+    const waiter = { ...this.#newPromise(), position };
     waiters.push(waiter);
-    return handled(waiter.promise);
+    return waiter.promise;
+  }
+
+  #newPromise(): PromiseWithResolvers<void> {
+    return WatchedPromise.create((loss) => this.#context.heardOf(loss));
   }
 
   #release(): void {
@@ -229,7 +247,7 @@ export class OpenChannel implements Channel {
       : [];
     for (const waiters of doomed) {
       if (waiters.length === 0) continue;
-      const loss = this.#context.revealLoss();
+      const loss = outcome ? this.#context.loss : this.#context.lossToCome();
       for (const waiter of waiters.splice(0)) loss ? waiter.reject(loss) : waiter.resolve();
     }
   }
@@ -242,7 +260,7 @@ export class OpenChannel implements Channel {
       if (!receiver?.broken) return "done";
       return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
     }
-    if (outcome) return { error: this.#context.revealLoss() };
+    if (outcome) return { error: this.#lossForLoop() };
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
@@ -255,7 +273,13 @@ export class OpenChannel implements Channel {
         ? { reason: "protocol", message: messageOf(cause), cause }
         : { reason: "aborted", message: "afterReceive threw", cause },
     );
-    return this.#context.revealLoss();
+    return this.#lossForLoop();
+  }
+
+  #lossForLoop(): SessionLostError | undefined {
+    const context = this.#context;
+    context.heardOf(context.loss);
+    return context.loss;
   }
 }
 

@@ -1,5 +1,7 @@
 import { SessionClosedError } from "../errors.ts";
+import { LINGER_MS } from "../limits.ts";
 import { Backoff } from "../session/backoff.ts";
+import type { Timer } from "../session/clock.ts";
 import { type CallOwner, type CallRouter, OutgoingCall } from "./calls/outgoing_call.ts";
 import { newSession, type Target, targetOf } from "./connect.ts";
 import type { ClientOptions } from "./option_types.ts";
@@ -55,6 +57,7 @@ class Succession implements CallRouter {
   #current: SessionHost | undefined;
   #openedAt = 0;
   #closed = false;
+  #nextGiveUp: Timer | undefined;
 
   constructor(target: Target, onSession: ClientOptions["onSession"]) {
     this.#target = target;
@@ -82,12 +85,28 @@ class Succession implements CallRouter {
 
   async close(): Promise<void> {
     this.#closed = true;
-    for (const { core, lastLinkError, session } of this.#hosts) {
-      if (core.state === "connecting" && lastLinkError) {
-        session.abort(`the client was closed with no server (${lastLinkError})`);
+    this.#giveUpOnServer(false);
+    await Promise.all(Array.from(this.#hosts, (host) => host.close()))
+      .finally(() => this.#nextGiveUp?.cancel());
+  }
+
+  /**
+   * Aborts the sessions whose dials fail, if they never had a server. Once it has `waited`, it also
+   * aborts those that would stay only to say goodbye.
+   */
+  #giveUpOnServer(waited: boolean): void {
+    for (const host of this.#hosts) {
+      const { core: { state }, lastLinkError } = host;
+      const idle = waited && state === "reconnecting" && !host.busy() && !host.lossToCome();
+      if (lastLinkError && (state === "connecting" || idle)) {
+        host.abort(`the client was closed with no server (${lastLinkError})`);
       }
     }
-    await Promise.all(Array.from(this.#hosts, (host) => host.close()));
+    this.#nextGiveUp?.cancel();
+    this.#nextGiveUp = this.#target.runtime.clock.after(
+      LINGER_MS,
+      () => this.#giveUpOnServer(true),
+    );
   }
 
   /** A refusal is final, so it waits for the application's next call. */

@@ -15,7 +15,7 @@ import { Exchange } from "./calls/exchange.ts";
 import type { OpenChannel, SessionContext } from "./channel.ts";
 import { ChannelTable } from "./channel_table.ts";
 import type { Connection } from "./connection.ts";
-import { guard, handled } from "./promises.ts";
+import { guard, WatchedPromise } from "./promises.ts";
 import { PublicSession } from "./session.ts";
 import type { AnySession, Settings } from "./settings.ts";
 
@@ -39,7 +39,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   /** The latest link, which may have closed. */
   connection: Connection | undefined;
   lastLinkError: string | undefined;
-  /** Whether the application has had a way to learn that the session was lost. */
+  /** Whether the application knows that the session was lost, or has asked to be told. */
   lossSeen = false;
   /** Whether `onLost` has had its turn. */
   lossOffered = false;
@@ -53,6 +53,8 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   #exchange: Exchange | undefined;
   #resolveClosed!: (loss: SessionLostError | undefined) => void;
   #closing: Promise<void> | undefined;
+  /** How many messages the application has had back before the end, from a peer that is closing. */
+  #handedBackEarly = 0;
 
   constructor(core: SessionCore, settings: Settings, { id, identity, server }: SessionFacts) {
     this.id = id;
@@ -88,10 +90,13 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     connection.attach(this.core, peer);
   }
 
-  revealLoss(): SessionLostError | undefined {
-    if (!this.outcome) return this.#describe({ reason: "closed", message: "" });
-    this.lossSeen = true;
-    return this.loss;
+  lossToCome(): SessionLostError | undefined {
+    return this.#describe({ reason: "closed", message: "" });
+  }
+
+  heardOf(loss: unknown): void {
+    if (loss === this.loss) this.lossSeen = true;
+    else if (loss instanceof SessionLostError) this.#handedBackEarly = loss.unacknowledged.length;
   }
 
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
@@ -109,12 +114,13 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   close(): Promise<void> {
     this.closeWasCalled = true;
     this.beginClose();
-    return this.#closing ??= handled(
-      this.released().then(() => {
-        const loss = this.revealLoss();
-        if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
-      }),
-    );
+    if (this.#closing) return this.#closing;
+    const { promise, resolve, reject } = WatchedPromise.create((loss) => this.heardOf(loss));
+    this.released().then(() => {
+      const { loss } = this;
+      if (loss && (loss.unacknowledged.length > 0 || loss.reason === "suspended")) throw loss;
+    }).then(resolve, reject);
+    return this.#closing = promise;
   }
 
   /** Starts an orderly close that nobody waits for. */
@@ -141,7 +147,10 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
 
   /** Like `close`, but it does not throw a loss that the application has already dealt with. */
   dispose(): Promise<void> {
-    return this.outcome && this.lossSeen ? this.released() : this.close();
+    if (this.outcome && this.lossSeen) return this.released();
+    return this.close().catch((loss: SessionLostError) => {
+      if (loss.unacknowledged.length > this.#handedBackEarly) throw loss;
+    });
   }
 
   /** Closes once the calls in progress have finished. */
@@ -213,7 +222,8 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     return undefined;
   }
 
-  protected discard(): Promise<void> {
+  /** `_listed` is how many messages the error that was asked has. */
+  protected discard(_listed: number): Promise<void> {
     return Promise.resolve();
   }
 
@@ -230,7 +240,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   #describe(outcome: Outcome): SessionLostError | undefined {
     const { reason, message, byPeer, cause } = outcome;
     const unacknowledged = this.unacknowledged(outcome);
-    const discard = (): Promise<void> => this.discard();
+    const discard = (): Promise<void> => this.discard(unacknowledged.length);
     if (reason === "closed") {
       if (unacknowledged.length === 0) return;
       return new SessionLostError(

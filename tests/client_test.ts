@@ -68,6 +68,25 @@ test("a client with no server times its calls out, and closes at once", async ()
   await client.close();
 });
 
+test("a client that is closed before its first dial has failed does not wait for a server", async () => {
+  await using t = await stage();
+  t.proxy.refuse();
+  const client = createClient(t.proxy.url, { closeTimeoutMs: Infinity });
+  const failure = rejection(client.call("any"));
+  await client.close();
+  assert.equal((await failure).outcome, "not-started");
+});
+
+test("an idle client whose server has gone closes without it", async () => {
+  await using t = await stage({ methods: { one: () => 1 } });
+  const client = createClient(t.proxy.url, { closeTimeoutMs: Infinity });
+  assert.equal(await client.call("one"), 1);
+  t.proxy.refuse();
+  t.proxy.cut();
+  await client.close();
+  await assert.rejects(client.call("one"), { name: "SessionClosedError" });
+});
+
 test("a refused client fails its call with the reason, and does not loop", async () => {
   await using t = await stage({ authenticate: () => Promise.reject(new RefusedError("banned")) });
   await using client = createClient(t.proxy.url, { onError() {} });

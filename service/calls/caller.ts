@@ -54,8 +54,8 @@ export class Caller implements CallOwner {
   }
 
   submit(call: OutgoingCall): void {
-    const { outcome, core } = this.context;
-    if (outcome && this.context.revealLoss()) throw this.#lostError(call, "not-started");
+    const { outcome, loss, core } = this.context;
+    if (loss) throw this.#lostError(call, "not-started");
     if (outcome || !this.#host.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }

@@ -19,7 +19,7 @@ const SUSPENDED: Outcome = {
   message: "it is kept in the store for the next start",
 };
 
-/** The IDs of the sessions whose `onLost` is running, which must not be offered a second time. */
+/** The IDs of clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
 
 /** A session that outlives its process. */
@@ -209,15 +209,17 @@ export class StoredHost extends SessionHost implements Recorded {
     if (!this.#endedBefore || this.hasUndiscarded) super.offerLoss();
   }
 
+  /** The end of a session that was found ended is not news: `offerFoundLoss` decides for it. */
   protected override offerLoss(): void {
     if (!this.#foundEnded) super.offerLoss();
   }
 
   protected override async runOnLost(loss: SessionLostError): Promise<void> {
     if (this.settings.onLost) {
-      lossesInHand.add(this.id);
+      const isClient = !this.session.server;
+      if (isClient) lossesInHand.add(this.id);
       await super.runOnLost(loss);
-      lossesInHand.delete(this.id);
+      if (isClient) lossesInHand.delete(this.id);
     } else if (this.#foundEnded && loss.unacknowledged.length > 0) {
       // Nothing else would say that messages wait in the store.
       this.settings.report(loss, this.session);
@@ -239,8 +241,16 @@ export class StoredHost extends SessionHost implements Recorded {
       : this.#shelf.handBack(senders);
   }
 
-  protected override async discard(): Promise<void> {
+  protected override async discard(listed: number): Promise<void> {
     const { record, keeper } = this;
+    // A flush rejects while the peer is still closing, when more may yet be sent.
+    if (!this.outcome) await this.closed;
+    if (listed !== this.loss?.unacknowledged.length) {
+      throw new HoldfastError(
+        "cannot discard: the session did not end with just these messages " +
+          "(use the error that closed or onLost gives)",
+      );
+    }
     if (!record.outcome || !this.hasUndiscarded || keeper.failure) return;
     record.discarded = true;
     if (keeper.active) {
