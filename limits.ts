@@ -82,6 +82,8 @@ export const SOLO_FLIGHT_MS = 40;
 export const SOLO_FLIGHT_BYTES = 1.5 * MiB;
 /** How long a lane has to have been alone for that. */
 export const SOLO_AFTER_MS = 250;
+/** While receipts lie unread, such a lane goes this many times its last pace, so that can grow. */
+export const OVERDRAFT_GAIN = 2;
 /** The most that frames received one after another share of one buffer. */
 export const MAX_RECEIVE_BUFFER_BYTES = 1 * MiB;
 /** A write leaves without waiting for more once this much is ready. */

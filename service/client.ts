@@ -128,14 +128,15 @@ class Succession implements CallRouter {
       host.onStateChange = undefined;
       host.runHandler("onSession", () => this.#onSession?.(host.session as Session));
     };
-    host.closed.then((loss) => {
+    host.closed.then(() => this.#current === host && this.next(host.exchange.caller));
+    host.released().then(() => {
+      this.#hosts.delete(host);
       // Nobody else would hear of a refusal, or of messages that were handed back.
+      const { loss } = host;
       const unheard = !host.lossSeen && !settings.onLost && !this.#closed &&
         (loss?.reason === "refused" || loss?.unacknowledged.length);
       if (unheard) settings.report(loss, host.session);
-      if (this.#current === host) this.next(host.exchange.caller);
     });
-    host.released().then(() => this.#hosts.delete(host));
     dialer.keepConnected(delayMs);
     return host;
   }

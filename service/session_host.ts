@@ -55,6 +55,7 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
   #closing: Promise<void> | undefined;
   /** How many messages the application has had back before the end, from a peer that is closing. */
   #handedBackEarly = 0;
+  #refreshQueued = false;
 
   constructor(core: SessionCore, settings: Settings, { id, identity, server }: SessionFacts) {
     this.id = id;
@@ -203,6 +204,16 @@ export class SessionHost implements SessionContext, CoreEvents, LaneEvents {
     this.channels.finished(channel);
     // Later, because this can happen in the middle of handing the application its last message.
     if (this.core.lanes.channels.size === 0) queueMicrotask(() => this.#checkIdle());
+  }
+
+  /** That may earn a waiting send its room. Later, because it happens in the middle of a take. */
+  lastMessagesMoved(): void {
+    if (this.#refreshQueued) return;
+    this.#refreshQueued = true;
+    queueMicrotask(() => {
+      this.#refreshQueued = false;
+      this.channels.refresh();
+    });
   }
 
   /** Gives the loss to `onLost`, unless that has had its turn. */

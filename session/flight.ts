@@ -44,8 +44,8 @@ export class Flight {
     return Math.floor((this.#solo ? this.#soloCap : this.#cap) / 2);
   }
 
-  /** What a lane that has the link to itself may add to `room`, once that has run out. */
-  overdraft(now: number, deaf: boolean): number {
+  /** Notes that `room` has run out, and returns how far past it a lone lane may go. */
+  askOverdraft(now: number, deaf: boolean): number {
     const bytes = (this.#overdraft ??= new Overdraft()).allowance(now, this.#readByPeer, deaf);
     return this.#solo ? Math.min(bytes, MAX_FLIGHT_BYTES - this.#soloCap) : 0;
   }

@@ -21,6 +21,8 @@ export interface LaneEvents {
   opened(receiver: Receiver): void;
   /** Both lanes of a channel have been read to their ends, and the session has forgotten it. */
   channelFinished(channel: ChannelLanes): void;
+  /** A message from a peer that is closing has arrived or been taken. */
+  lastMessagesMoved(): void;
 }
 
 /** The lanes of one session, from their opening until both sides have finished with them. */
@@ -115,6 +117,7 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   moved(receiver: Receiver, urgent: boolean): void {
     this.scheduler?.acknowledge(receiver, urgent);
+    if (this.peerStopped) this.events?.lastMessagesMoved();
     if (urgent && receiver.finished && this.receivers.delete(receiver.lane)) {
       this.finished(receiver);
     }

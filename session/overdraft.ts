@@ -1,5 +1,4 @@
-/** Above 1, so that an estimate that the cap has held down can grow. */
-const GAIN = 2;
+import { OVERDRAFT_GAIN } from "../limits.ts";
 
 /**
  * Guesses at the receipts that lie unread. A loop of sends runs in microtasks, so the link is not
@@ -20,12 +19,13 @@ export class Overdraft {
   allowance(now: number, readByPeer: number, deaf: boolean): number {
     if (readByPeer > this.#readByPeer || this.#measuredAt === -Infinity) {
       const pace = (readByPeer - this.#readByPeer) / Math.max(1, now - this.#measuredAt);
-      this.#pace = Math.max(pace, this.#pace / GAIN);
+      // It fades, so that one idle spell does not start the estimate again from nothing.
+      this.#pace = Math.max(pace, this.#pace / 2);
       this.#measuredAt = now;
       this.#readByPeer = readByPeer;
       this.#deafSince = Infinity;
     }
     this.#deafSince = deaf ? Math.min(this.#deafSince, now) : Infinity;
-    return deaf ? GAIN * this.#pace * (now - this.#deafSince) : 0;
+    return deaf ? OVERDRAFT_GAIN * this.#pace * (now - this.#deafSince) : 0;
   }
 }

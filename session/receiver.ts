@@ -19,6 +19,7 @@ export const NOTHING: unique symbol = Symbol("nothing");
 
 export interface ReceiverHost {
   readonly budget: Budget;
+  readonly peerStopped: boolean;
   /** The lane's positions have moved. It is urgent if the sender waits to hear so. */
   moved(receiver: Receiver, urgent: boolean): void;
 }
@@ -156,7 +157,9 @@ export class Receiver {
     budget.receivedBytes += reader.lastSize;
     if (this.name === null) this.lastItems = reader.lastItems;
     if (last) this.finishBatch(batch);
-    if (last || !this.scheduled || this.position >= this.#wanted) this.advanced();
+    if (last || !this.scheduled || this.position >= this.#wanted || this.host.peerStopped) {
+      this.advanced();
+    }
     return value;
   }
 

@@ -270,7 +270,7 @@ export class Scheduler {
       const size = frame.end - frame.start;
       if (total + size > flight.room) {
         this.#pingDue = true;
-        if (total + size > flight.room + flight.overdraft(this.#clock.now(), deaf)) break;
+        if (total + size > flight.room + flight.askOverdraft(this.#clock.now(), deaf)) break;
       }
       const large = size >= DIRECT_WRITE_BYTES;
       const joinsRun = first

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { createClient } from "../mod.ts";
 import { inspectStore } from "../store/sqlite.ts";
 import {
+  echo,
   handedBack,
   isPending,
   KiB,
@@ -65,6 +66,22 @@ test("a client reports the messages of a send that nobody awaits", async () => {
   assert.equal(errors[0].unacknowledged.length, 1);
 });
 
+test("a client does not report a loss that the application has caught", async () => {
+  await using t = await stage({ windowBytes: KiB });
+  const errors = [];
+  let caught;
+  const client = createClient(t.proxy.url, {
+    onError: (error) => errors.push(error),
+    onSession: (session) => void (caught ??= rejection(session.send(new Uint8Array(KiB)))),
+  });
+  await until(() => caught);
+  for (const peer of t.server.sessions) peer.abort();
+  assert.equal((await caught).unacknowledged.length, 1);
+  await until(() => t.accepted.size === 2);
+  await client.close();
+  assert.deepEqual(errors, []);
+});
+
 /** The peer closes, and cannot finish until the client has read its last message. */
 async function flushToClosingPeer({ client, peer }) {
   client.send("first");
@@ -105,6 +122,45 @@ test("a reader that answers each message twice gets through a closing peer's las
   }
   await closing;
   assert.equal(t.client.receivedCount, 50);
+});
+
+const ECHOES = {
+  loop: echo,
+  "buffered pipe": (session) =>
+    session.readable.pipeThrough(
+      new TransformStream({}, { highWaterMark: 4 }, { highWaterMark: 4 }),
+    )
+      .pipeTo(session.writable).catch(() => {}),
+};
+
+for (const [kind, onSession] of Object.entries(ECHOES)) {
+  for (const size of [KiB, 64 * KiB]) {
+    test(`a close overtakes ${size}-byte messages, and an echo ${kind} takes them all`, async () => {
+      const both = { windowBytes: 64 * KiB, closeTimeoutMs: Infinity };
+      await using t = await pair({ both, server: { onSession } });
+      for (const _ of range(300)) t.client.send(new Uint8Array(size));
+      await until(() => t.peer.sentCount * size >= both.windowBytes / 2);
+      await t.client.close();
+      assert.equal(t.peer.receivedCount, 300);
+    });
+  }
+}
+
+test("a method is refused a discard that would wait for its own end", async () => {
+  await using at = site();
+  const started = Promise.withResolvers();
+  async function job(_, { session }) {
+    session.send("unread");
+    const flushed = rejection(session.flush());
+    started.resolve();
+    return (await rejection((await flushed).discard())).message;
+  }
+  await at.serve({ store: at.store("server"), methods: { job }, onLost() {} });
+  const client = await at.connect();
+  const result = client.call("job");
+  await started.promise;
+  await client.close();
+  assert.match(await result, /cannot discard/);
 });
 
 for (const sendsMore of [false, true]) {

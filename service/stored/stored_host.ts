@@ -243,11 +243,12 @@ export class StoredHost extends SessionHost implements Recorded {
 
   protected override async discard(listed: number): Promise<void> {
     const { record, keeper } = this;
-    // A flush rejects while the peer is still closing, when more may yet be sent.
-    if (!this.outcome) await this.closed;
+    // A flush rejects while the peer is still closing, when more may yet be sent. The close waits
+    // for running calls, so one of those cannot wait for the close.
+    if (!this.outcome && !this.busy()) await this.closed;
     if (listed !== this.loss?.unacknowledged.length) {
       throw new HoldfastError(
-        "cannot discard: the session did not end with just these messages " +
+        "cannot discard: the session has not ended with just these messages " +
           "(use the error that closed or onLost gives)",
       );
     }
