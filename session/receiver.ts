@@ -285,6 +285,7 @@ export class Receiver {
     const kind = kindOf(header);
     const length = payloadBytes(frame);
     if (this.endArrived) throw this.#violation("comes after the end");
+    if (kind === FrameType.END && this.name === null) throw this.#violation("ends the calls lane");
     const follows = header.offset === this.received && header.first === this.nextFirst;
     const skips = header.type & LOSSY && header.first > this.nextFirst && this.missing === 0 &&
       kind !== FrameType.END;
