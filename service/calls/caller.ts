@@ -35,7 +35,7 @@ export class Caller implements CallOwner {
   #queue: Iterator<OutgoingCall> | undefined;
   #waitingBytes = 0;
   /** A cancelled call keeps its place until the peer says that its method has returned. */
-  readonly #started = new Map<number, OutgoingCall>();
+  #started = new Map<number, OutgoingCall>();
   #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
 
@@ -173,6 +173,9 @@ export class Caller implements CallOwner {
     call.frame = sender.lastFrame;
     call.frameStart = sender.lastStart;
     if (!call.router.next) call.request = undefined;
+    // A Map's outgrown tables link to the newer ones, so one in V8's old space would keep every
+    // later call alive until a full collection. A fresh Map cuts that chain.
+    if (id % MAX_CALLS === 0) this.#started = new Map(this.#started);
     this.#started.set(id, call);
   }
 
