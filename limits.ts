@@ -63,7 +63,7 @@ export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for data to ride on. */
 export const ACK_DELAY_MS = 10;
 /** That wait doubles, up to this, while messages keep coming and nothing goes the other way. */
-export const MAX_ACK_DELAY_MS = 160;
+export const MAX_ACK_DELAY_MS = 640;
 /** In one such wait, no more than this many writes carry an acknowledgement that nobody waits for. */
 export const RIDES_PER_ACK_DELAY = 8;
 /** While it works through a run of requests, a side sends its answers after this many. */
