@@ -36,6 +36,8 @@ export async function demoClientCommand(command: Command, signal: AbortSignal): 
 
 async function sendLines(session: Session, stored: boolean): Promise<void> {
   const lines = createInterface({ input: process.stdin, crlfDelay: Infinity });
+  // Once `lines` has closed, nothing else would take the error of the read that exiting cancels.
+  process.stdin.on("error", () => {});
   session.closed.then(() => lines.close());
   for await (const line of lines) {
     await session.send(line).catch((error) => {

@@ -19,6 +19,7 @@ test("with --store, the demo's session outlives a killed server and a stopped cl
   await using stopped = holdfast(clientArgs, { input: null });
   await stopped.write("one\n");
   await stopped.sees(/echo: one/);
+  await until(() => inspectStore(at.file("c"))[0].unacknowledged === 0);
   await killed.kill("SIGKILL");
   await stopped.write("two\n");
   await until(() => inspectStore(at.file("c"))[0].unacknowledged === 1);
@@ -33,6 +34,20 @@ test("with --store, the demo's session outlives a killed server and a stopped cl
   await server.sees(/restored\n.*resumed\n.*closed after 3 messages/s);
   assert.equal((await server.kill("SIGINT")).code, 0);
   assert.equal((await run("inspect", at.file("c"))).stdout, "no sessions\n");
+});
+
+test("Ctrl-C just as a line arrives ends a stored client cleanly", async () => {
+  await using at = site();
+  at.proxy.refuse();
+  for (const name of ["a", "b", "c", "d"]) {
+    const args = ["demo", "client", at.proxy.url, "--store", at.file(name), "--wait"];
+    await using client = holdfast(args, { input: null });
+    await client.write("one\n");
+    await client.sees(/connecting to/);
+    await client.write("two\n");
+    const { code, stderr } = await client.kill("SIGINT");
+    assert.equal(code, 130, stderr);
+  }
 });
 
 test("a stored client whose input had ended says how to finish its session", async () => {
