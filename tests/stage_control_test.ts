@@ -47,7 +47,7 @@ for (const planted of STAGES) {
       const extra = measured[stage] - plain[stage];
       const expected = stage === planted ? PLANTED_BYTES : 0;
       // Each piece has a header, and the compiler may optimize small objects away between the runs.
-      assert.ok(Math.abs(extra - expected) < PLANTED_BYTES / 4, `${stage}: ${extra} more bytes`);
+      assert.ok(Math.abs(extra - expected) < PLANTED_BYTES / 10, `${stage}: ${extra} more bytes`);
     }
   });
 }
