@@ -20,10 +20,10 @@
  *
  * @module
  */
-export { connect } from "./service/connect.ts";
-export { serve } from "./service/serve.ts";
-export { type Client, createClient } from "./service/client.ts";
-export { ProducerBuffer } from "./session/producer_buffer.ts";
+export { connect } from "./service/client/connect.ts";
+export { serve } from "./service/server/serve.ts";
+export { type Client, createClient } from "./service/client/client.ts";
+export { ProducerBuffer } from "./session/lanes/producer_buffer.ts";
 export {
   BufferFullError,
   CallLostError,
@@ -49,10 +49,10 @@ export type {
   ServeOptions,
   SessionOptions,
   Telemetry,
-} from "./service/option_types.ts";
-export type { Protocol, Side } from "./service/protocol_types.ts";
+} from "./service/api/option_types.ts";
+export type { Protocol, Side } from "./service/api/protocol_types.ts";
 export type { Store } from "./store/store.ts";
-export type { BroadcastOptions, Group, Server } from "./service/server_types.ts";
+export type { BroadcastOptions, Group, Server } from "./service/api/server_types.ts";
 export type {
   CallOptions,
   Channel,
@@ -60,5 +60,5 @@ export type {
   MessageStream,
   Session,
   SessionStats,
-} from "./service/session_types.ts";
+} from "./service/api/session_types.ts";
 export type { Peer } from "./transport/link.ts";

@@ -5,11 +5,11 @@
  */
 import { resolve } from "node:path";
 import { inspect } from "node:util";
-import { SqliteUser } from "./sqlite_user.ts";
-import { Database } from "./sqlite_database.ts";
+import { SqliteUser } from "./sqlite/open_store.ts";
+import { Database } from "./sqlite/database.ts";
 import type { Store } from "./store.ts";
 
-export { inspectStore, type StoredSession } from "./inspect.ts";
+export { inspectStore, type StoredSession } from "../service/storage/summary.ts";
 
 /** Options of {@linkcode sqliteStore}. */
 export interface SqliteStoreOptions {

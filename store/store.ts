@@ -3,7 +3,7 @@
  * named records and ordered logs of bytes, and lets one owner at a time change them.
  */
 import { HoldfastError } from "../errors.ts";
-import type { Change } from "../session/stored/journal.ts";
+import type { Change } from "../service/storage/journal.ts";
 
 /** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
 export interface Store {

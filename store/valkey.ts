@@ -7,8 +7,8 @@ import { inspect } from "node:util";
 import { count } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
 import type { Store } from "./store.ts";
-import { parseAddress } from "./valkey_address.ts";
-import { ValkeyUser } from "./valkey_user.ts";
+import { parseAddress } from "./valkey/address.ts";
+import { ValkeyUser } from "./valkey/open_store.ts";
 
 /** Options of {@linkcode valkeyStore}. */
 export interface ValkeyStoreOptions {

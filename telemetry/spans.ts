@@ -1,8 +1,8 @@
 /** A span on each side of a call, joined by trace context that travels in the call's metadata. */
 import { messageOf } from "../errors.ts";
 import { MAX_NAME_LENGTH } from "../limits.ts";
-import type { Telemetry } from "../service/option_types.ts";
-import type { AnySession } from "../service/settings.ts";
+import type { Telemetry } from "../service/api/option_types.ts";
+import type { AnySession } from "../service/api/settings.ts";
 import {
   type Context,
   context,

@@ -1,9 +1,9 @@
 /** Picks the transport that a URL names. */
 import type { Transport } from "./link.ts";
-import { tcp } from "./tcp.ts";
-import { tls } from "./tls.ts";
-import { socketPath, unix } from "./unix.ts";
-import { webSocketOver } from "./websocket.ts";
+import { tcp } from "./deno/tcp.ts";
+import { tls } from "./deno/tls.ts";
+import { socketPath, unix } from "./deno/unix.ts";
+import { webSocketOver } from "./websocket/transport.ts";
 
 const TRANSPORTS = new Map<string, Transport>([
   ["tcp:", tcp],

@@ -1,7 +1,7 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, ProtocolError } from "../../errors.ts";
 import { CALLS_PER_WRITE, MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
-import type { Receiver } from "../../session/receiver.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
 import { IncomingCall } from "./incoming_call.ts";

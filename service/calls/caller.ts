@@ -8,9 +8,9 @@ import {
 } from "../../errors.ts";
 import { inspectedItems } from "../../codec/inspect.ts";
 import { FRAME_COST, MAX_CALL_WEIGHT, MAX_CALLS } from "../../limits.ts";
-import type { Receiver } from "../../session/receiver.ts";
-import type { Sender } from "../../session/sender.ts";
-import type { SessionContext } from "../channel.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionContext } from "../session/channel.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
 import { hookFor, StreamWriter } from "./streams.ts";

@@ -1,8 +1,8 @@
 import { CallLostError, SessionClosedError } from "../../errors.ts";
-import { CALLS_LANE } from "../../session/lane.ts";
-import { NOTHING, type Receiver } from "../../session/receiver.ts";
-import type { Sender } from "../../session/sender.ts";
-import type { SessionContext } from "../channel.ts";
+import { CALLS_LANE } from "../../session/lanes/lane.ts";
+import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionContext } from "../session/channel.ts";
 import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
 import { asEnvelope, type Envelope, inputLane, Kind, outputLane, weightOf } from "./envelope.ts";

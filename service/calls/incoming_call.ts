@@ -1,10 +1,10 @@
 import { HoldfastError, ProtocolError, RemoteError } from "../../errors.ts";
-import type { Receiver } from "../../session/receiver.ts";
-import type { SessionContext } from "../channel.ts";
-import { Inbox } from "../inbox.ts";
-import type { CallContext, Middleware } from "../option_types.ts";
-import type { Protocol, Side } from "../protocol_types.ts";
-import type { AnySession, Settings } from "../settings.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
+import type { SessionContext } from "../session/channel.ts";
+import { Inbox } from "../session/inbox.ts";
+import type { CallContext, Middleware } from "../api/option_types.ts";
+import type { Protocol, Side } from "../api/protocol_types.ts";
+import type { AnySession, Settings } from "../api/settings.ts";
 import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 

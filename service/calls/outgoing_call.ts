@@ -1,12 +1,12 @@
 import { CallLostError, messageOf } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { OutFrame } from "../../session/frame_writer.ts";
-import type { Receiver } from "../../session/receiver.ts";
+import type { OutFrame } from "../../session/lanes/frame_writer.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
-import type { SessionContext } from "../channel.ts";
-import { type Close, Inbox } from "../inbox.ts";
-import type { CallOptions } from "../session_types.ts";
-import { checkNumber, isPlainObject } from "../settings.ts";
+import type { SessionContext } from "../session/channel.ts";
+import { type Close, Inbox } from "../session/inbox.ts";
+import type { CallOptions } from "../api/session_types.ts";
+import { checkNumber, isPlainObject } from "../api/settings.ts";
 import { isAsyncIterable, Kind, nameFields, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
 import {
   breakOff,

@@ -1,8 +1,8 @@
 /** Moves the items of a call's streams on and off their lanes. */
-import { NOTHING, type Receiver } from "../../session/receiver.ts";
-import type { Sender } from "../../session/sender.ts";
+import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
 import { messageOf } from "../../errors.ts";
-import type { SessionContext } from "../channel.ts";
+import type { SessionContext } from "../session/channel.ts";
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {

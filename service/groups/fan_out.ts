@@ -8,7 +8,7 @@ import {
 } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Terms } from "../../session/handshake.ts";
-import type { SessionHost } from "../session_host.ts";
+import type { SessionHost } from "../host/session_host.ts";
 
 export interface BacklogLimits {
   maxBacklogBytes: number;

@@ -2,19 +2,19 @@ import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import { GROUP_PREFIX, readPrefixed } from "../../session/stored/records.ts";
+import { GROUP_PREFIX, readPrefixed } from "../storage/records.ts";
 import type { GroupCursor, OpenStore } from "../../store/store.ts";
-import { checkName } from "../channel_table.ts";
-import type { ServeOptions } from "../option_types.ts";
+import { checkName } from "../session/channel_table.ts";
+import type { ServeOptions } from "../api/option_types.ts";
 import { handled } from "../promises.ts";
-import type { Registry } from "../registry.ts";
-import type { BroadcastOptions, Group } from "../server_types.ts";
-import type { SessionHost } from "../session_host.ts";
-import { type AnySession, checkNumber, type Settings } from "../settings.ts";
-import type { StoredHost } from "../stored/stored_host.ts";
+import type { Registry } from "../server/directory.ts";
+import type { BroadcastOptions, Group } from "../api/server_types.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import { type AnySession, checkNumber, type Settings } from "../api/settings.ts";
+import type { StoredHost } from "../storage/stored_host.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
 import { Roster } from "./roster.ts";
-import { SharedRoster } from "./shared_roster.ts";
+import { SharedRoster } from "../storage/shared_roster.ts";
 
 const NOBODY: ReadonlySet<string> = new Set();
 

@@ -1,9 +1,9 @@
 import type { Encoded } from "../../codec/encode.ts";
-import { GROUP_PREFIX } from "../../session/stored/records.ts";
-import type { Recorded } from "../../session/stored/journal.ts";
+import { GROUP_PREFIX } from "../storage/records.ts";
+import type { Recorded } from "../storage/journal.ts";
 import type { GroupCursor } from "../../store/store.ts";
-import type { SessionHost } from "../session_host.ts";
-import { StoredHost } from "../stored/stored_host.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import { StoredHost } from "../storage/stored_host.ts";
 import type { FanOut } from "./fan_out.ts";
 
 /** One session's place in one group, which a store commits together with the session's frames. */

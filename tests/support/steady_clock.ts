@@ -1,9 +1,9 @@
 /** Time for tests that set a short timeout over real sockets, and need some work to beat it. */
 import { HeldClock } from "../../bench/stages/wire.ts";
 import { connect, serve } from "../../mod.ts";
-import { connectOn } from "../../service/connect.ts";
+import { connectOn } from "../../service/client/connect.ts";
 import { realRuntime } from "../../service/runtime.ts";
-import { serveOn } from "../../service/serve.ts";
+import { serveOn } from "../../service/server/serve.ts";
 
 /**
  * Moves by at most a millisecond for each turn of the event loop. However long the machine stalls,

@@ -1,7 +1,7 @@
 /** Every way of making a link, for the suites that run over all of them. */
 import { network, parseUrl } from "../../transport/network.ts";
-import { dialBuiltinWebSocket } from "../../transport/builtin_websocket.ts";
-import { upgrade } from "../../transport/websocket_server.ts";
+import { dialBuiltinWebSocket } from "../../transport/websocket/builtin.ts";
+import { upgrade } from "../../transport/websocket/server.ts";
 import { makeCertificates } from "./certificates.ts";
 
 export const SCHEMES = ["tcp", "tls", "unix", "ws", "wss"];

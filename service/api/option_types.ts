@@ -1,0 +1,142 @@
+/** The public shape of the options of `connect`, `createClient` and `serve`. */
+import type { SessionLostError } from "../../errors.ts";
+import type { Store } from "../../store/store.ts";
+import type { Peer } from "../../transport/link.ts";
+import type { InputOf, Member, MethodsOf, Protocol, ResultOf, Side } from "./protocol_types.ts";
+import type { Session } from "./session_types.ts";
+
+/** Where a message that a hook sees is going, or came from. */
+export interface HookContext<P extends Protocol = Protocol, S extends Side = Side> {
+  /** Absent for a broadcast, which runs the hook once for all members. */
+  readonly session?: Session<P, S>;
+  /** The default channel is `""`. Absent for the inputs, results and items of calls. */
+  readonly channel?: string;
+  /** For the inputs, results and items of a call, the method's name. */
+  readonly method?: string;
+}
+
+/** What a method and its middleware know about one call. */
+export interface CallContext<P extends Protocol = Protocol, S extends Side = "server"> {
+  /** The session that the call came on. */
+  readonly session: Session<P, S>;
+  /** The method's name. */
+  readonly method: string;
+  /** Middleware may replace it before it calls `next`. */
+  input: unknown;
+  /** What the caller passed as `metadata`. */
+  readonly metadata: Record<string, unknown>;
+  /** Aborted when the caller cancels or the session ends. */
+  readonly signal: AbortSignal;
+}
+
+/** Wraps every method. What it returns or throws is the call's outcome. */
+export type Middleware<P extends Protocol = Protocol, S extends Side = "server"> = (
+  context: CallContext<P, S>,
+  next: () => Promise<unknown>,
+) => unknown;
+
+/** The functions that side `S` has to supply. */
+export type Methods<P extends Protocol = Protocol, S extends Side = "server"> = {
+  // The form of a method lets a program with no protocol type annotate its own inputs.
+  [Name in keyof MethodsOf<P, S>]: string extends Name
+    ? { method(input: unknown, context: CallContext<P, S>): unknown }["method"]
+    : (
+      input: InputOf<MethodsOf<P, S>[Name]>,
+      context: CallContext<P, S>,
+    ) => ResultOf<MethodsOf<P, S>[Name]> | Promise<ResultOf<MethodsOf<P, S>[Name]>>;
+};
+
+/** Watches sessions and calls. `otel.ts` makes one, and its members are not for applications. */
+export interface Telemetry {
+  /** Called once for each session. */
+  watch(session: Session<Protocol, Side>): void;
+  /** Called as a call is made. It may add to `metadata`, and returns what to call at its end. */
+  calling(
+    session: Session<Protocol, Side>,
+    method: string,
+    metadata: Record<string, unknown>,
+  ): (error?: unknown) => void;
+  /** Wraps the whole of an incoming call, its stream included. */
+  serving(context: CallContext<Protocol, Side>, run: () => Promise<unknown>): Promise<unknown>;
+}
+
+/** The options that both sides have. */
+export interface SessionOptions<P extends Protocol = Protocol, S extends Side = Side> {
+  /** A link that is silent for three periods is dead. Default 5,000. */
+  heartbeatMs?: number;
+  /** How long a session waits for a link. Default 5 minutes, or 7 days with a store. */
+  resumeTimeoutMs?: number;
+  /** How long `close` waits without progress before it aborts. Default 30,000. */
+  closeTimeoutMs?: number;
+  /** How long a new link has for its handshake, authentication included. Default 10,000. */
+  handshakeTimeoutMs?: number;
+  /** Unread bytes per channel. A larger message goes alone. Default 4 MiB. */
+  windowBytes?: number;
+  /** The largest encoded message. Default 16 MiB. */
+  maxMessageBytes?: number;
+  /** Aborts the session, or the server. */
+  signal?: AbortSignal;
+  /** Replaces each outgoing value. If it throws, that one send or call fails. */
+  beforeSend?(value: unknown, context: HookContext<P, S>): unknown;
+  /** Replaces each incoming value. A throw fails that call, or for a message aborts the session. */
+  afterReceive?(value: unknown, context: HookContext<P, S>): unknown;
+  /** What the peer may call. */
+  methods?: Methods<P, S>;
+  /** Runs around every one of `methods`, the first outermost. */
+  middleware?: Middleware<P, S>[];
+  /** Gets the errors that have no caller to go to. The default is `console.error`. */
+  onError?(error: unknown, session?: Session<P, S>): void;
+  /** Keeps sessions through crashes and restarts: what `sqliteStore` or `valkeyStore` gives. */
+  store?: Store;
+  /** Runs when a session is lost, and with a store at every start until `error.discard()`. */
+  onLost?(error: SessionLostError, session: Session<P, S>): unknown;
+  /** What `telemetry()` from `otel.ts` returns. */
+  telemetry?: Telemetry;
+}
+
+/** The options of `connect`. */
+export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOptions<P, "client"> {
+  /** Returns at once. What is sent waits for the first link, with no timeout. */
+  startOffline?: boolean;
+  /** What the server's `authenticate` gets: a value, or a function that is called before each dial. */
+  credentials?: unknown;
+  /** With a store, what finds this client's session again. Default `"default"`. */
+  name?: string;
+  /** With a store, how much `send` takes without waiting while there is no link. Default 1 GiB. */
+  maxSpoolBytes?: number;
+  /** Authorities to trust besides the usual ones, as PEM text. */
+  tls?: { caCerts?: string[] };
+}
+
+/** The options of `createClient`. */
+export interface ClientOptions<P extends Protocol = Protocol>
+  extends Omit<ConnectOptions<P>, "store" | "name" | "maxSpoolBytes"> {
+  /** Runs for each session once it has connected. A throw aborts that session. */
+  onSession?(session: Session<P>): unknown;
+}
+
+/** The options of `serve`. */
+export interface ServeOptions<P extends Protocol = Protocol> extends SessionOptions<P, "server"> {
+  /** Runs once per session. Returning leaves the session open, and throwing aborts it. */
+  onSession?(session: Session<P, "server">): unknown;
+  /**
+   * Runs on every connect and resume, and gives `session.identity`, which must be plain data. Throw
+   * `RefusedError` to refuse for good. After any other throw the client tries again.
+   */
+  authenticate?(
+    credentials: unknown,
+    peer: Peer,
+  ): Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>;
+  /** The certificate chain and key for `tls://` and `wss://`, as PEM text. */
+  tls?: { cert: string; key: string };
+  /** The origins of other sites whose pages may connect. */
+  origins?: string[];
+  /** New sessions are turned away past this many. Default 100,000. */
+  maxSessions?: number;
+  /** New sessions are turned away while this many links are in their handshake. Default 1,024. */
+  maxHandshakes?: number;
+  /** New sessions are turned away while all sessions together hold this much. Default 1 GiB. */
+  maxBufferedBytes?: number;
+  /** A group's member that is this far behind on a channel loses its session. Default 16 MiB. */
+  maxBacklogBytes?: number;
+}

@@ -1,0 +1,151 @@
+/** The public shape of sessions, channels and calls. */
+import type { SessionLostError } from "../../errors.ts";
+import type {
+  ChannelMessage,
+  Channels,
+  InputOf,
+  ItemOf,
+  Member,
+  MethodName,
+  MethodsOf,
+  Opposite,
+  Protocol,
+  ResultOf,
+  SentBy,
+  Side,
+} from "./protocol_types.ts";
+import type { Server } from "./server_types.ts";
+
+/** An ordered stream of messages each way. A session is its own default channel. */
+export interface MessageStream<Sent = unknown, Received = unknown> {
+  /**
+   * Accepts the message during the call, so the value may be changed at once. Resolves when the
+   * window has room and, with a store, once the message is committed.
+   */
+  send(value: Sent): Promise<void>;
+  /** Resolves once the peer has acknowledged everything sent so far. */
+  flush(): Promise<void>;
+  /** Sends no more, and goes on receiving. Resolves like `flush`. */
+  end(): Promise<void>;
+  /**
+   * Ends when the peer has ended or closed. If the session is lost it throws, after what had
+   * arrived. Leaving the loop early loses nothing.
+   */
+  [Symbol.asyncIterator](): AsyncIterableIterator<Received>;
+  /** The incoming messages as a Web Stream. It never reads ahead. */
+  readonly readable: ReadableStream<Received>;
+  /** The outgoing messages as a Web Stream. Closing it is `end`. */
+  readonly writable: WritableStream<Sent>;
+  /** Messages that `send` has accepted. */
+  readonly sentCount: number;
+  /** Messages that have been handed to the application. */
+  readonly receivedCount: number;
+}
+
+/** A named stream of a session, with its own order, window and end. */
+export interface Channel<Sent = unknown, Received = unknown> extends MessageStream<Sent, Received> {
+  /** What both sides call it. */
+  readonly name: string;
+  /** Messages that `"drop-oldest"` dropped: this side's, and the peer's before the last one read. */
+  readonly dropped: number;
+}
+
+/** How this side sends on a channel. */
+export interface ChannelOptions {
+  /** What a full window does to `send`. The default is `"wait"`. */
+  overflow?: "wait" | "drop-oldest";
+}
+
+/** Options for one call. */
+export interface CallOptions {
+  /** Cancels the call, which then rejects with the signal's reason. */
+  signal?: AbortSignal;
+  /** Cancels the call with a `TimeoutError` after this long, time offline included. */
+  timeoutMs?: number;
+  /** Reaches the method and its middleware as `context.metadata`. */
+  metadata?: Record<string, unknown>;
+}
+
+/** The arguments of a call after the method's name. */
+export type CallArguments<Method> = undefined extends InputOf<Method>
+  ? [input?: InputOf<Method>, options?: CallOptions]
+  : [input: InputOf<Method>, options?: CallOptions];
+
+/**
+ * Calls the peer's methods. An async iterable as the input streams to the method.
+ * @internal
+ */
+export interface Calls<Methods> {
+  /** Resolves to the method's result. The method runs once, whatever the link does. */
+  call<Name extends MethodName<Methods, false>>(
+    name: Name,
+    ...rest: CallArguments<Methods[Name]>
+  ): Promise<ResultOf<Methods[Name]>>;
+  /** Iterates over what the method yields. The call starts with the iteration, and `break` cancels it. */
+  stream<Name extends MethodName<Methods, true>>(
+    name: Name,
+    ...rest: CallArguments<Methods[Name]>
+  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
+}
+
+/** A snapshot of a session's counters. Messages include those that make up calls. */
+export interface SessionStats {
+  /** Links after the first. */
+  reconnects: number;
+  /** Frames that were sent again after a link broke. */
+  retransmitted: number;
+  /** What it holds of messages that are unacknowledged or unread. */
+  bufferedBytes: number;
+  /** The last ping's round trip, or 0 before the first. */
+  roundTripMs: number;
+  /** Messages accepted on all channels, since this process had the session. */
+  sentMessages: number;
+  /** Their encoded size. */
+  sentBytes: number;
+  /** Messages handed over on all channels, since this process had the session. */
+  receivedMessages: number;
+  /** Their encoded size. */
+  receivedBytes: number;
+  /** Why the client's last link or dial failed. */
+  lastLinkError: string | undefined;
+}
+
+/**
+ * A conversation that outlives its links. It fires `statechange` whenever `state` changes. A bare
+ * `Session` is either side's, `Session<P>` a client's, and `Session<P, "server">` a server's.
+ */
+export interface Session<
+  P extends Protocol = Protocol,
+  S extends Side = Protocol extends P ? Side : "client",
+> extends
+  MessageStream<SentBy<P, S>, SentBy<P, Opposite<S>>>,
+  Calls<MethodsOf<P, Opposite<S>>>,
+  EventTarget,
+  AsyncDisposable {
+  /** The same on both sides. It is safe to log: resuming takes a separate secret. */
+  readonly id: string;
+  /** Whether it has a link, or has ended. */
+  readonly state: "connecting" | "connected" | "reconnecting" | "closed";
+  /** Its counters as they stand now. */
+  readonly stats: SessionStats;
+  /** Never rejects. `undefined` means an orderly end, with all that this side sent delivered. */
+  readonly closed: Promise<SessionLostError | undefined>;
+  /** On a server, what `authenticate` returned. */
+  readonly identity: S extends "server" ? Member<P, "identity", unknown> : undefined;
+  /** On a server, the server. */
+  readonly server: S extends "server" ? Server<P> : undefined;
+  /** The channel of this name. Both sides just name it. */
+  channel<Name extends keyof Channels<P> & string>(
+    name: Name,
+    options?: ChannelOptions,
+  ): Channel<ChannelMessage<Channels<P>[Name], S>, ChannelMessage<Channels<P>[Name], Opposite<S>>>;
+  /**
+   * Reads no more, lets running calls finish, and delivers all that this side sent. Rejects with
+   * the `SessionLostError` if some of that could not be delivered.
+   */
+  close(): Promise<void>;
+  /** Lets go of a stored session, and keeps it for the next start or another server. */
+  suspend(): Promise<void>;
+  /** Ends the session now, and tells the peer if it can. */
+  abort(reason?: unknown): void;
+}

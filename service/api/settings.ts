@@ -1,0 +1,112 @@
+/** Checks options, and fills in their defaults. */
+import { count } from "../../errors.ts";
+import { DEFAULTS, MAX_OPTION_BYTES } from "../../limits.ts";
+import { parseUrl } from "../../transport/network.ts";
+import { guard, handled } from "../promises.ts";
+import type { Protocol, Side } from "./protocol_types.ts";
+import type { SessionOptions } from "./option_types.ts";
+import type { Session } from "./session_types.ts";
+
+type NumericOption =
+  | "heartbeatMs"
+  | "resumeTimeoutMs"
+  | "closeTimeoutMs"
+  | "handshakeTimeoutMs"
+  | "windowBytes"
+  | "maxMessageBytes";
+
+export type AnySession = Session<Protocol, Side>;
+
+export interface Settings
+  extends Omit<SessionOptions, NumericOption>, Record<NumericOption, number> {
+  /** Never throws. */
+  report(error: unknown, session?: AnySession): void;
+}
+
+export function checkNumber(
+  name: string,
+  value: unknown,
+  min: number,
+  max: number = Infinity,
+): number {
+  if (typeof value === "number" && value >= min && value <= max) return value;
+  const shown = typeof value === "string" ? `"${value}"` : String(value);
+  const range = max === Infinity ? `at least ${count(min)}` : `from ${count(min)} to ${count(max)}`;
+  throw new RangeError(`${name} is ${shown}; it must be a number, ${range}`);
+}
+
+/** Throws unless each of these options is a function or absent. */
+export function checkFunctions(options: object, names: string[], prefix = ""): void {
+  for (const name of names) {
+    const value: unknown = Reflect.get(options, name);
+    if (value === undefined || typeof value === "function") continue;
+    throw new TypeError(`${prefix}${name} is of type ${typeof value}; it must be a function`);
+  }
+}
+
+export function isPlainObject(value: unknown): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
+/** A hook's promise has nobody to await it, so its rejection would end the process. */
+function synchronous(
+  name: string,
+  hook: SessionOptions["beforeSend"],
+): SessionOptions["beforeSend"] {
+  return hook && ((value, context) => {
+    const result = hook(value, context);
+    if (!(result instanceof Promise) || result === value) return result;
+    handled(result);
+    throw new TypeError(`${name} returned a promise; it must be synchronous`);
+  });
+}
+
+export function parseUrls(urls: string | URL | readonly (string | URL)[]): URL[] {
+  return [urls].flat().map(parseUrl);
+}
+
+export function settle(options: SessionOptions): Settings {
+  const read = (name: NumericOption, min: number, max?: number): number =>
+    checkNumber(name, options[name] ?? DEFAULTS[name], min, max);
+  const { methods = {}, middleware = [], onError = (error) => console.error(error) } = options;
+  checkFunctions(options, [
+    "beforeSend",
+    "afterReceive",
+    "onError",
+    "onSession",
+    "authenticate",
+    "onLost",
+  ]);
+  if (!isPlainObject(methods)) {
+    throw new TypeError(
+      "methods must be a plain object: a peer may call only its own functions, never inherited ones",
+    );
+  }
+  checkFunctions(methods, Object.keys(methods), "methods.");
+  if (!Array.isArray(middleware)) throw new TypeError("middleware must be an array of functions");
+  checkFunctions(middleware, Object.keys(middleware), "middleware ");
+  if (options.store && typeof options.store.open !== "function") {
+    throw new TypeError(
+      "store must be the result of sqliteStore(path) or of await valkeyStore(url)",
+    );
+  }
+  const {
+    resumeTimeoutMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs,
+  } = options;
+  return {
+    ...options,
+    beforeSend: synchronous("beforeSend", options.beforeSend),
+    afterReceive: synchronous("afterReceive", options.afterReceive),
+    heartbeatMs: read("heartbeatMs", 1),
+    resumeTimeoutMs: checkNumber("resumeTimeoutMs", resumeTimeoutMs, 0),
+    closeTimeoutMs: read("closeTimeoutMs", 0),
+    handshakeTimeoutMs: read("handshakeTimeoutMs", 1),
+    windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),
+    maxMessageBytes: Math.floor(read("maxMessageBytes", 1, MAX_OPTION_BYTES)),
+    report(error, session) {
+      guard(() => onError(error, session), (failure) => console.error(error, failure));
+    },
+  };
+}

@@ -1,0 +1,143 @@
+import { SessionClosedError } from "../../errors.ts";
+import { LINGER_MS } from "../../limits.ts";
+import { Backoff } from "../../session/backoff.ts";
+import type { Timer } from "../../session/clock.ts";
+import { type CallOwner, type CallRouter, OutgoingCall } from "../calls/outgoing_call.ts";
+import { newSession, type Target, targetOf } from "./connect.ts";
+import type { ClientOptions } from "../api/option_types.ts";
+import type { MethodsOf, Protocol } from "../api/protocol_types.ts";
+import { realRuntime, type Runtime } from "../runtime.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import type { CallOptions, Calls, Session } from "../api/session_types.ts";
+
+/** A caller that outlives any one session. */
+export interface Client<P extends Protocol = Protocol>
+  extends Calls<MethodsOf<P, "server">>, AsyncDisposable {
+  /** Lets running calls finish, closes the session, and opens no more. */
+  close(): Promise<void>;
+}
+
+/**
+ * Makes a client that opens a new session after each loss, and moves over the calls that had not
+ * started. It returns at once, and calls wait for a server until they are cancelled.
+ */
+export function createClient<P extends Protocol = Protocol>(
+  urls: string | URL | readonly (string | URL)[],
+  options: ClientOptions<P> = {},
+): Client<P> {
+  return createClientOn(realRuntime, urls, options as ClientOptions) as Client<P>;
+}
+
+export function createClientOn(
+  runtime: Runtime,
+  urls: Parameters<typeof createClient>[0],
+  options: ClientOptions,
+): Client {
+  if ("store" in options && options.store) {
+    throw new TypeError("createClient takes no store: use connect for a stored session");
+  }
+  const sessions = new Succession(targetOf(runtime, urls, options), options.onSession);
+  sessions.current();
+  return {
+    call: (name: string, input?: unknown, options?: CallOptions) =>
+      new OutgoingCall(sessions, name).call(input, options),
+    stream: (name: string, input?: unknown, options?: CallOptions) =>
+      new OutgoingCall(sessions, name).stream(input, options),
+    close: () => sessions.close(),
+    [Symbol.asyncDispose]: () => sessions.close(),
+  };
+}
+
+/** One session after another. An old one lives on while its running calls finish. */
+class Succession implements CallRouter {
+  readonly #target: Target;
+  readonly #onSession: ClientOptions["onSession"];
+  readonly #backoff: Backoff;
+  readonly #hosts = new Set<SessionHost>();
+  #current: SessionHost | undefined;
+  #openedAt = 0;
+  #closed = false;
+  #nextGiveUp: Timer | undefined;
+
+  constructor(target: Target, onSession: ClientOptions["onSession"]) {
+    this.#target = target;
+    this.#onSession = onSession;
+    this.#backoff = new Backoff(target.runtime.random);
+  }
+
+  current(): CallOwner {
+    this.#target.options.signal?.throwIfAborted();
+    if (this.#closed) throw new SessionClosedError("cannot call: the client is closed");
+    if (!this.#current || this.#current.outcome || this.#current.core.lanes.stopped) {
+      this.#current = this.#open();
+    }
+    return this.#current.exchange.caller;
+  }
+
+  next(failed: CallOwner): CallOwner | undefined {
+    if (!this.#goesOnAfter(failed)) return;
+    if (failed === this.#current?.exchange.caller) {
+      this.#current.closeWhenIdle();
+      this.#current = undefined;
+    }
+    return this.current();
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#giveUpOnServer(false);
+    await Promise.all(Array.from(this.#hosts, (host) => host.close()))
+      .finally(() => this.#nextGiveUp?.cancel());
+  }
+
+  /**
+   * Aborts the sessions whose dials fail, if they never had a server. Once it has `waited`, it also
+   * aborts those that would stay only to say goodbye.
+   */
+  #giveUpOnServer(waited: boolean): void {
+    for (const host of this.#hosts) {
+      const { core: { state }, lastLinkError } = host;
+      const idle = waited && state === "reconnecting" && !host.busy() && !host.lossToCome();
+      if (lastLinkError && (state === "connecting" || idle)) {
+        host.abort(`the client was closed with no server (${lastLinkError})`);
+      }
+    }
+    this.#nextGiveUp?.cancel();
+    this.#nextGiveUp = this.#target.runtime.clock.after(
+      LINGER_MS,
+      () => this.#giveUpOnServer(true),
+    );
+  }
+
+  /** A refusal is final, so it waits for the application's next call. */
+  #goesOnAfter({ context }: CallOwner): boolean {
+    return !this.#closed && !this.#target.options.signal?.aborted &&
+      context.outcome?.reason !== "refused";
+  }
+
+  #open(): SessionHost {
+    const { runtime, settings } = this.#target;
+    const { host, dialer } = newSession(this.#target);
+    // Sessions that die young are spaced out, as links are.
+    if (runtime.clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
+    const delayMs = this.#backoff.next();
+    this.#openedAt = runtime.clock.now() + delayMs;
+    this.#hosts.add(host);
+    host.onStateChange = () => {
+      if (host.core.state !== "connected") return;
+      host.onStateChange = undefined;
+      host.runHandler("onSession", () => this.#onSession?.(host.session as Session));
+    };
+    host.closed.then(() => this.#current === host && this.next(host.exchange.caller));
+    host.released().then(() => {
+      this.#hosts.delete(host);
+      // Nobody else would hear of a refusal, or of messages that were handed back.
+      const { loss } = host;
+      const unheard = !host.lossSeen && !settings.onLost && !this.#closed &&
+        (loss?.reason === "refused" || loss?.unacknowledged.length);
+      if (unheard) settings.report(loss, host.session);
+    });
+    dialer.keepConnected(delayMs);
+    return host;
+  }
+}

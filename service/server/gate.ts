@@ -1,0 +1,96 @@
+import { count, RefusedError } from "../../errors.ts";
+import { DEFAULTS, LINGER_MS } from "../../limits.ts";
+import type { Clock, Timer } from "../../session/clock.ts";
+import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
+import type { Link } from "../../transport/link.ts";
+import { Connection } from "../link/connection.ts";
+import type { ServeOptions } from "../api/option_types.ts";
+import type { Registry } from "./directory.ts";
+import { checkNumber, type Settings } from "../api/settings.ts";
+
+/** Takes a server's new links through the handshake and authentication. */
+export class Gate {
+  readonly connections: Set<Connection> = new Set();
+  readonly #registry: Registry;
+  readonly #settings: Settings;
+  readonly #authenticate: ServeOptions["authenticate"];
+  readonly #maxHandshakes: number;
+  readonly #clock: Clock;
+  /** In order of arrival. */
+  readonly #handshaking = new Map<Connection, Timer>();
+  readonly #overflow = new Map<Connection, Timer>();
+
+  constructor(registry: Registry, settings: Settings, options: ServeOptions, clock: Clock) {
+    this.#registry = registry;
+    this.#settings = settings;
+    this.#authenticate = options.authenticate;
+    this.#maxHandshakes = checkNumber(
+      "maxHandshakes",
+      options.maxHandshakes ?? DEFAULTS.maxHandshakes,
+      1,
+    );
+    this.#clock = clock;
+  }
+
+  /** Never rejects. */
+  async accept(link: Link): Promise<void> {
+    const connection = new Connection(link, this.#clock);
+    this.connections.add(connection);
+    connection.closed.then(() => this.connections.delete(connection));
+    // Past the limit a link still gets a moment to speak, so that a crowd of silent ones cannot keep
+    // sessions from resuming, and a newcomer can be told why it is turned away.
+    const crowded = this.#handshaking.size >= this.#maxHandshakes;
+    const queue = crowded ? this.#overflow : this.#handshaking;
+    if (queue.size >= this.#maxHandshakes) {
+      const [[oldest, timer]] = queue;
+      timer.cancel();
+      queue.delete(oldest);
+      oldest.close();
+    }
+    connection.expire(Math.min(this.#settings.handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
+    const handshake = this.#handshake(connection, crowded);
+    // A client that hangs up keeps its place while `authenticate` runs, but not for ever.
+    const timer = this.#clock.after(
+      this.#settings.handshakeTimeoutMs,
+      () => queue.delete(connection),
+    );
+    queue.set(connection, timer);
+    const rejection = await handshake;
+    timer.cancel();
+    queue.delete(connection);
+    if (rejection) connection.reject(writeRejection(rejection));
+  }
+
+  /** Hangs up on the links that have no session. */
+  closeHandshakes(): void {
+    for (const [connection, timer] of [...this.#handshaking, ...this.#overflow]) {
+      timer.cancel();
+      connection.close();
+    }
+  }
+
+  async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {
+    const greeting = await connection.greeting();
+    if (!greeting) return;
+    let hello: Hello;
+    try {
+      hello = readHello(greeting);
+    } catch (error) {
+      return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
+    }
+    if (crowded && !this.#registry.knows(hello)) {
+      return {
+        reason: "unavailable",
+        message: `${count(this.#maxHandshakes)} other links are in their handshake (maxHandshakes)`,
+      };
+    }
+    try {
+      const identity = await this.#authenticate?.(hello.credentials, connection.link.peer);
+      if (!connection.isClosed) return await this.#registry.admit(connection, hello, identity);
+    } catch (error) {
+      if (error instanceof RefusedError) return this.#registry.refuse(hello, error.message);
+      this.#settings.report(error);
+      return { reason: "unavailable", message: "it cannot take the session at the moment" };
+    }
+  }
+}

@@ -1,0 +1,91 @@
+import { MAX_NAME_LENGTH, UNREAD_ENDS_KEPT } from "../../limits.ts";
+import type { ChannelLanes } from "../../session/lanes/lanes.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
+import { OpenChannel, type SessionContext } from "./channel.ts";
+import type { Close } from "./inbox.ts";
+import type { ChannelOptions } from "../api/session_types.ts";
+
+/** The channels of one session that the application has named. */
+export class ChannelTable {
+  readonly main: OpenChannel;
+  readonly #context: SessionContext;
+  readonly #mainLanes: ChannelLanes;
+  readonly #named = new Map<ChannelLanes, OpenChannel>();
+  /** Without these, naming a channel just after it finished would wait on a new one for ever. */
+  #finished: Map<string, OpenChannel> | undefined;
+  #interrupted: Close | undefined;
+
+  constructor(context: SessionContext) {
+    this.#context = context;
+    this.#mainLanes = context.core.lanes.main;
+    this.main = new OpenChannel(this.#mainLanes, context);
+  }
+
+  get(name: string, { overflow }: ChannelOptions = {}): OpenChannel {
+    checkName(name);
+    if (overflow !== undefined && overflow !== "wait" && overflow !== "drop-oldest") {
+      throw new TypeError(`overflow is "${overflow}"; it must be "wait" or "drop-oldest"`);
+    }
+    const table = this.#context.core.lanes;
+    const finished = this.#finished?.get(name);
+    if (finished && !finished.sawEnd && !table.channels.has(name)) return finished;
+    const lanes = name === "" ? this.#mainLanes : table.channel(name);
+    if (overflow === "drop-oldest" && !lanes.sender.lossy) lanes.sender.dropOldest();
+    if (overflow === "wait" && lanes.sender.lossy) {
+      throw new TypeError(`channel "${name}" is "drop-oldest" already, and cannot change back`);
+    }
+    if (name === "") return this.main;
+    const channel = this.#named.get(lanes) ?? new OpenChannel(lanes, this.#context);
+    this.#named.set(lanes, channel);
+    if (this.#interrupted) channel.interrupt(this.#interrupted);
+    return channel;
+  }
+
+  opened(receiver: Receiver, name: string): void {
+    this.#named.get(this.#context.core.lanes.channels.get(name)!)?.attach(receiver);
+  }
+
+  finished(lanes: ChannelLanes): void {
+    const channel = this.#named.get(lanes);
+    this.#named.delete(lanes);
+    this.#finished?.delete(lanes.name);
+    if (!channel || channel.sawEnd) return;
+    this.#finished ??= new Map();
+    this.#finished.set(lanes.name, channel);
+    if (this.#finished.size > UNREAD_ENDS_KEPT) {
+      this.#finished.delete(this.#finished.keys().next().value!);
+    }
+  }
+
+  /** Ends every loop now, and those that start later. */
+  interrupt(close: Close): void {
+    this.#interrupted ??= close;
+    for (const channel of [this.main, ...this.#named.values()]) channel.interrupt(close);
+  }
+
+  supersedeLoops(): void {
+    for (const channel of [this.main, ...this.#named.values()]) channel.supersedeLoops();
+  }
+
+  refresh(): void {
+    this.main.refresh();
+    for (const channel of this.#named.values()) channel.refresh();
+  }
+}
+
+export function checkName(name: unknown, what = "channel"): void {
+  if (typeof name !== "string") {
+    throw new TypeError(`a ${what}'s name must be a string, not of type ${typeof name}`);
+  }
+  if (name.length > MAX_NAME_LENGTH) {
+    throw new RangeError(
+      `a ${what}'s name is ${name.length} characters long; the limit is ${MAX_NAME_LENGTH}`,
+    );
+  }
+  // These would reach the peer as another name.
+  if (!name.isWellFormed() || name.startsWith("\uFEFF")) {
+    throw new TypeError(
+      `the ${what} name ${JSON.stringify(name)} has a lone surrogate or starts with U+FEFF`,
+    );
+  }
+}

@@ -1,0 +1,127 @@
+import { LAZY_COMMIT_MS, PAGE_BYTES } from "../../limits.ts";
+import type { Clock, Timer } from "../../session/clock.ts";
+import { Journal, type JournalKeeper } from "./journal.ts";
+import { type Claim, ClaimEndedError } from "../../store/store.ts";
+import { atEndOfTurn } from "../runtime.ts";
+
+/** Carries one session's journal to the store, one commit at a time. */
+export class Keeper implements JournalKeeper {
+  readonly journal: Journal = new Journal();
+  /** Why the store can no longer be used, if it cannot. */
+  failure: { error: unknown } | undefined;
+  onFailure: ((error: unknown) => void) | undefined;
+  onCommitted: (() => void) | undefined;
+  readonly #claim: Claim;
+  readonly #clock: Clock;
+  readonly #stopped = Promise.withResolvers<void>();
+  readonly #waiting = new Set<() => void>();
+  #active = true;
+  #committing = false;
+  #urgent = false;
+  #timer: Timer | undefined;
+
+  constructor(claim: Claim, clock: Clock) {
+    this.#claim = claim;
+    this.#clock = clock;
+    this.journal.keeper = this;
+  }
+
+  /** Whether it still owns its key. */
+  get active(): boolean {
+    return this.#active;
+  }
+
+  /** Whether another owner has the key, or may have since this one let go of it. */
+  get mayHaveNewOwner(): boolean {
+    const error = this.failure?.error;
+    return !this.#active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
+  }
+
+  get claim(): Claim {
+    return this.#claim;
+  }
+
+  /** Resolves once it has let go of its key. */
+  get stopped(): Promise<void> {
+    return this.#stopped.promise;
+  }
+
+  dirty(urgent: boolean): void {
+    if (this.#urgent || !this.#active) return;
+    if (!urgent) this.#timer ??= this.#clock.after(LAZY_COMMIT_MS, () => this.dirty(true));
+    else {
+      this.#urgent = true;
+      if (!this.#committing) atEndOfTurn(this.#commit);
+    }
+  }
+
+  read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void {
+    if (!this.#active) return;
+    this.#claim.read(log, from, PAGE_BYTES).then((entries) => {
+      if (this.#active && then(entries) && entries.length === 0) {
+        throw new ClaimEndedError("data-lost", `the store has lost the frames of ${log}`);
+      }
+    }).catch((error) => this.fail(error));
+  }
+
+  /** Resolves once everything up to now is committed, or never will be. */
+  committed(): Promise<void> {
+    return this.whenDone((done) => this.journal.afterCommit(done));
+  }
+
+  /** Resolves when `start` calls back, or when the key is let go of. */
+  whenDone(start: (done: () => void) => void): Promise<void> {
+    if (!this.#active) return Promise.resolve();
+    return new Promise((resolve) => {
+      this.#waiting.add(resolve);
+      start(() => {
+        this.#waiting.delete(resolve);
+        resolve();
+      });
+    });
+  }
+
+  throwIfFailed(): void {
+    if (this.failure) throw this.failure.error;
+  }
+
+  fail(error: unknown): void {
+    if (!this.#active) return;
+    this.failure = { error };
+    this.stop("release");
+    this.onFailure?.(error);
+  }
+
+  /** Lets go of the key at once, whatever is uncommitted. It never rejects. */
+  stop(how: "release" | "erase"): Promise<void> {
+    if (!this.#active) return this.stopped;
+    this.#active = false;
+    this.#timer?.cancel();
+    for (const resolve of this.#waiting) resolve();
+    // What could not be erased is found again, and erased then.
+    const stopping = how === "erase"
+      ? this.#claim.erase().catch(() => this.#claim.release())
+      : this.#claim.release();
+    stopping.then(this.#stopped.resolve);
+    return this.stopped;
+  }
+
+  readonly #commit = async (): Promise<void> => {
+    if (!this.#active) return;
+    this.#committing = true;
+    this.#timer?.cancel();
+    try {
+      const { change, confirm } = this.journal.checkpoint();
+      this.#urgent = false;
+      this.#timer = undefined;
+      if (change.records.length > 0) await this.#claim.commit(change);
+      if (!this.#active) return;
+      confirm();
+      this.onCommitted?.();
+    } catch (error) {
+      return this.fail(error);
+    }
+    this.#committing = false;
+    if (this.#urgent) atEndOfTurn(this.#commit);
+  };
+}

@@ -1,0 +1,87 @@
+/** What a session keeps in a store, as CBOR. `docs/durability.md` describes the format. */
+import { decode } from "../../codec/decode.ts";
+import type { Outcome } from "../../session/lifecycle.ts";
+import type { Terms } from "../../session/handshake.ts";
+import type { LaneName } from "../../session/lanes/lane.ts";
+
+/** Starts the key of a client's name, and with `NAME/ID` the key of each of its sessions. */
+export const CLIENT_PREFIX = "client/";
+export const SESSION_RECORD = "session";
+export const LANES_RECORD = "lanes";
+/** A lane's record and its log of frames have the same name: one of these, and its number. */
+export const SENDER_PREFIX = "out:";
+export const RECEIVER_PREFIX = "in:";
+export const GROUP_PREFIX = "group:";
+
+export interface SessionRecord {
+  id: string;
+  secret: Uint8Array;
+  /** On a server, the encoded identity. */
+  identity?: Uint8Array;
+  /** Times are milliseconds since 1970. */
+  createdAt: number;
+  /** Absent if the session had a link when this was written, or has never had one. */
+  linkLostAt?: number;
+  /** Absent until the first handshake. */
+  peer?: Terms;
+  /** What a named client's earlier sessions sent and received. */
+  sentBefore: number;
+  receivedBefore: number;
+  outcome?: Omit<Outcome, "cause">;
+  farewell?: Uint8Array;
+  /** Whether the client is known to have heard the farewell. */
+  confirmed?: boolean;
+  /** Whether the application has let go of the messages that were handed back. */
+  discarded?: boolean;
+  /** Whether it has let go of those that it had not read. */
+  unreadDropped?: boolean;
+}
+
+export interface LanesRecord {
+  lastOpened: number;
+  lastHeardOf: number;
+  stopped: boolean;
+}
+
+export interface SenderRecord {
+  name: LaneName;
+  position: number;
+  offset: number;
+  acknowledged: number;
+  exposedOffset: number;
+  buffered: number;
+  largest: number;
+  lossy: boolean;
+  dropped: number;
+  gaps: [number, number][];
+  ended: boolean;
+  finished: boolean;
+}
+
+export interface ReceiverRecord {
+  name: LaneName;
+  received: number;
+  arrived: number;
+  nextFirst: number;
+  missing: number;
+  endArrived: boolean;
+  broken: boolean;
+  /** The messages that the application has finished with, and the dropped ones among them. */
+  position: number;
+  dropped: number;
+  credit: number;
+  unread: number;
+}
+
+export type Records = ReadonlyMap<string, Uint8Array>;
+
+export function readRecord<T>(records: Records, name: string): T | undefined {
+  const bytes = records.get(name);
+  return bytes && decode(bytes) as T;
+}
+
+/** The records whose names have this prefix, each with the rest of its name. */
+export function readPrefixed<T>(records: Records, prefix: string): [string, T][] {
+  const names = [...records.keys()].filter((name) => name.startsWith(prefix));
+  return names.map((name) => [name.slice(prefix.length), readRecord<T>(records, name)!]);
+}

@@ -1,0 +1,159 @@
+import {
+  DATA_HEADER_BYTES,
+  type DataHeader,
+  FrameType,
+  LOSSY,
+  type RawFrame,
+  writeDataHeader,
+} from "../../codec/frame.ts";
+import { copyBytes, Slab } from "../../codec/slab.ts";
+import { MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
+import { costOf, kindOf } from "./lane.ts";
+
+/** A data frame on the sending side, where it lies ready for the wire. */
+export interface OutFrame extends DataHeader, RawFrame {
+  slab: Slab;
+  /** The session's `turn` at the first message, and pairs of message index and `turn` after that. */
+  turn: number;
+  laterTurns: number[] | undefined;
+}
+
+/** The position after the last message that a frame has any part of. */
+export function lastOf(frame: OutFrame): number {
+  return frame.first +
+    (kindOf(frame) === FrameType.MESSAGES ? frame.count : Number(kindOf(frame) !== FrameType.END));
+}
+
+/** Lets a sealed frame follow a gap. */
+export function markLossy(frame: OutFrame): void {
+  frame.type |= LOSSY;
+  writeDataHeader(frame, frame);
+}
+
+/**
+ * Packs one lane's messages into frames, and splits those that are too large for one. Frames lie end
+ * to end in pooled slabs, so that several can go to the socket in one write with no further copy.
+ */
+export class FrameWriter {
+  /** Messages so far. */
+  position = 0;
+  /** Where the open frame starts in the lane, or else where the next one will. */
+  offset = 0;
+  open: OutFrame | undefined;
+  /** The open frame does not grow past this point of its slab. */
+  frameLimit = 0;
+  lossy = false;
+  readonly #lane: number;
+  readonly #onSeal: (frame: OutFrame) => void;
+  #slab: Slab | undefined;
+  #slabEnd = 0;
+  /** The bytes of a split message that are still to come. */
+  #missing = 0;
+  /** A lane that sends a lot gets large slabs, and a quiet one small ones. */
+  #slabHint = 0;
+
+  constructor(lane: number, onSeal: (frame: OutFrame) => void) {
+    this.#lane = lane;
+    this.#onSeal = onSeal;
+  }
+
+  /** Starts a message, and returns its first frame. Messages share a frame up to `batchBytes`. */
+  begin(size: number, batchBytes: number, turn: number): OutFrame {
+    let frame = this.open;
+    if (frame && frame.end + size <= this.frameLimit) {
+      const lastTurn = frame.laterTurns ? frame.laterTurns.at(-1) : frame.turn;
+      if (turn !== lastTurn) (frame.laterTurns ??= []).push(frame.count, turn);
+      frame.count++;
+    } else {
+      this.seal();
+      if (size > MAX_PAYLOAD_BYTES) {
+        this.#missing = size;
+        frame = this.#open(FrameType.HEAD, size, this.position, turn, MAX_PAYLOAD_BYTES, 0);
+      } else frame = this.#open(FrameType.MESSAGES, 1, this.position, turn, size, batchBytes);
+    }
+    this.position++;
+    return frame;
+  }
+
+  put(source: Uint8Array, start: number, end: number): void {
+    if (this.#missing > 0) return this.#putSplit(source, start, end);
+    const frame = this.open!;
+    copyBytes(source, start, end, frame.bytes, frame.end);
+    frame.end += end - start;
+  }
+
+  end(broken: boolean): void {
+    this.seal();
+    this.#open(FrameType.END, Number(broken), this.position, 0, 0, 0);
+    this.seal();
+  }
+
+  seal(): void {
+    const frame = this.open;
+    if (!frame) return;
+    this.open = undefined;
+    writeDataHeader(frame, frame);
+    this.offset += costOf(frame);
+    this.#slabEnd = frame.end;
+    this.#onSeal(frame);
+  }
+
+  /** Gives the current slab back. No frame may be open. */
+  rest(): void {
+    if (!this.#slab) return;
+    this.#slabHint = this.#slabEnd;
+    this.#slab.release();
+    this.#slab = undefined;
+  }
+
+  #putSplit(source: Uint8Array, start: number, end: number): void {
+    while (start < end) {
+      const frame = this.open!;
+      const length = Math.min(end - start, this.frameLimit - frame.end);
+      copyBytes(source, start, start += length, frame.bytes, frame.end);
+      frame.end += length;
+      this.#missing -= length;
+      if (frame.end < this.frameLimit) return;
+      this.seal();
+      if (this.#missing === 0) return;
+      const size = Math.min(this.#missing, MAX_PAYLOAD_BYTES);
+      this.#open(FrameType.MORE, this.#missing, frame.first, frame.turn, size, 0);
+    }
+  }
+
+  #open(
+    kind: number,
+    count: number,
+    first: number,
+    turn: number,
+    size: number,
+    batchBytes: number,
+  ): OutFrame {
+    const slab = this.#slabFor(DATA_HEADER_BYTES + size);
+    const start = this.#slabEnd;
+    const end = start + DATA_HEADER_BYTES;
+    this.frameLimit = Math.min(slab.bytes.length, end + Math.max(size, batchBytes));
+    return this.open = {
+      type: this.lossy ? kind | LOSSY : kind,
+      lane: this.#lane,
+      offset: this.offset,
+      first,
+      count,
+      bytes: slab.bytes,
+      start,
+      end,
+      slab: slab.retain(),
+      turn,
+      laterTurns: undefined,
+    };
+  }
+
+  #slabFor(size: number): Slab {
+    const old = this.#slab;
+    if (old && this.#slabEnd + size <= old.bytes.length) return old;
+    const hint = old ? old.bytes.length + 1 : this.#slabHint;
+    old?.release();
+    this.#slabEnd = 0;
+    return this.#slab = Slab.take(Math.max(size, Math.min(hint, MAX_SLAB_BYTES)));
+  }
+}

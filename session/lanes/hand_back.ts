@@ -1,0 +1,102 @@
+/** Turns the frames that a lost session kept back into messages. */
+import { ValueReader } from "../../codec/decode.ts";
+import {
+  copyTail,
+  DATA_HEADER_BYTES,
+  type DataHeader,
+  FrameType,
+  type RawFrame,
+} from "../../codec/frame.ts";
+import type { Unacknowledged, UnacknowledgedMessage } from "../../errors.ts";
+import type { OutFrame } from "./frame_writer.ts";
+import { kindOf, payloadBytes } from "./lane.ts";
+import type { Sender } from "./sender.ts";
+
+/** Decodes one lane's frames, given in order, and leaves out the acknowledged messages. */
+export class Unpacker {
+  readonly #acknowledged: number;
+  #joining: Uint8Array | undefined;
+
+  constructor(acknowledged: number) {
+    this.#acknowledged = acknowledged;
+  }
+
+  /** Yields the messages that this frame completes. */
+  *unpack(header: DataHeader, frame: RawFrame): Generator<unknown> {
+    const kind = kindOf(header);
+    const split = kind !== FrameType.MESSAGES;
+    if (kind === FrameType.END || header.first + (split ? 1 : header.count) <= this.#acknowledged) {
+      return;
+    }
+    // The application gets views, so they must not be of a pooled slab.
+    let bytes = copyTail(frame, DATA_HEADER_BYTES);
+    if (split) {
+      if (kind === FrameType.HEAD) this.#joining = new Uint8Array(header.count);
+      this.#joining!.set(bytes, this.#joining!.length - header.count);
+      if (header.count > payloadBytes(frame)) return;
+      bytes = this.#joining!;
+    }
+    const reader = new ValueReader();
+    reader.load(bytes);
+    for (let position = header.first; !reader.done; position++) {
+      const value = reader.next();
+      if (position >= this.#acknowledged) yield value;
+    }
+  }
+}
+
+interface Kept {
+  channel: string;
+  acknowledged: number;
+  frames: OutFrame[];
+}
+
+/** Messages that were sent on one channel with none on another between them. */
+interface Run {
+  turn: number;
+  count: number;
+  channel: string;
+  values: Iterator<unknown>;
+}
+
+/** The undelivered messages of these channels, in the order in which they were sent. */
+export function handBack(senders: Sender[]): Unacknowledged {
+  const kept = senders.filter((sender) => sender.undelivered > 0).map((sender) => ({
+    channel: sender.name as string,
+    acknowledged: sender.acknowledged,
+    // Retained for good, because the session may still be running.
+    frames: sender.keptFrames().map((frame) => (frame.slab.retain(), frame)),
+  }));
+  return {
+    length: senders.reduce((sum, sender) => sum + sender.undelivered, 0),
+    async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
+      const runs = kept.flatMap(runsOf).sort((a, b) => a.turn - b.turn);
+      for (const { channel, count, values } of runs) {
+        for (let left = count; left > 0; left--) yield { channel, value: values.next().value };
+      }
+    },
+  };
+}
+
+function runsOf({ channel, acknowledged, frames }: Kept): Run[] {
+  const values = (function* () {
+    const unpacker = new Unpacker(acknowledged);
+    for (const frame of frames) yield* unpacker.unpack(frame, frame);
+  })();
+  const runs: Run[] = [];
+  for (const frame of frames) {
+    const kind = kindOf(frame);
+    if (kind === FrameType.MORE || kind === FrameType.END) continue;
+    const marks = [
+      0,
+      frame.turn,
+      ...frame.laterTurns ?? [],
+      kind === FrameType.HEAD ? 1 : frame.count,
+    ];
+    for (let at = 0; at + 2 < marks.length; at += 2) {
+      const count = marks[at + 2] - Math.max(marks[at], acknowledged - frame.first);
+      if (count > 0) runs.push({ turn: marks[at + 1], count, channel, values });
+    }
+  }
+  return runs;
+}

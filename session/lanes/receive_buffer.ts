@@ -1,0 +1,46 @@
+import { DATA_HEADER_BYTES, type RawFrame } from "../../codec/frame.ts";
+import { MAX_RECEIVE_BUFFER_BYTES } from "../../limits.ts";
+
+/** A message that the application keeps pins its buffer, so a buffer holds only so many. */
+const FRAMES_PER_BUFFER = 16;
+const MESSAGES_PER_BUFFER = 256;
+
+/**
+ * Gives one lane's frames a home that is never reused, since the application gets views of it. The
+ * collector's work goes by the number of buffers, so the frames of a busy lane share them.
+ */
+export class ReceiveBuffer {
+  #bytes: Uint8Array | undefined;
+  #buffer: ArrayBuffer | undefined;
+  #used = 0;
+  /** What the lane has received since it was last quiet. */
+  #recentBytes = 0;
+
+  /** Copies a frame's payload, which holds this many messages. */
+  keep(frame: RawFrame, messages: number, windowBytes: number): Uint8Array {
+    const start = frame.start + DATA_HEADER_BYTES;
+    const length = frame.end - start;
+    const payload = new Uint8Array(frame.bytes.buffer, frame.bytes.byteOffset + start, length);
+    this.#recentBytes = Math.min(this.#recentBytes + length, MAX_RECEIVE_BUFFER_BYTES);
+    // The length is 0 if the application has transferred the buffer.
+    if (!this.#bytes || this.#used + length > this.#bytes.length) {
+      const frames = Math.floor(
+        Math.min(
+          FRAMES_PER_BUFFER,
+          MESSAGES_PER_BUFFER / messages,
+          Math.min(this.#recentBytes, windowBytes / 4) / length,
+        ),
+      );
+      if (frames < 2) return new Uint8Array(payload);
+      this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
+      this.#used = 0;
+    }
+    this.#bytes.set(payload, this.#used);
+    return new Uint8Array(this.#buffer!, (this.#used += length) - length, length);
+  }
+
+  rest(): void {
+    this.#bytes = this.#buffer = undefined;
+    this.#recentBytes = 0;
+  }
+}

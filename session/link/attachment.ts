@@ -1,0 +1,197 @@
+import { decode } from "../../codec/decode.ts";
+import {
+  copyTail,
+  FIRST_OPTIONAL_TYPE,
+  FrameType,
+  HEADER_BYTES,
+  isData,
+  type RawFrame,
+  readDataHeader,
+  readField,
+  typeOf,
+} from "../../codec/frame.ts";
+import { ProtocolError } from "../../errors.ts";
+import { MAX_CALLS, MAX_CHANNELS } from "../../limits.ts";
+import type { Clock } from "../clock.ts";
+import { type Ending, readEnding, type Terms } from "../handshake.ts";
+import type { Positions } from "../lanes/lane.ts";
+import type { Lanes } from "../lanes/lanes.ts";
+import { Liveness } from "./liveness.ts";
+import { Scheduler, type Wake } from "./scheduler.ts";
+import type { Sender } from "../lanes/sender.ts";
+
+/** A peer that waits to hear that its lanes have finished can never cause more than this. */
+const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + MAX_CALLS);
+
+/** The session's view of a link that has finished its handshake. */
+export interface Port {
+  wake: Wake;
+  /** Writes what is ready, without waiting for more. */
+  flush(): void;
+  /** Closes the link. The session has let go of it already. */
+  drop(cause?: unknown): void;
+  /** Gives the session no more frames, and closes the link soon. */
+  linger(): void;
+  /** Sends the session's last bytes, and closes the link once the peer has sent its own. */
+  finish(farewell: Uint8Array): void;
+}
+
+/** What a link tells the session as a whole. */
+export interface AttachmentEvents {
+  /** A lane's position has moved forward. */
+  progressed(): void;
+  /** An acknowledgement has been applied, which may be the last that a close waited for. */
+  checkDone(): void;
+  wentSilent(): void;
+  peerClosing(): void;
+  peerDone(): void;
+  peerEnded(ending: Ending): void;
+}
+
+/** A session on one link. It takes the link's frames, and its timers die with the link. */
+export class Attachment {
+  readonly port: Port;
+  readonly scheduler: Scheduler;
+  readonly #lanes: Lanes;
+  readonly #clock: Clock;
+  readonly #events: AttachmentEvents;
+  readonly #liveness: Liveness;
+  readonly #peerHeartbeatMs: number;
+  #wroteAt: number;
+  #movedPosition = false;
+  /** Until the peer's `SYNC`, the lanes that it has acknowledged on this link. */
+  #listed: Set<number> | undefined = new Set();
+
+  constructor(port: Port, peer: Terms, lanes: Lanes, clock: Clock, events: AttachmentEvents) {
+    this.port = port;
+    this.#lanes = lanes;
+    this.#clock = clock;
+    this.#events = events;
+    this.#peerHeartbeatMs = peer.heartbeatMs;
+    this.#wroteAt = clock.now();
+    this.scheduler = lanes.scheduler = new Scheduler(lanes, clock, port.wake);
+    this.#liveness = new Liveness(
+      clock,
+      lanes.budget.own.heartbeatMs,
+      () => this.#beat(),
+      () => events.wentSilent(),
+    );
+  }
+
+  /** Whether the link has earned a fresh back-off. */
+  get worked(): boolean {
+    return this.#movedPosition || this.#liveness.lasted;
+  }
+
+  stop(): void {
+    this.#lanes.scheduler = undefined;
+    this.#liveness.stop();
+    this.scheduler.stop();
+  }
+
+  /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
+  heard(now: number, wrote: boolean): void {
+    this.#liveness.heard(now);
+    if (wrote) this.#wroteAt = now;
+    // On a slow link the peer's ping is stuck behind its own data, so it is answered unasked.
+    if (now - this.#wroteAt > this.#peerHeartbeatMs / 2) this.scheduler.report();
+  }
+
+  /** Takes one frame from the link. Throws `ProtocolError` if the peer should not have sent it. */
+  receive(frame: RawFrame): void {
+    const { scheduler } = this;
+    const type = typeOf(frame);
+    scheduler.read(frame.end - frame.start);
+    if (isData(type)) return this.#receiveData(frame);
+    switch (type) {
+      case FrameType.ACK:
+        return this.#receiveAck(frame);
+      case FrameType.WANT:
+        return this.#lanes.receivers.get(readField(frame, 0))?.want(readField(frame, 1));
+      case FrameType.OPEN:
+        if (scheduler.unsentAcks > MAX_UNSENT_ACKS) {
+          throw new ProtocolError("the peer opens lanes, and reads nothing");
+        }
+        return this.#lanes.heardOf(readField(frame, 0), decode(copyTail(frame, HEADER_BYTES + 8)));
+      case FrameType.SYNC:
+        return this.#sync(readField(frame, 0));
+      case FrameType.PING:
+        return scheduler.pong();
+      case FrameType.PONG:
+      case FrameType.RECEIPT:
+        scheduler.flight.receipt(readField(frame, 0));
+        if (type === FrameType.PONG) scheduler.flight.pong(this.#clock.now());
+        return scheduler.unblock();
+      case FrameType.PACE:
+        return scheduler.reportEvery(readField(frame, 0));
+      case FrameType.CLOSING:
+        return this.#events.peerClosing();
+      case FrameType.DONE:
+        return this.#events.peerDone();
+      case FrameType.BYE:
+        return this.#events.peerEnded(readEnding(frame));
+      default:
+        if (type < FIRST_OPTIONAL_TYPE) {
+          throw new ProtocolError(`the peer sent a frame of type ${type}`);
+        }
+    }
+  }
+
+  #beat(): void {
+    this.scheduler.ping();
+    for (const receiver of this.#lanes.receivers.values()) receiver.rest();
+  }
+
+  #receiveData(frame: RawFrame): void {
+    const header = readDataHeader(frame);
+    if (header.lane > this.#lanes.lastHeardOf) {
+      throw new ProtocolError(`the peer sent data on lane ${header.lane} before opening it`);
+    }
+    if (this.#lanes.receivers.get(header.lane)?.accept(header, frame)) this.#progressed();
+  }
+
+  #receiveAck(frame: RawFrame): void {
+    const lane = readField(frame, 0);
+    if (lane > this.#lanes.lastOpened) {
+      throw new ProtocolError(`the peer acknowledged lane ${lane}, which was never opened`);
+    }
+    const sender = this.#lanes.senders.get(lane);
+    if (!sender) return;
+    this.#listed?.add(lane);
+    this.#acknowledge(sender, {
+      received: readField(frame, 1),
+      acknowledged: readField(frame, 2),
+      credit: readField(frame, 3),
+    });
+  }
+
+  #acknowledge(sender: Sender, positions: Positions): void {
+    if (sender.acknowledge(positions)) this.#progressed();
+    this.#lanes.acknowledged(sender);
+    this.#lanes.scheduler?.unblock();
+    this.#events.checkDone();
+  }
+
+  /** A lane that the peer knows of and has not listed is one that it has read to the end. */
+  #sync(lastKnown: number): void {
+    const lanes = this.#lanes;
+    const listed = this.#listed;
+    if (!listed) return;
+    this.#listed = undefined;
+    if (lastKnown > lanes.lastOpened) {
+      throw new ProtocolError(`the peer knows of lane ${lastKnown}, which was never opened`);
+    }
+    for (const sender of lanes.senders.values()) {
+      if (sender.lane > lastKnown) {
+        this.#acknowledge(sender, { received: 0, acknowledged: 0, credit: 0 });
+      } else if (!listed.has(sender.lane)) this.#acknowledge(sender, sender.finalPositions());
+    }
+    // The last of those may have finished a close.
+    lanes.scheduler?.sync(lastKnown);
+  }
+
+  #progressed(): void {
+    this.#movedPosition = true;
+    this.#events.progressed();
+  }
+}

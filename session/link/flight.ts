@@ -1,0 +1,96 @@
+import {
+  MAX_FLIGHT_BYTES,
+  MIN_FLIGHT_BYTES,
+  PROBE_MS,
+  SOLO_AFTER_MS,
+  SOLO_FLIGHT_BYTES,
+  SOLO_FLIGHT_MS,
+} from "../../limits.ts";
+import { Overdraft } from "./unread_receipts.ts";
+
+/** A side reports what it has read at this interval, until the sender asks for another. */
+export const FIRST_RECEIPT_BYTES = MIN_FLIGHT_BYTES / 2;
+
+/**
+ * Caps the bytes that are on one link and not yet read by the peer, so that an urgent frame does not
+ * queue behind megabytes in the kernel. The cap is twice what the link carries in a round trip, so
+ * that a long, fast link is still kept full.
+ */
+export class Flight {
+  /** The latest measurement. */
+  roundTripMs: number | undefined;
+  #written = 0;
+  #readByPeer = 0;
+  #cap: number = MIN_FLIGHT_BYTES;
+  /** Receipts are costly on a fast link, and a lane that has it to itself delays nobody. */
+  #soloCap: number = MIN_FLIGHT_BYTES;
+  #solo = false;
+  #lastLane = -1;
+  #shared = false;
+  #sharedAt = -Infinity;
+  #shortestTripMs = Infinity;
+  #pingedAt = -Infinity;
+  /** While a ping is out, how much the peer had read when it left. */
+  #readAtPing: number | undefined;
+  #overdraft: Overdraft | undefined;
+
+  /** How many more bytes may be written. It can be negative, as control frames never wait. */
+  get room(): number {
+    return (this.#solo ? this.#soloCap : this.#cap) - (this.#written - this.#readByPeer);
+  }
+
+  /** How often the peer should report, so that the cap never leaves the link empty. */
+  get receiptBytes(): number {
+    return Math.floor((this.#solo ? this.#soloCap : this.#cap) / 2);
+  }
+
+  /** Notes that `room` has run out, and returns how far past it a lone lane may go. */
+  askOverdraft(now: number, deaf: boolean): number {
+    const bytes = (this.#overdraft ??= new Overdraft()).allowance(now, this.#readByPeer, deaf);
+    return this.#solo ? Math.min(bytes, MAX_FLIGHT_BYTES - this.#soloCap) : 0;
+  }
+
+  /** A frame of this lane is about to go. It may still use the room that there was before it. */
+  carry(lane: number): void {
+    if (lane !== this.#lastLane && this.#lastLane >= 0) this.#shared = true;
+    this.#lastLane = lane;
+  }
+
+  wrote(bytes: number): void {
+    this.#written += bytes;
+    if (this.#shared) this.#solo = false;
+  }
+
+  receipt(readByPeer: number): void {
+    this.#readByPeer = Math.min(this.#written, Math.max(this.#readByPeer, readByPeer));
+  }
+
+  /** Whether it is time to measure the link again. One ping is out at a time. */
+  mayPing(now: number): boolean {
+    return this.#readAtPing === undefined && now - this.#pingedAt >= PROBE_MS;
+  }
+
+  pinged(now: number): void {
+    this.#pingedAt = now;
+    this.#readAtPing = this.#readByPeer;
+  }
+
+  pong(now: number): void {
+    if (this.#readAtPing === undefined) return;
+    const trip = this.roundTripMs = now - this.#pingedAt;
+    this.#shortestTripMs = Math.min(this.#shortestTripMs, trip);
+    const rate = trip > 0 ? (this.#readByPeer - this.#readAtPing) / trip : 0;
+    this.#readAtPing = undefined;
+    this.#cap = bounded(rate * 2 * this.#shortestTripMs);
+    this.#soloCap = bounded(
+      rate * 2 * this.#shortestTripMs + Math.min(rate * SOLO_FLIGHT_MS, SOLO_FLIGHT_BYTES),
+    );
+    if (this.#shared) this.#sharedAt = now;
+    this.#shared = false;
+    this.#solo = now - this.#sharedAt >= SOLO_AFTER_MS;
+  }
+}
+
+function bounded(bytes: number): number {
+  return Math.min(MAX_FLIGHT_BYTES, Math.max(MIN_FLIGHT_BYTES, bytes));
+}

@@ -1,0 +1,115 @@
+/** The one connection that a process has to a store file, and the transactions its users share. */
+import type { DatabaseSync } from "node:sqlite";
+import { SQLITE_BUSY_MS, SQLITE_RETRY_MS } from "../../limits.ts";
+import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
+import { Tables } from "./tables.ts";
+
+interface Write {
+  work(tables: Tables): void;
+  resolve(): void;
+  reject(error: Error): void;
+}
+
+export class Database {
+  static readonly #open = new Map<string, Database>();
+
+  /** How to fence off the owner of each claimed key. No other process has the file. */
+  readonly owners = new Map<string, () => void>();
+  readonly #path: string;
+  readonly #identity: string;
+  readonly #connection: DatabaseSync;
+  readonly #tables: Tables;
+  #users = 0;
+  #writes: Write[] = [];
+  #nextTurn: ReturnType<typeof setImmediate> | undefined;
+
+  /** Each call needs one `release`. If users differ on power loss, the careful one wins. */
+  static async acquire(path: string, survivePowerLoss: boolean): Promise<Database> {
+    const deadline = performance.now() + SQLITE_BUSY_MS;
+    while (true) {
+      try {
+        const identity = ensureFile(path);
+        const database = Database.#open.get(identity) ?? new Database(path, identity);
+        if (survivePowerLoss) database.#connection.exec("PRAGMA synchronous = FULL");
+        database.#users++;
+        return database;
+      } catch (error) {
+        if (!isBusy(error) || performance.now() > deadline) throw fileError("open", path, error);
+      }
+      // At random, because two processes that start together can each turn the other away.
+      await new Promise((resolve) => setTimeout(resolve, Math.random() * SQLITE_RETRY_MS));
+    }
+  }
+
+  private constructor(path: string, identity: string) {
+    this.#path = path;
+    this.#identity = identity;
+    this.#connection = openFile(path);
+    try {
+      this.#connection.exec("PRAGMA synchronous = NORMAL");
+      this.#tables = new Tables(this.#connection);
+    } catch (error) {
+      this.#connection.close();
+      throw error;
+    }
+    Database.#open.set(identity, this);
+  }
+
+  read<T>(query: (tables: Tables) => T): T {
+    try {
+      return query(this.#tables);
+    } catch (error) {
+      throw fileError("read", this.#path, error);
+    }
+  }
+
+  /** Commits together with every other write made before the event loop turns. */
+  write(work: (tables: Tables) => void): Promise<void> {
+    this.#scheduleTurn();
+    return new Promise((resolve, reject) => this.#writes.push({ work, resolve, reject }));
+  }
+
+  /** Commits the waiting writes now. */
+  flush(): void {
+    if (this.#writes.length > 0) this.#commit(this.#writes.splice(0));
+  }
+
+  release(): void {
+    if (--this.#users > 0) return;
+    clearImmediate(this.#nextTurn);
+    this.flush();
+    while (this.#tidy());
+    Database.#open.delete(this.#identity);
+    closeFile(this.#connection);
+  }
+
+  #scheduleTurn(): void {
+    this.#nextTurn ??= setImmediate(() => {
+      this.#nextTurn = undefined;
+      this.flush();
+      if (this.#tidy()) this.#scheduleTurn();
+    });
+  }
+
+  #commit(writes: Write[]): void {
+    try {
+      this.#tables.transaction(() => {
+        for (const write of writes) write.work(this.#tables);
+      });
+      for (const write of writes) write.resolve();
+    } catch (error) {
+      if (writes.length === 1) return writes[0].reject(fileError("write to", this.#path, error));
+      // One at a time, only those at fault fail.
+      for (const write of writes) this.#commit([write]);
+    }
+  }
+
+  #tidy(): boolean {
+    try {
+      return this.#tables.tidy();
+    } catch {
+      // Nothing depends on it. It is tried again after the next write, which reports a lasting fault.
+      return false;
+    }
+  }
+}

@@ -1,0 +1,87 @@
+/** One user's view of a SQLite store, and its claims. */
+// deno-lint-ignore-file require-await -- `async` turns what SQLite throws into a rejection.
+import { HoldfastError } from "../../errors.ts";
+import type { Database } from "./database.ts";
+import { type Claim, ClaimEndedError, type ClaimOptions, type OpenStore } from "../store.ts";
+
+export class SqliteUser implements OpenStore {
+  readonly adoptEveryMs = Infinity;
+  readonly #claims = new Set<Claim>();
+  #database: Database | undefined;
+
+  constructor(database: Database) {
+    this.#database = database;
+  }
+
+  async unowned(prefix: string): Promise<string[]> {
+    const database = this.#use();
+    return database.read((tables) => tables.keys(prefix)).filter((key) =>
+      !database.owners.has(key)
+    );
+  }
+
+  async peek(key: string, record: string): Promise<Uint8Array | undefined> {
+    return this.#use().read((tables) => tables.record(key, record));
+  }
+
+  async claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {
+    const database = this.#use();
+    const fenceOff = database.owners.get(key);
+    if (fenceOff && !options.takeOver) return undefined;
+    fenceOff?.();
+
+    let ended: ClaimEndedError | undefined;
+    let lastWrite: Promise<void> | undefined;
+    const end = (why: string): ClaimEndedError => {
+      // The next owner must find whatever this one is still committing.
+      if (lastWrite) database.flush();
+      database.owners.delete(key);
+      this.#claims.delete(claim);
+      return ended = new ClaimEndedError("taken", `${key} ${why}`);
+    };
+    const write: Database["write"] = async (work) => {
+      if (ended) throw ended;
+      const written = lastWrite = database.write(work);
+      try {
+        await written;
+      } finally {
+        if (lastWrite === written) lastWrite = undefined;
+      }
+    };
+    const claim: Claim = {
+      records: database.read((tables) => tables.records(key)),
+      commit: (change) => write((tables) => tables.apply(key, change)),
+      async read(log, from, maxBytes) {
+        if (ended) throw ended;
+        return database.read((tables) => tables.entries(key, log, from, maxBytes));
+      },
+      async release() {
+        if (!ended) end("was released");
+      },
+      async erase() {
+        try {
+          await write((tables) => tables.erase(key));
+        } finally {
+          if (!ended) end("was erased");
+        }
+      },
+    };
+    this.#claims.add(claim);
+    database.owners.set(key, () => {
+      const error = end("has another owner now");
+      queueMicrotask(() => options.onEnded(error));
+    });
+    return claim;
+  }
+
+  async close(): Promise<void> {
+    for (const claim of this.#claims) claim.release();
+    this.#database?.release();
+    this.#database = undefined;
+  }
+
+  #use(): Database {
+    if (!this.#database) throw new HoldfastError("the store is closed");
+    return this.#database;
+  }
+}

@@ -1,0 +1,247 @@
+/**
+ * Groups in Valkey. After the prefix:
+ *
+ * - `{g:NAME}:log`, a hash: broadcast N as `b:N`, its stamp as `s:N`, and the range that is kept.
+ * - `{g:NAME}:members`, members by cursor.
+ * - `{g:NAME}:senders`, a hash: the number and time of each sender's latest broadcast.
+ */
+import { Buffer } from "node:buffer";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  BROADCAST_STALL_MS,
+  MAX_GROUP_LOG_BYTES,
+  VALKEY_IDLE_MS,
+  VALKEY_PACE_MS,
+  VALKEY_STEP,
+} from "../../limits.ts";
+import type { Broadcast, GroupCursor, SharedGroups } from "../store.ts";
+import { type Argument, type Connection, Script } from "./connection.ts";
+import { FORMAT_VERSION } from "./scripts.ts";
+
+const GROUP = `
+local call, log, members, senders = redis.call, KEYS[1], KEYS[2], KEYS[3]
+local base, last, size = unpack(call('HMGET', log, 'base', 'last', 'size'))
+base, last, size = tonumber(base), tonumber(last), tonumber(size)
+local function stamp(sequence) return call('HGET', log, 's:' .. sequence) end
+local function touch()
+  for _, name in ipairs(KEYS) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
+end
+-- The fastest member's cursor, and about how many bytes it has yet to queue.
+local function lead()
+  local fastest = tonumber(call('ZRANGE', members, -1, -1, 'WITHSCORES')[2])
+  if not fastest or not last or last == base then return 0, 0 end
+  return fastest, math.floor(size * (last - math.max(fastest, base)) / (last - base))
+end
+-- The stamp at the base stays, to vouch for a cursor that is there.
+local function trim()
+  local slowest = tonumber(call('ZRANGE', members, 0, 0, 'WITHSCORES')[2])
+  if not slowest then return call('UNLINK', log, members, senders) end
+  while base < last and (base < slowest or (size > ${MAX_GROUP_LOG_BYTES} and base + 1 < last)) do
+    size = size - call('HSTRLEN', log, 'b:' .. (base + 1))
+    call('HDEL', log, 's:' .. base, 'b:' .. (base + 1))
+    base = base + 1
+  end
+  call('HSET', log, 'base', base, 'last', last, 'size', size)
+  touch()
+end
+`;
+
+const JOIN = new Script(`${GROUP}
+if not last then
+  last = 0
+  call('HSET', log, 'format', ${FORMAT_VERSION}, 'base', 0, 'last', 0, 'size', 0, 's:0', ARGV[2])
+  -- Members that outlived their log have missed something.
+  for _, member in ipairs(call('ZRANGE', members, 0, -1)) do call('ZADD', members, -1, member) end
+end
+call('ZADD', members, 'NX', last, ARGV[1])
+touch()
+local cursor = tonumber(call('ZSCORE', members, ARGV[1]))
+return {cursor, stamp(cursor) or 'gone'}
+`);
+
+const LEAVE = new Script(`${GROUP}
+call('ZREM', members, ARGV[1])
+if last then trim() end
+`);
+
+const MEMBERS = new Script(`return redis.call('ZRANGE', KEYS[2], 0, -1)`);
+
+/** Takes the sender, its number for this broadcast and for one that must be in first, and the rest. */
+const PUBLISH = new Script(`${GROUP}
+local count = call('ZCARD', members)
+if count == 0 or not last then return {0, 0, 0} end
+for at = 5, #ARGV do
+  if call('ZSCORE', members, ARGV[at]) then count = count - 1 end
+end
+local sender, time = ARGV[1], tonumber(call('TIME')[1])
+local latest = tonumber(string.match(call('HGET', senders, sender) or '0', '%d+'))
+if latest >= tonumber(ARGV[2]) then return {count, lead()} end
+if latest < tonumber(ARGV[3]) then return redis.error_reply('TRYAGAIN an earlier one is missing') end
+if call('HSET', senders, sender, ARGV[2] .. ' ' .. time) == 1 then
+  local all = call('HGETALL', senders)
+  for at = 1, #all, 2 do
+    local idle = time - string.match(all[at + 1], '%d+$')
+    if idle * 1000 > ${VALKEY_IDLE_MS} then call('HDEL', senders, all[at]) end
+  end
+end
+last, size = last + 1, size + #ARGV[4]
+call('HSET', log, 'b:' .. last, ARGV[4], 's:' .. last, sender .. ':' .. ARGV[2])
+trim()
+call('PUBLISH', log, '')
+return {count, lead()}
+`);
+
+const LEAD = new Script(`${GROUP}
+return {lead()}
+`);
+
+const READ = new Script(`${GROUP}
+if stamp(ARGV[1]) ~= ARGV[2] then return false end
+touch()
+local found, room = {}, tonumber(ARGV[3])
+for sequence = ARGV[1] + 1, last do
+  local entry = call('HMGET', log, 'b:' .. sequence, 's:' .. sequence)
+  found[#found + 1] = entry
+  room = room - (#entry[1] - string.find(entry[1], '\\n', 1, true))
+  if room <= 0 then break end
+end
+return found
+`);
+
+const ADVANCE = new Script(`${GROUP}
+if stamp(ARGV[1]) ~= ARGV[2] then return end
+for at = 3, #ARGV do call('ZADD', members, 'XX', 'GT', ARGV[1], ARGV[at]) end
+trim()
+`);
+
+export class ValkeyGroups implements SharedGroups {
+  readonly #connection: Connection;
+  readonly #prefix: string;
+  readonly #sender: string;
+  readonly #watchers = new Map<string, Set<() => void>>();
+  /** The numbers of the broadcasts that await an answer, and the latest of them in each group. */
+  readonly #unanswered = new Set<number>();
+  readonly #latest = new Map<string, number>();
+  readonly #stalledAt = new Map<string, number>();
+  #published = 0;
+
+  constructor(connection: Connection, prefix: string, sender: string) {
+    this.#connection = connection;
+    this.#prefix = prefix;
+    this.#sender = sender;
+  }
+
+  async join(group: string, member: string): Promise<GroupCursor> {
+    const args = [member, crypto.randomUUID()];
+    const [sequence, stamp] = await this.#run<[number, Buffer]>(JOIN, group, args);
+    return { sequence, stamp: stamp.toString() };
+  }
+
+  async leave(group: string, member: string): Promise<void> {
+    await this.#run(LEAVE, group, [member]);
+  }
+
+  async members(group: string): Promise<string[]> {
+    return (await this.#run<Buffer[]>(MEMBERS, group, [])).map(String);
+  }
+
+  /**
+   * Holds the sender to the pace of the fastest member, wherever that is, or the log would outgrow
+   * its limit. Members that have all stopped are waited for once.
+   */
+  async publish(group: string, broadcast: Broadcast): Promise<number> {
+    let [count, fastest, lead] = await this.#append(group, broadcast);
+    for (let since = performance.now(); lead > MAX_GROUP_LOG_BYTES / 8;) {
+      if (this.#stalledAt.get(group) === fastest) return count;
+      await sleep(VALKEY_PACE_MS);
+      const before = fastest;
+      [fastest, lead] = await this.#run<[number, number]>(LEAD, group, []);
+      if (fastest !== before) since = performance.now();
+      else if (performance.now() - since > 2 * BROADCAST_STALL_MS) {
+        this.#stalledAt.set(group, fastest);
+      }
+    }
+    this.#stalledAt.delete(group);
+    return count;
+  }
+
+  async #append(
+    group: string,
+    { channel, except, bytes }: Broadcast,
+  ): Promise<[count: number, fastest: number, lead: number]> {
+    const entry = Buffer.concat([Buffer.from(`${JSON.stringify([channel, except])}\n`), bytes]);
+    const excepted = [...new Set(except)];
+    const number = ++this.#published;
+    const previous = this.#latest.get(group) ?? 0;
+    this.#latest.set(group, number);
+    this.#unanswered.add(number);
+    try {
+      // Valkey can turn one request away and take the next, which must then not overtake it.
+      return await this.#connection.run(PUBLISH, this.#partsOf(group), () => {
+        const after = this.#unanswered.has(previous) ? previous : 0;
+        return [this.#sender, number, after, entry, ...excepted];
+      });
+    } finally {
+      this.#unanswered.delete(number);
+      if (this.#latest.get(group) === number) this.#latest.delete(group);
+    }
+  }
+
+  async read(
+    group: string,
+    after: GroupCursor,
+    maxBytes: number,
+  ): Promise<(Broadcast & { cursor: GroupCursor })[] | "gap"> {
+    const args = [after.sequence, after.stamp, Math.min(maxBytes, Number.MAX_SAFE_INTEGER)];
+    const entries = await this.#run<Buffer[][] | null>(READ, group, args);
+    if (!entries) return "gap";
+    return entries.map(([entry, stamp], index) => {
+      const end = entry.indexOf("\n");
+      const [channel, except] = JSON.parse(entry.toString("utf8", 0, end));
+      const cursor = { sequence: after.sequence + index + 1, stamp: stamp.toString() };
+      return { channel, except, bytes: new Uint8Array(entry.subarray(end + 1)), cursor };
+    });
+  }
+
+  async advance(group: string, members: string[], cursor: GroupCursor): Promise<void> {
+    const steps: Promise<unknown>[] = [];
+    for (let at = 0; at < members.length; at += VALKEY_STEP) {
+      const some = members.slice(at, at + VALKEY_STEP);
+      steps.push(this.#run(ADVANCE, group, [cursor.sequence, cursor.stamp, ...some]));
+    }
+    await Promise.all(steps);
+  }
+
+  watch(group: string, onChange: () => void): () => void {
+    const [channel] = this.#partsOf(group);
+    const watchers = this.#watchers.get(group) ?? new Set();
+    if (watchers.size === 0) {
+      this.#watchers.set(group, watchers);
+      const wake = (): void => watchers.forEach(queueMicrotask);
+      // Something may be published before the subscription starts.
+      this.#connection.subscribe(channel, wake).then(wake);
+    }
+    const watcher = (): void => {
+      if (watchers.has(watcher)) onChange();
+    };
+    watchers.add(watcher);
+    return () => {
+      if (!watchers.delete(watcher) || watchers.size > 0) return;
+      this.#watchers.delete(group);
+      this.#connection.unsubscribe(channel);
+    };
+  }
+
+  /** Has every watcher read again, which finds what an outage hid and keeps the group from expiring. */
+  wakeAll(): void {
+    for (const watchers of this.#watchers.values()) watchers.forEach(queueMicrotask);
+  }
+
+  #partsOf(group: string): string[] {
+    return ["log", "members", "senders"].map((part) => `${this.#prefix}{g:${group}}:${part}`);
+  }
+
+  #run<T>(script: Script, group: string, args: Argument[]): Promise<T> {
+    return this.#connection.run(script, this.#partsOf(group), () => args);
+  }
+}

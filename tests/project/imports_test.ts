@@ -1,0 +1,105 @@
+/** The layout in `docs/architecture.md`, checked against the module graph that Deno builds. */
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import config from "../../deno.json" with { type: "json" };
+
+const ROOT = new URL("../../", import.meta.url);
+const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./".length));
+/** Each may import from itself and from those before it. */
+const LAYERS = [
+  ...["limits.ts", "errors.ts", "codec", "session", "transport", "store", "service", "telemetry"],
+  ...["mod.ts", "otel.ts"],
+];
+const PROGRAMS = ["cli", "examples"];
+
+const partOf = (path) => path.split("/")[0];
+const shorten = (specifier) => specifier.replace(ROOT.href, "");
+const isOurs = (specifier) => !specifier.includes(":");
+
+function filesOf(part) {
+  if (part.endsWith(".ts")) return [part];
+  return readdirSync(new URL(part, ROOT), { recursive: true })
+    .filter((name) => name.endsWith(".ts")).map((name) => `${part}/${name}`);
+}
+
+/** Every `[from, to]` that these files lead to, type-only and dynamic imports included. */
+function importsFrom(files) {
+  const source = files.map((file) => `import "${new URL(file, ROOT)}";`).join("");
+  const root = `data:application/typescript,${encodeURIComponent(source)}`;
+  const options = { cwd: ROOT, encoding: "utf8", maxBuffer: Infinity };
+  const { modules } = JSON.parse(execFileSync(Deno.execPath(), ["info", "--json", root], options));
+  assert.deepEqual(modules.filter(({ error }) => error), []);
+  return modules.filter(({ specifier }) => specifier.startsWith("file:")).flatMap((module) =>
+    (module.dependencies ?? []).map(({ code, type }) =>
+      [module.specifier, (code ?? type).specifier].map(shorten)
+    )
+  );
+}
+
+const imports = importsFrom([...LAYERS, ...PROGRAMS].flatMap(filesOf));
+
+/** Fails on each import by these parts that `allowed` refuses. */
+function check(parts, allowed) {
+  const found = imports.filter(([from]) => parts.includes(partOf(from)));
+  assert.ok(found.length > 0, `found no imports in ${parts}`);
+  assert.deepEqual(found.filter(([from, to]) => !allowed(from, to)), []);
+}
+
+Deno.test("each layer of the library imports only from those before it", () => {
+  check(LAYERS, (from, to) => {
+    const above = LAYERS.slice(0, LAYERS.indexOf(partOf(from)) + 1);
+    return !isOurs(to) || above.includes(partOf(to));
+  });
+});
+
+Deno.test("transports know nothing of sessions, and stores nothing of transports", () => {
+  check(["transport"], (_, to) => partOf(to) !== "session");
+  check(["store"], (_, to) => partOf(to) !== "transport");
+});
+
+Deno.test("the command and the examples use only the public entry points", () => {
+  const open = [...ENTRY_POINTS, "deno.json"];
+  check(PROGRAMS, (from, to) => !isOurs(to) || partOf(to) === partOf(from) || open.includes(to));
+});
+
+Deno.test("the codec and the session logic touch no socket, real timer or random source", () => {
+  check(["codec", "session"], (_, to) => isOurs(to) || to.startsWith("npm:cbor-x@"));
+  const outside = new Set([
+    ...["Deno", "process", "globalThis", "fetch", "WebSocket", "MessageChannel", "crypto"],
+    ...["setTimeout", "setInterval", "setImmediate", "performance", "Temporal"],
+  ]);
+  const calls = /^(Date\.now\(\)|new Date\(\)|Math\.random\(\)|AbortSignal\.timeout\()/;
+  const uses = [];
+  const create = ({ filename, sourceCode }) => {
+    const note = (node) => uses.push(`${filename}: ${sourceCode.getText(node)}`);
+    return {
+      Identifier: (node) => outside.has(node.name) && note(node),
+      "CallExpression, NewExpression": (node) => calls.test(sourceCode.getText(node)) && note(node),
+    };
+  };
+  const plugin = { name: "layout", rules: { "no-outside": { create } } };
+  const scan = (file, text) => Deno.lint.runPlugin(plugin, file, text);
+
+  scan("sample.ts", "setTimeout(() => Date.now()); // Deno");
+  assert.equal(uses.splice(0).length, 2);
+  for (const file of ["codec", "session"].flatMap(filesOf)) {
+    scan(file, readFileSync(new URL(file, ROOT), "utf8"));
+  }
+  assert.deepEqual(uses, []);
+});
+
+Deno.test("mod.ts pulls in no database, telemetry package or Node module", () => {
+  const reached = new Set(importsFrom(["mod.ts"]).map(([, to]) => to));
+  const packages = [...reached].filter((to) => !isOurs(to)).map((to) => to.replace(/@\^.*/, ""));
+  assert.deepEqual(packages, ["npm:cbor-x"]);
+  const optional = [...reached].filter((to) => ["store", "telemetry"].includes(partOf(to)));
+  assert.deepEqual(optional, ["store/store.ts"]);
+});
+
+Deno.test("the library names each npm package in one place", () => {
+  const packages = imports
+    .filter(([from, to]) => LAYERS.includes(partOf(from)) && to.startsWith("npm:"))
+    .map(([, to]) => /^npm:\/?(@?[^@]+)/.exec(to)[1]);
+  assert.deepEqual(packages.sort(), ["@opentelemetry/api", "@redis/client", "cbor-x"]);
+});

@@ -1,0 +1,141 @@
+import assert from "node:assert/strict";
+import { encode } from "../../../codec/encode.ts";
+import { RefusedError } from "../../../mod.ts";
+import {
+  echo,
+  handedBack,
+  isPending,
+  pair,
+  range,
+  rejection,
+  sleep,
+  stage,
+  take,
+  test,
+  until,
+} from "../../support/pair.ts";
+import { SteadyClock } from "../../support/steady_clock.ts";
+import { answerTo, dataFrame, dial, hello, join, lastWords } from "../../support/wire.ts";
+
+async function resumes({ proxy, client }) {
+  proxy.cut();
+  client.send("still here");
+  assert.deepEqual(await take(client, 1), ["still here"]);
+}
+
+test("fresh credentials are fetched and checked at each dial, and give the identity", async () => {
+  const checked = [];
+  let token = 0;
+  const authenticate = (credentials, peer) => {
+    checked.push(`${credentials} ${peer.transport}`);
+    return credentials % 2 ? { name: "ada", role: 1 } : { role: 1, name: "ada" };
+  };
+  await using t = await pair({
+    server: { authenticate, onSession: echo },
+    client: { credentials: () => Promise.resolve(++token) },
+  });
+  for (const _ of range(2)) await resumes(t);
+  assert.deepEqual(checked, ["1 tcp", "2 tcp", "3 tcp"]);
+  assert.deepEqual(t.peer.identity, { name: "ada", role: 1 });
+});
+
+test("a refusal carries its reason and not the secret, with no retry", async () => {
+  await using t = await stage({
+    authenticate: () => Promise.reject(new RefusedError("bad token")),
+  });
+  const error = await rejection(t.join({ credentials: "hunter2" }));
+  assert.equal(error.name, "ConnectError");
+  const { client } = await t.join({ credentials: "hunter2", startOffline: true });
+  client.send("unsent");
+  const loss = await client.closed;
+  assert.deepEqual([loss.reason, await handedBack(loss)], ["refused", ["unsent"]]);
+  for (const text of [error, loss].map((error) => Deno.inspect(error))) {
+    assert.match(text, /bad token/);
+    assert.doesNotMatch(text, /hunter2/);
+  }
+  await sleep(120);
+  assert.deepEqual([t.proxy.accepted, t.accepted.size, t.errors], [2, 0, []]);
+});
+
+const SECOND_ANSWERS = {
+  "is refused": () => Promise.reject(new RefusedError("expired")),
+  "gives another identity": () => "mallory",
+};
+for (const [what, answer] of Object.entries(SECOND_ANSWERS)) {
+  test(`a resume that ${what} ends the session, and delivers nothing`, async () => {
+    using clock = new SteadyClock();
+    let dials = 0;
+    const authenticate = () => dials++ ? answer() : "ada";
+    // After another identity, the server's side waits for its rightful owner until it expires.
+    await using t = await pair({ clock, server: { authenticate, resumeTimeoutMs: 500 } });
+    t.proxy.cut();
+    t.peer.send("private");
+    await assert.rejects(take(t.client, 1), { reason: "refused" });
+    assert.deepEqual(await handedBack(await t.peer.closed), ["private"]);
+  });
+}
+
+test("an outage of the user database, or of the credentials function, costs no session", async () => {
+  const failsTwice = (error, calls = 0) => () =>
+    [1, 2].includes(calls++) ? Promise.reject(error) : "ada";
+  const outage = new Error("database down");
+  await using t = await pair({
+    server: { authenticate: failsTwice(outage), onSession: echo },
+    client: { credentials: failsTwice(new Error("offline")) },
+  });
+  await resumes(t);
+  assert.deepEqual(t.errors, [outage, outage]);
+});
+
+test("what authenticate throws stays on the server", async () => {
+  await using t = await stage({ authenticate: () => assert.fail("db password is hunter2") });
+  const error = await rejection(t.join());
+  assert.equal(error.name, "ConnectError");
+  assert.doesNotMatch(Deno.inspect(error), /hunter2/);
+});
+
+test("a session's id is not enough to resume it, or to end it", async () => {
+  const authenticate = (bad) => bad ? Promise.reject(new RefusedError("no")) : "anyone";
+  await using t = await pair({ server: { authenticate, onSession: echo } });
+  const { id } = t.client;
+  const unknown = await answerTo(t.server, hello({ id: "never-used", resume: true }));
+  assert.match(unknown, /unknown-session/);
+  for (const resume of [true, false]) {
+    assert.equal(await answerTo(t.server, hello({ id, resume })), unknown);
+  }
+  assert.match(await answerTo(t.server, hello({ id, resume: true, credentials: true })), /refused/);
+  assert.equal(t.client.stats.reconnects, 0);
+  await resumes(t);
+});
+
+test("nothing of the application's runs or is decoded before authentication", async () => {
+  const verdict = Promise.withResolvers();
+  const seen = [];
+  await using t = await stage({
+    authenticate: () => (seen.push("authenticate"), verdict.promise),
+    onSession: () => seen.push("onSession"),
+    afterReceive: () => seen.push("afterReceive"),
+    methods: { run: () => seen.push("method") },
+  });
+  using conn = await dial(t.server);
+  const request = dataFrame({ lane: 1, offset: 0, first: 0, count: 1 }, encode([1, 0, "run", 0]));
+  await conn.write(join(hello(), request));
+  const answer = lastWords(conn);
+  await until(() => seen.length > 0);
+  assert.ok(await isPending(answer));
+  verdict.reject(new RefusedError("no"));
+  await answer;
+  assert.deepEqual(seen, ["authenticate"]);
+});
+
+test("an authenticate that never answers does not keep its place for ever", async () => {
+  using clock = new SteadyClock();
+  const authenticate = (name) => name === "stuck" ? new Promise(() => {}) : name;
+  await using t = await stage(
+    { authenticate, maxHandshakes: 1, handshakeTimeoutMs: 100 },
+    {},
+    clock,
+  );
+  await answerTo(t.server, hello({ credentials: "stuck" }));
+  assert.equal((await t.join({ credentials: "ada" })).peer.identity, "ada");
+});

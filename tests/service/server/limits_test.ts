@@ -1,0 +1,122 @@
+import assert from "node:assert/strict";
+import { encode } from "../../../codec/encode.ts";
+import { FrameType } from "../../../codec/frame.ts";
+import { FRAME_COST, MAX_CALLS } from "../../../limits.ts";
+import { Kind, STREAMS_OUTPUT } from "../../../service/calls/envelope.ts";
+import {
+  echo,
+  isPending,
+  KiB,
+  pair,
+  range,
+  reaches,
+  stage,
+  take,
+  test,
+  until,
+} from "../../support/pair.ts";
+import { answerTo, dataFrame, dial, frame, hello, join, lastWords } from "../../support/wire.ts";
+
+async function assertGoesOn({ proxy, client }) {
+  proxy.cut();
+  assert.equal(await client.call("echo", "resumed"), "resumed");
+}
+const methods = { echo: (input) => input };
+
+test("past maxSessions a newcomer is told why, and existing sessions still resume", async () => {
+  await using t = await pair({ server: { maxSessions: 1, methods } });
+  await assert.rejects(t.join(), { name: "ConnectError", message: /maxSessions/ });
+  await assertGoesOn(t);
+  const { client: patient } = await t.join({ startOffline: true });
+  await t.client.close();
+  await reaches(patient, "connected");
+});
+
+test("past maxBufferedBytes a newcomer is told why, until the bytes are freed", async () => {
+  await using t = await pair({ server: { maxBufferedBytes: 100 * KiB, methods } });
+  t.client.send(new Uint8Array(60 * KiB));
+  t.peer.send(new Uint8Array(60 * KiB));
+  await until(() => t.peer.stats.bufferedBytes > 120 * KiB);
+  await assert.rejects(t.join(), { name: "ConnectError", message: /maxBufferedBytes/ });
+  await assertGoesOn(t);
+  await take(t.peer, 1);
+  await t.join();
+  t.peer.send(new Uint8Array(60 * KiB));
+  t.peer.abort();
+  await t.join();
+});
+
+test("a crowd of silent links is bounded, and keeps no session from resuming", async () => {
+  await using t = await pair({ server: { maxHandshakes: 2, methods } });
+  using crowd = new DisposableStack();
+  let hungUpOn = 0;
+  for (const _ of range(10)) lastWords(crowd.use(await dial(t.server))).then(() => hungUpOn++);
+  await until(() => hungUpOn >= 6);
+  await assert.rejects(t.join(), { name: "ConnectError", message: /maxHandshakes/ });
+  await assertGoesOn(t);
+});
+
+test("a handshake that is silent, partial or stuck in authenticate is cut off in time", async () => {
+  const verdict = Promise.withResolvers();
+  await using t = await stage({ handshakeTimeoutMs: 30, authenticate: () => verdict.promise });
+  const openings = [0, 20, Infinity].map((length) => hello().subarray(0, length));
+  assert.deepEqual(await Promise.all(openings.map((bytes) => answerTo(t.server, bytes))), [
+    "",
+    "",
+    "",
+  ]);
+  verdict.resolve();
+  assert.equal(await isPending(verdict.promise), false);
+  assert.equal(t.server.sessions.size, 0);
+});
+
+test("a handshake that is too large or not valid opens no session", async () => {
+  await using t = await stage({ onSession: echo });
+  const credentials = "x".repeat(16 * KiB);
+  await assert.rejects(t.join({ credentials }), {
+    name: "MessageTooLargeError",
+    message: /credentials.*16,384/,
+  });
+  await answerTo(t.server, hello({ credentials }));
+  const bad = {
+    id: "a\nb",
+    secret: new Uint8Array(1),
+    heartbeatMs: 0,
+    windowBytes: NaN,
+    version: 0,
+  };
+  for (const [field, value] of Object.entries(bad)) {
+    assert.match(await answerTo(t.server, hello({ [field]: value })), new RegExp(`"${field}"`));
+  }
+  assert.deepEqual([t.accepted.size, t.errors], [0, []]);
+});
+
+test("a peer that cancels streams and reads none of them cannot pile them up", async () => {
+  async function* endless() {
+    while (true) yield new Uint8Array(KiB);
+  }
+  await using t = await stage({ methods: { endless } });
+  using conn = await dial(t.server);
+  lastWords(conn);
+  await conn.write(
+    join(
+      hello(),
+      frame(FrameType.ACK, [0, 0, 0, 0]),
+      frame(FrameType.ACK, [1, 0, 0, 0]),
+      frame(FrameType.SYNC, [1]),
+    ),
+  );
+  await until(() => t.accepted.size === 1);
+  const [peer] = t.accepted.values();
+  for (let first = 0, offset = 0; peer.state !== "closed"; first += 2) {
+    assert.ok(first < 8 * MAX_CALLS, `${first / 2} streams are open`);
+    const payload = join(
+      encode([Kind.REQUEST, STREAMS_OUTPUT, "endless", null]),
+      encode([Kind.CANCEL, first]),
+    );
+    await conn.write(dataFrame({ lane: 1, offset, first, count: 2 }, payload));
+    offset += FRAME_COST + payload.length;
+    await new Promise(setImmediate);
+  }
+  assert.equal((await peer.closed).reason, "protocol");
+});

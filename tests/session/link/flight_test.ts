@@ -1,0 +1,38 @@
+import assert from "node:assert/strict";
+import { MAX_FLIGHT_BYTES, MIN_FLIGHT_BYTES } from "../../../limits.ts";
+import { Flight } from "../../../session/link/flight.ts";
+
+/** A link that one lane has filled twice, 100 ms apart. The peer has read the first lot. */
+function filledLink() {
+  const flight = new Flight();
+  flight.carry(0);
+  flight.wrote(MIN_FLIGHT_BYTES);
+  flight.pinged(0);
+  flight.askOverdraft(0, true);
+  flight.receipt(MIN_FLIGHT_BYTES);
+  flight.pong(100);
+  flight.wrote(flight.room);
+  assert.equal(flight.askOverdraft(100, true), 0);
+  return flight;
+}
+
+Deno.test("a sender that keeps receipts unread goes on, no slower than the peer has read", () => {
+  assert.ok(filledLink().askOverdraft(200, true) >= MIN_FLIGHT_BYTES);
+});
+
+Deno.test("time that a sender spends waiting for a slow link earns it no room", () => {
+  const flight = filledLink();
+  assert.equal(flight.askOverdraft(200, false), 0);
+  assert.equal(flight.askOverdraft(5_000, true), 0);
+});
+
+Deno.test("a link that lanes share is never filled past its cap", () => {
+  const flight = filledLink();
+  flight.carry(1);
+  flight.wrote(1);
+  assert.equal(flight.askOverdraft(200, true), 0);
+});
+
+Deno.test("however long a sender keeps receipts unread, the link holds no more than its limit", () => {
+  assert.ok(filledLink().askOverdraft(1e9, true) < MAX_FLIGHT_BYTES);
+});

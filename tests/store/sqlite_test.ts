@@ -1,0 +1,173 @@
+import assert from "node:assert/strict";
+import { DatabaseSync } from "node:sqlite";
+import { sqliteStore } from "../../store/sqlite.ts";
+import { readRecords } from "../../store/sqlite/file.ts";
+import {
+  bytes,
+  change,
+  claim,
+  entry,
+  open,
+  setRecord,
+  storeConformance,
+} from "../support/store_conformance.ts";
+
+const MiB = 1024 * 1024;
+
+function scratch() {
+  const folder = Deno.makeTempDirSync();
+  const path = `${folder}/store.db`;
+  return {
+    folder,
+    path,
+    store: sqliteStore(path),
+    files: () => [...Deno.readDirSync(folder)].map(({ name }) => `${folder}/${name}`),
+    [Symbol.dispose]: () => Deno.removeSync(folder, { recursive: true }),
+  };
+}
+
+/** Runs `body` with `owner`, a claim on "k", in a process that may touch only the store's path. */
+function inProcess(path, body, shell = ":") {
+  const source = `
+    import { sqliteStore } from "${import.meta.resolve("../../store/sqlite.ts")}";
+    const user = await sqliteStore(Deno.args[0]).open();
+    const owner = await user.claim("k", { takeOver: false, keepMs: 1, onEnded() {} });
+    ${body}`;
+  return new Deno.Command("sh", {
+    args: [
+      ...["-c", `${shell}; exec "$@"`, "sh", Deno.execPath(), "run", "--no-config"],
+      ...[`--allow-read=${path}`, `--allow-write=${path}`],
+      ...[`data:text/javascript,${encodeURIComponent(source)}`, path],
+    ],
+    stdout: "piped",
+  }).spawn();
+}
+
+storeConformance("sqlite", scratch);
+
+Deno.test("sqlite: a second process can read, but cannot open until the first is killed", async () => {
+  using file = scratch();
+  await using first = inProcess(
+    file.path,
+    `await owner.commit({ records: [["state", Uint8Array.of(120)]], append: [], remove: [] });
+     console.log("ready");
+     setInterval(() => {}, 1000);`,
+  );
+  for await (const _ of first.stdout) break;
+  await assert.rejects(file.store.open(), /store\.db: another process has it open/);
+  assert.deepEqual(readRecords(file.path), new Map([["k", new Map([["state", bytes("x")]])]]));
+  assert.deepEqual(file.files().map((path) => Deno.statSync(path).mode & 0o777), [
+    0o600,
+    0o600,
+    0o600,
+  ]);
+  first.kill("SIGKILL");
+  await first.status;
+  await using user = await open(file.store);
+  assert.deepEqual(await user.unowned(""), ["k"]);
+});
+
+Deno.test("sqlite: stores on one path share it, and reading creates nothing", async () => {
+  using file = scratch();
+  assert.throws(() => readRecords(file.path), /store\.db: there is no such file/);
+  assert.deepEqual(file.files(), []);
+  {
+    await using a = await open(file.store);
+    await using b = await open(sqliteStore(file.path, { survivePowerLoss: false }));
+    await (await claim(a, "k")).commit(setRecord("x"));
+    assert.equal(await claim(b, "k"), undefined);
+  }
+  assert.equal(readRecords(file.path).size, 1);
+  assert.deepEqual(file.files(), [file.path]);
+});
+
+Deno.test("sqlite: commits made together share a transaction", async () => {
+  using file = scratch();
+  await using user = await open(file.store);
+  const owners = await Promise.all(Array.from({ length: 200 }, (_, n) => claim(user, `${n}`)));
+  await Promise.all(owners.map((owner) => owner.commit(setRecord("x"))));
+  // Each transaction adds at least a page to the log.
+  assert.ok(Deno.statSync(`${file.path}-wal`).size < 50 * 4096);
+});
+
+const sql = (text) => (path) => {
+  using database = new DatabaseSync(path);
+  database.exec(text);
+};
+const ours = (damage) => async (path) => {
+  await (await sqliteStore(path).open()).close();
+  damage(path);
+};
+for (
+  const [kind, make, message] of [
+    ["text", (path) => Deno.writeTextFileSync(path, "notes\n".repeat(99)), /not a Holdfast store/],
+    ["foreign", sql("PRAGMA journal_mode = WAL; CREATE TABLE t (a)"), /another program's SQLite/],
+    ["newer", ours(sql("PRAGMA user_version = 2")), /version 2.*upgrade Holdfast/],
+    ["truncated", ours((path) => Deno.truncateSync(path, 5000)), /corrupt/],
+  ]
+) {
+  Deno.test(`sqlite: a ${kind} file is refused and left as it was`, async () => {
+    using file = scratch();
+    await make(file.path);
+    const before = Deno.readFileSync(file.path);
+    await assert.rejects(file.store.open(), (error) => {
+      assert.match(error.message, message);
+      return error.message.includes(file.path);
+    });
+    assert.deepEqual(Deno.readFileSync(file.path), before);
+    assert.deepEqual(file.files(), [file.path]);
+    assert.throws(() => readRecords(file.path), message);
+  });
+}
+
+Deno.test("sqlite: a path that cannot be a store says why", async () => {
+  using file = scratch();
+  await assert.rejects(
+    sqliteStore(`${file.folder}/no/a.db`).open(),
+    /a\.db: its folder does not exist/,
+  );
+  await assert.rejects(sqliteStore(file.folder).open(), /it is a folder/);
+  assert.throws(() => sqliteStore(":memory:"), /needs the path of a file/);
+});
+
+Deno.test("sqlite: a file that cannot grow refuses the commit and keeps the earlier ones", async () => {
+  using file = scratch();
+  const child = inProcess(
+    file.path,
+    `let offset = 0;
+     try {
+       for (; offset < 1000; offset++) {
+         const append = [{ log: "out", offset, bytes: new Uint8Array(60_000) }];
+         await owner.commit({ records: [], append, remove: [] });
+       }
+     } catch (error) {
+       console.log(JSON.stringify([offset, error.message]));
+     }
+     await user.close();`,
+    "trap '' XFSZ; ulimit -f 4096",
+  );
+  const [committed, message] = JSON.parse(new TextDecoder().decode((await child.output()).stdout));
+  assert.match(message, /cannot write to the store .*store\.db: .*file size limit/);
+  await using user = await open(file.store);
+  assert.ok(committed > 0);
+  assert.equal((await (await claim(user, "k")).read("out", 0, Infinity)).length, committed);
+});
+
+Deno.test("sqlite: the files stay small under load, and shrink after a backlog", async () => {
+  using file = scratch();
+  await using user = await open(sqliteStore(file.path, { survivePowerLoss: false }));
+  const size = () => file.files().reduce((sum, path) => sum + Deno.statSync(path).size, 0);
+  const owner = await claim(user, "k");
+  const append = (offset) => [entry(offset, new Uint8Array(64 * 1024))];
+  const removeTo = (to) => [{ log: "out", from: 0, to }];
+  for (let n = 0; n < 500; n++) {
+    await owner.commit(change({ append: append(n), remove: removeTo(n) }));
+    await owner.read("out", 0, 1);
+  }
+  assert.ok(size() < 6 * MiB, `${size()}`);
+  for (let n = 500; n < 1200; n++) await owner.commit(change({ append: append(n) }));
+  assert.ok(size() > 40 * MiB);
+  await owner.commit(change({ remove: removeTo(1200) }));
+  for (let turn = 0; turn < 50; turn++) await new Promise(setImmediate);
+  assert.ok(size() < 9 * MiB, `${size()}`);
+});

@@ -1,0 +1,177 @@
+/** The library and the demo page in real Chromium. `CHROMIUM` names one that is not on the PATH. */
+import assert from "node:assert/strict";
+import { fileURLToPath } from "node:url";
+import { serve } from "../../mod.ts";
+import { findProgram, holdfast, Running } from "../support/cli.ts";
+import { PATIENCE_MS } from "../support/pair.ts";
+import { startProxy } from "../support/proxy.ts";
+import { serveHttp } from "../support/transports.ts";
+
+const { path: executablePath, ignore } = Deno.env.has("CHROMIUM")
+  ? { path: Deno.env.get("CHROMIUM"), ignore: false }
+  : findProgram("chromium", "chromium-browser", "google-chrome");
+
+async function bundle() {
+  const entry = fileURLToPath(new URL("../../mod.ts", import.meta.url));
+  const args = ["bundle", "-q", "--platform=browser", "--minify", entry];
+  await using bundler = new Running(Deno.execPath(), args);
+  const { code, stdout, stderr } = await bundler.done;
+  assert.equal(code, 0, stderr);
+  return stdout;
+}
+
+function echoServer(options) {
+  return serve("ws://127.0.0.1:0/", {
+    async onSession(session) {
+      for await (const message of session) await session.send(message);
+      await session.close();
+    },
+    ...options,
+  });
+}
+
+/** Runs in the page. Resolves to how many messages came back as they were sent. */
+async function exchange({ url, count, options }) {
+  const { connect } = await import("/holdfast.js");
+  const session = globalThis.session ?? await connect(url, options);
+  const messageAt = (i) =>
+    i % 1000 === 1
+      ? new Uint8Array(300_000).fill(i % 251)
+      : { i, text: "é".repeat(i % 90), big: 2n ** 70n };
+  const same = (a, b) =>
+    a instanceof Uint8Array
+      ? a.length === b.length && a.every((byte, i) => byte === b[i])
+      : a.i === b.i && a.text === b.text && a.big === b.big;
+  const sending = (async () => {
+    for (let i = 0; i < count; i++) await session.send(messageAt(i));
+    await session.end();
+  })();
+  let intact = 0;
+  for await (const message of session) {
+    if (!same(messageAt(intact++), message)) throw new Error(`message ${intact - 1} is wrong`);
+  }
+  await sending;
+  await session.close();
+  return { intact, reconnects: session.stats.reconnects };
+}
+
+/** Runs in the page. Resolves to the text of the error. */
+async function failureOf(url) {
+  const { connect } = await import("/holdfast.js");
+  return connect(url).then(() => "connected", String);
+}
+
+// Playwright leaves timers and pipes of its own behind.
+Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, async (t) => {
+  const { chromium } = await import("npm:playwright-core@^1.56.0");
+  await using browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+  const script = await bundle();
+  await using site = serveHttp(
+    "ws://127.0.0.1:0/",
+    {},
+    ({ url }) =>
+      url.endsWith(".js")
+        ? new Response(script, { headers: { "content-type": "text/javascript" } })
+        : new Response("<!doctype html><link rel=icon href=data:,>", {
+          headers: { "content-type": "text/html" },
+        }),
+  );
+  const origins = [site.url.replace("ws", "http")];
+
+  /** Runs `test` in a fresh tab, and fails on any error that the page leaves uncaught. */
+  const inTab = (name, test) =>
+    t.step(name, async () => {
+      await using page = await browser.newPage();
+      page.setDefaultTimeout(PATIENCE_MS);
+      const errors = [];
+      page.on("pageerror", (error) => errors.push(error));
+      await test(page);
+      assert.deepEqual(errors, []);
+    });
+
+  await inTab("a bundle's session survives cuts with nothing lost or repeated", async (page) => {
+    await using server = await echoServer({ origins });
+    await using proxy = startProxy(server.url, { cutAfterBytes: [400_000, 900_000] });
+    await page.goto(origins[0]);
+    const { intact, reconnects } = await page.evaluate(exchange, { url: proxy.url, count: 20_000 });
+    assert.equal(intact, 20_000);
+    assert.ok(reconnects >= 10, `only ${reconnects} reconnects`);
+  });
+
+  await inTab("a background tab's slow timers cost neither the link nor a resume", async (page) => {
+    // A hidden tab's timers fire once a minute, far past the three heartbeats that a link may miss.
+    // This scales both down, but not so far that a busy browser would miss three.
+    const heartbeatMs = 1500;
+    await page.addInitScript((tickMs) => {
+      const { setTimeout, setInterval } = globalThis;
+      globalThis.setTimeout = (run, ms = 0) =>
+        setTimeout(run, Math.ceil((performance.now() + ms) / tickMs) * tickMs - performance.now());
+      globalThis.setInterval = (run, ms) => setInterval(run, Math.max(ms, tickMs));
+    }, 4 * heartbeatMs);
+    await using server = await echoServer({ origins, heartbeatMs });
+    await using proxy = startProxy(server.url);
+    await page.goto(origins[0]);
+    await page.evaluate(async ([url, heartbeatMs]) => {
+      const { connect } = await import("/holdfast.js");
+      globalThis.session = await connect(url, { heartbeatMs });
+      for (let tick = 0; tick < 2; tick++) await new Promise((resolve) => setTimeout(resolve, 50));
+    }, [proxy.url, heartbeatMs]);
+    assert.equal(proxy.accepted, 1, "the idle link was replaced");
+    proxy.cut();
+    assert.deepEqual(await page.evaluate(exchange, { count: 5000 }), {
+      intact: 5000,
+      reconnects: 1,
+    });
+  });
+
+  await inTab("a page from an unlisted origin cannot connect", async (page) => {
+    await using server = await echoServer();
+    await page.goto(origins[0]);
+    assert.match(await page.evaluate(failureOf, server.url), /^ConnectError: .*did not open/);
+  });
+
+  await inTab("a tcp:// URL is refused with the schemes that work", async (page) => {
+    await using server = await echoServer();
+    await page.goto(origins[0]);
+    const url = server.url.replace("ws", "tcp");
+    assert.match(await page.evaluate(failureOf, url), /only ws:\/\/ and wss:\/\//);
+  });
+
+  const countOf = async (page, id) => Number((await page.textContent(id)).replaceAll(",", ""));
+  const pageOf = async (server) => (await server.sees(/live page on (\S+)\n/))[1];
+
+  await inTab(
+    "the demo page counts, plots, survives its button and keeps text as text",
+    async (page) => {
+      await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
+      await page.goto(await pageOf(server));
+      for (const cuts of [1, 2, 3]) {
+        await page.click("#cut");
+        await page.waitForSelector(`#reconnects:text-is("${cuts}")`);
+      }
+      await server.sees(/dropped\n.*resumed\n/);
+      const before = await countOf(page, "#echoed");
+      await page.waitForSelector(`#echoed:not(:text-is("${before.toLocaleString("en-US")}"))`);
+      for (const id of ["#lost", "#repeated", "#reordered"]) {
+        assert.equal(await countOf(page, id), 0);
+      }
+      await page.waitForSelector('#line[d*="L"]', { state: "attached" });
+      assert.match(await page.getAttribute("#line", "d"), /^M[\d. ]+(L[\d. ]+)+$/);
+
+      const markup = "<img src=x onerror=alert(1)> &amp;";
+      await page.fill("#text", markup);
+      await page.press("#text", "Enter");
+      assert.equal(await page.textContent("#log .own"), `you: ${markup}`);
+    },
+  );
+
+  await inTab("the demo page asks for the server's token", async (page) => {
+    const env = { HOLDFAST_TOKEN: "sesame" };
+    await using server = holdfast(["demo", "server", "ws://127.0.0.1:0/echo"], { env });
+    await page.goto(await pageOf(server));
+    await page.waitForSelector('#problem:has-text("a token is required")');
+    await page.fill("#token", "sesame");
+    await page.press("#token", "Enter");
+    await page.waitForSelector('#echoed:not(:text-is("0"))');
+  });
+});

@@ -1,0 +1,139 @@
+/** What every link promises, whatever carries it. */
+import assert from "node:assert/strict";
+import { parseUrl } from "../../transport/network.ts";
+import { writeAll } from "../../transport/deno/socket.ts";
+import {
+  dial,
+  freeUrl,
+  linkPair,
+  listen,
+  noise,
+  readExactly,
+  readToEnd,
+  SCHEMES,
+  tempFolder,
+} from "../support/transports.ts";
+
+const KINDS = {
+  ...Object.fromEntries(SCHEMES.map((scheme) => [scheme, { scheme }])),
+  "ws inside Deno.serve": { scheme: "ws", insideServe: true },
+  "wss inside Deno.serve": { scheme: "wss", insideServe: true },
+  "ws from a built-in WebSocket": { scheme: "ws", builtinClient: true },
+};
+
+for (const [name, kind] of Object.entries(KINDS)) {
+  Deno.test(`${name}: writes of every size arrive intact, both ways at once`, async () => {
+    await using pair = await linkPair(kind);
+    const sizes = [1, 2, 125, 126, 127, 129, 65535, 65536, 65537, 330_000, 3_000_001];
+    const bytes = noise(sizes.reduce((sum, size) => sum + size));
+    const carry = async (from, to, step) => {
+      const reading = readExactly(to, bytes.length, step);
+      let at = 0;
+      for (const size of sizes) await writeAll(from, bytes.subarray(at, at += size));
+      assert.equal(Buffer.compare(await reading, bytes), 0);
+    };
+    await Promise.all([carry(pair.client, pair.server, 4099), carry(pair.server, pair.client)]);
+  });
+
+  Deno.test(`${name}: each end knows its peer`, async () => {
+    await using pair = await linkPair(kind);
+    for (const { peer } of [pair.client, pair.server]) {
+      assert.equal(peer.transport, kind.scheme);
+      assert.match(peer.address, kind.scheme === "unix" ? /test\.sock$/ : /^127\.0\.0\.1:\d+$/);
+    }
+  });
+
+  Deno.test(`${name}: only the client of a TLS server is asked to reply to every read`, async () => {
+    await using pair = await linkPair(kind);
+    assert.equal(pair.client.needsReplies, ["tls", "wss"].includes(kind.scheme));
+    assert.equal(pair.server.needsReplies, false);
+  });
+
+  for (const [closer, other] of [["client", "server"], ["server", "client"]]) {
+    Deno.test(`${name}: a ${closer}'s close settles its read and follows its last write`, async () => {
+      await using pair = await linkPair(kind);
+      const pending = readToEnd(pair[closer]);
+      const heard = readToEnd(pair[other]);
+      await writeAll(pair[closer], new TextEncoder().encode("goodbye"));
+      pair[closer].close();
+      pair[closer].close();
+      assert.equal(await pending, "");
+      assert.equal(await heard, "goodbye");
+      await assert.rejects(async () => await pair[closer].write(Uint8Array.of(1)));
+    });
+  }
+}
+
+for (const scheme of SCHEMES) {
+  for (const writer of ["client", "server"]) {
+    Deno.test(`${scheme}: a ${writer}'s writes wait for a reader, until it closes`, async () => {
+      await using pair = await linkPair({ scheme });
+      const writing = writeAll(pair[writer], new Uint8Array(64 * 2 ** 20));
+      setTimeout(() => pair[writer].close(), 100);
+      await assert.rejects(writing);
+    });
+  }
+
+  Deno.test(`${scheme}: a closed listener refuses dials, and its links go on`, async () => {
+    await using pair = await linkPair({ scheme });
+    await pair.listener.close();
+    await assert.rejects(dial(pair.listener.url), /refused|No such file/i);
+    await pair.client.write(Uint8Array.of(7));
+    assert.deepEqual(await readExactly(pair.server, 1), Uint8Array.of(7));
+  });
+
+  Deno.test(`${scheme}: an address that is in use rejects`, async () => {
+    using folder = tempFolder();
+    await using first = await listen(freeUrl(scheme, folder));
+    await assert.rejects(listen(first.url), Deno.errors.AddrInUse);
+  });
+
+  Deno.test(`${scheme}: a dial that is already aborted rejects with the reason`, async () => {
+    using folder = tempFolder();
+    await using listener = await listen(freeUrl(scheme, folder));
+    await assert.rejects(dial(listener.url, {}, AbortSignal.abort(new Error("stop"))), /stop/);
+  });
+}
+
+for (const scheme of ["tls", "ws", "wss"]) {
+  // Deno lets go of a socket in the middle of a TLS handshake only once the peer closes it.
+  const hangsUp = scheme === "ws";
+
+  Deno.test(`${scheme}: aborting a dial to a silent server rejects it`, async () => {
+    await using silent = await listen(freeUrl("tcp"));
+    const controller = new AbortController();
+    const dialling = dial(silent.url.replace("tcp", scheme), {}, controller.signal);
+    const link = await silent.next();
+    await readExactly(link, 1);
+    controller.abort(new Error("too slow"));
+    await assert.rejects(dialling, /too slow/);
+    if (hangsUp) await readToEnd(link);
+  });
+
+  Deno.test(`${scheme}: a silent client is handed over at once, so it can be dropped`, async () => {
+    await using listener = await listen(freeUrl(scheme));
+    using silent = await Deno.connect({ port: Number(new URL(listener.url).port) });
+    const link = await listener.next();
+    const reading = link.read(new Uint8Array(1));
+    link.close();
+    await assert.rejects(reading);
+    if (hangsUp) assert.equal(await readToEnd(silent), "");
+  });
+}
+
+Deno.test("a URL that cannot work is refused with the cause", () => {
+  for (
+    const [url, cause] of [
+      ["http://example.com", /starts with one of tcp:\/\/, tls:/],
+      ["localhost:7000", /not a valid URL/],
+      ["tcp://localhost:99999", /not a valid URL/],
+      ["tls://localhost", /has no port/],
+      ["unix://app.sock", /not an absolute path/],
+      ["unix:///", /not an absolute path/],
+      ["unix:///tmp/100%.sock", /stray %/],
+      ["ws://localhost/#top", /# part/],
+      ["wss://me:hunter2@localhost/", /^(?!.*hunter2).*pass credentials/],
+    ]
+  ) assert.throws(() => parseUrl(url), { name: "TypeError", message: cause });
+  assert.equal(parseUrl(" WSS://Example.com/a?b=c\r\n").href, "wss://example.com/a?b=c");
+});

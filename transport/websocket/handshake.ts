@@ -1,0 +1,119 @@
+/**
+ * The HTTP exchange that opens a WebSocket (RFC 6455, section 4). Each side resolves to the bytes
+ * that it read past the end of the exchange.
+ */
+import { count } from "../../errors.ts";
+import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
+import type { Link } from "../link.ts";
+import { writeAll } from "../deno/socket.ts";
+import { NOT_A_WEBSOCKET, type Refusal, REFUSAL_HEADERS, refusalOf } from "./server.ts";
+
+const KEY_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+const UPGRADE = { upgrade: "websocket", connection: "Upgrade" };
+
+const NOT_FOUND: Refusal = {
+  status: 404,
+  statusText: "Not Found",
+  text: "There is no Holdfast endpoint at this path.\n",
+};
+
+const HINTS: Record<string, string> = {
+  403: "; the server may not accept this origin",
+  404: "; check the URL's path",
+};
+
+interface Head {
+  firstLine: string;
+  headers: Headers;
+  rest: Uint8Array;
+}
+
+export async function requestUpgrade(socket: Link, url: URL): Promise<Uint8Array> {
+  const key = toBase64(crypto.getRandomValues(new Uint8Array(16)));
+  await writeHead(socket, `GET ${url.pathname}${url.search} HTTP/1.1`, {
+    host: url.host,
+    ...UPGRADE,
+    "sec-websocket-version": "13",
+    "sec-websocket-key": key,
+  });
+  const head = await readHead(socket, "HTTP/1.");
+  if (!head) throw new Error("the server hung up or does not speak WebSocket");
+  const status = /^\S+ (\d{3})\b/.exec(head.firstLine)?.[1] ?? "with no status";
+  if (status !== "101") {
+    throw new Error(`the server answered HTTP ${status}, not a WebSocket${HINTS[status] ?? ""}`);
+  }
+  if (head.headers.get("sec-websocket-accept") !== await answerTo(key)) {
+    throw new Error("the server's answer to the WebSocket key is wrong");
+  }
+  return head.rest;
+}
+
+/** Copies the request's headers into `headers`. `origins` comes from `parseOrigins`. */
+export async function acceptUpgrade(
+  socket: Link,
+  url: URL,
+  origins: string[],
+  headers: Headers,
+): Promise<Uint8Array> {
+  const head = await readHead(socket, "GET ");
+  if (!head) return refuse(socket, NOT_A_WEBSOCKET);
+  if (head.firstLine.split(/[ ?]/)[1] !== url.pathname) return refuse(socket, NOT_FOUND);
+  const refusal = refusalOf(head.headers, url.protocol === "wss:", origins);
+  if (refusal) return refuse(socket, refusal);
+  for (const [name, value] of head.headers) headers.append(name, value);
+  await writeHead(socket, "HTTP/1.1 101 Switching Protocols", {
+    ...UPGRADE,
+    "sec-websocket-accept": await answerTo(headers.get("sec-websocket-key")!),
+  });
+  return head.rest;
+}
+
+async function refuse(socket: Link, { status, statusText, text }: Refusal): Promise<never> {
+  const headers = { ...REFUSAL_HEADERS, "content-length": `${text.length}`, connection: "close" };
+  await writeHead(socket, `HTTP/1.1 ${status} ${statusText}`, headers, text);
+  throw new Error(`the request was refused with HTTP ${status}`);
+}
+
+/** Resolves to `null` as soon as it is clear that no head which starts with `prefix` is coming. */
+async function readHead(socket: Link, prefix: string): Promise<Head | null> {
+  const buffer = new Uint8Array(MAX_HTTP_HEAD_BYTES);
+  // One byte is one character, as in `Headers`.
+  let text = "";
+  let end = -1;
+  while (end < 0) {
+    const start = text.length;
+    if (start === buffer.length) throw new Error(`the HTTP headers are over ${count(start)} bytes`);
+    const length = await socket.read(buffer.subarray(start));
+    if (length === null) return null;
+    text += String.fromCharCode(...buffer.subarray(start, start + length));
+    if (!prefix.startsWith(text.slice(0, prefix.length))) return null;
+    end = text.indexOf("\r\n\r\n", start - 3);
+  }
+  const [firstLine, ...lines] = text.slice(0, end).split("\r\n");
+  const headers = new Headers();
+  for (const line of lines) {
+    const colon = line.indexOf(":");
+    if (colon < 0) return null;
+    headers.append(line.slice(0, colon), line.slice(colon + 1));
+  }
+  return { firstLine, headers, rest: buffer.slice(end + 4, text.length) };
+}
+
+function writeHead(
+  socket: Link,
+  firstLine: string,
+  headers: Record<string, string>,
+  body = "",
+): Promise<void> {
+  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}`);
+  return writeAll(socket, new TextEncoder().encode([firstLine, ...lines, "", body].join("\r\n")));
+}
+
+async function answerTo(key: string): Promise<string> {
+  const digest = await crypto.subtle.digest("SHA-1", new TextEncoder().encode(key + KEY_SUFFIX));
+  return toBase64(new Uint8Array(digest));
+}
+
+function toBase64(bytes: Uint8Array): string {
+  return btoa(String.fromCharCode(...bytes));
+}
