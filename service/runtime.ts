@@ -1,7 +1,7 @@
 /** Everything that Holdfast takes from the world outside. The simulator supplies its own. */
 import type { Clock, Random, Timer } from "../session/clock.ts";
 import type { Transport } from "../transport/link.ts";
-import { network } from "../transport/network.ts";
+import { network, platform } from "../transport/network.ts";
 
 export interface Runtime {
   clock: Clock;
@@ -43,25 +43,7 @@ export const realRuntime: Runtime = {
   transport: network,
 };
 
-/** Calls back once the microtasks have run out. Unlike a timer, that adds no delay anywhere. */
-export const atEndOfTurn: (callback: () => void) => void = "Deno" in globalThis
-  ? process.nextTick
-  : afterMessage();
-
-function afterMessage(): (callback: () => void) => void {
-  let waiting: (() => void)[] = [];
-  return (callback) => {
-    if (waiting.push(callback) > 1) return;
-    const { port1, port2 } = new MessageChannel();
-    port1.onmessage = () => {
-      port1.close();
-      const due = waiting;
-      waiting = [];
-      for (const callback of due) callback();
-    };
-    port2.postMessage(0);
-  };
-}
+export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
 
 /** Resolves after `ms`, or as soon as `until` does. It leaves no timer behind. */
 export function pause(clock: Clock, ms: number, until: Promise<unknown>): Promise<void> {

@@ -3,7 +3,6 @@
  * named records and ordered logs of bytes, and lets one owner at a time change them.
  */
 import { HoldfastError } from "../errors.ts";
-import type { Change } from "../service/storage/journal.ts";
 
 /** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
 export interface Store {
@@ -55,7 +54,15 @@ export interface Claim {
   erase(): Promise<void>;
 }
 
-export type { Change };
+/** What one commit does to the store. */
+export interface Change {
+  /** `undefined` deletes a record. */
+  records: [name: string, bytes: Uint8Array | undefined][];
+  /** In each log, offsets are safe integers that only grow. */
+  append: { log: string; offset: number; bytes: Uint8Array }[];
+  /** Deletes the entries from offset `from` up to but not including `to`, after the appends. */
+  remove: { log: string; from: number; to: number }[];
+}
 
 /** The key has another owner now, or the database has lost something that was committed to it. */
 export class ClaimEndedError extends HoldfastError {

@@ -54,3 +54,28 @@ export interface Transport {
   dial(url: URL, options: TransportOptions, signal: AbortSignal): Promise<Link>;
   listen(url: URL, options: TransportOptions, acceptor: Acceptor): Promise<Listener>;
 }
+
+export async function writeAll(link: Link, bytes: Uint8Array): Promise<void> {
+  let written = await link.write(bytes);
+  while (written < bytes.length) written += await link.write(bytes.subarray(written));
+}
+
+/** Closes a connection, which fails `opening`, if the signal aborts before that has finished. */
+export async function abortable(
+  opening: Promise<unknown>,
+  connection: { close(): void },
+  signal: AbortSignal,
+): Promise<void> {
+  const close = () => connection.close();
+  if (signal.aborted) close();
+  signal.addEventListener("abort", close);
+  try {
+    await opening;
+    signal.throwIfAborted();
+  } catch (error) {
+    close();
+    throw signal.aborted ? signal.reason : error;
+  } finally {
+    signal.removeEventListener("abort", close);
+  }
+}

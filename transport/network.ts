@@ -1,23 +1,18 @@
-/** Picks the transport that a URL names. */
+/** Picks the platform that this program runs on, and the transport that a URL names. */
+import { browserPlatform } from "./browser.ts";
+import { denoPlatform } from "./deno/platform.ts";
 import type { Transport } from "./link.ts";
-import { tcp } from "./deno/tcp.ts";
-import { tls } from "./deno/tls.ts";
-import { socketPath, unix } from "./deno/unix.ts";
-import { webSocketOver } from "./websocket/transport.ts";
+import type { Platform } from "./platform.ts";
 
-const TRANSPORTS = new Map<string, Transport>([
-  ["tcp:", tcp],
-  ["tls:", tls],
-  ["unix:", unix],
-  ["ws:", webSocketOver(tcp, "ws")],
-  ["wss:", webSocketOver(tls, "wss")],
-]);
+const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:"];
+
+export const platform: Platform = denoPlatform ?? browserPlatform;
 
 /** Throws a `TypeError` that says what is wrong with the URL. */
 export function parseUrl(text: string | URL): URL {
   const url = URL.parse(text);
-  if (!url || !TRANSPORTS.has(url.protocol)) {
-    const schemes = [...TRANSPORTS.keys()].map((scheme) => `${scheme}//`).join(", ");
+  if (!url || !SCHEMES.includes(url.protocol)) {
+    const schemes = SCHEMES.map((scheme) => `${scheme}//`).join(", ");
     throw new TypeError(`"${text}" is not a valid URL that starts with one of ${schemes}`);
   }
   if (url.username || url.password) {
@@ -32,7 +27,9 @@ export function parseUrl(text: string | URL): URL {
 function faultOf(url: URL): string | undefined {
   if (url.hash) return "has a # part, which no transport uses";
   if (url.protocol === "ws:" || url.protocol === "wss:") return;
-  if (typeof Deno === "undefined") return "needs Deno's sockets; here only ws:// and wss:// work";
+  if (!platform.transports[url.protocol]) {
+    return "needs Deno's sockets; here only ws:// and wss:// work";
+  }
   if (url.protocol !== "unix:") {
     return url.port ? undefined : `has no port (as in ${url.protocol}//127.0.0.1:7000)`;
   }
@@ -40,7 +37,7 @@ function faultOf(url: URL): string | undefined {
     return "is not an absolute path (as in unix:///run/app.sock)";
   }
   try {
-    socketPath(url);
+    decodeURIComponent(url.pathname);
   } catch {
     return "has a stray % (write it as %25)";
   }
@@ -48,8 +45,8 @@ function faultOf(url: URL): string | undefined {
 
 /** Takes URLs that came from `parseUrl`. */
 export const network: Transport = {
-  dial: (url, options, signal) => TRANSPORTS.get(url.protocol)!.dial(url, options, signal),
+  dial: (url, options, signal) => platform.transports[url.protocol].dial(url, options, signal),
   // Some transports throw before they have a promise to return.
   listen: async (url, options, acceptor) =>
-    await TRANSPORTS.get(url.protocol)!.listen(url, options, acceptor),
+    await platform.transports[url.protocol].listen(url, options, acceptor),
 };

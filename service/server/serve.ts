@@ -2,7 +2,7 @@ import { HoldfastError, messageOf } from "../../errors.ts";
 import { ABORT_GRACE_MS, DEFAULTS } from "../../limits.ts";
 import type { Acceptor, Listener } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
-import { upgrade } from "../../transport/websocket/server.ts";
+import { platform } from "../../transport/network.ts";
 import type { OpenStore } from "../../store/store.ts";
 import { Gate } from "./gate.ts";
 import { Groups } from "../groups/groups.ts";
@@ -114,9 +114,9 @@ class RunningServer implements Server {
     return this.#groups.group(name);
   }
 
-  upgrade(request: Request, info?: { remoteAddr: Deno.Addr }): Response {
+  upgrade(request: Request, info?: { remoteAddr: object }): Response {
     if (this.#stopped) return new Response("The server has shut down.\n", { status: 503 });
-    return upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
+    return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
   }
 
   async shutdown(

@@ -1,15 +1,6 @@
 import { encode } from "../../codec/encode.ts";
 import type { Slab } from "../../codec/slab.ts";
-
-/** What one commit does to the store. */
-export interface Change {
-  /** `undefined` deletes a record. */
-  records: [name: string, bytes: Uint8Array | undefined][];
-  /** In each log, offsets are safe integers that only grow. */
-  append: { log: string; offset: number; bytes: Uint8Array }[];
-  /** Deletes the entries from offset `from` up to but not including `to`, after the appends. */
-  remove: { log: string; from: number; to: number }[];
-}
+import type { Change } from "../../store/store.ts";
 
 /** A part of a session that has a record in the store. */
 export interface Recorded {

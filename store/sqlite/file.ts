@@ -1,4 +1,5 @@
 /** The file behind `sqliteStore`: its format, its lock, and what can go wrong with it. */
+import { chmodSync, closeSync, openSync, type Stats, statSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
@@ -45,10 +46,11 @@ const CAUSES = Object.entries({
 export function ensureFile(path: string): string {
   try {
     // SQLite gives the write-ahead log the mode of this file.
-    Deno.openSync(path, { createNew: true, write: true, mode: 0o600 }).close();
+    closeSync(openSync(path, "wx", 0o600));
   } catch (error) {
-    if (error instanceof Deno.errors.NotFound) throw new Error("its folder does not exist");
-    if (!(error instanceof Deno.errors.AlreadyExists)) throw error;
+    const { code } = error as { code?: string };
+    if (code === "ENOENT") throw new Error("its folder does not exist");
+    if (code !== "EEXIST") throw error;
   }
   const { dev, ino } = statFile(path);
   return `${dev}:${ino}`;
@@ -59,7 +61,7 @@ export function openFile(path: string): DatabaseSync {
   const database = new DatabaseSync(path);
   try {
     if (checkFormat(database) === "empty") {
-      Deno.chmodSync(path, 0o600);
+      chmodSync(path, 0o600);
       database.exec(SCHEMA);
     }
     // In WAL mode a connection holds a shared lock for as long as it is open. So one moment with the
@@ -137,14 +139,11 @@ export function nameOf(blob: unknown): string {
   return decoder.decode(blob as Uint8Array);
 }
 
-function statFile(path: string): Deno.FileInfo {
-  try {
-    const info = Deno.statSync(path);
-    if (!info.isFile) throw new Error(`it is ${info.isDirectory ? "a folder" : "not a file"}`);
-    return info;
-  } catch (error) {
-    throw error instanceof Deno.errors.NotFound ? new Error("there is no such file") : error;
-  }
+function statFile(path: string): Stats {
+  const info = statSync(path, { throwIfNoEntry: false });
+  if (!info) throw new Error("there is no such file");
+  if (!info.isFile()) throw new Error(`it is ${info.isDirectory() ? "a folder" : "not a file"}`);
+  return info;
 }
 
 function checkFormat(database: DatabaseSync): "empty" | "current" {

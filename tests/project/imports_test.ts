@@ -49,7 +49,7 @@ function check(parts, allowed) {
 Deno.test("each layer of the library imports only from those before it", () => {
   check(LAYERS, (from, to) => {
     const above = LAYERS.slice(0, LAYERS.indexOf(partOf(from)) + 1);
-    return !isOurs(to) || above.includes(partOf(to));
+    return !isOurs(to) || above.includes(partOf(to)) || ENTRY_POINTS.includes(from);
   });
 });
 

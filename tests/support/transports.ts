@@ -1,7 +1,6 @@
 /** Every way of making a link, for the suites that run over all of them. */
-import { network, parseUrl } from "../../transport/network.ts";
+import { network, parseUrl, platform } from "../../transport/network.ts";
 import { dialBuiltinWebSocket } from "../../transport/websocket/builtin.ts";
-import { upgrade } from "../../transport/websocket/server.ts";
 import { makeCertificates } from "./certificates.ts";
 
 export const SCHEMES = ["tcp", "tls", "unix", "ws", "wss"];
@@ -38,7 +37,7 @@ export async function listen(url, options = SERVER, { insideServe = false } = {}
     ? serveHttp(
       url,
       options,
-      (request, info) => upgrade(request, options, acceptor, info.remoteAddr),
+      (request, info) => platform.upgrade(request, options, acceptor, info.remoteAddr),
     )
     : await network.listen(parseUrl(url), options, acceptor);
   return {

@@ -1,7 +1,7 @@
 /** What every link promises, whatever carries it. */
 import assert from "node:assert/strict";
 import { parseUrl } from "../../transport/network.ts";
-import { writeAll } from "../../transport/deno/socket.ts";
+import { writeAll } from "../../transport/link.ts";
 import {
   dial,
   freeUrl,

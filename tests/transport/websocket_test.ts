@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { MAX_HTTP_HEAD_BYTES, MAX_INBOX_BYTES } from "../../limits.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
-import { writeAll } from "../../transport/deno/socket.ts";
+import { writeAll } from "../../transport/link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import {
   dial,

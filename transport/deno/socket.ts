@@ -26,11 +26,6 @@ export class SocketLink implements Link {
   }
 }
 
-export async function writeAll(link: Link, bytes: Uint8Array): Promise<void> {
-  let written = await link.write(bytes);
-  while (written < bytes.length) written += await link.write(bytes.subarray(written));
-}
-
 /** Accepts connections until it is closed, whatever goes wrong with one of them. */
 export function acceptLinks<Conn extends Deno.Conn>(
   url: string,
@@ -63,26 +58,6 @@ export function acceptLinks<Conn extends Deno.Conn>(
       return accepting;
     },
   };
-}
-
-/** Closes a connection, which fails `opening`, if the signal aborts before that has finished. */
-export async function abortable(
-  opening: Promise<unknown>,
-  connection: { close(): void },
-  signal: AbortSignal,
-): Promise<void> {
-  const close = () => connection.close();
-  if (signal.aborted) close();
-  signal.addEventListener("abort", close);
-  try {
-    await opening;
-    signal.throwIfAborted();
-  } catch (error) {
-    close();
-    throw signal.aborted ? signal.reason : error;
-  } finally {
-    signal.removeEventListener("abort", close);
-  }
 }
 
 /** A URL's host and port as Deno takes them: an IPv6 address loses its brackets. */

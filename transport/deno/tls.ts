@@ -1,7 +1,7 @@
 import { messageOf, ProtocolError } from "../../errors.ts";
 import { LISTEN_BACKLOG } from "../../limits.ts";
-import type { Link, Transport } from "../link.ts";
-import { abortable, acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
+import { abortable, type Link, type Transport } from "../link.ts";
+import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
 
 /** What the TLS library says, and what that means for whoever has to fix it. */
 const CAUSES: [RegExp, string][] = [

@@ -1,17 +1,13 @@
 import type { Link, Transport } from "../link.ts";
 import { acceptLinks, SocketLink } from "./socket.ts";
 
-export function socketPath(url: URL): string {
-  return decodeURIComponent(url.pathname);
-}
-
 function toLink(conn: Deno.UnixConn, path: string): Link {
   return new SocketLink(conn, { transport: "unix", address: path });
 }
 
 export const unix: Transport = {
   async dial(url, _options, signal) {
-    const path = socketPath(url);
+    const path = decodeURIComponent(url.pathname);
     // A Unix socket connects or fails at once, so there is no wait to abort.
     const link = toLink(await Deno.connect({ transport: "unix", path }), path);
     if (signal.aborted) link.close();
@@ -20,7 +16,7 @@ export const unix: Transport = {
   },
 
   async listen(url, _options, acceptor) {
-    const path = socketPath(url);
+    const path = decodeURIComponent(url.pathname);
     if (await isStale(path)) await Deno.remove(path);
     const listener = Deno.listen({ transport: "unix", path });
     return acceptLinks(url.href, listener, (conn) => toLink(conn, path), acceptor);

@@ -4,9 +4,8 @@
  */
 import { count } from "../../errors.ts";
 import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
-import type { Link } from "../link.ts";
-import { writeAll } from "../deno/socket.ts";
-import { NOT_A_WEBSOCKET, type Refusal, REFUSAL_HEADERS, refusalOf } from "./server.ts";
+import { type Link, writeAll } from "../link.ts";
+import { NOT_A_WEBSOCKET, type Refusal, REFUSAL_HEADERS, refusalOf } from "./refusal.ts";
 
 const KEY_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const UPGRADE = { upgrade: "websocket", connection: "Upgrade" };

@@ -1,6 +1,5 @@
 import { MAX_WEBSOCKET_WRITE_BYTES } from "../../limits.ts";
-import type { Link, Peer } from "../link.ts";
-import { writeAll } from "../deno/socket.ts";
+import { type Link, type Peer, writeAll } from "../link.ts";
 import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, OPCODE, type Side } from "./frames.ts";
 
 /** Status 1000. */

@@ -1,19 +1,12 @@
-/**
- * `ws://` and `wss://`. On Deno these run on its sockets rather than on its `WebSocket`, which
- * buffers a message of any size before anyone can refuse it, cannot stop reading, and leaves Nagle's
- * algorithm on in clients, at 40 ms a stall.
- */
-import { dialBuiltinWebSocket } from "./builtin.ts";
-import type { Link, Transport } from "../link.ts";
+import { abortable, type Link, type Transport } from "../link.ts";
 import { parseOrigins } from "./origins.ts";
-import { abortable } from "../deno/socket.ts";
 import { acceptUpgrade, requestUpgrade } from "./handshake.ts";
 import { WebSocketLink } from "./link.ts";
 
+/** `ws://` or `wss://`, with Holdfast's own framing on top of a platform's sockets. */
 export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Transport {
   return {
     async dial(url, options, signal) {
-      if (typeof Deno === "undefined") return dialBuiltinWebSocket(url, signal);
       const socket = await sockets.dial(url, options, signal);
       const handshake = requestUpgrade(socket, url);
       await abortable(handshake, socket, signal);

@@ -1,0 +1,30 @@
+import type { Transport } from "./link.ts";
+import type { Platform } from "./platform.ts";
+import { dialBuiltinWebSocket } from "./websocket/builtin.ts";
+
+const webSocket: Transport = {
+  dial: (url, _options, signal) => dialBuiltinWebSocket(url, signal),
+  listen: cannotServe,
+};
+let waiting: (() => void)[] = [];
+
+/** A runtime that has only the Web's APIs, and so can dial a WebSocket and nothing else. */
+export const browserPlatform: Platform = {
+  transports: { "ws:": webSocket, "wss:": webSocket },
+  upgrade: cannotServe,
+  atEndOfTurn(callback) {
+    if (waiting.push(callback) > 1) return;
+    const { port1, port2 } = new MessageChannel();
+    port1.onmessage = () => {
+      port1.close();
+      const due = waiting;
+      waiting = [];
+      for (const callback of due) callback();
+    };
+    port2.postMessage(0);
+  },
+};
+
+function cannotServe(): never {
+  throw new TypeError("a server needs Deno's sockets");
+}

@@ -1,0 +1,49 @@
+import type { Acceptor, TransportOptions } from "../link.ts";
+import type { Platform } from "../platform.ts";
+import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
+import { parseOrigins } from "../websocket/origins.ts";
+import { NOT_A_WEBSOCKET, REFUSAL_HEADERS, refusalOf } from "../websocket/refusal.ts";
+import { webSocketOver } from "../websocket/transport.ts";
+import { hostAndPort } from "./socket.ts";
+import { tcp } from "./tcp.ts";
+import { tls } from "./tls.ts";
+import { unix } from "./unix.ts";
+
+/**
+ * Absent on any other runtime. WebSockets run on Deno's sockets and not on its `WebSocket`, which
+ * buffers a message of any size before anyone can refuse it, cannot stop reading, and leaves Nagle's
+ * algorithm on in clients, at 40 ms a stall.
+ */
+export const denoPlatform: Platform | undefined = typeof Deno === "undefined" ? undefined : {
+  transports: {
+    "tcp:": tcp,
+    "tls:": tls,
+    "unix:": unix,
+    "ws:": webSocketOver(tcp, "ws"),
+    "wss:": webSocketOver(tls, "wss"),
+  },
+  atEndOfTurn: process.nextTick,
+  upgrade,
+};
+
+function upgrade(
+  request: Request,
+  options: TransportOptions,
+  acceptor: Acceptor,
+  remote?: Deno.Addr,
+): Response {
+  // Deno closes the request when it upgrades it.
+  const headers = new Headers(request.headers);
+  const secure = request.url.startsWith("https:");
+  const origins = parseOrigins(options.origins);
+  const refusal = request.method === "GET" ? refusalOf(headers, secure, origins) : NOT_A_WEBSOCKET;
+  if (refusal) {
+    return new Response(refusal.text, { status: refusal.status, headers: REFUSAL_HEADERS });
+  }
+  const { socket, response } = Deno.upgradeWebSocket(request);
+  const address = remote && "hostname" in remote ? hostAndPort(remote) : "unknown";
+  acceptor.link(
+    new BuiltinWebSocketLink(socket, { transport: secure ? "wss" : "ws", address, headers }),
+  );
+  return response;
+}
