@@ -60,12 +60,12 @@ export const MAX_REASON_LENGTH = 4096;
 
 /** How far a call's stream runs ahead of its reader. */
 export const STREAM_WINDOW_BYTES = 512 * KiB;
-/** How long an acknowledgement that nobody waits for looks out for data to ride on. */
+/** How long an acknowledgement that nobody waits for looks out for a write to share. */
 export const ACK_DELAY_MS = 10;
 /** That wait doubles, up to this, while messages keep coming and nothing goes the other way. */
 export const MAX_ACK_DELAY_MS = 640;
 /** In one such wait, no more than this many writes carry an acknowledgement that nobody waits for. */
-export const RIDES_PER_ACK_DELAY = 8;
+export const SHARED_WRITES_PER_ACK_DELAY = 8;
 /** While it works through a run of requests, a side sends its answers after this many. */
 export const CALLS_PER_WRITE = 64;
 /** How long a message waits for company while the application keeps the event loop busy. */
@@ -83,7 +83,7 @@ export const SOLO_FLIGHT_BYTES = 1.5 * MiB;
 /** How long a lane has to have been alone for that. */
 export const SOLO_AFTER_MS = 250;
 /** While receipts lie unread, such a lane goes this many times its last pace, so that can grow. */
-export const OVERDRAFT_GAIN = 2;
+export const UNREAD_RECEIPTS_GAIN = 2;
 /** The most that frames received one after another share of one buffer. */
 export const MAX_RECEIVE_BUFFER_BYTES = 1 * MiB;
 /** A write leaves without waiting for more once this much is ready. */
@@ -116,8 +116,10 @@ export const HEARTBEAT_SLOTS = 16;
 export const MISSED_HEARTBEATS = 3;
 export const MIN_REDIAL_MS = 50;
 export const MAX_REDIAL_MS = 5_000;
-/** A dial waits three heartbeats, but at least this long, and twice as long after each timeout. */
+/** A redial waits three heartbeats longer than it should need, and at least this much longer. */
 export const MIN_DIAL_MS = 1_000;
+/** How long `createClient` waits for its last server, while another could give it a new session. */
+export const OWNER_WAIT_MS = 2_000;
 /** How many times `connect` opens at one URL whose links break before the answer. */
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */

@@ -52,12 +52,14 @@ export type {
 } from "./service/api/option_types.ts";
 export type { Protocol, Side } from "./service/api/protocol_types.ts";
 export type { Store } from "./store/store.ts";
-export type { BroadcastOptions, Group, Server } from "./service/api/server_types.ts";
 export type {
+  BroadcastOptions,
   CallOptions,
   Channel,
   ChannelOptions,
+  Group,
   MessageStream,
+  Server,
   Session,
   SessionStats,
 } from "./service/api/session_types.ts";

@@ -142,3 +142,8 @@ export function writeFrame(out: Scratch, type: number, fields: number[], value?:
   // Encoding may have moved the contents to a larger slab.
   writeUint32(out.reserve(0), start, out.length - start - 4);
 }
+
+/** The frame that these bytes are the whole of. */
+export function frameOf(bytes: Uint8Array): RawFrame {
+  return { bytes, start: 0, end: bytes.length };
+}

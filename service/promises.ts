@@ -1,4 +1,4 @@
-/** Ways to keep a rejection from going unhandled, which would end the process. */
+/** Ways to order promises, and to keep a rejection from going unhandled and ending the process. */
 
 /** Shared by everything that has no need to wait, since a new promise each time is not free. */
 export const RESOLVED: Promise<void> = Promise.resolve();
@@ -47,5 +47,18 @@ export async function guard(
     await run();
   } catch (error) {
     onFailure(error);
+  }
+}
+
+/** Runs the steps that have the same key one after another. */
+export class SerialQueue<Key> {
+  readonly #last = new Map<Key, Promise<unknown>>();
+
+  run<T>(key: Key, step: () => Promise<T>): Promise<T> {
+    const result = (this.#last.get(key) ?? RESOLVED).then(step);
+    const forget = (): unknown => this.#last.get(key) === last && this.#last.delete(key);
+    const last = result.then(forget, forget);
+    this.#last.set(key, last);
+    return result;
   }
 }

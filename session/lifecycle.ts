@@ -1,14 +1,44 @@
+/**
+ * The life of one side of a session. All of its state is here, and everything else only reads it.
+ *
+ * Opening. A session starts as "connecting", and is "connected" whenever it has a link. When it
+ * loses one it is "reconnecting", and waits for the next for as long as the two sides agreed.
+ *
+ * Closing. A side that closes sends `CLOSING`, reads its channels no more, and goes on delivering
+ * what it has sent. Once that is acknowledged and no call is running, it is done. A server that is
+ * done ends the session. A client sends `DONE` and lets the server end it, because a client that
+ * misses the last word can dial again and ask, and a server cannot.
+ *
+ * Loss. Any other end is a loss: an abort, a refusal, a broken protocol, too long with no link, or a
+ * close that makes no progress. A side that ends sends its farewell, which has its final positions
+ * and the reason. A suspended session says nothing, since another process will carry it on.
+ *
+ * With a store, the peer hears of a close or an end only once a restart would remember it.
+ */
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import { count, ProtocolError } from "../errors.ts";
-import { Attachment, type AttachmentEvents, type Port } from "./link/attachment.ts";
 import type { Clock, Timer } from "./clock.ts";
 import { type Ending, type Terms, writeEnding } from "./handshake.ts";
-import type { Lanes } from "./lanes/lanes.ts";
-import { writeAck } from "./link/scheduler.ts";
-import type { Sender } from "./lanes/sender.ts";
+import type { Budget } from "./lanes/budget.ts";
+import { type LaneLife, Lanes } from "./lanes/lanes.ts";
+import type { Receiver } from "./lanes/receiver.ts";
+import { Attachment, type AttachmentEvents, type Port } from "./link/attachment.ts";
+import { type Scheduler, writeAck } from "./link/scheduler.ts";
 
 export type SessionState = "connecting" | "connected" | "reconnecting" | "closed";
+
+/** The state has three parts. Once `link` is "closed", none of them changes again. */
+const TRANSITIONS = {
+  linked: { part: "link", from: ["connecting", "reconnecting"], to: "connected" },
+  unlinked: { part: "link", from: ["connecting", "connected"], to: "reconnecting" },
+  ended: { part: "link", from: ["connecting", "connected", "reconnecting"], to: "closed" },
+  closing: { part: "own", from: ["open"], to: "closing" },
+  done: { part: "own", from: ["closing"], to: "done" },
+  peerClosing: { part: "peer", from: ["open"], to: "closing" },
+} as const;
+
+export type Transition = keyof typeof TRANSITIONS;
 
 /** How a session ended, as this side knows it. */
 export interface Outcome {
@@ -19,237 +49,255 @@ export interface Outcome {
   cause?: unknown;
 }
 
-const CLOSED: Outcome = { reason: "closed", message: "the session was closed" };
+export const CLOSED: Outcome = { reason: "closed", message: "the session was closed" };
 
-export interface CoreEvents {
-  stateChanged(): void;
-  /** The peer reads channels no more. */
-  peerStopped(): void;
+export interface LifecycleOwner {
+  readonly isServer: boolean;
+  readonly settings: { readonly closeTimeoutMs: number };
   /** Whether a call is in progress, which an orderly close waits for. */
-  busy(): boolean;
-  /** `farewell` is what a resuming peer has to be told. */
-  ended(outcome: Outcome, farewell: Uint8Array): void;
+  readonly busy: boolean;
+  /** Called once a transition is complete, and never while an earlier call is still running. */
+  changed(transition: Transition, movedLink: boolean): void;
 }
 
-/**
- * The life of one side of a session: bytes and time in, bytes and events out.
- *
- *     connecting → connected ⇄ reconnecting        each of them → closed
- *
- * In an orderly close a side sends `CLOSING`, delivers what it has, and is then done. The server is
- * always the first to end, once either side is done, because only it can be asked again.
- */
-export class SessionCore implements AttachmentEvents {
+export class Lifecycle implements LaneLife, AttachmentEvents {
   readonly lanes: Lanes;
   readonly clock: Clock;
-  state: SessionState = "connecting";
-  reconnects = 0;
-  events!: CoreEvents;
-  /** Whether the last link earned a fresh back-off. */
-  lastLinkWorked = false;
-  linkLostAt: number = -Infinity;
   /** The session on its current link, if it has one. */
-  link: Attachment | undefined;
-  readonly #isServer: boolean;
-  readonly #closeTimeoutMs: number;
-  #roundTripMs: number | undefined;
-  #expiry: Timer | undefined;
-  #closeTimer: Timer | undefined;
+  attachment: Attachment | undefined;
+  /** The latest link, which may have closed. */
+  lastPort: Port | undefined;
+  /** Whether that link earned a fresh back-off, and why it or a later dial failed. */
+  lastLinkWorked = false;
+  lastLinkError: string | undefined;
+  /** Since when it has waited for a link. Absent while it has one, and before its first. */
+  linkLostAt: number | undefined;
+  reconnects = 0;
+  /** Once it has ended: how, and what a peer that resumes has to be told. */
+  outcome: Outcome | undefined;
+  farewell: Uint8Array | undefined;
+  readonly #owner: LifecycleOwner;
+  readonly #state = { link: "connecting", own: "open", peer: "open" };
+  readonly #unannounced: Transition[] = [];
+  #resumeDeadline: Timer | undefined;
+  #closeDeadline: Timer | undefined;
   #progressAt = 0;
-  #done = false;
+  #roundTripMs: number | undefined;
 
-  constructor(role: "client" | "server", lanes: Lanes, clock: Clock, closeTimeoutMs: number) {
-    this.lanes = lanes;
-    this.#isServer = role === "server";
+  constructor(owner: LifecycleOwner, budget: Budget, clock: Clock) {
+    this.#owner = owner;
+    this.lanes = new Lanes(budget, this);
     this.clock = clock;
-    this.#closeTimeoutMs = closeTimeoutMs;
+  }
+
+  get state(): SessionState {
+    return this.#state.link as SessionState;
+  }
+
+  /** Whether this side has begun to close, and so reads channels no more. */
+  get closing(): boolean {
+    return this.#state.own !== "open";
+  }
+
+  get peerClosing(): boolean {
+    return this.#state.peer !== "open";
+  }
+
+  get scheduler(): Scheduler | undefined {
+    return this.attachment?.scheduler;
   }
 
   get roundTripMs(): number | undefined {
-    return this.link?.scheduler.flight.roundTripMs ?? this.#roundTripMs;
+    return this.scheduler?.flight.roundTripMs ?? this.#roundTripMs;
   }
 
-  /** The senders of the channels, as opposed to those of calls and streams. */
-  get channelSenders(): Sender[] {
-    return Array.from(this.lanes.channels.values(), (channel) => channel.sender);
+  /** How much longer the peer may take to resume. */
+  get resumeLeftMs(): number {
+    const waitedMs = this.clock.now() - (this.linkLostAt ?? this.clock.now());
+    return this.lanes.budget.agreed.resumeTimeoutMs - waitedMs;
   }
 
   /** Moves the session onto a link, in place of the one that it may have. */
   attach(port: Port, peer: Terms): void {
     this.#dropLink();
-    if (this.state === "closed") return port.drop();
-    const { lanes } = this;
-    lanes.budget.agree(peer);
-    this.#expiry?.cancel();
-    this.link = new Attachment(port, peer, lanes, this.clock, this);
-    if (lanes.stopped) this.signal(FrameType.CLOSING);
-    if (this.#done) this.signal(FrameType.DONE);
+    this.lastPort = port;
+    if (this.outcome) return port.drop();
+    this.lanes.budget.agree(peer);
+    this.attachment = new Attachment(port, peer, this.lanes, this.clock, this);
     if (this.state === "reconnecting") this.reconnects++;
-    if (!this.#refuseOversized()) this.#setState("connected");
+    this.#refuseOversized();
+    this.#move("linked", () => {
+      this.linkLostAt = undefined;
+      this.#resumeDeadline?.cancel();
+      if (this.closing) this.#signal(FrameType.CLOSING);
+      if (this.#state.own === "done") this.#signal(FrameType.DONE);
+    });
   }
 
   /** The link has failed. */
   detach(port: Port): void {
-    if (this.link?.port !== port) return;
-    this.#release();
-    this.awaitLink();
+    if (this.attachment?.port === port) this.awaitLink();
   }
 
-  /** Waits for a link for as long as the two sides agreed. */
-  awaitLink(ms: number = this.lanes.budget.agreed.resumeTimeoutMs): void {
-    if (this.state === "closed") return;
-    this.#expiry?.cancel();
-    this.#expiry = this.clock.after(ms, () => this.expire());
-    this.#setState("reconnecting");
-  }
-
-  expire(): void {
-    const waitedMs = count(this.lanes.budget.agreed.resumeTimeoutMs);
-    this.end({
-      reason: "expired",
-      message: `there was no link for ${waitedMs} ms (resumeTimeoutMs)`,
+  /** Starts the wait for a link. */
+  awaitLink(): void {
+    this.#move("unlinked", () => {
+      this.#leaveLink();
+      this.linkLostAt ??= this.clock.now();
+      const leftMs = Math.max(0, Math.ceil(this.resumeLeftMs));
+      this.#resumeDeadline = this.clock.after(leftMs, () => this.#expire());
     });
   }
 
+  /** Starts an orderly close. */
+  close(): void {
+    this.#beginClose();
+    this.checkDone();
+  }
+
+  /** Finishes a close that has nothing left to wait for. */
+  checkDone(): void {
+    if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
+    for (const sender of this.lanes.senders.values()) {
+      const unwanted = this.peerClosing && sender.kind === "channel";
+      if (sender.undelivered > 0 && !unwanted) return sender.want();
+    }
+    this.#move("done", () => {
+      if (this.#owner.isServer || this.state === "connecting") this.end(CLOSED);
+      else this.#signal(FrameType.DONE);
+    });
+  }
+
+  /** Ends the session now, and tells the peer if there is a link. */
+  end(outcome: Outcome): void {
+    this.#move("ended", () => {
+      const { lanes } = this;
+      const port = this.attachment?.port;
+      const suspends = outcome.reason === "suspended";
+      // A server that has forgotten a client that was done has nothing more to tell it.
+      const forgotten = this.#state.own === "done" && outcome.reason === "unknown-session";
+      this.outcome = forgotten ? { ...outcome, reason: "closed" } : outcome;
+      this.#resumeDeadline?.cancel();
+      this.#closeDeadline?.cancel();
+      for (const sender of lanes.channelSenders) sender.seal();
+      lanes.budget.sending.leaveTotal();
+      lanes.budget.unread.leaveTotal();
+      if (!suspends) lanes.log?.assumeCommitted();
+      const farewell = this.farewell = writeFarewell(lanes, this.#leaveLink(), this.outcome);
+      if (suspends) return port?.drop();
+      port?.linger();
+      lanes.afterCommit(() => port?.finish(farewell));
+    });
+  }
+
+  /** Takes up where another process left off. `waitedMs` is absent if it never had a link. */
+  restore(closing: boolean, waitedMs: number | undefined, outcome: Outcome | undefined): void {
+    if (waitedMs !== undefined) this.linkLostAt = this.clock.now() - waitedMs;
+    if (closing) this.#beginClose();
+    if (outcome) this.end(outcome);
+    else if (waitedMs !== undefined && this.resumeLeftMs <= 0) this.#expire();
+    else if (waitedMs !== undefined) this.awaitLink();
+    this.checkDone();
+  }
+
   progressed(): void {
-    if (this.#closeTimer) this.#progressAt = this.clock.now();
+    if (this.closing) this.#progressAt = this.clock.now();
   }
 
   wentSilent(): void {
     this.#dropLink(new Error("the link went silent"));
   }
 
-  peerClosing(): void {
-    if (this.lanes.peerStopped) return;
-    this.lanes.peerStopped = true;
-    this.events.peerStopped();
-    this.checkDone();
+  peerClosed(): void {
+    this.#move("peerClosing", () => this.checkDone());
   }
 
   peerDone(): void {
-    if (!this.#isServer) throw new ProtocolError("the server sent DONE, which only a client may");
-    this.end(CLOSED);
+    if (this.#owner.isServer) return this.end(CLOSED);
+    throw new ProtocolError("the server sent DONE, which only a client may");
   }
 
   peerEnded(ending: Ending): void {
     this.end({ ...ending, byPeer: true });
   }
 
-  /** Starts an orderly close. */
-  close(): void {
-    if (this.state === "closed" || this.#closeTimer) return;
-    this.#progressAt = this.clock.now();
-    this.#watchClose();
-    if (!this.lanes.stopped) {
+  /** Makes a transition if the table allows it. Those that it causes are announced after it. */
+  #move(transition: Transition, effects: () => void): void {
+    const { part, from, to } = TRANSITIONS[transition];
+    if (this.state === "closed" || !from.some((state) => state === this.#state[part])) return;
+    this.#state[part] = to;
+    const queue = this.#unannounced;
+    const isOutermost = queue.push(transition) === 1;
+    effects();
+    for (; isOutermost && queue.length > 0; queue.shift()) {
+      this.#owner.changed(queue[0], TRANSITIONS[queue[0]].part === "link");
+    }
+  }
+
+  #beginClose(): void {
+    this.#move("closing", () => {
+      this.progressed();
+      this.#watchClose(this.#owner.settings.closeTimeoutMs);
       this.lanes.stop();
-      this.signal(FrameType.CLOSING);
-    }
-    this.checkDone();
+      this.#signal(FrameType.CLOSING);
+    });
   }
 
-  /** Finishes a close that has nothing left to wait for. */
-  checkDone(): void {
-    if (!this.#closeTimer || this.#done || this.state === "closed" || this.events.busy()) return;
-    const { lanes } = this;
-    for (const sender of lanes.senders.values()) {
-      if (sender.undelivered === 0 || (lanes.peerStopped && typeof sender.name === "string")) {
-        continue;
-      }
-      return sender.want();
-    }
-    this.#done = true;
-    if (this.#isServer || this.state === "connecting") this.end(CLOSED);
-    else this.signal(FrameType.DONE);
+  #watchClose(ms: number): void {
+    const { closeTimeoutMs } = this.#owner.settings;
+    this.#closeDeadline = this.clock.after(ms, () => {
+      const leftMs = Math.ceil(this.#progressAt + closeTimeoutMs - this.clock.now());
+      if (leftMs > 0) return this.#watchClose(leftMs);
+      const message = `close made no progress for ${count(closeTimeoutMs)} ms (closeTimeoutMs)`;
+      this.end({ reason: "aborted", message });
+    });
   }
 
-  /** Ends the session now, and tells the peer if there is a link. */
-  end(outcome: Outcome): void {
-    if (this.state === "closed") return;
-    // A server that has forgotten a client that was done has nothing more to tell it.
-    if (this.#done && outcome.reason === "unknown-session") {
-      outcome = { ...outcome, reason: "closed" };
-    }
-    const port = this.link?.port;
-    const farewell = this.#farewell(outcome);
-    this.state = "closed";
-    this.#expiry?.cancel();
-    this.#closeTimer?.cancel();
-    this.lanes.budget.sending.leaveTotal();
-    this.lanes.budget.unread.leaveTotal();
-    if (outcome.reason === "suspended") port?.drop();
-    else {
-      port?.linger();
-      this.sendFarewell(port, farewell);
-    }
-    this.events.ended(outcome, farewell);
-    this.events.stateChanged();
+  #expire(): void {
+    const waitedMs = count(this.lanes.budget.agreed.resumeTimeoutMs);
+    const cause = this.lastLinkError ? `; last error: ${this.lastLinkError}` : "";
+    const message = `there was no link for ${waitedMs} ms (resumeTimeoutMs)${cause}`;
+    this.end({ reason: "expired", message });
   }
 
-  protected sendFarewell(port: Port | undefined, farewell: Uint8Array): void {
-    port?.finish(farewell);
-  }
-
-  protected signal(type: number): void {
-    this.link?.scheduler.signal(type);
-  }
-
-  /** Lets go of the link, and returns the final positions and the reason. */
-  #farewell({ reason, message, byPeer }: Outcome): Uint8Array {
-    const out = new Scratch();
-    const unsent = this.link?.scheduler.stop() ?? [];
-    this.#release();
-    for (const receiver of new Set([...unsent, ...this.lanes.receivers.values()])) {
-      writeAck(out, receiver);
-    }
-    writeFrame(out, FrameType.SYNC, [this.lanes.lastHeardOf]);
-    const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;
-    writeEnding(out, { reason: told, message: byPeer ? "" : message });
-    return out.finish();
-  }
-
-  #setState(state: SessionState): void {
-    this.state = state;
-    this.events.stateChanged();
-  }
-
-  #release(): Port | undefined {
-    const link = this.link;
-    if (!link) return;
-    this.#roundTripMs = this.roundTripMs;
-    this.linkLostAt = this.clock.now();
-    this.lastLinkWorked = link.worked;
-    this.link = undefined;
-    link.stop();
-    return link.port;
+  #signal(type: number): void {
+    const { scheduler } = this;
+    this.lanes.afterCommit(() => scheduler === this.scheduler && scheduler?.signal(type));
   }
 
   #dropLink(cause?: Error): void {
-    const port = this.#release();
-    if (!port) return;
-    port.drop(cause);
-    this.awaitLink();
+    this.attachment?.port.drop(cause);
+    if (this.attachment) this.awaitLink();
   }
 
-  readonly #watchClose = (): void => {
-    const leftMs = Math.ceil(this.#progressAt + this.#closeTimeoutMs - this.clock.now());
-    if (leftMs > 0 || !this.#closeTimer) {
-      this.#closeTimer = this.clock.after(Math.max(0, leftMs), this.#watchClose);
-      return;
-    }
-    this.end({
-      reason: "aborted",
-      message: `close made no progress for ${count(this.#closeTimeoutMs)} ms (closeTimeoutMs)`,
-    });
-  };
+  /** Returns the lanes whose acknowledgements the link had yet to carry. */
+  #leaveLink(): Receiver[] {
+    const { attachment } = this;
+    if (!attachment) return [];
+    this.#roundTripMs = this.roundTripMs;
+    this.linkLostAt = this.clock.now();
+    this.lastLinkWorked = attachment.worked;
+    this.attachment = undefined;
+    return attachment.stop();
+  }
 
   /** A message accepted before the peer's limit was known can be over it, and cannot be skipped. */
-  #refuseOversized(): boolean {
+  #refuseOversized(): void {
     const limit = this.lanes.budget.agreed.maxMessageBytes;
-    const largest = Math.max(0, ...this.channelSenders.map((sender) => sender.largest));
-    if (largest <= limit) return false;
+    const largest = Math.max(0, ...this.lanes.channelSenders.map((sender) => sender.largest));
+    if (largest <= limit) return;
     const message = `a message accepted offline is ${count(largest)} bytes; the limit is ` +
       `${count(limit)} (raise maxMessageBytes on both sides)`;
     this.end({ reason: "refused", message });
-    return true;
   }
+}
+
+function writeFarewell(lanes: Lanes, unsent: Receiver[], outcome: Outcome): Uint8Array {
+  const { reason, message, byPeer } = outcome;
+  const out = new Scratch();
+  for (const receiver of new Set([...unsent, ...lanes.receivers.values()])) writeAck(out, receiver);
+  writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
+  const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;
+  writeEnding(out, { reason: told, message: byPeer ? "" : message });
+  return out.finish();
 }

@@ -5,7 +5,8 @@
  */
 import { resolve } from "node:path";
 import { inspect } from "node:util";
-import { SqliteUser } from "./sqlite/open_store.ts";
+import { withSessions } from "../service/storage/with_sessions.ts";
+import { OpenSqlite } from "./sqlite/open_store.ts";
 import { Database } from "./sqlite/database.ts";
 import type { Store } from "./store.ts";
 
@@ -33,5 +34,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
     throw new TypeError(`survivePowerLoss must be true or false, not ${inspect(survivePowerLoss)}`);
   }
   const file = resolve(path);
-  return { open: async () => new SqliteUser(await Database.acquire(file, survivePowerLoss)) };
+  return {
+    open: async () => withSessions(new OpenSqlite(await Database.acquire(file, survivePowerLoss))),
+  };
 }

@@ -6,9 +6,10 @@
 import { inspect } from "node:util";
 import { count } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
+import { withSessions } from "../service/storage/with_sessions.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";
-import { ValkeyUser } from "./valkey/open_store.ts";
+import { OpenValkey } from "./valkey/open_store.ts";
 
 /** Options of {@linkcode valkeyStore}. */
 export interface ValkeyStoreOptions {
@@ -41,7 +42,7 @@ export async function valkeyStore(
     );
   }
   const address = parseAddress(url, options.tls);
-  const store: Store = { open: () => ValkeyUser.open(address, prefix, leaseMs) };
+  const store: Store = { open: () => OpenValkey.open(address, prefix, leaseMs).then(withSessions) };
   await (await store.open()).close();
   return store;
 }

@@ -14,7 +14,7 @@ export interface Link {
   /**
    * Whether to follow every read with a write. Deno's TLS servers cannot turn off Nagle's algorithm,
    * so they hold a write back until TCP acknowledges the last one. That takes 40 ms, unless the
-   * acknowledgement has bytes to ride on.
+   * acknowledgement has a write to share.
    */
   readonly needsReplies?: boolean;
   /** Fills the start of `into`, and resolves to the byte count, or to `null` at the end. */

@@ -4,7 +4,7 @@ import { MAX_ACK_DELAY_MS } from "../../limits.ts";
 import type { Session } from "../../mod.ts";
 import { invoke } from "../../service/calls/incoming_call.ts";
 import { hookFor } from "../../service/calls/streams.ts";
-import type { SessionContext } from "../../service/session/channel.ts";
+import type { SessionContext } from "../../service/session/loss.ts";
 import { connectOn } from "../../service/client/connect.ts";
 import { atEndOfTurn, realRuntime } from "../../service/runtime.ts";
 import { serveOn } from "../../service/server/serve.ts";

@@ -67,7 +67,7 @@ export function parseUrls(urls: string | URL | readonly (string | URL)[]): URL[]
   return [urls].flat().map(parseUrl);
 }
 
-export function settle(options: SessionOptions): Settings {
+export function settingsOf(options: SessionOptions): Settings {
   const read = (name: NumericOption, min: number, max?: number): number =>
     checkNumber(name, options[name] ?? DEFAULTS[name], min, max);
   const { methods = {}, middleware = [], onError = (error) => console.error(error) } = options;

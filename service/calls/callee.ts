@@ -8,8 +8,6 @@ import { IncomingCall } from "./incoming_call.ts";
 
 /** The calls that one session is running for its peer. Each gets exactly one verdict. */
 export class Callee {
-  /** Set by a server that is shutting down. */
-  declining = false;
   readonly #host: CallsHost;
   readonly #running = new Map<number, IncomingCall>();
   #runningWeight = 0;
@@ -32,7 +30,7 @@ export class Callee {
       throw new ProtocolError("the peer has more calls in progress than it may");
     }
     const call = new IncomingCall(this.#host.context, id, request, weight);
-    const declined = this.declining || !this.#host.mayBeCalled;
+    const declined = !this.#host.mayBeCalled;
     this.#running.set(id, call);
     this.#runningWeight += weight;
     if (declined) return this.#conclude(call, [Kind.DECLINED, id]);
@@ -75,12 +73,12 @@ export class Callee {
   }
 
   #conclude(call: IncomingCall, verdict: Envelope): void {
-    if (this.#host.context.outcome) return;
+    if (this.#host.context.life.outcome) return;
     call.finish();
     if (this.#verdicts.size === 0 && this.#host.sender.hasRoom) return this.#send(call, verdict);
     // A result is captured now, as `send` would. But past a limit, encoding them all would let a
     // peer that reads nothing fill the memory.
-    const captures = this.#capturedBytes < this.#host.context.core.lanes.budget.sessionBytes;
+    const captures = this.#capturedBytes < this.#host.context.life.lanes.budget.sessionBytes;
     const waiting = captures
       ? this.#encodeWith(call, verdict, (value, most) => new Encoded(encode(value, most)))
       : verdict;
@@ -97,7 +95,7 @@ export class Callee {
   ): T {
     // Only a result is the application's own, and so held to `maxMessageBytes`.
     const limited = verdict[0] === Kind.RESULT && verdict[2] !== undefined;
-    const { maxMessageBytes } = this.#host.context.core.lanes.budget.agreed;
+    const { maxMessageBytes } = this.#host.context.life.lanes.budget.agreed;
     try {
       return write(verdict, limited ? maxMessageBytes : Infinity);
     } catch (error) {
@@ -115,8 +113,8 @@ export class Callee {
     else this.#encodeWith(call, verdict, (value, most) => sender.append(value, most));
     this.#running.delete(call.id);
     this.#runningWeight -= call.weight;
-    // The caller can then get on with its part, where it would otherwise take turns with this side.
-    if (sender.position % CALLS_PER_WRITE === 0) this.#host.context.core.link?.port.flush();
+    // Write early, so that the caller works on these results while this side works on the next.
+    if (sender.position % CALLS_PER_WRITE === 0) this.#host.context.life.attachment?.port.flush();
     this.#host.ended();
   }
 }

@@ -10,7 +10,7 @@ import { inspectedItems } from "../../codec/inspect.ts";
 import { FRAME_COST, MAX_CALL_WEIGHT, MAX_CALLS } from "../../limits.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../session/channel.ts";
+import type { SessionContext } from "../session/loss.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
@@ -54,12 +54,12 @@ export class Caller implements CallOwner {
   }
 
   submit(call: OutgoingCall): void {
-    const { outcome, loss, core } = this.context;
-    if (loss) throw this.#lostError(call, "not-started");
-    if (outcome || !this.#host.mayCall) {
+    const { life, loss } = this.context;
+    if (loss.error) throw this.#lostError(call, "not-started");
+    if (life.outcome || !this.#host.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }
-    const { agreed, sessionBytes } = core.lanes.budget;
+    const { agreed, sessionBytes } = life.lanes.budget;
     call.owner = this;
     const goesNow = this.#waiting.size === 0 && this.#hasRoom();
     // The input is captured now, whenever and wherever the request leaves.
@@ -143,11 +143,11 @@ export class Caller implements CallOwner {
 
   sessionEnded(): void {
     const { sender } = this.#host;
-    const { byPeer, reason } = this.context.outcome!;
+    const { byPeer, reason } = this.context.life.outcome!;
     // A peer that says goodbye has said exactly what it took. Any other may have taken all it saw.
-    const taken = byPeer || reason === "closed"
-      ? sender.acknowledged
-      : sender.mayRunBefore(reason === "suspended");
+    // A suspended session will still send all that it has.
+    const mayBeSeen = reason === "suspended" ? sender.position : sender.exposed;
+    const taken = byPeer || reason === "closed" ? sender.acknowledged : mayBeSeen;
     for (const [id, call] of this.#started) {
       this.#remove(call);
       this.#lose(call, id < taken ? "unknown" : "not-started");
@@ -159,7 +159,7 @@ export class Caller implements CallOwner {
   }
 
   #hasRoom(): boolean {
-    return this.context.core.state === "connected" && this.#host.sender.hasRoom &&
+    return this.context.life.state === "connected" && this.#host.sender.hasRoom &&
       this.#started.size < MAX_CALLS && this.#startedWeight < MAX_CALL_WEIGHT;
   }
 
@@ -183,7 +183,7 @@ export class Caller implements CallOwner {
     const { input } = call;
     if (!input) return;
     call.input = undefined;
-    call.inputWriter = new StreamWriter(this.context.core.lanes.open(inputLane(id)));
+    call.inputWriter = new StreamWriter(this.context.life.lanes.open(inputLane(id)));
     call.inputWriter.write(input, hookFor(this.context, "beforeSend", call.method)).catch((error) =>
       call.abort(error)
     );
@@ -214,7 +214,7 @@ export class Caller implements CallOwner {
   }
 
   #lostError(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): CallLostError {
-    const cause = why ? undefined : this.context.loss;
+    const cause = why ? undefined : this.context.loss.error;
     const fate = outcome === "unknown" ? "may or may not have run" : "did not start";
     why ??= cause?.message ?? "the session was closed";
     const message = `call to "${call.method}" ${fate}: ${why}`;

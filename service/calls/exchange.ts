@@ -2,7 +2,7 @@ import { CallLostError, SessionClosedError } from "../../errors.ts";
 import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../session/channel.ts";
+import type { SessionContext } from "../session/loss.ts";
 import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
 import { asEnvelope, type Envelope, inputLane, Kind, outputLane, weightOf } from "./envelope.ts";
@@ -25,7 +25,7 @@ export class Exchange implements CallsHost, CallRouter {
   #inherited = 0;
 
   constructor(context: SessionContext, onIdle: () => void) {
-    const { senders, receivers } = context.core.lanes;
+    const { senders, receivers } = context.life.lanes;
     this.context = context;
     this.sender = senders.get(CALLS_LANE)!;
     this.#receiver = receivers.get(CALLS_LANE)!;
@@ -41,11 +41,11 @@ export class Exchange implements CallsHost, CallRouter {
 
   /** While a closing side runs a method, that method may need to call its caller. */
   get mayCall(): boolean {
-    return !this.context.core.lanes.stopped || this.callee.busy;
+    return !this.context.life.closing || this.callee.busy;
   }
 
   get mayBeCalled(): boolean {
-    return !this.context.core.lanes.stopped || this.caller.busy;
+    return !this.context.isDraining && (!this.context.life.closing || this.caller.busy);
   }
 
   current(): Caller {
@@ -64,13 +64,13 @@ export class Exchange implements CallsHost, CallRouter {
     return this.#drained.promise;
   }
 
-  /** Takes over from a process that died, after it had received this many envelopes. */
-  restarted(received: number): void {
-    const { senders, receivers } = this.context.core.lanes;
-    this.#inherited = received;
-    for (const sender of senders.values()) if (typeof sender.name === "number") sender.end(true);
+  /** Takes over from an earlier process, whose calls are gone. */
+  restarted(): void {
+    const { senders, receivers } = this.context.life.lanes;
+    const received = this.#inherited = this.#receiver.arrivals.arrived;
+    for (const sender of senders.values()) if (sender.kind === "stream") sender.end(true);
     for (const receiver of receivers.values()) {
-      if (typeof receiver.name === "number") discard(receiver, this.context);
+      if (receiver.kind === "stream") discard(receiver, this.context);
     }
     // A session that has never had a call costs no write at a restart.
     if (received > 0 || this.sender.position > 0) {
@@ -81,7 +81,7 @@ export class Exchange implements CallsHost, CallRouter {
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
   refresh(): void {
-    if (this.context.outcome) return;
+    if (this.context.life.outcome) return;
     this.callee.sendWaiting();
     this.caller.startWaiting();
     this.#checkDrained();
@@ -101,16 +101,16 @@ export class Exchange implements CallsHost, CallRouter {
     this.caller.sessionEnded();
     if (this.callee.busy) {
       this.callee.cancelAll(
-        this.context.loss ?? new SessionClosedError("the session was closed"),
+        this.context.loss.error ?? new SessionClosedError("the session was closed"),
       );
     }
   }
 
   #checkDrained(): void {
     if (!this.#drained) return;
-    const { outcome, core } = this.context;
+    const { outcome, state } = this.context.life;
     if (!outcome && this.busy) return;
-    if (this.sender.undelivered > 0 && core.state === "connected") this.sender.want();
+    if (this.sender.undelivered > 0 && state === "connected") this.sender.want();
     else this.#drained.resolve();
   }
 
@@ -118,7 +118,7 @@ export class Exchange implements CallsHost, CallRouter {
   read(): void {
     const receiver = this.#receiver;
     try {
-      while (!this.context.outcome) {
+      while (!this.context.life.outcome) {
         const value = receiver.take();
         if (value === NOTHING) return;
         if (receiver.position > this.#inherited) this.#dispatch(asEnvelope(value));

@@ -1,6 +1,6 @@
 import { HoldfastError, ProtocolError, RemoteError } from "../../errors.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import type { SessionContext } from "../session/channel.ts";
+import type { SessionContext } from "../session/loss.ts";
 import { Inbox } from "../session/inbox.ts";
 import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
@@ -113,7 +113,7 @@ export class IncomingCall {
   }
 
   cancel(reason: unknown): void {
-    if (this.#session.outcome) this.#output?.abandon();
+    if (this.#session.life.outcome) this.#output?.abandon();
     if (this.cancelled) return;
     this.cancelled = { reason };
     this.#output?.stop();
@@ -155,7 +155,7 @@ export class IncomingCall {
     this.#inbox = new Inbox({
       transform: transform && guardItems(transform, (error) => this.#closeInput(error)),
       // A broken end is followed by the cancellation that explains it.
-      drained: (receiver) => receiver?.ended && !receiver.broken ? "done" : undefined,
+      drained: (receiver) => receiver?.ended && !receiver.arrivals.broken ? "done" : undefined,
       failed: (cause) => breakOff(this.#session, cause),
     });
     return this.#inbox.iterator();
@@ -184,7 +184,7 @@ export class IncomingCall {
   ): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
     const output = this.#output = new StreamWriter(
-      this.#session.core.lanes.open(outputLane(this.id)),
+      this.#session.life.lanes.open(outputLane(this.id)),
     );
     try {
       await output.write(items, transform);

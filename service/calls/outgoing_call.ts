@@ -3,7 +3,7 @@ import type { Timer } from "../../session/clock.ts";
 import type { OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
-import type { SessionContext } from "../session/channel.ts";
+import type { SessionContext } from "../session/loss.ts";
 import { type Close, Inbox } from "../session/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
 import { checkNumber, isPlainObject } from "../api/settings.ts";
@@ -149,7 +149,7 @@ export class OutgoingCall {
         ? [Kind.REQUEST, shape, this.method, input, metadata]
         : [Kind.REQUEST, shape, this.method, input];
       if (timeoutMs !== undefined) {
-        this.#timer = context.core.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
+        this.#timer = context.life.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
           this.abort(
             new DOMException(
               `call to "${this.method}" timed out after ${timeoutMs} ms`,
@@ -195,7 +195,7 @@ export class OutgoingCall {
   #drained(receiver: Receiver | undefined): Close | undefined {
     if (receiver?.hasUnread) return;
     // A clean end is success, so the loop need not wait for the verdict that follows it.
-    if (receiver?.ended && !receiver.broken) return "done";
+    if (receiver?.ended && !receiver.arrivals.broken) return "done";
     // After the callee has restarted, more items can follow the verdict.
     if (receiver && this.#close) discard(receiver, this.owner.context);
     return this.#close;

@@ -2,7 +2,7 @@
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { messageOf } from "../../errors.ts";
-import type { SessionContext } from "../session/channel.ts";
+import type { SessionContext } from "../session/loss.ts";
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {
@@ -137,6 +137,6 @@ export function guardItems(
 
 /** Ends the session over bytes that the peer should not have sent, and returns the error. */
 export function breakOff(context: SessionContext, cause: unknown): unknown {
-  context.core.end({ reason: "protocol", message: messageOf(cause), cause });
-  return context.loss ?? cause;
+  context.life.end({ reason: "protocol", message: messageOf(cause), cause });
+  return context.loss.error ?? cause;
 }

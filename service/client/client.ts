@@ -1,13 +1,15 @@
 import { SessionClosedError } from "../../errors.ts";
-import { LINGER_MS } from "../../limits.ts";
+import { LINGER_MS, OWNER_WAIT_MS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Timer } from "../../session/clock.ts";
+import { newTicket } from "../../session/handshake.ts";
 import { type CallOwner, type CallRouter, OutgoingCall } from "../calls/outgoing_call.ts";
-import { newSession, type Target, targetOf } from "./connect.ts";
+import { targetOf } from "./connect.ts";
+import { Dialer, type Target } from "./dialer.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type { MethodsOf, Protocol } from "../api/protocol_types.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
-import type { SessionHost } from "../host/session_host.ts";
+import { SessionHost } from "../host/session_host.ts";
 import type { CallOptions, Calls, Session } from "../api/session_types.ts";
 
 /** A caller that outlives any one session. */
@@ -36,7 +38,7 @@ export function createClientOn(
   if ("store" in options && options.store) {
     throw new TypeError("createClient takes no store: use connect for a stored session");
   }
-  const sessions = new Succession(targetOf(runtime, urls, options), options.onSession);
+  const sessions = new SessionSeries(targetOf(runtime, urls, options), options.onSession);
   sessions.current();
   return {
     call: (name: string, input?: unknown, options?: CallOptions) =>
@@ -49,7 +51,7 @@ export function createClientOn(
 }
 
 /** One session after another. An old one lives on while its running calls finish. */
-class Succession implements CallRouter {
+class SessionSeries implements CallRouter {
   readonly #target: Target;
   readonly #onSession: ClientOptions["onSession"];
   readonly #backoff: Backoff;
@@ -62,13 +64,13 @@ class Succession implements CallRouter {
   constructor(target: Target, onSession: ClientOptions["onSession"]) {
     this.#target = target;
     this.#onSession = onSession;
-    this.#backoff = new Backoff(target.runtime.random);
+    this.#backoff = new Backoff(target.random);
   }
 
   current(): CallOwner {
     this.#target.options.signal?.throwIfAborted();
     if (this.#closed) throw new SessionClosedError("cannot call: the client is closed");
-    if (!this.#current || this.#current.outcome || this.#current.core.lanes.stopped) {
+    if (!this.#current || this.#current.life.outcome || this.#current.life.closing) {
       this.#current = this.#open();
     }
     return this.#current.exchange.caller;
@@ -96,46 +98,40 @@ class Succession implements CallRouter {
    */
   #giveUpOnServer(waited: boolean): void {
     for (const host of this.#hosts) {
-      const { core: { state }, lastLinkError } = host;
-      const idle = waited && state === "reconnecting" && !host.busy() && !host.lossToCome();
+      const { state, lastLinkError } = host.life;
+      const idle = waited && state === "reconnecting" && !host.busy && !host.loss.foresee();
       if (lastLinkError && (state === "connecting" || idle)) {
-        host.abort(`the client was closed with no server (${lastLinkError})`);
+        host.session.abort(`the client was closed with no server (${lastLinkError})`);
       }
     }
     this.#nextGiveUp?.cancel();
-    this.#nextGiveUp = this.#target.runtime.clock.after(
-      LINGER_MS,
-      () => this.#giveUpOnServer(true),
-    );
+    this.#nextGiveUp = this.#target.clock.after(LINGER_MS, () => this.#giveUpOnServer(true));
   }
 
   /** A refusal is final, so it waits for the application's next call. */
   #goesOnAfter({ context }: CallOwner): boolean {
     return !this.#closed && !this.#target.options.signal?.aborted &&
-      context.outcome?.reason !== "refused";
+      context.life.outcome?.reason !== "refused";
   }
 
   #open(): SessionHost {
-    const { runtime, settings } = this.#target;
-    const { host, dialer } = newSession(this.#target);
+    const { clock, random, settings } = this.#target;
+    const host = new SessionHost(this.#target, newTicket(random));
+    const dialer = new Dialer(host, this.#target, OWNER_WAIT_MS);
     // Sessions that die young are spaced out, as links are.
-    if (runtime.clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
+    if (clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
     const delayMs = this.#backoff.next();
-    this.#openedAt = runtime.clock.now() + delayMs;
+    this.#openedAt = clock.now() + delayMs;
     this.#hosts.add(host);
-    host.onStateChange = () => {
-      if (host.core.state !== "connected") return;
-      host.onStateChange = undefined;
+    host.watch((_, transition) => {
+      if (transition !== "linked" || host.life.reconnects > 0) return;
       host.runHandler("onSession", () => this.#onSession?.(host.session as Session));
-    };
-    host.closed.then(() => this.#current === host && this.next(host.exchange.caller));
+    });
+    host.loss.handOver();
+    host.loss.closed.then(() => this.#current === host && this.next(host.exchange.caller));
     host.released().then(() => {
       this.#hosts.delete(host);
-      // Nobody else would hear of a refusal, or of messages that were handed back.
-      const { loss } = host;
-      const unheard = !host.lossSeen && !settings.onLost && !this.#closed &&
-        (loss?.reason === "refused" || loss?.unacknowledged.length);
-      if (unheard) settings.report(loss, host.session);
+      if (!this.#closed) host.loss.reportUnlessHeard();
     });
     dialer.keepConnected(delayMs);
     return host;

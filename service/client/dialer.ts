@@ -1,11 +1,19 @@
 import { ConnectError, count, messageOf, ProtocolError } from "../../errors.ts";
 import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
-import { readAnswer, type Rejection, type Ticket, writeHello } from "../../session/handshake.ts";
-import { Connection } from "../link/connection.ts";
+import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
+import { onAbort } from "../abort.ts";
 import type { ConnectOptions } from "../api/option_types.ts";
+import type { Endpoint, SessionHost } from "../host/session_host.ts";
+import { Connection } from "../link/connection.ts";
 import type { Runtime } from "../runtime.ts";
-import type { SessionHost } from "../host/session_host.ts";
+
+/** Everything that a client needs to open sessions. */
+export interface Target extends Endpoint, Readonly<Runtime> {
+  readonly urls: URL[];
+  readonly options: ConnectOptions;
+}
 
 /** Why one attempt gave the session no link. */
 interface Failure {
@@ -19,34 +27,34 @@ interface Failure {
 /** Keeps a client's session supplied with links until it ends. */
 export class Dialer {
   readonly #host: SessionHost;
-  readonly #ticket: Ticket;
-  readonly #options: ConnectOptions;
-  readonly #runtime: Runtime;
+  readonly #life: Lifecycle;
+  readonly #target: Target;
   readonly #backoff: Backoff;
+  readonly #ownerWaitMs: number;
   /** The one that worked last comes first. */
   readonly #urls: URL[];
+  /** The server that gave the last link, and how long its handshake took. */
+  #owner: { url: URL; handshakeMs: number } | undefined;
   #timeouts = 0;
   /** Ends the current wait or attempt. */
   #interrupt: (() => void) | undefined;
 
-  constructor(
-    host: SessionHost,
-    ticket: Ticket,
-    urls: URL[],
-    options: ConnectOptions,
-    runtime: Runtime,
-  ) {
+  /** `ownerWaitMs` is how long it waits for its last server, when another does not know the session. */
+  constructor(host: SessionHost, target: Target, ownerWaitMs: number = Infinity) {
     this.#host = host;
-    this.#ticket = ticket;
-    this.#urls = [...urls];
-    this.#options = options;
-    this.#runtime = runtime;
-    this.#backoff = new Backoff(runtime.random);
-  }
-
-  /** Called when the session has ended. */
-  stop(): void {
-    this.#interrupt?.();
+    this.#life = host.life;
+    this.#target = target;
+    this.#urls = [...target.urls];
+    this.#backoff = new Backoff(target.random);
+    this.#ownerWaitMs = ownerWaitMs;
+    const { signal } = target.options;
+    if (host.life.outcome) return;
+    const stopListening = signal && onAbort(signal, (reason) => host.session.abort(reason));
+    host.watch((_, transition) => {
+      if (transition !== "ended") return;
+      stopListening?.();
+      this.#interrupt?.();
+    });
   }
 
   /** Tries each URL, and throws `ConnectError` if that gives neither a link nor an ending. */
@@ -73,29 +81,30 @@ export class Dialer {
 
   /** Never rejects. */
   async keepConnected(firstDelayMs: number = 0): Promise<void> {
-    const host = this.#host;
+    const life = this.#life;
     await this.#wait(firstDelayMs);
-    // The link may be gone again by the time that this looks, so the session's state cannot say.
-    for (let linked = host.connection !== undefined; !host.outcome;) {
-      if (linked) {
-        const cause = await host.connection!.closed;
-        if (host.outcome) return;
-        host.lastLinkError = cause === undefined ? "the server hung up" : messageOf(cause);
-        if (host.core.lastLinkWorked) this.#backoff.reset();
-        await this.#wait(this.#backoff.next());
-      }
-      const failures = await this.#round();
-      const last = failures.at(-1);
-      linked = !last;
-      if (last?.reason === "refused") host.core.end({ reason: "refused", message: last.message });
-      if (last) await this.#wait(this.#backoff.next());
+    if (life.lastPort) await this.#outlastLink();
+    while (!life.outcome) {
+      const last = (await this.#round()).at(-1);
+      if (last?.reason === "refused") life.end({ reason: "refused", message: last.message });
+      await (last ? this.#wait(this.#backoff.next()) : this.#outlastLink());
     }
   }
 
+  /** Waits until the latest link has closed, and it is time to dial again. */
+  async #outlastLink(): Promise<void> {
+    const life = this.#life;
+    const cause = await life.lastPort?.closed;
+    if (life.outcome) return;
+    life.lastLinkError = cause === undefined ? "the server hung up" : messageOf(cause);
+    if (life.lastLinkWorked) this.#backoff.reset();
+    await this.#wait(this.#backoff.next());
+  }
+
   #wait(ms: number): Promise<void> | undefined {
-    if (ms === 0 || this.#host.outcome) return;
+    if (ms === 0 || this.#life.outcome) return;
     return new Promise((resolve) => {
-      const timer = this.#runtime.clock.after(ms, resolve);
+      const timer = this.#target.clock.after(ms, resolve);
       this.#interrupt = () => {
         timer.cancel();
         resolve();
@@ -107,34 +116,48 @@ export class Dialer {
   async #round(): Promise<Failure[]> {
     const failures: Failure[] = [];
     for (const url of this.#urls) {
-      const failure = this.#host.outcome ? undefined : await this.#attempt(url);
-      if (this.#host.outcome) return [];
+      const failure = this.#life.outcome ? undefined : await this.#attempt(url);
+      if (this.#life.outcome) return [];
       if (!failure) {
         this.#urls.push(...this.#urls.splice(0, this.#urls.indexOf(url)));
         return [];
       }
-      this.#host.lastLinkError = `${nameOf(url)}: ${failure.message}`;
+      this.#life.lastLinkError = `${nameOf(url)}: ${failure.message}`;
       failures.push(failure);
       if (failure.reason === "refused") return failures;
     }
-    // Only now, since another server of the list might have known the session.
-    const unknown = failures.find(({ reason }) => reason === "unknown-session");
-    if (!unknown) return failures;
-    this.#host.core.end({
-      reason: "unknown-session",
-      message: `${nameOf(unknown.url)}: ${unknown.message}`,
-    });
+    const verdict = this.#finalUnknown(failures);
+    if (!verdict) return failures;
+    const message = `${nameOf(verdict.url)}: ${verdict.message}`;
+    this.#life.end({ reason: "unknown-session", message });
     return [];
   }
 
+  /**
+   * The answer, if any, which shows that the session is gone. Servers that share no store know only
+   * their own sessions, so that takes the word of the last owner, or of them all.
+   */
+  #finalUnknown(failures: Failure[]): Failure | undefined {
+    const unknown = failures.filter(({ reason }) => reason === "unknown-session");
+    const waitedMs = this.#target.clock.now() - this.#life.linkLostAt!;
+    if (unknown.length === failures.length || waitedMs >= this.#ownerWaitMs) return unknown[0];
+    return unknown.find(({ url }) => url === this.#owner?.url);
+  }
+
+  /**
+   * A dial into a dead network should not hold up a resume, so once the client knows how long a
+   * handshake takes, it waits not much longer than that. Each timeout doubles the margin.
+   */
+  get #patienceMs(): number {
+    const { heartbeatMs, handshakeTimeoutMs } = this.#target.settings;
+    const marginMs = Math.max(MISSED_HEARTBEATS * heartbeatMs, MIN_DIAL_MS) * 2 ** this.#timeouts;
+    return Math.min(handshakeTimeoutMs, marginMs + 2 * (this.#owner?.handshakeMs ?? Infinity));
+  }
+
   async #attempt(url: URL): Promise<Failure | undefined> {
-    const { clock, transport } = this.#runtime;
-    const host = this.#host;
-    const { heartbeatMs, handshakeTimeoutMs } = host.settings;
-    const patienceMs = Math.min(
-      handshakeTimeoutMs,
-      Math.max(MISSED_HEARTBEATS * heartbeatMs, MIN_DIAL_MS) * 2 ** this.#timeouts,
-    );
+    const { clock, transport, options } = this.#target;
+    const patienceMs = this.#patienceMs;
+    const startedAt = clock.now();
     const controller = new AbortController();
     const { signal } = controller;
     const aborted = new Promise<never>((_, reject) => signal.onabort = () => reject(signal.reason));
@@ -146,7 +169,7 @@ export class Dialer {
     let connection: Connection | undefined;
     try {
       const hello = await Promise.race([this.#hello(), aborted]);
-      connection = new Connection(await transport.dial(url, this.#options, signal), clock);
+      connection = new Connection(await transport.dial(url, options, signal), clock);
       connection.greet(hello);
       const greeting = await Promise.race([aborted, connection.greeting()]);
       if (!greeting) return await describeHangUp(url, connection);
@@ -155,13 +178,14 @@ export class Dialer {
         const verb = answer.reason === "refused" ? "refused" : "says";
         return { url, reason: answer.reason, message: `the server ${verb}: ${answer.message}` };
       }
-      await Promise.race([aborted, host.welcomed(answer)]);
+      await Promise.race([aborted, this.#host.storage?.welcomed(answer)]);
       if (connection.isClosed) return await describeHangUp(url, connection);
       this.#timeouts = 0;
+      this.#owner = { url, handshakeMs: Math.round(clock.now() - startedAt) };
       const welcomed = connection;
       connection = undefined;
       this.#interrupt = undefined;
-      host.attach(welcomed, answer);
+      welcomed.attach(this.#life, answer);
     } catch (error) {
       const cause = signal.aborted ? signal.reason : error;
       return { url, reason: "unreachable", message: messageOf(cause), cause };
@@ -173,17 +197,18 @@ export class Dialer {
   }
 
   async #hello(): Promise<Uint8Array> {
-    let { credentials } = this.#options;
+    let { credentials } = this.#target.options;
     try {
       if (typeof credentials === "function") credentials = await credentials();
     } catch (cause) {
       throw new Error(`the credentials function threw: ${messageOf(cause)}`, { cause });
     }
-    const { core, settings } = this.#host;
+    const { id, secret, settings: terms } = this.#host;
     return writeHello({
-      ...this.#ticket,
-      resume: core.state !== "connecting",
-      terms: settings,
+      id,
+      secret,
+      resume: this.#life.state !== "connecting",
+      terms,
       credentials,
     });
   }

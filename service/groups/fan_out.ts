@@ -31,9 +31,9 @@ export class FanOut {
   }
 
   /** Returns whether the member has the message. If it could not take it, its session ends. */
-  queue({ core, outcome }: SessionHost, channel: string, message: Encoded): boolean {
-    const { lanes } = core;
-    if (outcome || lanes.stopped || lanes.peerStopped) return false;
+  queue({ life }: SessionHost, channel: string, message: Encoded): boolean {
+    const { lanes } = life;
+    if (life.outcome || life.closing || life.peerClosing) return false;
     try {
       const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
       if (sender.ended) return false;
@@ -42,10 +42,8 @@ export class FanOut {
       this.#checkLimits(sender.append(message, Infinity), backlog, lanes.budget.agreed);
       return true;
     } catch (cause) {
-      core.end({
-        reason: "aborted",
-        message: `a broadcast could not be queued: ${messageOf(cause)}`,
-      });
+      const message = `a broadcast could not be queued: ${messageOf(cause)}`;
+      life.end({ reason: "aborted", message });
       return false;
     }
   }
@@ -56,14 +54,8 @@ export class FanOut {
    */
   pace(members: ReadonlyMap<SessionHost, unknown>, size: number): Promise<void> | undefined {
     this.#burstBytes += size;
-    if (
-      this.#burstBytes <
-        Math.min(
-          WRITE_BYTES,
-          this.#limits.maxBacklogBytes / 4,
-          BROADCAST_BURST_BYTES / members.size,
-        )
-    ) return;
+    const burst = Math.min(WRITE_BYTES, BROADCAST_BURST_BYTES / members.size);
+    if (this.#burstBytes < Math.min(burst, this.#limits.maxBacklogBytes / 4)) return;
     return this.#resting ??= this.#rest(members);
   }
 
@@ -93,11 +85,13 @@ export class FanOut {
       await new Promise<void>((resolve) => clock.after(1, resolve));
       // While this process is blocked or asleep, no member can be heard from.
       waitedMs += Math.min(clock.now() - before, BROADCAST_STALL_MS / 10);
-      const connected = [...members.keys()].filter(({ core }) => core.state === "connected");
-      const keepsUp = connected.some(({ core }) => core.lanes.budget.sending.bytes <= ahead);
+      const connected = [...members.keys()].filter(({ life }) => life.state === "connected");
+      const keepsUp = connected.some(({ life }) => life.lanes.budget.sending.bytes <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
-      for (const { core } of connected) for (const sender of core.channelSenders) sender.want();
+      for (const { life } of connected) {
+        for (const sender of life.lanes.channelSenders) sender.want();
+      }
       this.#stalled ||= waitedMs >= BROADCAST_STALL_MS;
     } while (!this.#stalled);
     this.#burstBytes = 0;

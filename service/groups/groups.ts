@@ -1,52 +1,43 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
-import type { Clock } from "../../session/clock.ts";
-import { GROUP_PREFIX, readPrefixed } from "../storage/records.ts";
-import type { GroupCursor, OpenStore } from "../../store/store.ts";
-import { checkName } from "../session/channel_table.ts";
+import type { GroupCursor } from "../../store/store.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { handled } from "../promises.ts";
-import type { Registry } from "../server/directory.ts";
-import type { BroadcastOptions, Group } from "../api/server_types.ts";
-import type { SessionHost } from "../host/session_host.ts";
-import { type AnySession, checkNumber, type Settings } from "../api/settings.ts";
-import type { StoredHost } from "../storage/stored_host.ts";
+import type { BroadcastOptions, Group } from "../api/session_types.ts";
+import { type AnySession, checkNumber } from "../api/settings.ts";
+import type { Endpoint, SessionHost, Watcher } from "../host/session_host.ts";
+import { handled, SerialQueue } from "../promises.ts";
+import { checkName } from "../session/channel_table.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
-import { Roster } from "./roster.ts";
-import { SharedRoster } from "../storage/shared_roster.ts";
+import { LocalRoster, type Roster } from "./roster.ts";
 
 const NOBODY: ReadonlySet<string> = new Set();
 
+/** What groups need of their server. */
+export interface GroupsOwner extends Endpoint {
+  readonly isFull: boolean;
+  /** Whether it has begun to let go of sessions that a broadcast would then miss. */
+  readonly isClosing: boolean;
+  hostOf(id: string): SessionHost | undefined;
+}
+
 /** A server's groups. One with no member here costs nothing, so names may come and go freely. */
 export class Groups {
-  readonly #registry: Registry;
-  readonly #settings: Settings;
-  readonly #clock: Clock;
-  readonly #store: OpenStore | undefined;
+  /** Set by a store whose groups span servers. */
+  sharedRoster: ((name: string, fanOut: FanOut) => Roster) | undefined;
+  readonly #owner: GroupsOwner;
   readonly #limits: BacklogLimits;
   readonly #rosters = new Map<string, Roster>();
-  readonly #changes = new WeakMap<object, Promise<void>>();
-  readonly #joined = new Map<SessionHost, Set<Roster>>();
+  readonly #changes = new SerialQueue<unknown>();
+  /** Each member's groups, and once it has ended, the work of leaving them. */
+  readonly #joined = new WeakMap<SessionHost, { names: Set<string>; left?: Promise<unknown> }>();
 
-  constructor(
-    registry: Registry,
-    settings: Settings,
-    options: ServeOptions,
-    clock: Clock,
-    store?: OpenStore,
-  ) {
-    this.#registry = registry;
-    this.#settings = settings;
-    this.#clock = clock;
-    this.#store = store;
+  constructor(owner: GroupsOwner, options: ServeOptions) {
+    const maxBacklogBytes = options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes;
+    this.#owner = owner;
     this.#limits = {
-      maxBacklogBytes: checkNumber(
-        "maxBacklogBytes",
-        options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
-        1,
-      ),
-      overTotal: () => registry.isFull,
+      maxBacklogBytes: checkNumber("maxBacklogBytes", maxBacklogBytes, 1),
+      overTotal: () => owner.isFull,
     };
   }
 
@@ -54,90 +45,73 @@ export class Groups {
     checkName(name, "group");
     return {
       name,
-      add: (session) => this.#inOrder(session, () => this.#add(name, session as AnySession)),
-      delete: (session) => this.#inOrder(session, () => this.#delete(name, session as AnySession)),
+      add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
+      delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
-      send: (value: unknown, options?: BroadcastOptions) =>
-        this.#registry.isClosing
-          ? handled(
-            Promise.reject(
-              new SessionClosedError(`cannot send to group "${name}": the server has shut down`),
-            ),
-          )
-          : this.#send(name, value, options),
+      send: (value: unknown, options?: BroadcastOptions) => {
+        if (!this.#owner.isClosing) return this.#send(name, value, options);
+        const message = `cannot send to group "${name}": the server has shut down`;
+        return handled(Promise.reject(new SessionClosedError(message)));
+      },
     };
   }
 
-  /** Puts a session that came from the store back into its groups. */
-  adopt(host: StoredHost): void {
-    for (
-      const [name, { cursor }] of readPrefixed<{ cursor?: GroupCursor }>(
-        host.keeper.claim.records,
-        GROUP_PREFIX,
-      )
-    ) {
-      this.#join(name, host, cursor).catch((error) => this.#reportUnlessStopping(error));
-    }
+  join(name: string, host: SessionHost, cursor?: GroupCursor): Promise<void> {
+    const roster = this.#roster(name);
+    this.#rosters.set(name, roster);
+    const joined = this.#joined.get(host) ?? { names: new Set() };
+    this.#joined.set(host, joined);
+    joined.names.add(name);
+    host.watch(this.#leaveAtEnd);
+    return roster.add(host, cursor);
   }
 
-  /** A session that has ended leaves its groups, unless it goes on elsewhere. Never rejects. */
-  async ended(host: SessionHost): Promise<void> {
-    const rosters = [...this.#joined.get(host) ?? []];
-    this.#joined.delete(host);
-    await Promise.all(rosters.map(async (roster) => {
-      if (host.outcome!.reason !== "suspended") {
-        await roster.delete(host).catch((error) => this.#reportUnlessStopping(error));
+  /** Resolves once a session that has ended is out of its groups. Never rejects. */
+  left(host: SessionHost): Promise<unknown> | undefined {
+    return this.#joined.get(host)?.left;
+  }
+
+  /** Once the server is closing, the store is expected to fail what still waits for it. */
+  readonly report = (error: unknown): void => {
+    if (!this.#owner.isClosing) this.#owner.settings.report(error);
+  };
+
+  /** A suspended session goes on elsewhere, and so is a member still. */
+  readonly #leaveAtEnd: Watcher = (host, transition) => {
+    if (transition !== "ended") return;
+    const joined = this.#joined.get(host)!;
+    joined.left = Promise.all(Array.from(joined.names, async (name) => {
+      if (host.life.outcome!.reason !== "suspended") {
+        await this.#leave(name, host).catch(this.report);
       }
-      roster.forget(host);
-      this.#dropIfEmpty(roster);
+      this.#rosters.get(name)?.forget(host);
+      this.#dropIfEmpty(name);
     }));
-  }
+  };
 
-  /** In a shared store a change takes several steps, which the next change must not overtake. */
-  #inOrder(session: object, change: () => Promise<void>): Promise<void> {
-    if (!this.#store?.groups || Object(session) !== session) return change();
-    const changed = (this.#changes.get(session) ?? Promise.resolve()).then(change, change);
-    this.#changes.set(session, changed);
-    return changed;
+  #change(session: AnySession, change: (host: SessionHost) => Promise<void>): Promise<void> {
+    const step = async (): Promise<void> => {
+      if (session?.server !== this.#owner.server) {
+        throw new TypeError("a group's member must be a session of the same server");
+      }
+      const host = this.#owner.hostOf(session.id);
+      if (host?.session === session && !host.life.outcome) await change(host);
+    };
+    // In a shared store a change takes several steps, which the next change must not overtake.
+    return this.sharedRoster ? this.#changes.run(session, step) : step();
   }
 
   #roster(name: string): Roster {
     const known = this.#rosters.get(name);
     if (known) return known;
-    const fanOut = new FanOut(this.#limits, this.#clock);
-    const shared = this.#store?.groups;
-    return shared
-      ? new SharedRoster(name, fanOut, shared, (error) => this.#reportUnlessStopping(error))
-      : new Roster(name, fanOut, this.#store !== undefined);
+    const fanOut = new FanOut(this.#limits, this.#owner.clock);
+    return this.sharedRoster?.(name, fanOut) ?? new LocalRoster(name, fanOut);
   }
 
-  #hostOf(session: AnySession): SessionHost | undefined {
-    if (session?.server !== this.#registry.server) {
-      throw new TypeError("a group's member must be a session of the same server");
-    }
-    const host = this.#registry.entries.get(session.id)?.host;
-    return host?.session === session ? host : undefined;
-  }
-
-  async #add(name: string, session: AnySession): Promise<void> {
-    const host = this.#hostOf(session);
-    if (host) await this.#join(name, host);
-  }
-
-  #join(name: string, host: SessionHost, cursor?: GroupCursor): Promise<void> {
-    const roster = this.#roster(name);
-    this.#rosters.set(name, roster);
-    this.#joined.set(host, (this.#joined.get(host) ?? new Set()).add(roster));
-    return roster.add(host, cursor);
-  }
-
-  async #delete(name: string, session: AnySession): Promise<void> {
-    const host = this.#hostOf(session);
-    const roster = this.#rosters.get(name);
-    if (!host || !roster) return;
-    await roster.delete(host);
-    if (!roster.local.has(host)) this.#joined.get(host)?.delete(roster);
-    this.#dropIfEmpty(roster);
+  async #leave(name: string, host: SessionHost): Promise<void> {
+    await this.#rosters.get(name)?.delete(host);
+    if (!this.#rosters.get(name)?.local.has(host)) this.#joined.get(host)?.names.delete(name);
+    this.#dropIfEmpty(name);
   }
 
   async #send(
@@ -146,21 +120,15 @@ export class Groups {
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
     checkName(channel);
-    const { beforeSend, maxMessageBytes } = this.#settings;
+    const { beforeSend, maxMessageBytes } = this.#owner.settings;
     const message = new Encoded(
       encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes),
     );
     return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
   }
 
-  #dropIfEmpty(roster: Roster): void {
-    if (roster.local.size === 0 && this.#rosters.get(roster.name) === roster) {
-      this.#rosters.delete(roster.name);
-    }
-  }
-
-  #reportUnlessStopping(error: unknown): void {
-    if (!this.#registry.isClosing) this.#settings.report(error);
+  #dropIfEmpty(name: string): void {
+    if (this.#rosters.get(name)?.local.size === 0) this.#rosters.delete(name);
   }
 }
 

@@ -1,91 +1,66 @@
 import type { Encoded } from "../../codec/encode.ts";
-import { GROUP_PREFIX } from "../storage/records.ts";
-import type { Recorded } from "../storage/journal.ts";
 import type { GroupCursor } from "../../store/store.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import { StoredHost } from "../storage/stored_host.ts";
 import type { FanOut } from "./fan_out.ts";
 
-/** One session's place in one group, which a store commits together with the session's frames. */
-export class Membership implements Recorded {
-  readonly host: SessionHost;
-  /** In a group that spans servers, the last broadcast that the session has queued. */
-  cursor: GroupCursor | undefined;
-  left = false;
-  readonly #group: string;
-
-  constructor(host: SessionHost, group: string, cursor?: GroupCursor) {
-    this.host = host;
-    this.#group = group;
-    this.cursor = cursor;
-  }
-
-  touch(): void {
-    if (this.host instanceof StoredHost) this.host.keeper.journal.touch(this, true);
-  }
-
-  checkpoint(): void {
-    (this.host as StoredHost).keeper.journal.record(
-      GROUP_PREFIX + this.#group,
-      this.left ? undefined : { cursor: this.cursor },
-    );
-  }
-}
-
-/** Resolves once these sessions' stores, if they have any, hold all that they have been given. */
-export async function committed(hosts: Iterable<SessionHost>): Promise<void> {
-  const commits: Promise<void>[] = [];
-  for (const host of hosts) if (host instanceof StoredHost) commits.push(host.keeper.committed());
-  await Promise.all(commits);
-}
-
-/** The members of one group, when they are all on this server. */
-export class Roster {
-  readonly name: string;
-  readonly local: Map<SessionHost, Membership> = new Map();
-  protected readonly fanOut: FanOut;
-  readonly #stored: boolean;
-
-  constructor(name: string, fanOut: FanOut, stored: boolean) {
-    this.name = name;
-    this.fanOut = fanOut;
-    this.#stored = stored;
-  }
-
+/** The members of one group. */
+export interface Roster {
+  /** Those on this server. In a group that spans servers, each has the last broadcast it queued. */
+  readonly local: ReadonlyMap<SessionHost, GroupCursor | undefined>;
   /** `cursor` is given for a session that was a member before it came to this server. */
-  add(host: SessionHost, cursor?: GroupCursor): Promise<void> {
-    if (!this.local.has(host)) this.local.set(host, new Membership(host, this.name, cursor));
-    this.local.get(host)!.touch();
+  add(host: SessionHost, cursor?: GroupCursor): Promise<void>;
+  delete(host: SessionHost): Promise<void>;
+  /** The session has left this server, and is a member still. */
+  forget(host: SessionHost): void;
+  members(): Promise<string[]>;
+  send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number>;
+}
+
+/** Resolves once these sessions' stores hold all that they have been given. */
+export async function committed(hosts: Iterable<SessionHost>): Promise<void> {
+  await Promise.all(Array.from(hosts, (host) => host.storage?.committed()));
+}
+
+/** A group whose members are all on this server. */
+export class LocalRoster implements Roster {
+  readonly local: Map<SessionHost, undefined> = new Map();
+  readonly #name: string;
+  readonly #fanOut: FanOut;
+
+  constructor(name: string, fanOut: FanOut) {
+    this.#name = name;
+    this.#fanOut = fanOut;
+  }
+
+  add(host: SessionHost): Promise<void> {
+    this.local.set(host, undefined);
+    host.storage?.setGroup(this.#name, { cursor: undefined });
     return committed([host]);
   }
 
   delete(host: SessionHost): Promise<void> {
-    const membership = this.local.get(host);
-    if (!membership) return Promise.resolve();
-    this.forget(host);
-    membership.left = true;
-    membership.touch();
+    if (this.local.delete(host)) host.storage?.setGroup(this.#name, undefined);
     return committed([host]);
   }
 
-  /** The session has left this server, and is a member still. */
   forget(host: SessionHost): void {
     this.local.delete(host);
   }
 
   members(): Promise<string[]> {
-    return Promise.resolve(Array.from(this.local.keys(), (host) => host.session.id));
+    return Promise.resolve(Array.from(this.local.keys(), (host) => host.id));
   }
 
   async send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number> {
     let queued = 0;
+    let stored = false;
     for (const host of this.local.keys()) {
-      if (
-        (except.size === 0 || !except.has(host.id)) && this.fanOut.queue(host, channel, message)
-      ) queued++;
+      if (except.size > 0 && except.has(host.id)) continue;
+      if (this.#fanOut.queue(host, channel, message)) queued++;
+      stored = host.storage !== undefined;
     }
-    if (this.#stored) await committed(this.local.keys());
-    await this.fanOut.pace(this.local, message.bytes.length);
+    if (stored) await committed(this.local.keys());
+    await this.#fanOut.pace(this.local, message.bytes.length);
     return queued;
   }
 }

@@ -1,19 +1,31 @@
-import type { SessionLostError } from "../../errors.ts";
+import { HoldfastError, messageOf, type SessionLostError } from "../../errors.ts";
 import type { SessionState } from "../../session/lifecycle.ts";
 import { OutgoingCall } from "../calls/outgoing_call.ts";
 import type { OpenChannel } from "../session/channel.ts";
 import { GuardedTarget } from "./guarded_target.ts";
-import type { SessionHost } from "./session_host.ts";
+import type { Exchange } from "../calls/exchange.ts";
+import type { ChannelTable } from "../session/channel_table.ts";
+import type { SessionContext } from "../session/loss.ts";
 import type { CallOptions, Channel, ChannelOptions, SessionStats } from "../api/session_types.ts";
+
+/** What the public object hands its work to. */
+export interface SessionDelegate extends SessionContext {
+  readonly channels: ChannelTable;
+  readonly exchange: Exchange;
+  readonly bufferedBytes: number;
+  runHandler(what: string, run: () => unknown): void;
+  close(): Promise<void>;
+  dispose(): Promise<void>;
+}
 
 /** The object that the application holds. `session_types.ts` documents its members. */
 export class PublicSession extends GuardedTarget {
   readonly id: string;
   readonly identity: unknown;
   readonly server: unknown;
-  readonly #host: SessionHost;
+  readonly #host: SessionDelegate;
 
-  constructor(host: SessionHost, id: string, identity: unknown, server: unknown) {
+  constructor(host: SessionDelegate, id: string, identity: unknown, server: unknown) {
     super();
     this.#host = host;
     this.id = id;
@@ -22,32 +34,32 @@ export class PublicSession extends GuardedTarget {
   }
 
   get #main(): OpenChannel {
-    return this.#host.main;
+    return this.#host.channels.main;
   }
 
   get state(): SessionState {
-    return this.#host.core.state;
+    return this.#host.life.state;
   }
 
   get stats(): SessionStats {
-    const { core, lastLinkError, bufferedBytes } = this.#host;
-    const { budget, retransmitted } = core.lanes;
+    const { life, bufferedBytes } = this.#host;
+    const { budget, retransmitted } = life.lanes;
     return {
-      reconnects: core.reconnects,
+      reconnects: life.reconnects,
       retransmitted,
       bufferedBytes,
-      roundTripMs: core.roundTripMs ?? 0,
+      roundTripMs: life.roundTripMs ?? 0,
       sentMessages: budget.sentMessages,
       sentBytes: budget.sentBytes,
       receivedMessages: budget.receivedMessages,
       receivedBytes: budget.receivedBytes,
-      lastLinkError,
+      lastLinkError: life.lastLinkError,
     };
   }
 
   get closed(): Promise<SessionLostError | undefined> {
-    this.#host.lossSeen = true;
-    return this.#host.closed;
+    this.#host.loss.heard = true;
+    return this.#host.loss.closed;
   }
 
   get sentCount(): number {
@@ -99,11 +111,16 @@ export class PublicSession extends GuardedTarget {
   }
 
   suspend(): Promise<void> {
-    return this.#host.suspend();
+    return this.#host.storage?.suspend() ??
+      Promise.reject(new HoldfastError("cannot suspend a session that has no store (use close)"));
   }
 
   abort(reason?: unknown): void {
-    this.#host.abort(reason);
+    const { life, loss, storage } = this.#host;
+    storage?.aborting();
+    loss.heard = true;
+    const message = reason === undefined ? "abort was called" : messageOf(reason);
+    life.end({ reason: "aborted", message, cause: reason });
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,10 +1,10 @@
-import { copyTail, FrameType, type RawFrame, typeOf } from "../../codec/frame.ts";
+import { copyTail, frameOf, FrameType, type RawFrame, typeOf } from "../../codec/frame.ts";
 import { FrameReader } from "../../codec/frame_reader.ts";
 import { messageOf } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import type { Port } from "../../session/link/attachment.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
-import type { SessionCore } from "../../session/lifecycle.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";
 import type { Wake } from "../../session/link/scheduler.ts";
 import type { Link } from "../../transport/link.ts";
@@ -17,16 +17,14 @@ type Phase = "greeting" | "deciding" | "attached" | "lingering" | "closed";
 export class Connection implements Port {
   readonly link: Link;
   readonly wake: Wake;
-  /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
   readonly closed: Promise<unknown>;
-  /** Whether the peer has said that the session is over for it. */
   heardBye = false;
   readonly #clock: Clock;
   readonly #pump: WritePump;
   #phase: Phase = "greeting";
   #onGreeting: ((frame: RawFrame | undefined) => void) | undefined;
   #decided: (() => void) | undefined;
-  #core: SessionCore | undefined;
+  #life: Lifecycle | undefined;
   #farewellWritten = false;
   #timer: Timer | undefined;
   #cause: unknown;
@@ -70,12 +68,12 @@ export class Connection implements Port {
   }
 
   /** Ends the handshake. The link must not be closed. */
-  attach(core: SessionCore, peer: Terms): void {
+  attach(life: Lifecycle, peer: Terms): void {
     this.#timer?.cancel();
-    this.#core = core;
+    this.#life = life;
     this.#enter("attached");
-    core.attach(this, peer);
-    if (this.#core) this.#pump.pullFrom(core.link!.scheduler);
+    life.attach(this, peer);
+    if (this.#life) this.#pump.pullFrom(life.scheduler);
   }
 
   flush(): void {
@@ -105,14 +103,14 @@ export class Connection implements Port {
 
   close(cause?: unknown): void {
     if (this.isClosed) return;
-    const core = this.#core;
+    const life = this.#life;
     this.#cause = cause;
     this.#letGo();
     this.#enter("closed");
     this.#timer?.cancel();
     this.link.close();
     this.#greet(undefined);
-    core?.detach(this);
+    life?.detach(this);
   }
 
   #greet(frame: RawFrame | undefined): void {
@@ -121,7 +119,7 @@ export class Connection implements Port {
   }
 
   #letGo(): void {
-    this.#core = undefined;
+    this.#life = undefined;
     this.#pump.pullFrom(undefined);
   }
 
@@ -145,12 +143,12 @@ export class Connection implements Port {
         for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
           await new Promise<void>((resolve) => this.#decided = resolve);
         }
-        // One turn for the application to answer and one for the answer to leave, ahead of the rest.
+        // Wait one microtask for the application to answer, and one for its answer to be written.
         await RESOLVED;
         await RESOLVED;
-        const attachment = this.#core?.link;
+        const attachment = this.#life?.attachment;
         const answered = pump.writes > writes;
-        // An answer has just read the clock, which is dear on this path.
+        // Reuse the time of the last write: reading the clock again is slow here.
         attachment?.heard(
           answered ? pump.lastWriteAt : this.#clock.now(),
           pump.writes > seenWrites,
@@ -171,17 +169,15 @@ export class Connection implements Port {
     try {
       for (let frame = held ?? reader.next(); frame; frame = reader.next()) {
         switch (this.#phase) {
-          case "greeting": {
-            const bytes = copyTail(frame, 0);
+          case "greeting":
             this.#enter("deciding");
-            this.#greet({ bytes, start: 0, end: bytes.length });
+            this.#greet(frameOf(copyTail(frame, 0)));
             break;
-          }
           case "deciding":
             return frame;
           case "attached":
             if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
-            this.#core!.link!.receive(frame);
+            this.#life!.attachment!.receive(frame);
             break;
           case "lingering":
             if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
@@ -192,8 +188,8 @@ export class Connection implements Port {
         }
       }
     } catch (cause) {
-      if (!this.#core) throw cause;
-      this.#core.end({ reason: "protocol", message: messageOf(cause), cause });
+      if (!this.#life) throw cause;
+      this.#life.end({ reason: "protocol", message: messageOf(cause), cause });
     }
   }
 }

@@ -87,7 +87,7 @@ export class WritePump {
     this.#waitingSince = Math.min(this.#waitingSince, now);
     if (now - this.#waitingSince >= MAX_BATCH_DELAY_MS) return true;
     if (now - this.#lastWrite.at < BATCH_DELAY_MS) return false;
-    // As good as written, so the other links of a fan-out wait for the rest of their batch.
+    // Count the write now, so that the other links of a fan-out wait for the rest of their batch.
     this.#lastWrite.at = now;
     return true;
   }

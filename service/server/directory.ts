@@ -1,68 +1,78 @@
 import { count } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
-import { Budget, Usage } from "../../session/lanes/budget.ts";
 import type { Clock } from "../../session/clock.ts";
-import { type Outcome, SessionCore } from "../../session/lifecycle.ts";
-import { Endings } from "./endings.ts";
 import { type Hello, type Rejection, sameBytes, writeWelcome } from "../../session/handshake.ts";
-import { Lanes } from "../../session/lanes/lanes.ts";
-import type { Connection } from "../link/connection.ts";
-import { encodeIdentity } from "./identity.ts";
+import { Usage } from "../../session/lanes/budget.ts";
+import type { Port } from "../../session/link/attachment.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
-import { pause } from "../runtime.ts";
-import type { Server } from "../api/server_types.ts";
-import { SessionHost } from "../host/session_host.ts";
-import type { Session } from "../api/session_types.ts";
+import type { Server, Session } from "../api/session_types.ts";
 import { checkNumber, type Settings } from "../api/settings.ts";
+import type { GroupsOwner } from "../groups/groups.ts";
+import { SessionHost, type Watcher } from "../host/session_host.ts";
+import type { Connection } from "../link/connection.ts";
+import { SerialQueue } from "../promises.ts";
+import { Endings } from "./endings.ts";
+import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 
-/** What a client has to show to get a session back. */
-export interface Lock {
-  secret: Uint8Array;
-  identity: Uint8Array;
-}
+/**
+ * A server goes through these in order. Until it is "serving", none of the application's code runs.
+ * From "draining" it takes no new session or call, from "closing" no broadcast, and then no link.
+ */
+const PHASES = ["starting", "serving", "draining", "closing", "closed"] as const;
+type Phase = typeof PHASES[number];
 
-export interface Entry extends Lock {
-  host: SessionHost;
-}
-
-export const UNKNOWN_SESSION: Rejection = {
-  reason: "unknown-session",
-  message: "it does not know this session, so it has restarted or the session expired long ago",
+export const MOVING: Rejection = {
+  reason: "unavailable",
+  message: "it is handing the session over",
 };
 
+/** The optional part of a server that keeps its sessions in a store, which others may share. */
+export interface DirectoryStorage {
+  /** Takes the sessions that have no owner, now and for as long as the server is serving. */
+  adopt(): Promise<void>;
+  /** Brings a session to this server if it is in the store, or says why the client cannot have it. */
+  fetch(id: string, proof: Proof, connection: Connection): Promise<Rejection | undefined>;
+  open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection>;
+  /** Runs `onSession` until it succeeds. */
+  run(host: SessionHost, onSession: () => unknown): void;
+  /** Suspends what is left, and closes the store. */
+  close(deadline: Promise<void>): Promise<void>;
+}
+
 /** A server's sessions: who gets a new one, who gets one back, and how past ones ended. */
-export class Registry {
-  readonly sessions: Set<Session<Protocol, "server">> = new Set();
-  readonly entries: Map<string, Entry> = new Map();
-  protected shuttingDown = false;
+export class Directory implements GroupsOwner {
   readonly server: Server;
-  /** Whether the server has begun to let go of sessions that a broadcast would then miss. */
-  isClosing = false;
-  /** Takes a session that has ended out of its groups. */
-  onEnded: ((host: SessionHost) => Promise<void>) | undefined;
-  protected readonly settings: Settings;
-  protected readonly clock: Clock;
-  protected readonly usage: Usage = new Usage();
-  protected readonly onSession: ServeOptions["onSession"];
+  readonly settings: Settings;
+  readonly clock: Clock;
+  readonly usage: Usage = new Usage();
+  readonly endings: Endings;
+  /** The sessions that have not ended. */
+  readonly sessions: Set<Session<Protocol, "server">> = new Set();
+  storage: DirectoryStorage | undefined;
+  #phase: Phase = "starting";
+  readonly #started = Promise.withResolvers<void>();
+  /** A stored session stays here after its end, for as long as this server owns its key. */
+  readonly #entries = new Map<string, Proof & { host: SessionHost }>();
+  readonly #steps = new SerialQueue<string>();
+  readonly #onSession: ServeOptions["onSession"];
   readonly #maxSessions: number;
   readonly #maxBufferedBytes: number;
-  readonly #endings: Endings;
   readonly #welcome: Uint8Array;
-  #onConfirmed: ((id: string) => unknown) | undefined;
 
   constructor(server: Server, settings: Settings, options: ServeOptions, clock: Clock) {
+    const limit = (name: "maxSessions" | "maxBufferedBytes", min: number): number =>
+      checkNumber(name, options[name] ?? DEFAULTS[name], min);
     this.server = server;
-    this.settings = settings;
     this.clock = clock;
-    this.onSession = options.onSession;
-    this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
-    this.#maxBufferedBytes = checkNumber(
-      "maxBufferedBytes",
-      options.maxBufferedBytes ?? DEFAULTS.maxBufferedBytes,
-      1,
-    );
-    this.#endings = new Endings(clock);
+    this.settings = {
+      ...settings,
+      report: (error, session) => this.whenStarted(() => settings.report(error, session)),
+    };
+    this.endings = new Endings(clock);
+    this.#onSession = options.onSession;
+    this.#maxSessions = limit("maxSessions", 0);
+    this.#maxBufferedBytes = limit("maxBufferedBytes", 1);
     this.#welcome = writeWelcome(settings);
   }
 
@@ -70,165 +80,180 @@ export class Registry {
     return this.usage.bytes >= this.#maxBufferedBytes;
   }
 
-  /** Takes no new sessions, and resolves when those that it has have closed. */
-  async drain(): Promise<void> {
-    this.shuttingDown = true;
-    const hosts = Array.from(this.entries.values(), (entry) => entry.host);
-    for (const host of hosts) {
-      host.exchange.callee.declining = true;
-      host.closeWhenIdle();
-    }
-    await Promise.all(hosts.map((host) => host.closed));
+  get isDraining(): boolean {
+    return this.hasReached("draining");
   }
 
-  abortAll(message: string): void {
-    for (const { host } of this.entries.values()) host.core.end({ reason: "aborted", message });
+  get isClosing(): boolean {
+    return this.hasReached("closing");
   }
 
-  /** Resolves when the clients that were here lately know how their sessions ended, or `until`. */
-  async confirmations(until: Promise<void>): Promise<void> {
-    const { ids, ms } = this.#endings.awaited();
-    if (ids.size === 0) return;
-    const all = new Promise<void>((resolve) => {
-      this.#onConfirmed = (id) => ids.delete(id) && ids.size === 0 && resolve();
-    });
-    await pause(this.clock, ms, Promise.race([all, until]));
+  get started(): Promise<void> {
+    return this.#started.promise;
   }
 
-  /** The last step of a shutdown. */
-  close(_deadline: Promise<void>): Promise<void> {
-    return Promise.resolve();
+  get hosts(): SessionHost[] {
+    return Array.from(this.#entries.values(), (entry) => entry.host);
+  }
+
+  hasReached(phase: Phase): boolean {
+    return PHASES.indexOf(this.#phase) >= PHASES.indexOf(phase);
+  }
+
+  enter(phase: Phase): void {
+    if (!this.hasReached(phase)) this.#phase = phase;
+    this.#started.resolve();
+  }
+
+  whenStarted(callback: () => void): void {
+    if (this.#phase === "starting") this.started.then(callback);
+    else callback();
+  }
+
+  hostOf(id: string): SessionHost | undefined {
+    const host = this.#entries.get(id)?.host;
+    return host?.storage?.isOwned === false ? undefined : host;
+  }
+
+  /** With a store, work on one session's key has to go one step at a time. */
+  inOrder<T>(id: string, step: () => Promise<T>): Promise<T> {
+    return this.storage ? this.#steps.run(id, step) : step();
   }
 
   /** Whether the client has the secret of a session that is here, or was. */
   knows({ id, secret }: Hello): boolean {
-    const lock = this.entries.get(id) ?? this.#endings.get(id);
-    return lock !== undefined && sameBytes(lock.secret, secret);
+    const known = this.hostOf(id) ?? this.endings.get(id);
+    return known !== undefined && sameBytes(known.secret, secret);
   }
 
   /** Turns a client away for good, which is the end of its session if it has one. */
   refuse(hello: Hello, message: string): Rejection {
-    if (this.knows(hello)) {
-      this.entries.get(hello.id)?.host.core.end({ reason: "refused", message });
-    }
+    if (this.knows(hello)) this.hostOf(hello.id)?.life.end({ reason: "refused", message });
     return { reason: "refused", message };
   }
 
   /** Gives an authenticated client its session, or returns why not. */
-  async admit(
-    connection: Connection,
-    hello: Hello,
-    identity: unknown,
-  ): Promise<Rejection | undefined> {
-    const lock = { secret: hello.secret, identity: encodeIdentity(identity) };
-    const known = this.entries.get(hello.id) ?? this.#endings.get(hello.id);
-    const rejection = known ? this.checkLock(known, lock) : this.#checkNewcomer(hello);
-    if (rejection) return rejection;
-    if (known && "farewell" in known) return this.tellEnding(connection, hello.id, known.farewell);
-    const host = known?.host ?? this.open(hello.id, lock, identity);
-    const recorded = host.welcomed(hello.terms);
-    if (recorded) await recorded;
-    if (host.outcome) {
-      return { reason: "unavailable", message: "the session has just moved or ended" };
-    }
-    if (connection.isClosed) {
-      if (host.core.state === "connecting") host.core.awaitLink();
-    } else {
-      connection.greet(this.#welcome);
-      host.attach(connection, hello.terms);
-    }
-    if (!known) this.start(host);
-  }
-
-  protected checkLock(known: Lock, shown: Lock): Rejection | undefined {
-    // The same answer as for an ID that does not exist, so that IDs cannot be probed.
-    if (!sameBytes(known.secret, shown.secret)) return UNKNOWN_SESSION;
-    if (!sameBytes(known.identity, shown.identity)) {
-      // The session stays, for its rightful owner.
-      return { reason: "refused", message: "the session belongs to another identity" };
-    }
-  }
-
-  protected open(id: string, lock: Lock, identity: unknown): SessionHost {
-    const lanes = new Lanes(new Budget(this.settings, this.usage)).start();
-    const core = new SessionCore("server", lanes, this.clock, this.settings.closeTimeoutMs);
-    return this.register(
-      new SessionHost(core, this.settings, { id, identity, server: this.server }),
-      lock,
-    );
-  }
-
-  protected register(host: SessionHost, lock: Lock): SessionHost {
-    const session = host.session as Session<Protocol, "server">;
-    this.entries.set(session.id, { ...lock, host });
-    this.sessions.add(session);
-    host.onEnded = (outcome, farewell) => {
-      this.entries.delete(session.id);
-      this.sessions.delete(session);
-      this.remember(host, lock, outcome, farewell);
-      host.leftGroups = this.onEnded?.(host);
-    };
-    return host;
-  }
-
-  protected remember(host: SessionHost, lock: Lock, outcome: Outcome, farewell: Uint8Array): void {
-    if (outcome.byPeer) return;
-    const { core, connection, session } = host;
-    const now = this.clock.now();
-    this.#endings.add(session.id, {
-      ...lock,
-      farewell,
-      expiresAt: now + Math.max(LINGER_MS, core.lanes.budget.agreed.resumeTimeoutMs),
-      awaitedUntil: outcome.reason === "closed" ? core.linkLostAt + LINGER_MS : now,
+  admit(connection: Connection, hello: Hello, identity: unknown): Promise<Rejection | undefined> {
+    const { id, secret } = hello;
+    const proof = { secret, identity: encodeIdentity(identity) };
+    return this.inOrder(id, async () => {
+      const obstacle = this.storage && await this.storage.fetch(id, proof, connection);
+      if (obstacle || connection.isClosed) return obstacle;
+      const known = this.hostOf(id) ? this.#entries.get(id) : this.endings.get(id);
+      const rejection = known ? checkProof(known, proof) : this.checkNewcomer(hello);
+      if (rejection) return rejection;
+      if (!known) return await this.#open(connection, hello, proof, identity);
+      if ("farewell" in known) return this.#tellEnding(connection, id, known.farewell);
+      const { life, storage } = known.host;
+      if (storage?.endIsCommitted) return this.#tellEnding(connection, id, life.farewell!);
+      return await this.#attach(connection, hello, known.host);
     });
-    if (connection) this.#awaitConfirmation(connection, session.id);
   }
 
-  /** Hands a new session to the application. */
-  protected start(host: SessionHost): void {
-    const { onSession } = this;
-    if (onSession) {
-      return void host.runHandler(
-        "onSession",
-        () => onSession(host.session as Session<Protocol, "server">),
-      );
-    }
-    const receiver = host.core.lanes.main.receiver!;
-    const { onReadable } = receiver;
-    receiver.onReadable = () => {
-      if (host.main.isRead || !receiver.hasUnread) return onReadable?.();
-      host.core.end({
-        reason: "refused",
-        message: "the server has no onSession, so it takes calls and not plain messages",
-      });
-    };
-  }
-
-  protected tellEnding(connection: Connection, id: string, farewell: Uint8Array): undefined {
-    connection.greet(this.#welcome);
-    connection.linger();
-    connection.finish(farewell);
-    this.#awaitConfirmation(connection, id);
-  }
-
-  protected confirmed(id: string): void {
-    this.#endings.delete(id);
-    this.#onConfirmed?.(id);
-  }
-
-  #awaitConfirmation(connection: Connection, id: string): void {
-    connection.closed.then(() => connection.heardBye && this.confirmed(id));
-  }
-
-  #checkNewcomer(hello: Hello): Rejection | undefined {
+  checkNewcomer(hello: Hello): Rejection | undefined {
     if (hello.resume) return UNKNOWN_SESSION;
     let message: string | undefined;
-    if (this.shuttingDown) message = "it is shutting down";
-    else if (this.entries.size >= this.#maxSessions) {
+    if (this.isDraining) message = "it is shutting down";
+    else if (this.sessions.size >= this.#maxSessions) {
       message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
     } else if (this.isFull) {
       message = `it holds its limit of ${count(this.#maxBufferedBytes)} bytes (maxBufferedBytes)`;
     }
     return message === undefined ? undefined : { reason: "unavailable", message };
   }
+
+  add(host: SessionHost, { secret, identity }: Proof): SessionHost {
+    this.#entries.set(host.id, { secret, identity, host });
+    this.sessions.add(host.session as Session<Protocol, "server">);
+    host.watch(this.#rememberEnd);
+    return host;
+  }
+
+  remove(host: SessionHost): void {
+    if (this.#entries.get(host.id)?.host === host) this.#entries.delete(host.id);
+  }
+
+  /** Hands a session to the application. */
+  start(host: SessionHost): void {
+    const onSession = this.#onSession?.bind(undefined, host.session as Session<Protocol, "server">);
+    if (!onSession) refuseMessages(host);
+    else if (this.storage) this.storage.run(host, onSession);
+    else host.runHandler("onSession", onSession);
+    host.loss.handOver();
+  }
+
+  async #open(
+    connection: Connection,
+    hello: Hello,
+    proof: Proof,
+    identity: unknown,
+  ): Promise<Rejection | undefined> {
+    const host = this.storage
+      ? await this.storage.open(hello, proof, identity)
+      : this.add(new SessionHost(this, hello, identity), proof);
+    if (!(host instanceof SessionHost)) return host;
+    return await this.#attach(connection, hello, host, () => this.start(host));
+  }
+
+  async #attach(
+    connection: Connection,
+    { terms }: Hello,
+    { life, storage }: SessionHost,
+    then?: () => void,
+  ): Promise<Rejection | undefined> {
+    if (storage && !life.outcome) await storage.welcomed(terms);
+    if (life.outcome) {
+      return { reason: "unavailable", message: "the session has just moved or ended" };
+    }
+    if (!connection.isClosed) {
+      connection.greet(this.#welcome);
+      connection.attach(life, terms);
+    } else if (life.state === "connecting") life.awaitLink();
+    then?.();
+  }
+
+  readonly #rememberEnd: Watcher = (host, transition) => {
+    if (transition !== "ended") return;
+    const { id, life, storage } = host;
+    const { secret, identity } = this.#entries.get(id)!;
+    const { reason, byPeer } = life.outcome!;
+    this.sessions.delete(host.session as Session<Protocol, "server">);
+    if (!storage) this.remove(host);
+    if (byPeer || reason === "suspended" || storage?.endIsConfirmed) return;
+    // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
+    life.lanes.afterCommit(() => {
+      const now = this.clock.now();
+      const expiresAt = now + Math.max(LINGER_MS, life.lanes.budget.agreed.resumeTimeoutMs);
+      const awaitedUntil = reason === "closed" && life.lastPort
+        ? life.linkLostAt! + LINGER_MS
+        : now;
+      this.endings.add(id, { secret, identity, farewell: life.farewell!, expiresAt, awaitedUntil });
+      if (life.lastPort) this.#awaitConfirmation(life.lastPort, id);
+    });
+  };
+
+  #tellEnding(connection: Connection, id: string, farewell: Uint8Array): undefined {
+    connection.greet(this.#welcome);
+    connection.linger();
+    connection.finish(farewell);
+    this.#awaitConfirmation(connection, id);
+  }
+
+  async #awaitConfirmation(port: Port, id: string): Promise<void> {
+    await port.closed;
+    if (!port.heardBye) return;
+    this.endings.confirm(id);
+    this.hostOf(id)?.storage?.confirmEnd();
+  }
+}
+
+/** With no `onSession`, a message on the default channel would wait unread for ever. */
+function refuseMessages({ life, channels }: SessionHost): void {
+  const receiver = life.lanes.main.receiver!;
+  const { onReadable } = receiver;
+  receiver.onReadable = () => {
+    if (channels.main.isRead || !receiver.hasUnread) return onReadable?.();
+    const message = "the server has no onSession, so it takes calls and not plain messages";
+    life.end({ reason: "refused", message });
+  };
 }

@@ -1,13 +1,12 @@
 import { MAX_ENDINGS_BYTES } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
+import { pause } from "../runtime.ts";
+import type { Proof } from "./proof.ts";
 
 /** About what an entry costs beyond its farewell. */
 const ENTRY_BYTES = 512;
 
-export interface RememberedEnding {
-  secret: Uint8Array;
-  /** The identity that a resume has to match. */
-  identity: Uint8Array;
+export interface RememberedEnding extends Proof {
   farewell: Uint8Array;
   expiresAt: number;
   /** Until then the client is likely enough to come back that a shutdown waits for it. */
@@ -22,18 +21,19 @@ export class Endings {
   readonly #clock: Clock;
   readonly #entries = new Map<string, RememberedEnding>();
   #bytes = 0;
+  #onConfirmed: ((id: string) => unknown) | undefined;
 
   constructor(clock: Clock) {
     this.#clock = clock;
   }
 
   add(id: string, ending: RememberedEnding): void {
-    this.delete(id);
+    this.#delete(id);
     this.#entries.set(id, ending);
     this.#bytes += ENTRY_BYTES + ending.farewell.length;
     for (const [oldestId, oldest] of this.#entries) {
       if (this.#bytes <= MAX_ENDINGS_BYTES && oldest.expiresAt > this.#clock.now()) break;
-      this.delete(oldestId);
+      this.#delete(oldestId);
     }
   }
 
@@ -42,15 +42,25 @@ export class Endings {
     return ending && ending.expiresAt > this.#clock.now() ? ending : undefined;
   }
 
-  /** The endings that a shutdown should wait to see confirmed, and for how long at most. */
-  awaited(): { ids: Set<string>; ms: number } {
-    const now = this.#clock.now();
-    const awaited = [...this.#entries].filter(([, ending]) => ending.awaitedUntil > now);
-    const ms = awaited.reduce((most, [, ending]) => Math.max(most, ending.awaitedUntil - now), 0);
-    return { ids: new Set(awaited.map(([id]) => id)), ms };
+  /** The client has heard how its session ended. */
+  confirm(id: string): void {
+    this.#delete(id);
+    this.#onConfirmed?.(id);
   }
 
-  delete(id: string): void {
+  /** Resolves when the clients that were here lately know how their sessions ended, or `until`. */
+  async confirmations(until: Promise<void>): Promise<void> {
+    const now = this.#clock.now();
+    const awaited = new Map([...this.#entries].filter(([, ending]) => ending.awaitedUntil > now));
+    if (awaited.size === 0) return;
+    const last = [...awaited.values()].reduce((at, next) => Math.max(at, next.awaitedUntil), now);
+    const all = new Promise<void>((resolve) => {
+      this.#onConfirmed = (id) => awaited.delete(id) && awaited.size === 0 && resolve();
+    });
+    await pause(this.#clock, last - now, Promise.race([all, until]));
+  }
+
+  #delete(id: string): void {
     const ending = this.#entries.get(id);
     if (!ending) return;
     this.#entries.delete(id);

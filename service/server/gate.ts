@@ -1,40 +1,33 @@
 import { count, RefusedError } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
-import type { Clock, Timer } from "../../session/clock.ts";
+import type { Timer } from "../../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
 import type { Link } from "../../transport/link.ts";
 import { Connection } from "../link/connection.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import type { Registry } from "./directory.ts";
-import { checkNumber, type Settings } from "../api/settings.ts";
+import type { Directory } from "./directory.ts";
+import { checkNumber } from "../api/settings.ts";
 
 /** Takes a server's new links through the handshake and authentication. */
 export class Gate {
   readonly connections: Set<Connection> = new Set();
-  readonly #registry: Registry;
-  readonly #settings: Settings;
+  readonly #directory: Directory;
   readonly #authenticate: ServeOptions["authenticate"];
   readonly #maxHandshakes: number;
-  readonly #clock: Clock;
   /** In order of arrival. */
   readonly #handshaking = new Map<Connection, Timer>();
   readonly #overflow = new Map<Connection, Timer>();
 
-  constructor(registry: Registry, settings: Settings, options: ServeOptions, clock: Clock) {
-    this.#registry = registry;
-    this.#settings = settings;
-    this.#authenticate = options.authenticate;
-    this.#maxHandshakes = checkNumber(
-      "maxHandshakes",
-      options.maxHandshakes ?? DEFAULTS.maxHandshakes,
-      1,
-    );
-    this.#clock = clock;
+  constructor(directory: Directory, { authenticate, maxHandshakes }: ServeOptions) {
+    this.#directory = directory;
+    this.#authenticate = authenticate;
+    this.#maxHandshakes = checkNumber("maxHandshakes", maxHandshakes ?? DEFAULTS.maxHandshakes, 1);
   }
 
   /** Never rejects. */
   async accept(link: Link): Promise<void> {
-    const connection = new Connection(link, this.#clock);
+    const { clock, settings: { handshakeTimeoutMs } } = this.#directory;
+    const connection = new Connection(link, clock);
     this.connections.add(connection);
     connection.closed.then(() => this.connections.delete(connection));
     // Past the limit a link still gets a moment to speak, so that a crowd of silent ones cannot keep
@@ -47,13 +40,10 @@ export class Gate {
       queue.delete(oldest);
       oldest.close();
     }
-    connection.expire(Math.min(this.#settings.handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
+    connection.expire(Math.min(handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
     const handshake = this.#handshake(connection, crowded);
     // A client that hangs up keeps its place while `authenticate` runs, but not for ever.
-    const timer = this.#clock.after(
-      this.#settings.handshakeTimeoutMs,
-      () => queue.delete(connection),
-    );
+    const timer = clock.after(handshakeTimeoutMs, () => queue.delete(connection));
     queue.set(connection, timer);
     const rejection = await handshake;
     timer.cancel();
@@ -78,18 +68,19 @@ export class Gate {
     } catch (error) {
       return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
     }
-    if (crowded && !this.#registry.knows(hello)) {
+    if (crowded && !this.#directory.knows(hello)) {
       return {
         reason: "unavailable",
         message: `${count(this.#maxHandshakes)} other links are in their handshake (maxHandshakes)`,
       };
     }
+    await this.#directory.started;
     try {
       const identity = await this.#authenticate?.(hello.credentials, connection.link.peer);
-      if (!connection.isClosed) return await this.#registry.admit(connection, hello, identity);
+      if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);
     } catch (error) {
-      if (error instanceof RefusedError) return this.#registry.refuse(hello, error.message);
-      this.#settings.report(error);
+      if (error instanceof RefusedError) return this.#directory.refuse(hello, error.message);
+      this.#directory.settings.report(error);
       return { reason: "unavailable", message: "it cannot take the session at the moment" };
     }
   }

@@ -1,19 +1,23 @@
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { ABORT_GRACE_MS, DEFAULTS } from "../../limits.ts";
+import type { Random } from "../../session/clock.ts";
 import type { Acceptor, Listener } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
 import { platform } from "../../transport/network.ts";
 import type { OpenStore } from "../../store/store.ts";
-import { Gate } from "./gate.ts";
-import { Groups } from "../groups/groups.ts";
-import { StoredRegistry } from "../storage/stored_registry.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
-import { Registry } from "./directory.ts";
-import { pause, realRuntime, type Runtime } from "../runtime.ts";
-import type { Group, Server } from "../api/server_types.ts";
-import type { Session } from "../api/session_types.ts";
-import { checkNumber, parseUrls, type Settings, settle } from "../api/settings.ts";
+import type { Group, Server, Session } from "../api/session_types.ts";
+import { checkNumber, parseUrls, settingsOf } from "../api/settings.ts";
+import { Groups } from "../groups/groups.ts";
+import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
+import { Directory, type DirectoryStorage } from "./directory.ts";
+import { Gate } from "./gate.ts";
+
+/** A store brings the code that uses it, so that a program with no store loads none of that. */
+export interface ServerStore extends OpenStore {
+  keepSessions(directory: Directory, groups: Groups, random: Random): DirectoryStorage;
+}
 
 /** Listens on these URLs. With none, it takes only the links that `server.upgrade` gives it. */
 export function serve<P extends Protocol = Protocol>(
@@ -33,21 +37,16 @@ export async function serveOn(
   const addresses = parseUrls(urls);
   parseOrigins(options.origins);
   options.signal?.throwIfAborted();
-  const settings = settle(options as SessionOptions);
-  const store = await options.store?.open();
-  try {
-    return await RunningServer.start(runtime, addresses, options, settings, store);
-  } catch (error) {
-    await store?.close();
-    throw error;
-  }
+  const server = new RunningServer(runtime, options);
+  await server.start(addresses);
+  return server;
 }
 
 class RunningServer implements Server {
   readonly urls: string[] = [];
   readonly #runtime: Runtime;
   readonly #options: ServeOptions;
-  readonly #registry: Registry;
+  readonly #directory: Directory;
   readonly #groups: Groups;
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
@@ -55,51 +54,38 @@ class RunningServer implements Server {
   /** Resolves when a shutdown's time is up. */
   readonly #deadline = Promise.withResolvers<void>();
   #stopping: Promise<void> | undefined;
-  #stopped = false;
 
-  private constructor(
-    runtime: Runtime,
-    options: ServeOptions,
-    settings: Settings,
-    store?: OpenStore,
-  ) {
+  constructor(runtime: Runtime, options: ServeOptions) {
+    const settings = settingsOf(options as SessionOptions);
+    const directory = this.#directory = new Directory(this, settings, options, runtime.clock);
     this.#runtime = runtime;
     this.#options = options;
-    this.#registry = store
-      ? new StoredRegistry(this, settings, options, runtime, options.store!, store)
-      : new Registry(this, settings, options, runtime.clock);
-    this.#groups = new Groups(this.#registry, settings, options, runtime.clock, store);
-    this.#registry.onEnded = (host) => this.#groups.ended(host);
-    this.#gate = new Gate(this.#registry, settings, options, runtime.clock);
+    this.#groups = new Groups(directory, options);
+    this.#gate = new Gate(directory, options);
     this.#acceptor = {
-      link: (link) => void (this.#stopped ? link.close() : this.#gate.accept(link)),
-      error: (error) => settings.report(error),
+      link: (link) =>
+        void (directory.hasReached("closed") ? link.close() : this.#gate.accept(link)),
+      error: (error) => directory.settings.report(error),
     };
   }
 
-  static async start(
-    runtime: Runtime,
-    urls: URL[],
-    options: ServeOptions,
-    settings: Settings,
-    store?: OpenStore,
-  ): Promise<Server> {
-    const server = new RunningServer(runtime, options, settings, store);
-    const registry = server.#registry;
+  async start(urls: URL[]): Promise<void> {
+    const directory = this.#directory;
+    const { store, signal } = this.#options;
+    const opened = await store?.open() as ServerStore | undefined;
+    directory.storage = opened?.keepSessions(directory, this.#groups, this.#runtime.random);
     try {
-      // Every stored session is back in its groups before the application sees any of them.
-      const offerStored = registry instanceof StoredRegistry
-        ? await registry.adoptOrphans((host) => server.#groups.adopt(host))
-        : undefined;
-      for (const url of urls) await server.#listen(url);
-      options.signal?.throwIfAborted();
-      offerStored?.();
+      await directory.storage?.adopt();
+      for (const url of urls) await this.#listen(url);
+      signal?.throwIfAborted();
     } catch (error) {
-      await server.shutdown({ timeoutMs: 0 });
+      directory.enter("draining");
+      await this.shutdown({ timeoutMs: 0 });
       throw error;
     }
-    options.signal?.addEventListener("abort", server.#abort);
-    return server;
+    signal?.addEventListener("abort", this.#abort);
+    // By then the application has the server, which its handlers may refer to.
+    atEndOfTurn(() => directory.enter("serving"));
   }
 
   get url(): string {
@@ -107,7 +93,7 @@ class RunningServer implements Server {
   }
 
   get sessions(): ReadonlySet<Session<Protocol, "server">> {
-    return this.#registry.sessions;
+    return this.#directory.sessions;
   }
 
   group(name: string): Group {
@@ -115,7 +101,9 @@ class RunningServer implements Server {
   }
 
   upgrade(request: Request, info?: { remoteAddr: object }): Response {
-    if (this.#stopped) return new Response("The server has shut down.\n", { status: 503 });
+    if (this.#directory.hasReached("closed")) {
+      return new Response("The server has shut down.\n", { status: 503 });
+    }
     return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
   }
 
@@ -145,20 +133,43 @@ class RunningServer implements Server {
   }
 
   readonly #abort = (): void => {
-    this.#registry.abortAll(messageOf(this.#options.signal!.reason));
+    this.#endAll(messageOf(this.#options.signal!.reason));
     this.shutdown({ timeoutMs: 0 });
   };
 
+  #endAll(message: string): void {
+    for (const { life, storage } of this.#directory.hosts) {
+      if (!life.outcome && storage) storage.abandon();
+      else life.end({ reason: "aborted", message });
+    }
+  }
+
+  /** Closes each session once its calls have finished. Stored ones are suspended, all together. */
+  async #drain(): Promise<void> {
+    const directory = this.#directory;
+    const hosts = directory.hosts.filter(({ life }) => !life.outcome);
+    if (directory.storage) {
+      // A call that is still running may send to any session.
+      await Promise.all(hosts.map((host) => host.exchange.drain()));
+      directory.enter("closing");
+      for (const { life, storage } of hosts) if (!life.outcome) storage!.suspend();
+    } else for (const host of hosts) host.closeWhenIdle();
+    await Promise.all(hosts.map((host) => host.loss.closed));
+  }
+
   async #stop(): Promise<void> {
     const { clock } = this.#runtime;
-    const registry = this.#registry;
+    const directory = this.#directory;
     const deadline = this.#deadline.promise;
+    // The sessions that came from the store are offered first, however soon the shutdown comes.
+    if (!directory.hasReached("serving")) await directory.started;
+    directory.enter("draining");
     // The listeners stay open until the end, because a session may need a new link to finish.
-    await Promise.race([registry.drain(), deadline]);
-    registry.isClosing = true;
-    registry.abortAll("the server shut down before the session could finish");
-    await registry.confirmations(deadline);
-    this.#stopped = true;
+    await Promise.race([this.#drain(), deadline]);
+    directory.enter("closing");
+    this.#endAll("the server shut down before the session could finish");
+    await directory.endings.confirmations(deadline);
+    directory.enter("closed");
     this.#options.signal?.removeEventListener("abort", this.#abort);
     this.#gate.closeHandshakes();
     const connections = [...this.#gate.connections];
@@ -166,6 +177,6 @@ class RunningServer implements Server {
     await pause(clock, ABORT_GRACE_MS, closed);
     for (const connection of connections) connection.close();
     await Promise.all([closed, ...this.#listeners.map((listener) => listener.close())]);
-    await registry.close(deadline);
+    await directory.storage?.close(deadline);
   }
 }

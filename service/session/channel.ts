@@ -1,36 +1,13 @@
-import {
-  HoldfastError,
-  messageOf,
-  ProtocolError,
-  SessionClosedError,
-  type SessionLostError,
-} from "../../errors.ts";
-import type { Outcome, SessionCore } from "../../session/lifecycle.ts";
+import { HoldfastError, messageOf, ProtocolError, SessionClosedError } from "../../errors.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { type Close, Inbox } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
-import { handled, RESOLVED, WatchedPromise } from "../promises.ts";
+import { handled, RESOLVED } from "../promises.ts";
 import type { Channel } from "../api/session_types.ts";
-import type { AnySession, Settings } from "../api/settings.ts";
-
-/** What channels and calls need of their session. */
-export interface SessionContext {
-  readonly session: AnySession;
-  readonly core: SessionCore;
-  readonly settings: Settings;
-  readonly outcome: Outcome | undefined;
-  /** The error that ended the session, if one did. */
-  readonly loss: SessionLostError | undefined;
-  readonly closeWasCalled: boolean;
-  /** What to do about stored messages that keep a session that has ended from being replaced. */
-  unreadAdvice(): string;
-  /** The loss that an orderly end would be as things stand, for when the peer is closing. */
-  lossToCome(): SessionLostError | undefined;
-  /** The application has been given this loss, so leaving `await using` need not throw it. */
-  heardOf(loss: unknown): void;
-}
+import type { Settings } from "../api/settings.ts";
+import type { SessionContext } from "./loss.ts";
 
 interface Waiter extends PromiseWithResolvers<void> {
   position: number;
@@ -50,8 +27,6 @@ export class OpenChannel implements Channel {
   /** Sends that wait for room or for a commit, and flushes. Each is in order of position. */
   readonly #sends: Waiter[] = [];
   readonly #flushes: Waiter[] = [];
-  /** Whether a send has no hook to run, and a session to go to. */
-  #isPlain: boolean;
   #endWasCalled = false;
   /** While the peer is closing: how much may be buffered, and how many messages that is for. */
   #extraRoom: { bytes: number; taken: number } | undefined;
@@ -69,7 +44,6 @@ export class OpenChannel implements Channel {
     this.#sender.onProgress = () => this.#release();
     this.#hookContext = { session: context.session, channel: lanes.name };
     this.#beforeSend = beforeSend;
-    this.#isPlain = !beforeSend && !context.settings.store && !context.outcome;
     this.#inbox = new Inbox({
       transform: afterReceive && ((value) => afterReceive(value, this.#hookContext)),
       drained: (receiver) => this.#drained(receiver),
@@ -93,7 +67,7 @@ export class OpenChannel implements Channel {
 
   send(value: unknown): Promise<void> {
     const sender = this.#sender;
-    if (this.#isPlain && sender.appendBytes(value)) return RESOLVED;
+    if (!this.#beforeSend && sender.appendBytes(value)) return RESOLVED;
     try {
       if (this.#beforeSend && this.#isOpen) value = this.#beforeSend(value, this.#hookContext);
       if (!this.#isOpen) return this.#refusal();
@@ -101,8 +75,8 @@ export class OpenChannel implements Channel {
     } catch (error) {
       return Promise.reject(error);
     }
-    if (sender.commitPoint <= sender.commitsDone && this.#hasRoom) return RESOLVED;
-    return this.#wait(this.#sends, sender.commitPoint);
+    if (!sender.log && this.#hasRoom) return RESOLVED;
+    return this.#wait(this.#sends, sender.log?.nextCommit ?? 0);
   }
 
   flush(): Promise<void> {
@@ -116,7 +90,7 @@ export class OpenChannel implements Channel {
 
   end(): Promise<void> {
     this.#endWasCalled = true;
-    if (!this.#context.outcome) this.#sender.end();
+    if (!this.#context.life.outcome) this.#sender.end();
     return this.flush();
   }
 
@@ -151,9 +125,9 @@ export class OpenChannel implements Channel {
       // A source that failed must not look to the peer like one that finished.
       abort: (reason) => {
         // A stored session can go on from `sentCount`, so it just gets a fresh stream.
-        if (this.#context.settings.store) this.#writable = undefined;
+        if (this.#context.storage) this.#writable = undefined;
         else if (this.name === "") this.#context.session.abort(reason);
-        else if (!this.#context.outcome) this.#sender.end(true);
+        else if (!this.#context.life.outcome) this.#sender.end(true);
       },
     });
   }
@@ -182,21 +156,20 @@ export class OpenChannel implements Channel {
 
   /** The session's state has changed, so whatever waits on this channel looks again. */
   refresh(): void {
-    if (this.#context.outcome) this.#isPlain = false;
     this.#release();
     this.#inbox.poll();
   }
 
   get #isOpen(): boolean {
-    return !this.#sender.ended && !this.#context.outcome;
+    return !this.#sender.ended && !this.#context.life.outcome;
   }
 
   get #hasRoom(): boolean {
     if (this.#sender.hasRoom) return true;
-    const { peerStopped, budget } = this.#context.core.lanes;
-    if (!peerStopped || budget.unread.bytes === 0) return false;
-    // A closing peer never makes room again. If this side's reader is the one that waits here, as in
-    // an echo, the peer's last messages could never be delivered. So taking one earns a window.
+    const { peerClosing, lanes: { budget } } = this.#context.life;
+    if (!peerClosing || budget.unread.bytes === 0) return false;
+    // A closing peer never makes room again. An echo would wait here for ever, and never read the
+    // peer's last messages. So each message that the application takes allows one more window.
     const { buffered } = this.#sender;
     const taken = budget.receivedMessages;
     if (this.#extraRoom?.taken !== taken) {
@@ -206,17 +179,17 @@ export class OpenChannel implements Channel {
   }
 
   #refusal(): Promise<void> {
-    const { loss } = this.#context;
-    if (loss && !this.#sender.ended) {
-      const { promise, reject } = this.#newPromise();
-      reject(loss);
+    const { life, loss, storage } = this.#context;
+    if (loss.error && !this.#sender.ended) {
+      const { promise, reject } = loss.watchedPromise();
+      reject(loss.error);
       return promise;
     }
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
-    const state = this.#context.outcome || this.#context.core.lanes.stopped
+    const state = life.outcome || life.closing
       ? "the session is closed"
       : `this side has ended ${what}`;
-    const error = new SessionClosedError(`cannot send: ${state}${this.#context.unreadAdvice()}`);
+    const error = new SessionClosedError(`cannot send: ${state}${storage?.unreadAdvice ?? ""}`);
     // Unless it is the application's own mistake, a peer or a shutdown can cause this at any moment.
     const mistake = this.#endWasCalled || this.#context.closeWasCalled;
     return mistake ? Promise.reject(error) : handled(Promise.reject(error));
@@ -226,60 +199,49 @@ export class OpenChannel implements Channel {
   #wait(waiters: Waiter[], position: number): Promise<void> {
     const last = waiters.at(-1);
     if (last?.position === position) return last.promise;
-    const waiter = { ...this.#newPromise(), position };
+    const waiter = { ...this.#context.loss.watchedPromise(), position };
     waiters.push(waiter);
     return waiter.promise;
   }
 
-  #newPromise(): PromiseWithResolvers<void> {
-    return WatchedPromise.create((loss) => this.#context.heardOf(loss));
-  }
-
   #release(): void {
     const sender = this.#sender;
-    const { outcome, core } = this.#context;
-    if (this.#sends.length > 0 && this.#hasRoom) resolveUpTo(this.#sends, sender.commitsDone);
+    const { outcome, peerClosing } = this.#context.life;
+    const sends = this.#sends;
+    if (sends.length > 0 && this.#hasRoom) resolveUpTo(sends, sender.log?.lastCommit ?? 0);
     if (this.#flushes.length > 0) resolveUpTo(this.#flushes, sender.acknowledged);
-    const doomed = outcome
-      ? [this.#sends, this.#flushes]
-      : core.lanes.peerStopped
-      ? [this.#flushes]
-      : [];
-    for (const waiters of doomed) {
-      if (waiters.length === 0) continue;
-      const loss = outcome ? this.#context.loss : this.#context.lossToCome();
-      for (const waiter of waiters.splice(0)) loss ? waiter.reject(loss) : waiter.resolve();
-    }
+    if (outcome) this.#giveUp(sends);
+    if (outcome || peerClosing) this.#giveUp(this.#flushes);
+  }
+
+  #giveUp(waiters: Waiter[]): void {
+    if (waiters.length === 0) return;
+    const { life, loss } = this.#context;
+    const error = life.outcome ? loss.error : loss.foresee();
+    for (const waiter of waiters.splice(0)) error ? waiter.reject(error) : waiter.resolve();
   }
 
   #drained(receiver: Receiver | undefined): Close | undefined {
-    const { outcome, core } = this.#context;
+    const { outcome, closing } = this.#context.life;
     if (receiver?.hasUnread) return;
-    if (receiver?.ended || core.lanes.stopped || outcome?.reason === "closed") {
+    if (receiver?.ended || closing || outcome?.reason === "closed") {
       this.sawEnd = true;
-      if (!receiver?.broken) return "done";
+      if (!receiver?.arrivals.broken) return "done";
       return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
     }
-    if (outcome) return { error: this.#lossForLoop() };
+    if (outcome) return { error: this.#context.loss.tell() };
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
   #failed(cause: unknown): unknown {
-    const { core, outcome } = this.#context;
-    if (outcome) return cause;
-    const broke = cause instanceof ProtocolError;
-    core.end(
-      broke
+    const { life, loss } = this.#context;
+    if (life.outcome) return cause;
+    life.end(
+      cause instanceof ProtocolError
         ? { reason: "protocol", message: messageOf(cause), cause }
         : { reason: "aborted", message: "afterReceive threw", cause },
     );
-    return this.#lossForLoop();
-  }
-
-  #lossForLoop(): SessionLostError | undefined {
-    const context = this.#context;
-    context.heardOf(context.loss);
-    return context.loss;
+    return loss.tell();
   }
 }
 

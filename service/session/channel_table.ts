@@ -1,7 +1,8 @@
 import { MAX_NAME_LENGTH, UNREAD_ENDS_KEPT } from "../../limits.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import { OpenChannel, type SessionContext } from "./channel.ts";
+import { OpenChannel } from "./channel.ts";
+import type { SessionContext } from "./loss.ts";
 import type { Close } from "./inbox.ts";
 import type { ChannelOptions } from "../api/session_types.ts";
 
@@ -17,7 +18,7 @@ export class ChannelTable {
 
   constructor(context: SessionContext) {
     this.#context = context;
-    this.#mainLanes = context.core.lanes.main;
+    this.#mainLanes = context.life.lanes.main;
     this.main = new OpenChannel(this.#mainLanes, context);
   }
 
@@ -26,7 +27,7 @@ export class ChannelTable {
     if (overflow !== undefined && overflow !== "wait" && overflow !== "drop-oldest") {
       throw new TypeError(`overflow is "${overflow}"; it must be "wait" or "drop-oldest"`);
     }
-    const table = this.#context.core.lanes;
+    const table = this.#context.life.lanes;
     const finished = this.#finished?.get(name);
     if (finished && !finished.sawEnd && !table.channels.has(name)) return finished;
     const lanes = name === "" ? this.#mainLanes : table.channel(name);
@@ -42,7 +43,7 @@ export class ChannelTable {
   }
 
   opened(receiver: Receiver, name: string): void {
-    this.#named.get(this.#context.core.lanes.channels.get(name)!)?.attach(receiver);
+    this.#named.get(this.#context.life.lanes.channels.get(name)!)?.attach(receiver);
   }
 
   finished(lanes: ChannelLanes): void {

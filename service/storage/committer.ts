@@ -1,17 +1,18 @@
 import { LAZY_COMMIT_MS, PAGE_BYTES } from "../../limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
-import { Journal, type JournalKeeper } from "./journal.ts";
+import { Journal } from "./journal.ts";
 import { type Claim, ClaimEndedError } from "../../store/store.ts";
+import { RESOLVED } from "../promises.ts";
 import { atEndOfTurn } from "../runtime.ts";
 
 /** Carries one session's journal to the store, one commit at a time. */
-export class Keeper implements JournalKeeper {
-  readonly journal: Journal = new Journal();
+export class Committer {
+  readonly journal: Journal = new Journal((urgent) => this.#schedule(urgent));
   /** Why the store can no longer be used, if it cannot. */
   failure: { error: unknown } | undefined;
   onFailure: ((error: unknown) => void) | undefined;
   onCommitted: (() => void) | undefined;
-  readonly #claim: Claim;
+  readonly claim: Claim;
   readonly #clock: Clock;
   readonly #stopped = Promise.withResolvers<void>();
   readonly #waiting = new Set<() => void>();
@@ -21,9 +22,8 @@ export class Keeper implements JournalKeeper {
   #timer: Timer | undefined;
 
   constructor(claim: Claim, clock: Clock) {
-    this.#claim = claim;
+    this.claim = claim;
     this.#clock = clock;
-    this.journal.keeper = this;
   }
 
   /** Whether it still owns its key. */
@@ -37,27 +37,27 @@ export class Keeper implements JournalKeeper {
     return !this.#active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
   }
 
-  get claim(): Claim {
-    return this.#claim;
-  }
-
   /** Resolves once it has let go of its key. */
   get stopped(): Promise<void> {
     return this.#stopped.promise;
   }
 
-  dirty(urgent: boolean): void {
+  #schedule(urgent: boolean): void {
     if (this.#urgent || !this.#active) return;
-    if (!urgent) this.#timer ??= this.#clock.after(LAZY_COMMIT_MS, () => this.dirty(true));
+    if (!urgent) this.#timer ??= this.#clock.after(LAZY_COMMIT_MS, () => this.#schedule(true));
     else {
       this.#urgent = true;
       if (!this.#committing) atEndOfTurn(this.#commit);
     }
   }
 
+  /**
+   * Reads the next page of a log, and calls back unless the store fails. The callback returns whether
+   * it still needed the page, in which case an empty one means that the store has lost it.
+   */
   read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void {
     if (!this.#active) return;
-    this.#claim.read(log, from, PAGE_BYTES).then((entries) => {
+    this.claim.read(log, from, PAGE_BYTES).then((entries) => {
       if (this.#active && then(entries) && entries.length === 0) {
         throw new ClaimEndedError("data-lost", `the store has lost the frames of ${log}`);
       }
@@ -66,18 +66,10 @@ export class Keeper implements JournalKeeper {
 
   /** Resolves once everything up to now is committed, or never will be. */
   committed(): Promise<void> {
-    return this.whenDone((done) => this.journal.afterCommit(done));
-  }
-
-  /** Resolves when `start` calls back, or when the key is let go of. */
-  whenDone(start: (done: () => void) => void): Promise<void> {
-    if (!this.#active) return Promise.resolve();
+    if (!this.#active) return RESOLVED;
     return new Promise((resolve) => {
       this.#waiting.add(resolve);
-      start(() => {
-        this.#waiting.delete(resolve);
-        resolve();
-      });
+      this.journal.afterCommit(() => this.#waiting.delete(resolve) && resolve());
     });
   }
 
@@ -100,8 +92,8 @@ export class Keeper implements JournalKeeper {
     for (const resolve of this.#waiting) resolve();
     // What could not be erased is found again, and erased then.
     const stopping = how === "erase"
-      ? this.#claim.erase().catch(() => this.#claim.release())
-      : this.#claim.release();
+      ? this.claim.erase().catch(() => this.claim.release())
+      : this.claim.release();
     stopping.then(this.#stopped.resolve);
     return this.stopped;
   }
@@ -114,7 +106,7 @@ export class Keeper implements JournalKeeper {
       const { change, confirm } = this.journal.checkpoint();
       this.#urgent = false;
       this.#timer = undefined;
-      if (change.records.length > 0) await this.#claim.commit(change);
+      if (change.records.length > 0) await this.claim.commit(change);
       if (!this.#active) return;
       confirm();
       this.onCommitted?.();

@@ -8,23 +8,11 @@ export interface Recorded {
   checkpoint(): (() => void) | void;
 }
 
-/** Whoever carries a journal's changes to the store. */
-export interface JournalKeeper {
-  /** There is something to commit. Unless it is urgent, it can wait for company. */
-  dirty(urgent: boolean): void;
-  /**
-   * Reads the next page of a log, and calls back later unless the store fails. The callback returns
-   * whether it still needed the page, in which case an empty one means that the store has lost it.
-   */
-  read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void;
-}
-
 /**
  * Gathers what a session has changed since its last commit. Each commit is a consistent picture of
  * the whole session, and nothing that the peer sees runs ahead of the last one.
  */
 export class Journal {
-  keeper!: JournalKeeper;
   /** Commits are numbered from 1. */
   commitsDone = 0;
   /** The bytes of frames that are not committed yet, and so have to stay in memory. */
@@ -33,28 +21,30 @@ export class Journal {
   #change: Change = { records: [], append: [], remove: [] };
   readonly #touched = new Set<Recorded>();
   #afterwards: (() => void)[] = [];
+  readonly #onChange: (urgent: boolean) => void;
+
+  /** `onChange` hears that there is something to commit, and whether anyone waits for it. */
+  constructor(onChange: (urgent: boolean) => void) {
+    this.#onChange = onChange;
+  }
 
   /** The commit that will hold a change made now. */
   get next(): number {
     return this.#commitsStarted + 1;
   }
 
-  get isDirty(): boolean {
-    return this.#touched.size > 0 || this.#afterwards.length > 0;
-  }
-
   touch(part: Recorded, urgent: boolean): void {
     this.#touched.add(part);
-    this.keeper.dirty(urgent);
+    this.#onChange(urgent);
   }
 
   /** Calls back once everything up to now is committed. */
   afterCommit(callback: () => void): void {
     this.#afterwards.push(callback);
-    this.keeper.dirty(true);
+    this.#onChange(true);
   }
 
-  /** For `checkpoint` methods. `undefined` deletes the record. */
+  /** Puts a record in the next commit. `undefined` deletes it. */
   record(name: string, value: unknown): void {
     this.#change.records.push([name, value === undefined ? undefined : encode(value)]);
   }

@@ -1,39 +1,41 @@
 import { HoldfastError, type Unacknowledged, type UnacknowledgedMessage } from "../../errors.ts";
-import { readDataHeader } from "../../codec/frame.ts";
+import { frameOf, readDataHeader } from "../../codec/frame.ts";
 import { PAGE_BYTES } from "../../limits.ts";
 import { Unpacker } from "../../session/lanes/hand_back.ts";
 import { costOf } from "../../session/lanes/lane.ts";
-import type { StoredSender } from "./stored_sender.ts";
-import type { Claim, Store } from "../../store/store.ts";
-import type { Keeper } from "./committer.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { Claim } from "../../store/store.ts";
+import { SerialQueue } from "../promises.ts";
+import type { Committer } from "./committer.ts";
+import { SENDER_PREFIX } from "./records.ts";
+import { claimOptions, type StorageContext } from "./storage_context.ts";
+
+/** One use of a key at a time, because each may have to claim it. */
+const uses = new SerialQueue<KeptMessages>();
 
 /**
  * Reaches a session's key on behalf of its `SessionLostError`, which the application may keep for
  * longer than the session keeps the key.
  */
-export class Shelf {
-  readonly #store: Store;
+export class KeptMessages {
+  readonly #context: StorageContext;
   readonly #key: string;
-  readonly #keeper: Keeper;
-  readonly #keepMs: number;
-  /** One use at a time, because each may have to claim the key. */
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #committer: Committer;
 
-  constructor(store: Store, key: string, keeper: Keeper, keepMs: number) {
-    this.#store = store;
+  constructor(context: StorageContext, key: string, committer: Committer) {
+    this.#context = context;
     this.#key = key;
-    this.#keeper = keeper;
-    this.#keepMs = keepMs;
+    this.#committer = committer;
   }
 
   /** The undelivered messages, one channel after another, read a page at a time. */
-  handBack(senders: StoredSender[]): Unacknowledged {
+  handBack(senders: Sender[]): Unacknowledged {
     const lanes = senders.filter((sender) => sender.undelivered > 0).map((
-      { name, log, acknowledged, undelivered },
-    ) => ({ channel: name as string, log, acknowledged, undelivered }));
+      { name, lane, acknowledged, undelivered },
+    ) => ({ channel: name as string, log: SENDER_PREFIX + lane, acknowledged, undelivered }));
     const read = (log: string, from: number) =>
       this.use((claim) => claim.read(log, from, PAGE_BYTES));
-    const committed = () => this.#keeper.committed();
+    const committed = () => this.#committer.committed();
     return {
       length: lanes.reduce((sum, lane) => sum + lane.undelivered, 0),
       async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
@@ -45,8 +47,7 @@ export class Shelf {
             if (entries.length === 0) {
               throw new HoldfastError(`${left} undelivered messages are no longer in the store`);
             }
-            for (const bytes of entries) {
-              const frame = { bytes, start: 0, end: bytes.length };
+            for (const frame of entries.map(frameOf)) {
               const header = readDataHeader(frame);
               from = header.offset + costOf(frame);
               for (const value of unpacker.unpack(header, frame)) {
@@ -60,22 +61,16 @@ export class Shelf {
   }
 
   use<T>(action: (claim: Claim) => Promise<T>): Promise<T> {
-    const result = this.#turn.then(() =>
-      this.#keeper.active ? action(this.#keeper.claim) : this.#borrow(action)
-    );
-    this.#turn = result.catch(() => {});
-    return result;
+    const committer = this.#committer;
+    return uses.run(this, () => committer.active ? action(committer.claim) : this.#borrow(action));
   }
 
   async #borrow<T>(action: (claim: Claim) => Promise<T>): Promise<T> {
-    await this.#keeper.stopped;
-    const store = await this.#store.open();
+    await this.#committer.stopped;
+    const { settings } = this.#context.endpoint;
+    const store = await settings.store!.open();
     try {
-      const claim = await store.claim(this.#key, {
-        takeOver: false,
-        keepMs: this.#keepMs,
-        onEnded() {},
-      });
+      const claim = await store.claim(this.#key, claimOptions(settings, false, () => {}));
       if (!claim) {
         throw new HoldfastError(
           "the lost session has another owner now, whose onLost has its messages",

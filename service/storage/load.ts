@@ -1,89 +1,47 @@
-import { decode } from "../../codec/decode.ts";
-import { Budget, type Usage } from "../../session/lanes/budget.ts";
-import type { Clock } from "../../session/clock.ts";
-import { readRecord, SESSION_RECORD, type SessionRecord } from "./records.ts";
-import { StoredCore } from "./stored_core.ts";
-import { StoredLanes } from "./stored_lanes.ts";
-import { KEEP_LOST_MS } from "../../limits.ts";
-import type { OpenStore, Store } from "../../store/store.ts";
-import type { Settings } from "../api/settings.ts";
-import { Keeper } from "./committer.ts";
-import { Shelf } from "./kept_messages.ts";
-import { StoredHost } from "./stored_host.ts";
+import { frameOf, readDataHeader } from "../../codec/frame.ts";
+import { PAGE_BYTES } from "../../limits.ts";
+import { costOf } from "../../session/lanes/lane.ts";
+import type { SavedSender } from "../../session/lanes/logs.ts";
+import type { Claim } from "../../store/store.ts";
+import type { Committer } from "./committer.ts";
+import { readPrefixed, readRecord, SENDER_PREFIX } from "./records.ts";
+import { SESSION_RECORD, type SessionRecord } from "./records.ts";
 
-/** What the stored sessions of one client or server have in common. */
-export interface Place {
-  store: Store;
-  opened: OpenStore;
-  settings: Settings;
-  clock: Clock;
-  /** A client's limit for what it accepts while offline. */
-  spoolBytes: number;
-  server?: unknown;
-  usage?: Usage;
+/** All that it takes to build a session with no more waiting. */
+export interface SavedSession {
+  record: SessionRecord;
+  /** The frames that have to be in memory from the start, by log. Absent for a new session. */
+  pages?: Map<string, Uint8Array[][]>;
 }
 
-/** Owns a key, or resolves to `undefined` if another owner has it and `takeOver` is false. */
-export async function keep(
-  { opened, settings, clock }: Place,
-  key: string,
-  takeOver: boolean,
-): Promise<Keeper | undefined> {
-  const owner: { keeper?: Keeper } = {};
-  const claim = await opened.claim(key, {
-    takeOver,
-    keepMs: keepMs(settings),
-    onEnded: (error) => owner.keeper?.fail(error),
-  });
-  return owner.keeper = claim && new Keeper(claim, clock);
+/** Reads the session that a key holds. If there is none, or it cannot be read, the key is let go of. */
+export async function load(committer: Committer): Promise<SavedSession | undefined> {
+  try {
+    const record = readRecord<SessionRecord>(committer.claim.records, SESSION_RECORD);
+    if (!record) return void await committer.stop("erase");
+    const pages = await readLossyFrames(committer.claim);
+    committer.throwIfFailed();
+    return { record, pages };
+  } catch (error) {
+    await committer.stop("release");
+    throw error;
+  }
 }
 
-/** The session that a key holds, if any. The caller wires it up and then calls `revive`. */
-export function restoreSession(place: Place, key: string, keeper: Keeper): StoredHost | undefined {
-  const { records } = keeper.claim;
-  const record = readRecord<SessionRecord>(records, SESSION_RECORD);
-  return record &&
-    hostOf(
-      place,
-      key,
-      keeper,
-      lanesOf(place, keeper).restore(records),
-      record,
-      record.identity && decode(record.identity),
-    );
-}
-
-export function createSession(
-  place: Place,
-  key: string,
-  keeper: Keeper,
-  start: Omit<SessionRecord, "createdAt">,
-  identity?: unknown,
-): StoredHost {
-  const record = { ...start, createdAt: place.clock.date() };
-  const host = hostOf(place, key, keeper, lanesOf(place, keeper).start(), record, identity);
-  keeper.journal.touch(host, true);
-  return host;
-}
-
-function keepMs(settings: Settings): number {
-  return settings.resumeTimeoutMs + KEEP_LOST_MS;
-}
-
-function lanesOf({ settings, usage, spoolBytes }: Place, keeper: Keeper): StoredLanes {
-  return new StoredLanes(new Budget(settings, usage), keeper.journal, spoolBytes);
-}
-
-function hostOf(
-  place: Place,
-  key: string,
-  keeper: Keeper,
-  lanes: StoredLanes,
-  record: SessionRecord,
-  identity: unknown,
-): StoredHost {
-  const { store, settings, clock, server } = place;
-  const core = new StoredCore(server ? "server" : "client", lanes, clock, settings.closeTimeoutMs);
-  const shelf = new Shelf(store, key, keeper, keepMs(settings));
-  return new StoredHost(core, settings, { id: record.id, identity, server }, record, keeper, shelf);
+/** A lossy lane drops from memory, so it has to have all of its frames there before it is used. */
+async function readLossyFrames(claim: Claim): Promise<Map<string, Uint8Array[][]>> {
+  const logs = new Map<string, Uint8Array[][]>();
+  for (const [lane, saved] of readPrefixed<SavedSender>(claim.records, SENDER_PREFIX)) {
+    if (!saved.lossy || saved.buffered === 0) continue;
+    const pages: Uint8Array[][] = [];
+    logs.set(SENDER_PREFIX + lane, pages);
+    for (let from = 0; from < saved.offset;) {
+      const page = await claim.read(SENDER_PREFIX + lane, from, PAGE_BYTES);
+      if (page.length === 0) break;
+      pages.push(page);
+      const last = frameOf(page.at(-1)!);
+      from = readDataHeader(last).offset + costOf(last);
+    }
+  }
+  return logs;
 }

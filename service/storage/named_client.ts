@@ -1,15 +1,15 @@
 import { HoldfastError } from "../../errors.ts";
-import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
+import type { OpenStore } from "../../store/store.ts";
+import type { Target } from "../client/dialer.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import { lossesInHand } from "../session/loss.ts";
+import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
+import { load } from "./load.ts";
 import { CLIENT_PREFIX, readRecord } from "./records.ts";
-import type { Store } from "../../store/store.ts";
-import { checkName } from "../session/channel_table.ts";
-import type { Target } from "../client/connect.ts";
-import { checkNumber } from "../api/settings.ts";
-import type { Keeper } from "./committer.ts";
-import { createSession, keep, type Place, restoreSession } from "./load.ts";
-import { lossesInHand, type StoredHost } from "./stored_host.ts";
+import { SessionStorage } from "./session_storage.ts";
+import { own, type StorageContext } from "./storage_context.ts";
 
 const NAME_RECORD = "name";
 
@@ -22,133 +22,105 @@ interface NameRecord {
 }
 
 /** Finds the session that a stored client goes on with, and holds its name while that is in use. */
-export class NamedClient implements Recorded {
-  readonly #place: Place;
-  readonly #target: Target;
+export class NamedClient implements StorageContext, Recorded {
+  readonly endpoint: Target;
+  readonly store: OpenStore;
+  readonly spoolBytes: number;
+  readonly #name: string;
   readonly #key: string;
-  readonly #keeper: Keeper;
-  readonly #record: NameRecord;
+  #committer!: Committer;
+  #record: NameRecord = { sessions: [], sent: 0, received: 0 };
 
-  private constructor(place: Place, target: Target, key: string, keeper: Keeper) {
-    this.#place = place;
-    this.#target = target;
-    this.#key = key;
-    this.#keeper = keeper;
-    this.#record = readRecord(keeper.claim.records, NAME_RECORD) ??
-      { sessions: [], sent: 0, received: 0 };
+  constructor(store: OpenStore, target: Target, name: string, spoolBytes: number) {
+    this.store = store;
+    this.endpoint = target;
+    this.spoolBytes = spoolBytes;
+    this.#name = name;
+    this.#key = CLIENT_PREFIX + encodeURIComponent(name);
   }
 
-  static async open(store: Store, target: Target): Promise<StoredHost> {
-    const {
-      options: { name = DEFAULTS.name, maxSpoolBytes = DEFAULTS.maxSpoolBytes },
-      settings,
-      runtime,
-    } = target;
-    checkName(name, "client");
-    const spoolBytes = checkNumber("maxSpoolBytes", maxSpoolBytes, 0);
-    const opened = await store.open();
+  async findSession(): Promise<SessionHost> {
     try {
-      const place = { store, opened, settings, clock: runtime.clock, spoolBytes };
-      const key = CLIENT_PREFIX + encodeURIComponent(name);
-      // On a shared store, the last owner may be a process that died with its lease still running.
-      const keeper = await keep(place, key, opened.adoptEveryMs !== Infinity);
-      if (!keeper) {
-        throw new HoldfastError(
-          `the stored session "${name}" is in use (suspend it first, or pass another name)`,
-        );
+      await this.#claimName();
+      const past: SessionHost[] = [];
+      let current: SessionStorage | undefined;
+      for (const id of this.#record.sessions) {
+        const storage = lossesInHand.has(id) ? undefined : await this.#restore(id);
+        if (storage?.isOwned) current = storage;
+        else if (storage) past.push(storage.host);
       }
-      return await new NamedClient(place, target, key, keeper).#session();
+      current ??= await this.#create();
+      current.released = current.released.then(() => this.#release());
+      for (const { loss } of past) loss.handOver();
+      return current.host;
     } catch (error) {
-      await opened.close();
+      await this.store.close();
       throw error;
     }
   }
 
+  /** The next session carries on this one's counts, so they are saved before it is erased. */
+  async retire({ channels: { main } }: SessionHost): Promise<boolean> {
+    const record = this.#record;
+    record.sent = Math.max(record.sent, main.sentCount);
+    record.received = Math.max(record.received, main.receivedCount);
+    await this.#save();
+    return this.#committer.active;
+  }
+
   checkpoint(): void {
-    this.#keeper.journal.record(NAME_RECORD, this.#record);
+    this.#committer.journal.record(NAME_RECORD, this.#record);
   }
 
-  async #session(): Promise<StoredHost> {
-    const past: StoredHost[] = [];
-    let current: StoredHost | undefined;
-    for (const id of [...this.#record.sessions]) {
-      const host = lossesInHand.has(id) ? undefined : await this.#restore(id);
-      if (!host) continue;
-      if (!host.outcome || host.hasUnfinished) current = host;
-      else await this.#retire(host);
-      past.push(host);
+  async #claimName(): Promise<void> {
+    // On a shared store, the last owner may be a process that died with its lease still running.
+    const committer = await own(this, this.#key, this.store.adoptEveryMs !== Infinity);
+    if (!committer) {
+      throw new HoldfastError(
+        `the stored session "${this.#name}" is in use (suspend it first, or pass another name)`,
+      );
     }
-    current ??= await this.#create();
-    this.#holdFor(current);
-    for (const host of past) host.offerFoundLoss();
-    return current;
+    this.#committer = committer;
+    this.#record = readRecord(committer.claim.records, NAME_RECORD) ?? this.#record;
   }
 
-  async #restore(id: string): Promise<StoredHost | undefined> {
+  /** A session that has ended is let go of at once, unless it has messages to read. */
+  async #restore(id: string): Promise<SessionStorage | undefined> {
     const key = `${this.#key}/${id}`;
-    const keeper = (await keep(this.#place, key, true))!;
-    const host = restoreSession(this.#place, key, keeper);
-    if (host) await host.revive();
-    else {
-      this.#record.sessions = this.#record.sessions.filter((other) => other !== id);
-      await keeper.stop("erase");
-    }
-    keeper.throwIfFailed();
-    return host;
+    const committer = (await own(this, key, true))!;
+    const saved = await load(committer);
+    const storage = saved && new SessionStorage(this, key, committer, saved);
+    if (!storage) this.#record.sessions = this.#record.sessions.filter((other) => other !== id);
+    storage?.resume();
+    if (storage?.host.life.outcome) await storage.host.loss.closed;
+    committer.throwIfFailed();
+    return storage;
   }
 
-  async #create(): Promise<StoredHost> {
-    const ticket = newTicket(this.#target.runtime.random);
+  async #create(): Promise<SessionStorage> {
+    const ticket = newTicket(this.endpoint.random);
     // The name leads to the session before the session exists, so that none can be orphaned.
     this.#record.sessions.push(ticket.id);
     await this.#save();
-    this.#keeper.throwIfFailed();
+    this.#committer.throwIfFailed();
     const key = `${this.#key}/${ticket.id}`;
     const { sent: sentBefore, received: receivedBefore } = this.#record;
-    const keeper = (await keep(this.#place, key, true))!;
-    const host = createSession(this.#place, key, keeper, { ...ticket, sentBefore, receivedBefore });
+    const committer = (await own(this, key, true))!;
+    const record = { ...ticket, sentBefore, receivedBefore, createdAt: this.endpoint.clock.date() };
+    const storage = new SessionStorage(this, key, committer, { record });
     // Neither the server nor the application may learn an ID that a crash would change.
-    await keeper.committed();
-    keeper.throwIfFailed();
-    return host;
+    await committer.committed();
+    committer.throwIfFailed();
+    return storage;
   }
 
   #save(): Promise<void> {
-    this.#keeper.journal.touch(this, true);
-    return this.#keeper.committed();
+    this.#committer.journal.touch(this, true);
+    return this.#committer.committed();
   }
 
-  /** Lets go of a session that has ended, and erases it if nothing in it is needed. */
-  async #retire(host: StoredHost): Promise<void> {
-    const record = this.#record;
-    record.sent = Math.max(record.sent, host.main.sentCount);
-    record.received = Math.max(record.received, host.main.receivedCount);
-    await this.#save();
-    await host.keeper.committed();
-    const needed = host.hasUndiscarded || host.hasUnfinished || !this.#keeper.active;
-    await host.keeper.stop(needed ? "release" : "erase");
-  }
-
-  #holdFor(host: StoredHost): void {
-    const { opened, clock, settings } = this.#place;
-    // Closing the store fails whatever still waits for it, so one that is down cannot hold the process.
-    host.onLeaving = (left) => {
-      const timer = clock.after(Math.max(LINGER_MS, settings.closeTimeoutMs), () => opened.close());
-      left.then(() => timer.cancel());
-    };
-    const closed = host.keeper.stopped.then(() => this.#keeper.stop("release")).then(() =>
-      opened.close()
-    );
-    let retiring: Promise<void> | undefined;
-    const retireIfRead = (): Promise<void> | undefined => {
-      // After its own close the application reads no more, and the rest is for the next start.
-      if (host.keeper.active && host.hasUnfinished && !host.closeWasCalled) return;
-      if (host.hasUnfinished) host.channels.interrupt("done");
-      return retiring ??= (host.keeper.active ? this.#retire(host) : Promise.resolve()).then(() =>
-        closed
-      );
-    };
-    host.onAftermath = retireIfRead;
-    host.onSettled = () => host.keeper.active ? retireIfRead() : closed;
+  async #release(): Promise<void> {
+    await this.#committer.stop("release");
+    await this.store.close();
   }
 }

@@ -2,8 +2,8 @@
 import { decode } from "../../codec/decode.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";
-import type { LaneName } from "../../session/lanes/lane.ts";
 
+export const SERVER_PREFIX = "session/";
 /** Starts the key of a client's name, and with `NAME/ID` the key of each of its sessions. */
 export const CLIENT_PREFIX = "client/";
 export const SESSION_RECORD = "session";
@@ -35,42 +35,6 @@ export interface SessionRecord {
   discarded?: boolean;
   /** Whether it has let go of those that it had not read. */
   unreadDropped?: boolean;
-}
-
-export interface LanesRecord {
-  lastOpened: number;
-  lastHeardOf: number;
-  stopped: boolean;
-}
-
-export interface SenderRecord {
-  name: LaneName;
-  position: number;
-  offset: number;
-  acknowledged: number;
-  exposedOffset: number;
-  buffered: number;
-  largest: number;
-  lossy: boolean;
-  dropped: number;
-  gaps: [number, number][];
-  ended: boolean;
-  finished: boolean;
-}
-
-export interface ReceiverRecord {
-  name: LaneName;
-  received: number;
-  arrived: number;
-  nextFirst: number;
-  missing: number;
-  endArrived: boolean;
-  broken: boolean;
-  /** The messages that the application has finished with, and the dropped ones among them. */
-  position: number;
-  dropped: number;
-  credit: number;
-  unread: number;
 }
 
 export type Records = ReadonlyMap<string, Uint8Array>;

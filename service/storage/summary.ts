@@ -1,16 +1,15 @@
 /** Describes the sessions in a SQLite store from their records, without reading any message. */
 import { resolve } from "node:path";
 import type { LossReason } from "../../errors.ts";
+import type { SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
 import {
   CLIENT_PREFIX,
   GROUP_PREFIX,
   readPrefixed,
   readRecord,
   RECEIVER_PREFIX,
-  type ReceiverRecord,
   type Records,
   SENDER_PREFIX,
-  type SenderRecord,
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
@@ -56,8 +55,8 @@ function describe(key: string, records: Records): StoredSession {
   const channels = <T extends { name: unknown }>(prefix: string): T[] =>
     readPrefixed<T>(records, prefix).map(([, lane]) => lane)
       .filter(({ name }) => typeof name === "string");
-  const senders = session.discarded ? [] : channels<SenderRecord>(SENDER_PREFIX);
-  const receivers = session.unreadDropped ? [] : channels<ReceiverRecord>(RECEIVER_PREFIX);
+  const senders = session.discarded ? [] : channels<SavedSender>(SENDER_PREFIX);
+  const receivers = session.unreadDropped ? [] : channels<SavedReceiver>(RECEIVER_PREFIX);
   const [name] = key.startsWith(CLIENT_PREFIX) ? key.slice(CLIENT_PREFIX.length).split("/") : [];
   return {
     id: session.id,

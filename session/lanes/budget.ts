@@ -41,8 +41,8 @@ export class Budget {
   readonly unread: Usage;
   /** No less than the peer's `unread`. */
   unreadAtPeer = 0;
-  /** Counts the changes of sending lane, to hand messages back in the order they were sent. */
-  turn = 0;
+  /** Numbers each run of messages on one channel, to hand them back in the order they were sent. */
+  run = 0;
   lastLane = -1;
   /** Totals over the session's life, for its statistics. */
   sentMessages = 0;

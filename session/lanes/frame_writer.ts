@@ -8,20 +8,22 @@ import {
 } from "../../codec/frame.ts";
 import { copyBytes, Slab } from "../../codec/slab.ts";
 import { MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
-import { costOf, kindOf } from "./lane.ts";
+import { costOf, dataTypeOf } from "./lane.ts";
 
 /** A data frame on the sending side, where it lies ready for the wire. */
 export interface OutFrame extends DataHeader, RawFrame {
   slab: Slab;
-  /** The session's `turn` at the first message, and pairs of message index and `turn` after that. */
-  turn: number;
-  laterTurns: number[] | undefined;
+  /** The session's `run` at the first message, and pairs of message index and `run` after that. */
+  run: number;
+  laterRuns: number[] | undefined;
 }
 
 /** The position after the last message that a frame has any part of. */
 export function lastOf(frame: OutFrame): number {
   return frame.first +
-    (kindOf(frame) === FrameType.MESSAGES ? frame.count : Number(kindOf(frame) !== FrameType.END));
+    (dataTypeOf(frame) === FrameType.MESSAGES
+      ? frame.count
+      : Number(dataTypeOf(frame) !== FrameType.END));
 }
 
 /** Lets a sealed frame follow a gap. */
@@ -58,18 +60,18 @@ export class FrameWriter {
   }
 
   /** Starts a message, and returns its first frame. Messages share a frame up to `batchBytes`. */
-  begin(size: number, batchBytes: number, turn: number): OutFrame {
+  begin(size: number, batchBytes: number, run: number): OutFrame {
     let frame = this.open;
     if (frame && frame.end + size <= this.frameLimit) {
-      const lastTurn = frame.laterTurns ? frame.laterTurns.at(-1) : frame.turn;
-      if (turn !== lastTurn) (frame.laterTurns ??= []).push(frame.count, turn);
+      const lastRun = frame.laterRuns ? frame.laterRuns.at(-1) : frame.run;
+      if (run !== lastRun) (frame.laterRuns ??= []).push(frame.count, run);
       frame.count++;
     } else {
       this.seal();
       if (size > MAX_PAYLOAD_BYTES) {
         this.#missing = size;
-        frame = this.#open(FrameType.HEAD, size, this.position, turn, MAX_PAYLOAD_BYTES, 0);
-      } else frame = this.#open(FrameType.MESSAGES, 1, this.position, turn, size, batchBytes);
+        frame = this.#open(FrameType.HEAD, size, this.position, run, MAX_PAYLOAD_BYTES, 0);
+      } else frame = this.#open(FrameType.MESSAGES, 1, this.position, run, size, batchBytes);
     }
     this.position++;
     return frame;
@@ -117,15 +119,15 @@ export class FrameWriter {
       this.seal();
       if (this.#missing === 0) return;
       const size = Math.min(this.#missing, MAX_PAYLOAD_BYTES);
-      this.#open(FrameType.MORE, this.#missing, frame.first, frame.turn, size, 0);
+      this.#open(FrameType.MORE, this.#missing, frame.first, frame.run, size, 0);
     }
   }
 
   #open(
-    kind: number,
+    type: number,
     count: number,
     first: number,
-    turn: number,
+    run: number,
     size: number,
     batchBytes: number,
   ): OutFrame {
@@ -134,7 +136,7 @@ export class FrameWriter {
     const end = start + DATA_HEADER_BYTES;
     this.frameLimit = Math.min(slab.bytes.length, end + Math.max(size, batchBytes));
     return this.open = {
-      type: this.lossy ? kind | LOSSY : kind,
+      type: this.lossy ? type | LOSSY : type,
       lane: this.#lane,
       offset: this.offset,
       first,
@@ -143,8 +145,8 @@ export class FrameWriter {
       start,
       end,
       slab: slab.retain(),
-      turn,
-      laterTurns: undefined,
+      run,
+      laterRuns: undefined,
     };
   }
 

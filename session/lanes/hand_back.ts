@@ -9,7 +9,7 @@ import {
 } from "../../codec/frame.ts";
 import type { Unacknowledged, UnacknowledgedMessage } from "../../errors.ts";
 import type { OutFrame } from "./frame_writer.ts";
-import { kindOf, payloadBytes } from "./lane.ts";
+import { dataTypeOf, payloadBytes } from "./lane.ts";
 import type { Sender } from "./sender.ts";
 
 /** Decodes one lane's frames, given in order, and leaves out the acknowledged messages. */
@@ -23,15 +23,15 @@ export class Unpacker {
 
   /** Yields the messages that this frame completes. */
   *unpack(header: DataHeader, frame: RawFrame): Generator<unknown> {
-    const kind = kindOf(header);
-    const split = kind !== FrameType.MESSAGES;
-    if (kind === FrameType.END || header.first + (split ? 1 : header.count) <= this.#acknowledged) {
+    const type = dataTypeOf(header);
+    const split = type !== FrameType.MESSAGES;
+    if (type === FrameType.END || header.first + (split ? 1 : header.count) <= this.#acknowledged) {
       return;
     }
     // The application gets views, so they must not be of a pooled slab.
     let bytes = copyTail(frame, DATA_HEADER_BYTES);
     if (split) {
-      if (kind === FrameType.HEAD) this.#joining = new Uint8Array(header.count);
+      if (type === FrameType.HEAD) this.#joining = new Uint8Array(header.count);
       this.#joining!.set(bytes, this.#joining!.length - header.count);
       if (header.count > payloadBytes(frame)) return;
       bytes = this.#joining!;
@@ -53,7 +53,7 @@ interface Kept {
 
 /** Messages that were sent on one channel with none on another between them. */
 interface Run {
-  turn: number;
+  run: number;
   count: number;
   channel: string;
   values: Iterator<unknown>;
@@ -70,7 +70,7 @@ export function handBack(senders: Sender[]): Unacknowledged {
   return {
     length: senders.reduce((sum, sender) => sum + sender.undelivered, 0),
     async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
-      const runs = kept.flatMap(runsOf).sort((a, b) => a.turn - b.turn);
+      const runs = kept.flatMap(runsOf).sort((a, b) => a.run - b.run);
       for (const { channel, count, values } of runs) {
         for (let left = count; left > 0; left--) yield { channel, value: values.next().value };
       }
@@ -85,17 +85,17 @@ function runsOf({ channel, acknowledged, frames }: Kept): Run[] {
   })();
   const runs: Run[] = [];
   for (const frame of frames) {
-    const kind = kindOf(frame);
-    if (kind === FrameType.MORE || kind === FrameType.END) continue;
+    const type = dataTypeOf(frame);
+    if (type === FrameType.MORE || type === FrameType.END) continue;
     const marks = [
       0,
-      frame.turn,
-      ...frame.laterTurns ?? [],
-      kind === FrameType.HEAD ? 1 : frame.count,
+      frame.run,
+      ...frame.laterRuns ?? [],
+      type === FrameType.HEAD ? 1 : frame.count,
     ];
     for (let at = 0; at + 2 < marks.length; at += 2) {
       const count = marks[at + 2] - Math.max(marks[at], acknowledged - frame.first);
-      if (count > 0) runs.push({ turn: marks[at + 1], count, channel, values });
+      if (count > 0) runs.push({ run: marks[at + 1], count, channel, values });
     }
   }
   return runs;

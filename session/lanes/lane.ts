@@ -14,6 +14,12 @@ export const CALLS_LANE = 1;
 
 /** A channel's name, a stream's number, or `null` for the calls lane. */
 export type LaneName = string | number | null;
+export type LaneKind = "channel" | "stream" | "calls";
+
+/** The wire and the stores give a lane's kind by the type of its name. */
+export function kindOfLane(name: LaneName): LaneKind {
+  return name === null ? "calls" : typeof name === "number" ? "stream" : "channel";
+}
 
 /** What a receiver tells its sender. */
 export interface Positions {
@@ -25,7 +31,7 @@ export interface Positions {
   credit: number;
 }
 
-export function kindOf(header: DataHeader): number {
+export function dataTypeOf(header: DataHeader): number {
   return header.type & ~LOSSY;
 }
 
@@ -40,7 +46,7 @@ export function costOf(frame: RawFrame): number {
 
 /** What a frame takes from the window. A split message takes all of its share with its first frame. */
 export function chargeOf(header: DataHeader, frame: RawFrame): number {
-  const kind = kindOf(header);
-  if (kind === FrameType.MESSAGES) return costOf(frame);
-  return kind === FrameType.HEAD ? FRAME_COST + header.count : 0;
+  const type = dataTypeOf(header);
+  if (type === FrameType.MESSAGES) return costOf(frame);
+  return type === FrameType.HEAD ? FRAME_COST + header.count : 0;
 }

@@ -2,8 +2,8 @@ import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
+import type { SavedReceiver, SavedSender } from "./logs.ts";
 import { Receiver, type ReceiverHost } from "./receiver.ts";
-import type { Scheduler } from "../link/scheduler.ts";
 import { Sender, type SenderHost } from "./sender.ts";
 
 /** A lane each way, under one name. */
@@ -25,40 +25,88 @@ export interface LaneEvents {
   lastMessagesMoved(): void;
 }
 
+/** What lanes ask of a link. */
+export interface LaneScheduler {
+  open(sender: Sender): void;
+  send(sender: Sender, bytes: number): void;
+  want(sender: Sender): void;
+  acknowledge(receiver: Receiver, urgent: boolean): void;
+}
+
+/** What lanes read of their session's lifecycle. */
+export interface LaneLife {
+  readonly closing: boolean;
+  readonly peerClosing: boolean;
+  /** Absent while there is no link. A new link finds out afresh what there is to send. */
+  readonly scheduler: LaneScheduler | undefined;
+}
+
+/** The part that keeps a session's lanes in a store. */
+export interface LanesLog {
+  /** The last lane that the store knows this side to have opened. */
+  readonly lastOpened: number;
+  /** Gives a new end of a lane its log. */
+  add(end: Sender | Receiver): void;
+  /** The session has forgotten this end, so the store does too. */
+  remove(end: Sender | Receiver): void;
+  afterCommit(callback: () => void): void;
+  /** Has the receivers announce what is not committed yet, for words that wait for that commit. */
+  assumeCommitted(): void;
+}
+
 /** The lanes of one session, from their opening until both sides have finished with them. */
 export class Lanes implements SenderHost, ReceiverHost {
   readonly budget: Budget;
+  readonly life: LaneLife;
   readonly senders: Map<number, Sender> = new Map();
   readonly receivers: Map<number, Receiver> = new Map();
   readonly channels: Map<string, ChannelLanes> = new Map();
   /** The default channel. It leaves `channels` when it finishes, like any other. */
   main!: ChannelLanes;
-  /** Absent while there is no link. A new link finds out afresh what there is to send. */
-  scheduler: Scheduler | undefined;
+  log: LanesLog | undefined;
   events: LaneEvents | undefined;
   /** The last lane that this side opened, and the last that the peer did. */
   lastOpened: number = CALLS_LANE;
   lastHeardOf: number = CALLS_LANE;
-  /** Whether this side, or the peer, reads channels no more. */
-  stopped = false;
-  peerStopped = false;
   /** Frames that were transmitted again. */
   retransmitted = 0;
   #namedByPeer = 0;
-  protected streams = 0;
+  #streams = 0;
 
-  constructor(budget: Budget) {
+  constructor(budget: Budget, life: LaneLife) {
     this.budget = budget;
+    this.life = life;
+  }
+
+  /** The senders of the channels, as opposed to those of calls and streams. */
+  get channelSenders(): Sender[] {
+    return Array.from(this.channels.values(), (channel) => channel.sender);
   }
 
   /** Makes the lanes that every session starts with. */
-  start(): this {
-    const sender = this.addSender(DEFAULT_LANE, "");
-    const receiver = this.addReceiver(DEFAULT_LANE, "");
-    this.channels.set("", this.main = { name: "", sender, receiver, namedByPeer: false });
-    this.addSender(CALLS_LANE, null);
-    this.addReceiver(CALLS_LANE, null);
-    return this;
+  start(): void {
+    this.#listChannel(this.#addSender(DEFAULT_LANE, ""), false);
+    this.main.receiver = this.#addReceiver(DEFAULT_LANE, "");
+    this.#addSender(CALLS_LANE, null);
+    this.#addReceiver(CALLS_LANE, null);
+  }
+
+  /** These two rebuild saved lanes, in place of `start`. The senders come first. */
+  restoreSender(lane: number, saved: SavedSender): Sender {
+    const sender = new Sender(lane, saved.name, this);
+    sender.restore(saved);
+    this.senders.set(lane, sender);
+    if (sender.kind === "channel") this.#listChannel(sender, false);
+    return sender;
+  }
+
+  restoreReceiver(lane: number, saved: SavedReceiver): Receiver {
+    const receiver = new Receiver(lane, saved.name, this);
+    receiver.restore(saved);
+    this.receivers.set(lane, receiver);
+    if (receiver.kind === "stream") this.#streams++;
+    if (receiver.kind === "channel") this.channels.get(saved.name as string)!.receiver = receiver;
+    return receiver;
   }
 
   /** The channel of this name, which is opened if there is none. */
@@ -75,8 +123,8 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   /** Opens a lane toward the peer. */
   open(name: string | number): Sender {
-    const sender = this.addSender(++this.lastOpened, name);
-    this.scheduler?.open(sender);
+    const sender = this.#addSender(++this.lastOpened, name);
+    this.life.scheduler?.open(sender);
     return sender;
   }
 
@@ -95,71 +143,86 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   /** Ends what this side sends on every channel, and reads none of them any more. */
   stop(): void {
-    this.stopped = true;
     for (const { sender, receiver } of this.channels.values()) {
       sender.end();
+      receiver?.log?.finishTaken();
       receiver?.stop();
     }
   }
 
   /** Whether the peer may be told of this lane. Without a store, it always may. */
-  isCommitted(_sender: Sender): boolean {
-    return true;
+  isCommitted(sender: Sender): boolean {
+    return sender.lane <= (this.log ?? this).lastOpened;
+  }
+
+  /** Calls back once a restart would remember everything up to now. Without a store, that is now. */
+  afterCommit(callback: () => void): void {
+    if (this.log) this.log.afterCommit(callback);
+    else callback();
   }
 
   sendable(sender: Sender, bytes: number): void {
-    this.scheduler?.send(sender, bytes);
+    this.life.scheduler?.send(sender, bytes);
   }
 
   wanting(sender: Sender): void {
-    this.scheduler?.want(sender);
+    this.life.scheduler?.want(sender);
   }
 
   moved(receiver: Receiver, urgent: boolean): void {
-    this.scheduler?.acknowledge(receiver, urgent);
-    if (this.peerStopped) this.events?.lastMessagesMoved();
+    this.life.scheduler?.acknowledge(receiver, urgent);
+    if (this.life.peerClosing) this.events?.lastMessagesMoved();
     if (urgent && receiver.finished && this.receivers.delete(receiver.lane)) {
-      this.finished(receiver);
+      this.#finished(receiver);
     }
   }
 
   /** Forgets a sender once the peer has read its lane to the end. */
   acknowledged(sender: Sender): void {
-    if (sender.finished && this.senders.delete(sender.lane)) this.finished(sender);
+    if (sender.finished && this.senders.delete(sender.lane)) this.#finished(sender);
   }
 
-  /** One end has finished. Returns its channel, if that has now finished as a whole. */
-  protected finished(end: Sender | Receiver): ChannelLanes | undefined {
-    if (typeof end.name === "number" && end instanceof Receiver) this.streams--;
-    const channel = typeof end.name === "string" ? this.channels.get(end.name) : undefined;
+  /** One end has finished. A channel is forgotten once both of its ends have. */
+  #finished(end: Sender | Receiver): void {
+    if (end.kind === "stream") {
+      if (end instanceof Receiver) this.#streams--;
+      return this.log?.remove(end);
+    }
+    const channel = this.channels.get(end.name as string);
     if (!channel?.sender.finished || !channel.receiver?.finished) return;
     this.channels.delete(channel.name);
     if (channel.namedByPeer) this.#namedByPeer--;
     this.events?.channelFinished(channel);
-    return channel;
+    // The default channel stays in the store, for its counts.
+    if (channel === this.main) return;
+    this.log?.remove(channel.sender);
+    this.log?.remove(channel.receiver);
   }
 
-  protected addSender(lane: number, name: LaneName): Sender {
+  #addSender(lane: number, name: LaneName): Sender {
     const sender = new Sender(lane, name, this);
     this.senders.set(lane, sender);
+    this.log?.add(sender);
     return sender;
   }
 
-  protected addReceiver(lane: number, name: LaneName): Receiver {
+  #addReceiver(lane: number, name: LaneName): Receiver {
     const receiver = new Receiver(lane, name, this);
     this.receivers.set(lane, receiver);
+    this.log?.add(receiver);
     return receiver;
   }
 
   #addChannel(name: string, namedByPeer: boolean): ChannelLanes {
-    const channel: ChannelLanes = {
-      name,
-      sender: this.open(name),
-      receiver: undefined,
-      namedByPeer,
-    };
-    this.channels.set(name, channel);
-    if (this.stopped) channel.sender.end();
+    const channel = this.#listChannel(this.open(name), namedByPeer);
+    if (this.life.closing) channel.sender.end();
+    return channel;
+  }
+
+  #listChannel(sender: Sender, namedByPeer: boolean): ChannelLanes {
+    const channel = { name: sender.name as string, sender, receiver: undefined, namedByPeer };
+    this.channels.set(channel.name, channel);
+    if (sender.lane === DEFAULT_LANE) this.main = channel;
     return channel;
   }
 
@@ -173,14 +236,16 @@ export class Lanes implements SenderHost, ReceiverHost {
       throw new ProtocolError(`the peer opened over ${count(MAX_CHANNELS)} channels`);
     }
     channel ??= this.#addChannel(name, true);
-    channel.receiver = this.addReceiver(lane, name);
-    if (this.stopped) channel.receiver.stop();
+    channel.receiver = this.#addReceiver(lane, name);
+    if (this.life.closing) channel.receiver.stop();
     return channel.receiver;
   }
 
   #acceptStream(lane: number, name: number): Receiver {
     // One for each call in each direction, and as many again that are ending after a cancellation.
-    if (++this.streams > 4 * MAX_CALLS) throw new ProtocolError("the peer opened too many streams");
-    return this.addReceiver(lane, name);
+    if (++this.#streams > 4 * MAX_CALLS) {
+      throw new ProtocolError("the peer opened too many streams");
+    }
+    return this.#addReceiver(lane, name);
   }
 }

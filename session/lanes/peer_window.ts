@@ -2,7 +2,7 @@ import { FrameType } from "../../codec/frame.ts";
 import { FRAME_COST } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
 import type { OutFrame } from "./frame_writer.ts";
-import { chargeOf, costOf, kindOf } from "./lane.ts";
+import { chargeOf, costOf, dataTypeOf } from "./lane.ts";
 
 /** A sender's estimate of what its peer holds unread on one lane. It is never too low. */
 export class PeerWindow {
@@ -26,7 +26,9 @@ export class PeerWindow {
 
   sent(frame: OutFrame): void {
     // The peer sets aside all of a split message at once, which a resume in its middle has to count.
-    const rest = kindOf(frame) === FrameType.MESSAGES ? costOf(frame) : FRAME_COST + frame.count;
+    const rest = dataTypeOf(frame) === FrameType.MESSAGES
+      ? costOf(frame)
+      : FRAME_COST + frame.count;
     const from = Math.max(this.#reach, frame.offset);
     this.#reach = frame.offset + rest;
     this.#set(this.#unread + this.#reach - from);

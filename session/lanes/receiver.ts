@@ -1,17 +1,13 @@
 import { ValueReader } from "../../codec/decode.ts";
-import {
-  DATA_HEADER_BYTES,
-  type DataHeader,
-  FrameType,
-  LOSSY,
-  messagesIn,
-  type RawFrame,
-} from "../../codec/frame.ts";
+import { DATA_HEADER_BYTES, type DataHeader, FrameType, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { count, ProtocolError } from "../../errors.ts";
-import { MIN_PART_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
+import { STREAM_WINDOW_BYTES } from "../../limits.ts";
+import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
-import { chargeOf, costOf, kindOf, type LaneName, payloadBytes, type Positions } from "./lane.ts";
+import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
+import type { LaneKind, LaneName, Positions } from "./lane.ts";
+import type { ReceiverLog, SavedReceiver } from "./logs.ts";
 import { ReceiveBuffer } from "./receive_buffer.ts";
 
 /** What `take` returns when no message is ready, since `undefined` is a message. */
@@ -19,13 +15,13 @@ export const NOTHING: unique symbol = Symbol("nothing");
 
 export interface ReceiverHost {
   readonly budget: Budget;
-  readonly peerStopped: boolean;
+  readonly life: { readonly peerClosing: boolean };
   /** The lane's positions have moved. It is urgent if the sender waits to hear so. */
   moved(receiver: Receiver, urgent: boolean): void;
 }
 
 /** A frame's messages, or one split message, or the lane's end. */
-export interface Batch {
+interface Batch {
   first: number;
   count: number;
   bytes: Uint8Array | undefined;
@@ -42,13 +38,17 @@ export interface Batch {
 export class Receiver {
   readonly lane: number;
   readonly name: LaneName;
+  readonly kind: LaneKind;
+  readonly arrivals: Arrivals = new Arrivals();
+  /** Present if the session has a store. A message is then finished when the next is asked for. */
+  log: ReceiverLog | undefined;
+  /** The offset that the application has read to. */
+  credit = 0;
   /** Messages handed to the application, plus the dropped ones before them. */
   position = 0;
   dropped = 0;
   /** Whether there will be nothing more to take. */
   ended = false;
-  /** Whether the sender said that its stream stopped short. */
-  broken = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
   /** On the calls lane, how many items the message that `take` last returned has. */
@@ -56,20 +56,11 @@ export class Receiver {
   /** Called when `take` may have something new to say. */
   onReadable: (() => void) | undefined;
 
-  protected readonly host: ReceiverHost;
-  protected readonly budget: Budget;
-  /** The offset after the frames that have arrived, and the whole messages in them. */
-  protected received = 0;
-  protected arrived = 0;
-  /** The `first` that the next frame has, unless messages were dropped. */
-  protected nextFirst = 0;
-  /** The bytes that a split message still lacks. */
-  protected missing = 0;
-  protected endArrived = false;
-  protected credit = 0;
-  protected stopped = false;
+  readonly #host: ReceiverHost;
+  readonly #budget: Budget;
+  #stopped = false;
   /** The window's share of the frames past `credit`. */
-  protected unread = 0;
+  #unread = 0;
   /** The sender waits to hear that this many messages have been taken. */
   #wanted = Infinity;
   #announcedCredit = 0;
@@ -79,21 +70,28 @@ export class Receiver {
   #oldest: Batch | undefined;
   #newest: Batch | undefined;
   #joining: Batch | undefined;
+  /** A batch whose last message the application has taken and not finished. */
+  #unfinished: Batch | undefined;
 
   constructor(lane: number, name: LaneName, host: ReceiverHost) {
     this.lane = lane;
     this.name = name;
-    this.host = host;
-    this.budget = host.budget;
+    this.kind = kindOfLane(name);
+    this.#host = host;
+    this.#budget = host.budget;
   }
 
   /** Whether the sender may be told that the lane has been read to its end. */
   get finished(): boolean {
-    return this.endArrived && this.credit === this.received;
+    const { endArrived, received } = this.arrivals;
+    return endArrived && (this.log?.committed ?? this).credit === received;
   }
 
   get hasUnread(): boolean {
-    return this.position < this.arrived && !this.stopped;
+    const { arrived, endArrived } = this.arrivals;
+    if (!this.log) return this.position < arrived && !this.#stopped;
+    // Stored messages are offered even after a close, because the sender has let go of them.
+    return this.position < arrived || (endArrived && !this.ended);
   }
 
   /** The encoded size of the message that `take` last returned. */
@@ -103,30 +101,29 @@ export class Receiver {
 
   /** The positions, for an acknowledgement that is about to be sent. */
   announce(): Positions {
-    this.#announcedCredit = this.credit;
-    return { received: this.received, acknowledged: this.position, credit: this.credit };
+    const credit = this.#announcedCredit = this.credit;
+    const { received } = this.arrivals;
+    return this.log?.committed ?? { received, acknowledged: this.position, credit };
   }
 
   want(position: number): void {
     this.#wanted = position;
-    if (this.scheduled) this.advanced();
+    if (this.scheduled) this.#advanced();
   }
 
   /** Takes a data frame from the link, and returns whether it was new. */
   accept(header: DataHeader, frame: RawFrame): boolean {
-    if (header.offset < this.received || this.stopped) return false;
+    const previous = this.arrivals.received;
+    if (header.offset < previous || this.#stopped) return false;
     this.#check(header, frame);
-    const kind = kindOf(header);
-    const length = payloadBytes(frame);
-    const previous = this.received;
-    this.hold(chargeOf(header, frame));
-    this.received = header.offset + costOf(frame);
-    this.nextFirst = header.first + messagesIn(header, length);
-    if (this.nextFirst > header.first) this.arrived = this.nextFirst;
-    this.missing = kind === FrameType.HEAD || kind === FrameType.MORE ? header.count - length : 0;
-    this.endArrived = kind === FrameType.END;
-    this.broken = this.endArrived && header.count === 1;
-    this.accepted(header, frame, previous);
+    this.#hold(chargeOf(header, frame));
+    this.arrivals.add(header, frame);
+    if (this.log) this.log.add(header, frame, previous);
+    else {
+      this.enqueue(header, frame);
+      this.#advanced();
+      this.onReadable?.();
+    }
     return true;
   }
 
@@ -135,6 +132,7 @@ export class Receiver {
    * `transform`, the message is not acknowledged and the lane must be stopped.
    */
   take(transform?: (value: unknown) => unknown): unknown {
+    this.log?.finishTaken();
     const batch = this.#current ?? this.#startBatch();
     if (!batch) return NOTHING;
     const reader = this.#reader;
@@ -143,8 +141,8 @@ export class Receiver {
     if (last !== (this.position + 1 === batch.first + batch.count)) {
       throw this.#violation("holds another number of messages than it says");
     }
-    const { budget } = this;
-    if (reader.lastSize > budget.own.maxMessageBytes && this.name !== null) {
+    const budget = this.#budget;
+    if (reader.lastSize > budget.own.maxMessageBytes && this.kind !== "calls") {
       this.#checkSize(reader.lastSize);
     }
     if (transform) {
@@ -155,12 +153,24 @@ export class Receiver {
     this.position++;
     budget.receivedMessages++;
     budget.receivedBytes += reader.lastSize;
-    if (this.name === null) this.lastItems = reader.lastItems;
-    if (last) this.finishBatch(batch);
-    if (last || !this.scheduled || this.position >= this.#wanted || this.host.peerStopped) {
-      this.advanced();
+    if (this.kind === "calls") this.lastItems = reader.lastItems;
+    if (last) this.#unfinished = batch;
+    if (last && !this.log) this.finishBatch();
+    if (last || !this.scheduled || this.position >= this.#wanted || this.#host.life.peerClosing) {
+      this.#advanced();
     }
     return value;
+  }
+
+  /** If a batch has been taken to its end, gives its share of the window back. */
+  finishBatch(): void {
+    const batch = this.#unfinished;
+    if (!batch) return;
+    this.#current = this.#unfinished = undefined;
+    this.#reader.load();
+    this.#hold(-batch.charge);
+    this.credit = batch.end;
+    this.#reachEnd();
   }
 
   /** Lets go of spare space. */
@@ -168,42 +178,53 @@ export class Receiver {
     this.#buffer.rest();
   }
 
-  /** Reads no more. What has not been taken stays unacknowledged, so the sender gets it back. */
+  /** Reads no more. What is not taken or stored stays unacknowledged, so the sender gets it back. */
   stop(): void {
-    this.stopped = this.ended = true;
-    this.clear();
-    this.hold(-this.unread);
-    this.host.moved(this, true);
+    this.#stopped = true;
+    if (!this.log) {
+      this.ended = true;
+      this.unload();
+      this.#hold(-this.#unread);
+      this.#host.moved(this, true);
+    }
     this.onReadable?.();
   }
 
-  /** `_previous` is where the lane stood before this frame. */
-  protected accepted(header: DataHeader, frame: RawFrame, _previous: number): void {
-    this.enqueue(header, frame);
-    this.advanced();
-    this.onReadable?.();
+  save(): SavedReceiver {
+    const { name, position, dropped, credit } = this;
+    return { name, ...this.arrivals, position, dropped, credit, unread: this.#unread };
   }
 
-  protected advanced(): void {
-    const { windowBytes } = this.budget.agreed;
-    const window = typeof this.name === "number"
-      ? Math.min(windowBytes, STREAM_WINDOW_BYTES)
-      : windowBytes;
-    const awaited = this.position >= this.#wanted;
-    if (awaited) this.#wanted = Infinity;
-    // A sender with a full window never has to ask, because a quarter of it is always news.
-    this.host.moved(
-      this,
-      awaited || this.finished || this.credit - this.#announcedCredit >= window / 4,
-    );
+  /** The frames come later, through `enqueue`. */
+  restore({ name: _, position, dropped, credit, unread, ...arrivals }: SavedReceiver): void {
+    Object.assign(this.arrivals, arrivals);
+    Object.assign(this, { position, dropped, credit });
+    this.#hold(unread);
+    this.ended = this.finished;
+  }
+
+  /** Forgets the messages in memory, and returns the offset of the first frame that it needs back. */
+  unload(): number {
+    this.#current = this.#joining = undefined;
+    this.#oldest = this.#newest = undefined;
+    this.#reader.load();
+    return this.#unfinished?.end ?? this.credit;
+  }
+
+  /** Goes back to a message that has not been finished. Returns what `unload` does. */
+  rewind(position: number, dropped: number): number {
+    this.position = position;
+    this.dropped = dropped;
+    this.#unfinished = undefined;
+    return this.unload();
   }
 
   /** Copies a frame out of the link's scratch space. That is the only copy that it gets. */
-  protected enqueue(header: DataHeader, frame: RawFrame): void {
-    const kind = kindOf(header);
+  enqueue(header: DataHeader, frame: RawFrame): void {
+    const type = dataTypeOf(header);
     const batch = this.#joining ?? this.#newBatch(header, frame);
     batch.end = header.offset + costOf(frame);
-    if (kind === FrameType.HEAD || kind === FrameType.MORE) {
+    if (type === FrameType.HEAD || type === FrameType.MORE) {
       const whole = batch.bytes!;
       copyBytes(
         frame.bytes,
@@ -221,6 +242,20 @@ export class Receiver {
     this.#reachEnd();
   }
 
+  #advanced(): void {
+    // A log acknowledges at each commit, and at no other time.
+    if (this.log) return;
+    const { windowBytes } = this.#budget.agreed;
+    const window = this.kind === "stream"
+      ? Math.min(windowBytes, STREAM_WINDOW_BYTES)
+      : windowBytes;
+    const awaited = this.position >= this.#wanted;
+    if (awaited) this.#wanted = Infinity;
+    // Each quarter of a window is reported at once, so a sender whose window is full need not ask.
+    const freed = this.credit - this.#announcedCredit >= window / 4;
+    this.#host.moved(this, awaited || this.finished || freed);
+  }
+
   /** Passes the lane's end, if that is all that is left. */
   #reachEnd(): void {
     const batch = this.#oldest;
@@ -230,34 +265,23 @@ export class Receiver {
     this.ended = true;
   }
 
-  /** Whether the application may have the messages before this offset. */
-  protected isCommitted(_offset: number): boolean {
-    return true;
-  }
-
-  protected clear(): void {
-    this.#current =
-      this.#oldest =
-      this.#newest =
-      this.#joining =
-        undefined;
-    this.#reader.load();
-  }
-
   #newBatch(header: DataHeader, frame: RawFrame): Batch {
-    const kind = kindOf(header);
+    const type = dataTypeOf(header);
     const charge = chargeOf(header, frame);
     let bytes: Uint8Array | undefined;
-    if (kind === FrameType.MESSAGES) {
-      bytes = this.#buffer.keep(frame, header.count, this.budget.agreed.windowBytes);
-    } else if (kind === FrameType.HEAD) bytes = new Uint8Array(header.count);
-    const messages = kind === FrameType.MESSAGES ? header.count : 1;
+    if (type === FrameType.MESSAGES) {
+      bytes = this.#buffer.keep(frame, header.count, this.#budget.agreed.windowBytes);
+    } else if (type === FrameType.HEAD) bytes = new Uint8Array(header.count);
+    const messages = type === FrameType.MESSAGES ? header.count : 1;
     return { first: header.first, count: messages, bytes, charge, end: 0, next: undefined };
   }
 
   #startBatch(): Batch | undefined {
     const batch = this.#oldest;
-    if (!batch?.bytes || !this.isCommitted(batch.end)) return;
+    if (!batch?.bytes || (this.log && batch.end > this.log.committed.received)) {
+      this.log?.loadMore();
+      return;
+    }
     this.#oldest = batch.next;
     if (!batch.next) this.#newest = undefined;
     this.#reader.load(batch.bytes);
@@ -268,46 +292,23 @@ export class Receiver {
     return this.#current = batch;
   }
 
-  protected finishBatch(batch: Batch): void {
-    this.#current = undefined;
-    this.#reader.load();
-    this.hold(-batch.charge);
-    this.credit = batch.end;
-    this.#reachEnd();
-  }
-
-  protected hold(bytes: number): void {
-    this.unread += bytes;
-    this.budget.unread.add(bytes);
+  #hold(bytes: number): void {
+    this.#unread += bytes;
+    this.#budget.unread.add(bytes);
   }
 
   #check(header: DataHeader, frame: RawFrame): void {
-    const kind = kindOf(header);
-    const length = payloadBytes(frame);
-    if (this.endArrived) throw this.#violation("comes after the end");
-    if (kind === FrameType.END && this.name === null) throw this.#violation("ends the calls lane");
-    const follows = header.offset === this.received && header.first === this.nextFirst;
-    const skips = header.type & LOSSY && header.first > this.nextFirst && this.missing === 0 &&
-      kind !== FrameType.END;
-    if (!follows && !skips) {
-      throw this.#violation(
-        `starts at offset ${count(header.offset)}, not ${count(this.received)}`,
-      );
+    const type = dataTypeOf(header);
+    if (type === FrameType.END && this.kind === "calls") {
+      throw this.#violation("ends the calls lane");
     }
-    if (
-      header.offset + costOf(frame) + header.count > Number.MAX_SAFE_INTEGER ||
-      header.first > header.offset
-    ) {
-      throw this.#violation("has an impossible position");
-    }
-    if (!isWellFormed(kind, header.count, length, this.missing)) {
-      throw this.#violation("has the wrong length");
-    }
-    if (kind === FrameType.HEAD) this.#checkSize(header.count);
-    const { own, unread } = this.budget;
+    const fault = this.arrivals.faultOf(header, frame);
+    if (fault) throw this.#violation(fault);
+    if (type === FrameType.HEAD) this.#checkSize(header.count);
+    const { own, unread } = this.#budget;
     const charge = chargeOf(header, frame);
     if (charge === 0) return;
-    if (this.unread > 0 && this.unread + charge > own.windowBytes) {
+    if (this.#unread > 0 && this.#unread + charge > own.windowBytes) {
       throw this.#violation("is outside the window");
     }
     // After a resume the sender can undercount split messages, though never by as much again.
@@ -317,7 +318,7 @@ export class Receiver {
   }
 
   #checkSize(size: number): void {
-    const limit = this.budget.own.maxMessageBytes;
+    const limit = this.#budget.own.maxMessageBytes;
     if (size > limit) {
       throw this.#violation(`has a message of ${count(size)} bytes; the limit is ${count(limit)}`);
     }
@@ -326,14 +327,4 @@ export class Receiver {
   #violation(what: string): ProtocolError {
     return new ProtocolError(`a frame on lane ${this.lane} ${what}`);
   }
-}
-
-function isWellFormed(kind: number, declared: number, length: number, missing: number): boolean {
-  if (kind === FrameType.MORE) {
-    return missing > 0 && declared === missing && length <= missing &&
-      length >= Math.min(missing, MIN_PART_BYTES);
-  }
-  if (missing > 0) return false;
-  if (kind === FrameType.HEAD) return length >= MIN_PART_BYTES && length < declared;
-  return kind === FrameType.END ? length === 0 : declared >= 1 && declared <= length;
 }

@@ -9,12 +9,11 @@ import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
 import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
-import { costOf, kindOf, type LaneName, type Positions } from "./lane.ts";
+import { KeptFrames } from "./kept_frames.ts";
+import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
+import type { LaneKind, LaneName, Positions } from "./lane.ts";
+import type { SavedSender, SenderLog } from "./logs.ts";
 import { PeerWindow } from "./peer_window.ts";
-import { ProducerBuffer } from "./producer_buffer.ts";
-
-/** The window bounds a sender's frames, so its buffers never evict by themselves. */
-const NO_EVICTION = Number.MAX_SAFE_INTEGER;
 
 export interface SenderHost {
   readonly budget: Budget;
@@ -31,10 +30,11 @@ export interface SenderHost {
 export class Sender implements Destination {
   readonly lane: number;
   readonly name: LaneName;
+  readonly kind: LaneKind;
+  /** Present if the session has a store. */
+  log: SenderLog | undefined;
   /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
   acknowledged = 0;
-  /** Messages of which the peer may have seen any part. */
-  exposed = 0;
   /** Someone waits for this many messages to be acknowledged. */
   wanted = 0;
   dropped = 0;
@@ -53,62 +53,53 @@ export class Sender implements Destination {
   /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
   onProgress: (() => void) | undefined;
 
-  protected readonly host: SenderHost;
-  protected readonly budget: Budget;
-  protected readonly writer: FrameWriter;
-  protected readonly queued: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
-  protected readonly transmitted: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
-  /** The offset after the last frame that the peer may have seen. */
-  protected exposedOffset = 0;
+  readonly #host: SenderHost;
+  readonly #budget: Budget;
+  readonly #writer: FrameWriter;
+  readonly #kept = new KeptFrames();
+  readonly #peerWindow: PeerWindow;
   /** Runs of dropped messages that the acknowledgements have not passed: first, and last plus one. */
-  protected gaps: [number, number][] = [];
-  /** The IDs of the transmitted frames that this link has yet to carry, last first. */
-  #resend: number[] = [];
-  #transmittedBytes = 0;
+  #gaps: [number, number][] = [];
+  #dropsLater = false;
   #untoldBytes = 0;
   #received = 0;
-  readonly #peerWindow: PeerWindow;
 
   constructor(lane: number, name: LaneName, host: SenderHost) {
     this.lane = lane;
     this.name = name;
-    this.host = host;
-    this.budget = host.budget;
+    this.kind = kindOfLane(name);
+    this.#host = host;
+    this.#budget = host.budget;
     // Calls stay outside the session's total, so that stalled channels cannot stop them.
-    this.#peerWindow = new PeerWindow(name === null ? undefined : host.budget);
-    this.writer = new FrameWriter(lane, (frame) => {
-      if (kindOf(frame) !== FrameType.MESSAGES) this.hold(FRAME_COST);
-      this.sealed(frame);
-    });
+    this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : host.budget);
+    this.#writer = new FrameWriter(lane, (frame) => this.#sealed(frame));
   }
 
   /** Messages that it has accepted. */
   get position(): number {
-    return this.writer.position;
+    return this.#writer.position;
   }
 
   /** Messages that it would hand back. */
   get undelivered(): number {
-    const dropped = this.gaps.reduce((sum, [first, last]) => sum + last - first, 0);
+    const dropped = this.#gaps.reduce((sum, [first, last]) => sum + last - first, 0);
     return this.position - this.acknowledged - dropped;
   }
 
-  /** The commit that will hold the latest message. Without a store there is none to wait for. */
-  get commitPoint(): number {
-    return 0;
-  }
-
-  get commitsDone(): number {
-    return 0;
+  /** Messages of which the peer may have seen any part. */
+  get exposed(): number {
+    return this.#kept.exposed;
   }
 
   get lossy(): boolean {
-    return this.writer.lossy;
+    return this.#writer.lossy;
   }
 
   get hasRoom(): boolean {
-    const { agreed, streamBytes, sessionBytes } = this.budget;
-    if (typeof this.name !== "number") return this.buffered < agreed.windowBytes || this.lossy;
+    const { agreed, streamBytes, sessionBytes } = this.#budget;
+    if (this.kind !== "stream") {
+      return this.buffered < agreed.windowBytes || this.lossy || this.log?.spools === true;
+    }
     // Streams cannot refuse an item, so when there are many they go one item at a time.
     if (streamBytes > sessionBytes / 2) return this.buffered === 0;
     return this.buffered < Math.min(agreed.windowBytes, STREAM_WINDOW_BYTES);
@@ -116,14 +107,19 @@ export class Sender implements Destination {
 
   /** From now on, a full window drops the oldest messages that have not been transmitted. */
   dropOldest(): void {
-    this.writer.seal();
-    this.writer.lossy = true;
-    for (const frame of this.queued) markLossy(frame);
+    // A backlog that is in the store alone was accepted to be kept, so this waits until it has gone.
+    this.#dropsLater = this.log?.isInMemory === false;
+    if (this.#dropsLater) return;
+    this.seal();
+    this.#writer.lossy = true;
+    for (const frame of this.#kept.queued) markLossy(frame);
+    this.log?.changed(true);
   }
 
   /** Accepts a message and returns its encoded size, or throws and changes nothing. */
-  append(value: unknown, maxBytes: number = this.budget.agreed.maxMessageBytes): number {
-    const { budget, writer } = this;
+  append(value: unknown, maxBytes: number = this.#budget.agreed.maxMessageBytes): number {
+    const budget = this.#budget;
+    const writer = this.#writer;
     const frame = writer.open;
     const before = budget.sentBytes;
     encodeInto(value, this, maxBytes);
@@ -131,6 +127,7 @@ export class Sender implements Destination {
     if (writer.lossy) this.#shed();
     this.#untoldBytes += size;
     if (!frame || frame !== writer.open || isRound(frame.count)) this.#tell();
+    this.log?.changed(true);
     return size;
   }
 
@@ -139,9 +136,10 @@ export class Sender implements Destination {
    * returns false. It does nothing that `append` would not, with fewer steps.
    */
   appendBytes(value: unknown): boolean {
-    const { budget, writer } = this;
+    const budget = this.#budget;
+    const writer = this.#writer;
     const frame = writer.open;
-    if (frame === undefined || !(value instanceof Uint8Array)) return false;
+    if (frame === undefined || this.log || !(value instanceof Uint8Array)) return false;
     const most = value.length + BYTE_STRING_HEAD_BYTES;
     const { windowBytes, maxMessageBytes } = budget.agreed;
     if (
@@ -162,74 +160,68 @@ export class Sender implements Destination {
 
   /** Whether the message at this position may still be changed where it lies. */
   mayRewrite(position: number): boolean {
-    return position >= this.exposed;
-  }
-
-  /** The messages that the peer may ever see, now that the session has ended or been suspended. */
-  mayRunBefore(suspended: boolean): number {
-    return suspended ? this.position : this.exposed;
+    return position >= (this.log ? this.#writer.open?.first ?? Infinity : this.exposed);
   }
 
   reserve(size: number): void {
-    const { budget, writer } = this;
+    const budget = this.#budget;
+    const writer = this.#writer;
     // Calls and streams wait for room before they append, and have no way to report a refusal.
-    if (
-      budget.sending.bytes - budget.streamBytes + size > budget.sessionBytes &&
-      typeof this.name === "string"
-    ) {
-      this.admit(size);
-    }
-    if (budget.lastLane !== this.lane && typeof this.name === "string") {
+    const overLimit = budget.sending.bytes - budget.streamBytes + size > budget.sessionBytes;
+    if (overLimit && this.kind === "channel") this.#admit(size);
+    if (budget.lastLane !== this.lane && this.kind === "channel") {
       budget.lastLane = this.lane;
-      budget.turn++;
+      budget.run++;
     }
     // Several frames to a window, so that credit comes back and drops happen in small steps.
     const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
     const open = writer.open;
-    const frame = this.lastFrame = writer.begin(size, batchBytes, budget.turn);
+    const frame = this.lastFrame = writer.begin(size, batchBytes, budget.run);
     this.lastStart = frame.end;
     this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
   put(source: Uint8Array, start: number, end: number): void {
-    this.writer.put(source, start, end);
+    this.#writer.put(source, start, end);
   }
 
   /** A broken end tells the reader of a stream that it stopped short. */
   end(broken: boolean = false): void {
     if (this.ended) return;
     this.ended = true;
-    this.writer.end(broken);
-    this.host.sendable(this, 0);
+    this.#writer.end(broken);
+    this.log?.changed(true);
+    this.#host.sendable(this, 0);
   }
 
   /** Asks the peer not to delay its acknowledgements of what has been accepted so far. */
   want(position: number = this.position): void {
     if (position <= this.wanted) return;
     this.wanted = position;
-    this.host.wanting(this);
+    this.#host.wanting(this);
   }
 
   /** Whether the frame that `peek` returns has been transmitted before. */
   get resending(): boolean {
-    return this.#resend.length > 0;
+    return this.#kept.resend.length > 0;
   }
 
   /** The frame that goes next, if the peer has room for it. */
   peek(): OutFrame | undefined {
-    const frame = this.resending ? this.transmitted.get(this.#resend.at(-1)!) : this.nextQueued();
-    if (!frame) return;
+    const { transmitted, resend } = this.#kept;
+    const frame = this.resending ? transmitted.get(resend.at(-1)!) : this.#nextQueued();
+    if (!frame || (this.log && frame.offset >= this.log.sendableTo)) return;
     // A lossy lane leaves half of its window to the newest messages.
-    const window = this.budget.agreed.windowBytes >> Number(this.lossy);
+    const window = this.#budget.agreed.windowBytes >> Number(this.lossy);
     if (this.#peerWindow.admits(frame, window)) return frame;
     this.want(this.exposed);
   }
 
   /** Records that the link takes the frame that `peek` returned. */
   advance(frame: OutFrame): void {
-    if (this.#resend.pop() === undefined) {
-      if (frame === this.writer.open) this.writer.seal();
-      this.expose(frame);
+    if (this.#kept.resend.pop() === undefined) {
+      if (frame === this.#writer.open) this.seal();
+      this.#kept.expose(frame);
     }
     this.#peerWindow.sent(frame);
   }
@@ -241,7 +233,7 @@ export class Sender implements Destination {
         `the peer has lost messages that it acknowledged on lane ${this.lane}`,
       );
     }
-    if (acknowledged > this.exposed || received > this.exposedOffset || credit > received) {
+    if (acknowledged > this.exposed || received > this.#kept.exposedOffset || credit > received) {
       throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
     }
     const moved = received > this.#received || acknowledged > this.acknowledged ||
@@ -249,10 +241,12 @@ export class Sender implements Destination {
     this.#received = received;
     this.acknowledged = acknowledged;
     this.#peerWindow.credited(credit);
-    this.finished = this.ended && credit === this.writer.offset;
-    while (this.gaps.length > 0 && this.gaps[0][0] < acknowledged) this.gaps.shift();
-    this.freeAcknowledged();
-    if (this.peek()) this.host.sendable(this, 0);
+    this.finished = this.ended && credit === this.#writer.offset;
+    while (this.#gaps.length > 0 && this.#gaps[0][0] < acknowledged) this.#gaps.shift();
+    this.#freeAcknowledged();
+    if (this.#dropsLater) this.dropOldest();
+    if (moved) this.log?.changed(false);
+    if (this.peek()) this.#host.sendable(this, 0);
     this.onProgress?.();
     return moved;
   }
@@ -261,133 +255,173 @@ export class Sender implements Destination {
   finalPositions(): Positions {
     if (!this.ended) throw new ProtocolError(`the peer has lost lane ${this.lane}`);
     return {
-      received: this.writer.offset,
+      received: this.#writer.offset,
       acknowledged: this.position,
-      credit: this.writer.offset,
+      credit: this.#writer.offset,
     };
   }
 
   /** Starts a new link from where the peer's last acknowledgement says that it stands. */
   rewind(): void {
-    this.#resend = [];
-    for (const { offset } of this.transmitted) {
-      if (offset >= this.#received) this.#resend.push(offset);
-    }
-    this.#resend.reverse();
+    this.#kept.rewind(this.#received);
     // Offsets count dropped frames too, which take no space at the peer.
-    this.#peerWindow.rewind(this.#received, this.lossy ? this.budget.agreed.windowBytes : Infinity);
+    this.#peerWindow.rewind(
+      this.#received,
+      this.lossy ? this.#budget.agreed.windowBytes : Infinity,
+    );
     this.scheduled = false;
   }
 
   /** The frames that hold undelivered messages, oldest first. None of them may be sent after this. */
   keptFrames(): OutFrame[] {
-    this.writer.seal();
-    return [...this.transmitted, ...this.queued];
+    this.seal();
+    return [...this.#kept.transmitted, ...this.#kept.queued];
+  }
+
+  /** Lets no more messages join the open frame. */
+  seal(): void {
+    this.#writer.seal();
+  }
+
+  save(): SavedSender {
+    this.seal();
+    const { name, acknowledged, buffered, largest, dropped, ended, finished } = this;
+    const { position, offset, lossy } = this.#writer;
+    const written = { position, offset, lossy, exposedOffset: this.#kept.exposedOffset };
+    const state = { name, acknowledged, buffered, largest, dropped, ended, finished };
+    return { ...state, ...written, gaps: this.#gaps };
+  }
+
+  /** The frames come later, through `load`. */
+  restore(saved: SavedSender): void {
+    const { position, offset, lossy, acknowledged, largest, dropped, ended, finished } = saved;
+    Object.assign(this.#writer, { position, offset, lossy });
+    Object.assign(this.#kept, { exposed: position, exposedOffset: saved.exposedOffset });
+    Object.assign(this, { acknowledged, largest, dropped, ended, finished });
+    this.#gaps = saved.gaps;
+    this.#hold(saved.buffered);
+  }
+
+  /** Takes back a frame from the log. */
+  load(frame: OutFrame): void {
+    const kept = this.#kept;
+    if (this.lossy) markLossy(frame);
+    kept.queued.push(frame.offset, frame);
+    // What an earlier process may have transmitted must not be dropped.
+    if (this.lossy && frame.offset < kept.exposedOffset) kept.expose(frame);
+  }
+
+  /** Leaves the frames to the log alone. */
+  unload(): void {
+    this.#writer.rest();
+    this.#kept.queued.clear();
+    this.#kept.transmitted.clear();
+    this.lastFrame = undefined;
   }
 
   /** Throws unless the lane may take a message that puts the session over its limit. */
-  protected admit(size: number): void {
-    if (this.lossy && this.buffered + size > this.budget.agreed.windowBytes) return;
-    const { sending, sessionBytes } = this.budget;
+  #admit(size: number): void {
+    const { sending, sessionBytes, agreed } = this.#budget;
+    if (this.log?.admits(size) || (this.lossy && this.buffered + size > agreed.windowBytes)) return;
     throw new BufferFullError(
       `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
         `${count(sessionBytes)} (await each send, and keep fewer channels with unread messages)`,
     );
   }
 
-  protected sealed(frame: OutFrame): void {
-    this.queued.push(frame.offset, frame);
+  #sealed(frame: OutFrame): void {
+    const { queued } = this.#kept;
+    if (dataTypeOf(frame) !== FrameType.MESSAGES) this.#hold(FRAME_COST);
+    const ahead = frame.offset - (queued.oldest ?? frame).offset;
+    const fits = this.lossy || ahead < this.#budget.agreed.windowBytes;
+    if (this.log?.add(frame, fits) ?? true) queued.push(frame.offset, frame);
+    else frame.slab.release();
   }
 
-  /** The oldest frame that has never been transmitted, if it is committed. */
-  protected nextQueued(): OutFrame | undefined {
-    return this.queued.oldest ?? this.writer.open;
-  }
-
-  /** After a restart, counts the queued frames that the peer has already as transmitted. */
-  protected skipReceived(): boolean {
-    const { size } = this.queued;
-    for (let frame; (frame = this.queued.oldest) && frame.offset < this.#received;) {
-      this.expose(frame);
+  /** The oldest frame that has never been transmitted. */
+  #nextQueued(): OutFrame | undefined {
+    const { queued } = this.#kept;
+    if (!this.log) return queued.oldest ?? this.#writer.open;
+    // After a restart, the peer may have some of the queued frames already.
+    for (let frame; (frame = queued.oldest) && frame.offset < this.#received;) {
+      this.#kept.expose(frame);
+      this.#freeAcknowledged();
     }
-    return this.queued.size < size;
+    if (queued.size === 0) this.log.loadMore();
+    return queued.oldest;
   }
 
-  /** Moves the oldest queued frame to the transmitted ones. */
-  protected expose(frame: OutFrame): void {
-    this.queued.evict();
-    this.transmitted.push(frame.offset, frame);
-    this.#transmittedBytes += costOf(frame);
-    this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
-    this.exposed = Math.max(this.exposed, lastOf(frame));
-  }
-
-  protected freeAcknowledged(): void {
-    for (let frame; (frame = this.transmitted.oldest) && this.#isAcknowledged(frame);) {
-      this.transmitted.evict();
-      this.#transmittedBytes -= costOf(frame);
-      this.free(frame);
+  #freeAcknowledged(): void {
+    for (let frame; (frame = this.#kept.transmitted.oldest) && this.#isAcknowledged(frame);) {
+      this.#kept.evict(frame);
+      this.#free(frame);
     }
-    // Only a peer that acknowledges what it has not received takes frames off this list.
-    while (this.resending && !this.transmitted.get(this.#resend.at(-1)!)) this.#resend.pop();
+    if (this.finished && this.buffered > 0) {
+      // The peer had finished before a restart, so these frames need not be read back.
+      this.#hold(-this.buffered);
+      this.log?.remove(0, this.#writer.offset);
+      this.#kept.queued.clear();
+    }
     if (this.buffered > 0) return;
-    this.writer.rest();
+    this.#writer.rest();
     this.lastFrame = undefined;
     this.largest = 0;
   }
 
-  protected free(frame: OutFrame): void {
-    this.hold(-costOf(frame));
+  #free(frame: OutFrame): void {
+    this.log?.remove(frame.offset, frame.offset + costOf(frame));
+    this.#hold(-costOf(frame));
     frame.slab.release();
   }
 
-  protected hold(bytes: number): void {
+  #hold(bytes: number): void {
     this.buffered += bytes;
-    this.budget.sending.add(bytes);
-    if (typeof this.name === "number") this.budget.streamBytes += bytes;
+    this.#budget.sending.add(bytes);
+    if (this.kind === "stream") this.#budget.streamBytes += bytes;
   }
 
   /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */
   #tell(): void {
-    this.host.sendable(this, this.#untoldBytes);
+    this.#host.sendable(this, this.#untoldBytes);
     this.#untoldBytes = 0;
   }
 
   #count(size: number, cost: number): void {
-    this.hold(cost);
+    this.#hold(cost);
     if (size > this.largest) this.largest = size;
-    this.budget.sentMessages++;
-    this.budget.sentBytes += size;
+    this.#budget.sentMessages++;
+    this.#budget.sentBytes += size;
   }
 
   #isAcknowledged(frame: OutFrame): boolean {
-    return kindOf(frame) === FrameType.END ? this.finished : this.acknowledged >= lastOf(frame);
+    return dataTypeOf(frame) === FrameType.END ? this.finished : this.acknowledged >= lastOf(frame);
   }
 
   /** Drops whole queued messages, oldest first, but never the newest. */
   #shed(): void {
-    const { windowBytes } = this.budget.agreed;
-    while (this.buffered > Math.max(windowBytes, this.#transmittedBytes + windowBytes / 2)) {
-      const frame = this.queued.oldest;
+    const kept = this.#kept;
+    const { windowBytes } = this.#budget.agreed;
+    while (this.buffered > Math.max(windowBytes, kept.transmittedBytes + windowBytes / 2)) {
+      const frame = kept.queued.oldest;
       if (!frame || lastOf(frame) >= this.position) return;
-      if (kindOf(frame) === FrameType.MORE) {
+      if (dataTypeOf(frame) === FrameType.MORE) {
         // The start of this message has left, so the rest has to follow.
-        this.expose(frame);
-        this.#resend.unshift(frame.offset);
+        kept.expose(frame);
+        kept.resend.unshift(frame.offset);
       } else this.#drop(frame.first, lastOf(frame));
     }
   }
 
   /** Drops the oldest queued frame, or all the frames of the oldest split message. */
   #drop(first: number, last: number): void {
-    for (let frame; (frame = this.queued.oldest) && frame.first === first;) {
-      this.queued.evict();
-      this.free(frame);
+    for (let frame; (frame = this.#kept.queued.oldest) && frame.first === first;) {
+      this.#kept.queued.evict();
+      this.#free(frame);
     }
     this.dropped += last - first;
-    const gap = this.gaps.at(-1);
+    const gap = this.#gaps.at(-1);
     if (gap?.[1] === first) gap[1] = last;
-    else this.gaps.push([first, last]);
+    else this.#gaps.push([first, last]);
   }
 }
 

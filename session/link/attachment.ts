@@ -16,6 +16,7 @@ import type { Clock } from "../clock.ts";
 import { type Ending, readEnding, type Terms } from "../handshake.ts";
 import type { Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
+import type { Receiver } from "../lanes/receiver.ts";
 import { Liveness } from "./liveness.ts";
 import { Scheduler, type Wake } from "./scheduler.ts";
 import type { Sender } from "../lanes/sender.ts";
@@ -25,10 +26,14 @@ const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + MAX_CALLS);
 
 /** The session's view of a link that has finished its handshake. */
 export interface Port {
-  wake: Wake;
+  readonly wake: Wake;
+  /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
+  readonly closed: Promise<unknown>;
+  /** Whether the peer has said that the session is over for it. */
+  readonly heardBye: boolean;
   /** Writes what is ready, without waiting for more. */
   flush(): void;
-  /** Closes the link. The session has let go of it already. */
+  /** Closes the link, and tells the session no more. */
   drop(cause?: unknown): void;
   /** Gives the session no more frames, and closes the link soon. */
   linger(): void;
@@ -43,7 +48,7 @@ export interface AttachmentEvents {
   /** An acknowledgement has been applied, which may be the last that a close waited for. */
   checkDone(): void;
   wentSilent(): void;
-  peerClosing(): void;
+  peerClosed(): void;
   peerDone(): void;
   peerEnded(ending: Ending): void;
 }
@@ -69,7 +74,7 @@ export class Attachment {
     this.#events = events;
     this.#peerHeartbeatMs = peer.heartbeatMs;
     this.#wroteAt = clock.now();
-    this.scheduler = lanes.scheduler = new Scheduler(lanes, clock, port.wake);
+    this.scheduler = new Scheduler(lanes, clock, port.wake);
     this.#liveness = new Liveness(
       clock,
       lanes.budget.own.heartbeatMs,
@@ -83,10 +88,10 @@ export class Attachment {
     return this.#movedPosition || this.#liveness.lasted;
   }
 
-  stop(): void {
-    this.#lanes.scheduler = undefined;
+  /** Returns the lanes whose acknowledgements had yet to leave. */
+  stop(): Receiver[] {
     this.#liveness.stop();
-    this.scheduler.stop();
+    return this.scheduler.stop();
   }
 
   /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
@@ -125,7 +130,7 @@ export class Attachment {
       case FrameType.PACE:
         return scheduler.reportEvery(readField(frame, 0));
       case FrameType.CLOSING:
-        return this.#events.peerClosing();
+        return this.#events.peerClosed();
       case FrameType.DONE:
         return this.#events.peerDone();
       case FrameType.BYE:
@@ -168,7 +173,7 @@ export class Attachment {
   #acknowledge(sender: Sender, positions: Positions): void {
     if (sender.acknowledge(positions)) this.#progressed();
     this.#lanes.acknowledged(sender);
-    this.#lanes.scheduler?.unblock();
+    this.scheduler.unblock();
     this.#events.checkDone();
   }
 
@@ -186,8 +191,8 @@ export class Attachment {
         this.#acknowledge(sender, { received: 0, acknowledged: 0, credit: 0 });
       } else if (!listed.has(sender.lane)) this.#acknowledge(sender, sender.finalPositions());
     }
-    // The last of those may have finished a close.
-    lanes.scheduler?.sync(lastKnown);
+    // The last of those may have finished a close, which takes the session off this link.
+    if (lanes.life.scheduler) this.scheduler.sync(lastKnown);
   }
 
   #progressed(): void {

@@ -6,7 +6,7 @@ import {
   SOLO_FLIGHT_BYTES,
   SOLO_FLIGHT_MS,
 } from "../../limits.ts";
-import { Overdraft } from "./unread_receipts.ts";
+import { UnreadReceipts } from "./unread_receipts.ts";
 
 /** A side reports what it has read at this interval, until the sender asks for another. */
 export const FIRST_RECEIPT_BYTES = MIN_FLIGHT_BYTES / 2;
@@ -32,7 +32,7 @@ export class Flight {
   #pingedAt = -Infinity;
   /** While a ping is out, how much the peer had read when it left. */
   #readAtPing: number | undefined;
-  #overdraft: Overdraft | undefined;
+  #unreadReceipts: UnreadReceipts | undefined;
 
   /** How many more bytes may be written. It can be negative, as control frames never wait. */
   get room(): number {
@@ -45,8 +45,12 @@ export class Flight {
   }
 
   /** Notes that `room` has run out, and returns how far past it a lone lane may go. */
-  askOverdraft(now: number, deaf: boolean): number {
-    const bytes = (this.#overdraft ??= new Overdraft()).allowance(now, this.#readByPeer, deaf);
+  roomPastCap(now: number, readsBlocked: boolean): number {
+    const bytes = (this.#unreadReceipts ??= new UnreadReceipts()).allowance(
+      now,
+      this.#readByPeer,
+      readsBlocked,
+    );
     return this.#solo ? Math.min(bytes, MAX_FLIGHT_BYTES - this.#soloCap) : 0;
   }
 

@@ -5,14 +5,14 @@ import {
   ACK_DELAY_MS,
   DIRECT_WRITE_BYTES,
   MAX_ACK_DELAY_MS,
-  RIDES_PER_ACK_DELAY,
+  SHARED_WRITES_PER_ACK_DELAY,
   WRITE_BYTES,
 } from "../../limits.ts";
 import type { Clock, Timer } from "../clock.ts";
 import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
 import type { OutFrame } from "../lanes/frame_writer.ts";
 import { chargeOf } from "../lanes/lane.ts";
-import type { Lanes } from "../lanes/lanes.ts";
+import type { Lanes, LaneScheduler } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import type { Sender } from "../lanes/sender.ts";
 
@@ -31,7 +31,7 @@ export function writeAck(out: Scratch, receiver: Receiver): void {
  * Decides what one link carries next: control frames first, then a frame from each lane in turn. It
  * decides only when the link can take the bytes, so nothing urgent waits behind an earlier choice.
  */
-export class Scheduler {
+export class Scheduler implements LaneScheduler {
   readonly flight: Flight = new Flight();
   /** Whether the last `pull` left frames that could have gone. */
   backlog = false;
@@ -44,8 +44,8 @@ export class Scheduler {
   #acks: Receiver[] = [];
   #acksDue = false;
   #ackTimer: Timer | undefined;
-  /** In a fast exchange, an acknowledgement on every write costs more than the messages do. */
-  #rides = 0;
+  /** Writes that carried an acknowledgement unasked. One on every write would slow a fast exchange. */
+  #sharedWrites = 0;
   /** When an acknowledgement last had to go by itself, and how long it had waited. */
   #loneAckAt = -Infinity;
   #ackDelayMs: number = ACK_DELAY_MS;
@@ -113,8 +113,8 @@ export class Scheduler {
     receiver.scheduled = true;
     this.#acksDue ||= urgent;
     if (urgent) this.#wake(0);
-    // The timer is left to run when the acknowledgement finds a ride: that is cheaper than a new
-    // timer for every message.
+    // If the acknowledgement leaves with other data, the timer is left to run. That is cheaper than
+    // a new timer for every message.
     else this.#ackTimer ??= this.#clock.after(this.#nextAckDelay(), this.#ackOverdue);
   }
 
@@ -161,13 +161,13 @@ export class Scheduler {
   }
 
   /**
-   * The bytes for the link's next write. They are good until `written`. `deaf` says that the
+   * The bytes for the link's next write. They are good until `written`. `readsBlocked` says that the
    * application has yet to yield, so the link is not being read.
    */
-  pull(deaf: boolean): Uint8Array | undefined {
+  pull(readsBlocked: boolean): Uint8Array | undefined {
     const out = this.#out;
     this.#writeControl(out);
-    const direct = this.#writeData(out, deaf);
+    const direct = this.#writeData(out, readsBlocked);
     if (!direct && out.length === 0) return;
     const bytes = direct ?? out.view();
     this.flight.wrote(bytes.length);
@@ -198,8 +198,10 @@ export class Scheduler {
 
   readonly #ackOverdue = (): void => {
     this.#ackTimer = undefined;
-    this.#loneAckAt = this.#rides === 0 && this.#acks.length > 0 ? this.#clock.now() : -Infinity;
-    this.#rides = 0;
+    this.#loneAckAt = this.#sharedWrites === 0 && this.#acks.length > 0
+      ? this.#clock.now()
+      : -Infinity;
+    this.#sharedWrites = 0;
     this.#acksDue = this.#acks.length > 0;
     if (this.#acksDue) this.#wake(0);
   };
@@ -209,13 +211,13 @@ export class Scheduler {
     // The order matters. Acknowledgements finish a channel before its name is opened again, and
     // are final by the time that the peer hears of a close.
     const mustAck = this.#acksDue || this.#opens.length > 0 || this.#signals.length > 0;
-    if (this.#acks.length > 0 && (mustAck || this.#rides++ < RIDES_PER_ACK_DELAY)) {
+    if (this.#acks.length > 0 && (mustAck || this.#sharedWrites++ < SHARED_WRITES_PER_ACK_DELAY)) {
       this.#acksDue = false;
       for (let receiver; (receiver = this.#acks.pop());) {
         receiver.scheduled = false;
         writeAck(out, receiver);
       }
-      // A receipt that rides along now saves a write of its own.
+      // A receipt that shares this write saves a write of its own.
       this.#receiptDue ||= this.#read - this.#reported >= DIRECT_WRITE_BYTES;
     }
     if (!this.#sentSync) writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
@@ -260,7 +262,7 @@ export class Scheduler {
   }
 
   /** Adds frames to `out`, or returns a run of them that can be written where they lie. */
-  #writeData(out: Scratch, deaf: boolean): Uint8Array | undefined {
+  #writeData(out: Scratch, readsBlocked: boolean): Uint8Array | undefined {
     const { flight } = this;
     let first: OutFrame | undefined;
     let runEnd = 0;
@@ -270,7 +272,7 @@ export class Scheduler {
       const size = frame.end - frame.start;
       if (total + size > flight.room) {
         this.#pingDue = true;
-        if (total + size > flight.room + flight.askOverdraft(this.#clock.now(), deaf)) break;
+        if (total + size > flight.room + flight.roomPastCap(this.#clock.now(), readsBlocked)) break;
       }
       const large = size >= DIRECT_WRITE_BYTES;
       const joinsRun = first
@@ -299,13 +301,13 @@ export class Scheduler {
 
   /** The frame of the lane at the front of the queue. Lanes with nothing to send leave it. */
   #nextFrame(): OutFrame | undefined {
-    const { budget, peerStopped } = this.#lanes;
+    const { budget, life } = this.#lanes;
     for (let sender; (sender = this.#ready[0]);) {
-      const frame = peerStopped && typeof sender.name === "string" ? undefined : sender.peek();
+      const frame = life.peerClosing && sender.kind === "channel" ? undefined : sender.peek();
       if (frame) {
-        const charge = sender.name === null ? 0 : chargeOf(frame, frame);
+        const charge = sender.kind === "calls" ? 0 : chargeOf(frame, frame);
         // Streams that nobody reads leave a quarter of the peer's room to the channels.
-        const share = typeof sender.name === "number" ? 0.75 : 1;
+        const share = sender.kind === "stream" ? 0.75 : 1;
         if (charge === 0 || budget.unreadAtPeer + charge <= share * budget.sessionBytes) {
           return frame;
         }

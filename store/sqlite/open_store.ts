@@ -4,7 +4,7 @@ import { HoldfastError } from "../../errors.ts";
 import type { Database } from "./database.ts";
 import { type Claim, ClaimEndedError, type ClaimOptions, type OpenStore } from "../store.ts";
 
-export class SqliteUser implements OpenStore {
+export class OpenSqlite implements OpenStore {
   readonly adoptEveryMs = Infinity;
   readonly #claims = new Set<Claim>();
   #database: Database | undefined;

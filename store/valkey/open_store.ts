@@ -16,7 +16,7 @@ import { type Argument, Connection, type Script } from "./connection.ts";
 import { ValkeyGroups } from "./groups.ts";
 import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED } from "./scripts.ts";
 
-export class ValkeyUser implements OpenStore {
+export class OpenValkey implements OpenStore {
   readonly adoptEveryMs: number;
   readonly groups: ValkeyGroups;
   readonly #id = crypto.randomUUID();
@@ -31,8 +31,8 @@ export class ValkeyUser implements OpenStore {
   #renewing = false;
   #closing: Promise<void> | undefined;
 
-  static async open(address: Address, prefix: string, leaseMs: number): Promise<ValkeyUser> {
-    const user = new ValkeyUser(address, prefix, leaseMs);
+  static async open(address: Address, prefix: string, leaseMs: number): Promise<OpenValkey> {
+    const user = new OpenValkey(address, prefix, leaseMs);
     try {
       await user.#start();
       return user;

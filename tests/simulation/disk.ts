@@ -1,5 +1,6 @@
 /** A store in virtual time. A crash can land before or after any commit reaches the disk. */
 import assert from "node:assert/strict";
+import { withSessions } from "../../service/storage/with_sessions.ts";
 
 export class Disk {
   keys = new Map();
@@ -28,7 +29,7 @@ export class Disk {
         close: () => Promise.resolve(releaseAll()),
       };
     };
-    return { open: () => delay().then(open) };
+    return { open: () => delay().then(open).then(withSessions) };
   }
 
   #claim(key, takeOver, delay, mine) {

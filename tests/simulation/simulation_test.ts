@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { NOTHING, Receiver } from "../../session/lanes/receiver.ts";
 import { Sender } from "../../session/lanes/sender.ts";
-import { StoredReceiver } from "../../service/storage/stored_receiver.ts";
 import { simulate } from "./simulate.ts";
 
 /** `deno task simulate` runs 10,000. */
@@ -64,8 +63,10 @@ Deno.test("the simulator catches a message that is delivered twice", async () =>
 });
 
 Deno.test("the simulator catches an acknowledgement that runs ahead of its commit", async () => {
-  await catches(StoredReceiver.prototype, "announce", (announce) =>
+  await catches(Receiver.prototype, "announce", (announce) =>
     function () {
-      return { ...announce.call(this), received: this.received, acknowledged: this.arrived };
+      const { received, arrived } = this.arrivals;
+      const positions = announce.call(this);
+      return this.log ? { ...positions, received, acknowledged: arrived } : positions;
     }, /has lost messages|silently lost/);
 });

@@ -2,17 +2,19 @@ import assert from "node:assert/strict";
 import { encode } from "../../../codec/encode.ts";
 import { FrameType } from "../../../codec/frame.ts";
 import { MAX_CALLS, MAX_CHANNELS } from "../../../limits.ts";
-import { Attachment } from "../../../session/link/attachment.ts";
 import { Budget } from "../../../session/lanes/budget.ts";
-import { Lanes } from "../../../session/lanes/lanes.ts";
+import { Lifecycle } from "../../../session/lifecycle.ts";
 import { dataFrame, frame, TERMS } from "../../support/wire.ts";
 
 const STOPPED_CLOCK = { now: () => 0, after: () => ({ cancel() {} }) };
 const MANY_LANES = 5 * (MAX_CHANNELS + MAX_CALLS);
 
 function attach() {
-  const lanes = new Lanes(new Budget(TERMS)).start();
-  const link = new Attachment({ wake() {} }, TERMS, lanes, STOPPED_CLOCK, { progressed() {} });
+  const life = new Lifecycle({ changed() {} }, new Budget(TERMS), STOPPED_CLOCK);
+  const { lanes } = life;
+  lanes.start();
+  life.attach({ wake() {} }, TERMS);
+  const link = life.attachment;
   const receive = (bytes) => link.receive({ bytes, start: 0, end: bytes.length });
   return { lanes, link, receive };
 }

@@ -8,31 +8,31 @@ function filledLink() {
   flight.carry(0);
   flight.wrote(MIN_FLIGHT_BYTES);
   flight.pinged(0);
-  flight.askOverdraft(0, true);
+  flight.roomPastCap(0, true);
   flight.receipt(MIN_FLIGHT_BYTES);
   flight.pong(100);
   flight.wrote(flight.room);
-  assert.equal(flight.askOverdraft(100, true), 0);
+  assert.equal(flight.roomPastCap(100, true), 0);
   return flight;
 }
 
 Deno.test("a sender that keeps receipts unread goes on, no slower than the peer has read", () => {
-  assert.ok(filledLink().askOverdraft(200, true) >= MIN_FLIGHT_BYTES);
+  assert.ok(filledLink().roomPastCap(200, true) >= MIN_FLIGHT_BYTES);
 });
 
 Deno.test("time that a sender spends waiting for a slow link earns it no room", () => {
   const flight = filledLink();
-  assert.equal(flight.askOverdraft(200, false), 0);
-  assert.equal(flight.askOverdraft(5_000, true), 0);
+  assert.equal(flight.roomPastCap(200, false), 0);
+  assert.equal(flight.roomPastCap(5_000, true), 0);
 });
 
 Deno.test("a link that lanes share is never filled past its cap", () => {
   const flight = filledLink();
   flight.carry(1);
   flight.wrote(1);
-  assert.equal(flight.askOverdraft(200, true), 0);
+  assert.equal(flight.roomPastCap(200, true), 0);
 });
 
 Deno.test("however long a sender keeps receipts unread, the link holds no more than its limit", () => {
-  assert.ok(filledLink().askOverdraft(1e9, true) < MAX_FLIGHT_BYTES);
+  assert.ok(filledLink().roomPastCap(1e9, true) < MAX_FLIGHT_BYTES);
 });

@@ -1,0 +1,43 @@
+/** What the parts of a session know of the whole. */
+import type { Unacknowledged } from "../../errors.ts";
+import type { Terms } from "../../session/handshake.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
+import type { GroupCursor } from "../../store/store.ts";
+import type { AnySession, Settings } from "../api/settings.ts";
+
+export interface SessionParts {
+  readonly session: AnySession;
+  readonly life: Lifecycle;
+  readonly settings: Settings;
+  readonly storage: Storage | undefined;
+}
+
+/** The optional part of a session that keeps it in a store. */
+export interface Storage {
+  /** Whether this process still owns the session's key. */
+  readonly isOwned: boolean;
+  /** Whether a restart would remember how the session ended, and that the client has heard so. */
+  readonly endIsCommitted: boolean;
+  readonly endIsConfirmed: boolean;
+  /** Whether an earlier process saw the session end, and nothing is left to hand back. */
+  readonly lossIsOld: boolean;
+  /** What to do about unread messages that keep an ended session from being replaced. */
+  readonly unreadAdvice: string;
+  /** Resolves once everything up to now is committed, or never will be. */
+  committed(): Promise<void>;
+  /** Commits a handshake, which also proves that this process still owns the session. */
+  welcomed(peer: Terms): Promise<void>;
+  /** Records the session's place in a group, or with `undefined` that it has left. */
+  setGroup(name: string, place: { cursor?: GroupCursor } | undefined): void;
+  /** The application is about to abort the session. */
+  aborting(): void;
+  /** The client has heard how the session ended. */
+  confirmEnd(): void;
+  /** Resolves once the end is committed and the key is let go of, unless it is still in use. */
+  afterEnd(): Promise<void>;
+  handBack(): Unacknowledged;
+  discard(): Promise<void>;
+  suspend(): Promise<void>;
+  /** Suspends without waiting for the store. */
+  abandon(): void;
+}

@@ -1,0 +1,145 @@
+/**
+ * Builds the error of a lost session, and knows who has had it.
+ *
+ * The application hears of a loss from `closed`, from a loop, or from a send, flush or close that it
+ * awaits. `onLost` gets it as well, once, and only for a session that was handed to the application:
+ * a `connect` that fails reports the failure instead.
+ */
+import { HoldfastError, SessionLostError } from "../../errors.ts";
+import { handBack } from "../../session/lanes/hand_back.ts";
+import { CLOSED, type Outcome } from "../../session/lifecycle.ts";
+import { guard, WatchedPromise } from "../promises.ts";
+import type { SessionParts } from "./context.ts";
+
+/** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
+export const lossesInHand: Set<string> = new Set();
+
+/** What channels and calls need of their session. */
+export interface SessionContext extends SessionParts {
+  readonly loss: Loss;
+  /** Whether a call is in progress. */
+  readonly busy: boolean;
+  /** Whether the application itself has called `close`. */
+  readonly closeWasCalled: boolean;
+  /** Whether it belongs to a server that is shutting down. */
+  readonly isDraining: boolean;
+}
+
+export class Loss {
+  /** Resolves once the session has ended, and any store has that on record. */
+  readonly closed: Promise<SessionLostError | undefined>;
+  /** Whether the application knows that the session was lost, or has asked to be told. */
+  heard = false;
+  readonly #context: SessionContext;
+  #resolveClosed!: (error: SessionLostError | undefined) => void;
+  #end: { error: SessionLostError | undefined } | undefined;
+  #offer: "withheld" | "due" | "made" = "withheld";
+  /** How many messages the application has had back before the end, from a peer that is closing. */
+  #handedBackEarly = 0;
+
+  constructor(context: SessionContext) {
+    this.#context = context;
+    this.closed = new Promise((resolve) => this.#resolveClosed = resolve);
+  }
+
+  /** The error that ended the session, if one did. */
+  get error(): SessionLostError | undefined {
+    const { outcome } = this.#context.life;
+    return outcome && (this.#end ??= { error: this.#describe(outcome) }).error;
+  }
+
+  /** The loss that an orderly end would be as things stand, for when the peer is closing. */
+  foresee(): SessionLostError | undefined {
+    return this.#describe(CLOSED);
+  }
+
+  /** The error, for a caller that is about to give it to the application. */
+  tell(): SessionLostError | undefined {
+    this.heard = true;
+    return this.error;
+  }
+
+  /** A promise that may be rejected with a loss, which counts as heard if anyone awaits it. */
+  watchedPromise(): PromiseWithResolvers<void> {
+    return WatchedPromise.create((error) => {
+      if (error === this.error) this.heard = true;
+      else if (error instanceof SessionLostError) {
+        this.#handedBackEarly = error.unacknowledged.length;
+      }
+    });
+  }
+
+  /** Whether this error hands back messages that the application has not had back already. */
+  isNews(error: SessionLostError): boolean {
+    return error.unacknowledged.length > this.#handedBackEarly;
+  }
+
+  /** The session has ended. */
+  announce(): void {
+    const { error } = this;
+    const announce = (): void => {
+      this.#resolveClosed(error);
+      this.#offerIfDue();
+    };
+    const { storage } = this.#context;
+    if (storage) storage.afterEnd().then(announce);
+    else announce();
+  }
+
+  /** The application has the session now, or would have if it had not ended in the store. */
+  handOver(): void {
+    const { storage, settings, session } = this.#context;
+    if (this.#offer !== "withheld" || storage?.lossIsOld) return;
+    this.#offer = "due";
+    this.#offerIfDue();
+    // Nothing else would say that messages wait in the store.
+    if (storage && !settings.onLost && this.error?.unacknowledged.length) {
+      settings.report(this.error, session);
+    }
+  }
+
+  /** For a session that the application may not be watching: reports a loss that matters. */
+  reportUnlessHeard(): void {
+    const { error, heard } = this;
+    const { settings, session } = this.#context;
+    const matters = error?.reason === "refused" || error?.unacknowledged.length;
+    if (matters && !heard && !settings.onLost) settings.report(error, session);
+  }
+
+  async #offerIfDue(): Promise<void> {
+    const { error } = this;
+    const { session, settings: { onLost, report } } = this.#context;
+    if (this.#offer !== "due" || !error || error.reason === "suspended" || !onLost) return;
+    this.#offer = "made";
+    if (!session.server) lossesInHand.add(session.id);
+    await guard(() => onLost(error, session), (thrown) => report(thrown, session));
+    if (!session.server) lossesInHand.delete(session.id);
+  }
+
+  #describe({ reason, message, byPeer, cause }: Outcome): SessionLostError | undefined {
+    const { storage, life } = this.#context;
+    const messages = storage?.handBack() ?? handBack(life.lanes.channelSenders);
+    const discard = storage && (() => this.#discard(messages.length));
+    if (reason !== "closed") {
+      const detail = byPeer ? `the peer says: ${message}` : message;
+      const options = cause === undefined ? {} : { cause };
+      return new SessionLostError(reason, detail, messages, options, discard);
+    }
+    if (messages.length === 0) return;
+    const detail = "the peer closed before it had read everything";
+    return new SessionLostError("closed-by-peer", detail, messages, {}, discard);
+  }
+
+  /** `listed` is how many messages the error that was asked has. */
+  async #discard(listed: number): Promise<void> {
+    const { life, busy, storage } = this.#context;
+    // A flush rejects while the peer is still closing, when more may yet be sent. The close waits
+    // for running calls, so one of those cannot wait for the close.
+    if (!life.outcome && !busy) await this.closed;
+    if (listed === this.error?.unacknowledged.length) return await storage!.discard();
+    throw new HoldfastError(
+      "cannot discard: the session has not ended with just these messages " +
+        "(use the error that closed or onLost gives)",
+    );
+  }
+}

@@ -1,0 +1,141 @@
+import { type DataHeader, frameOf, type RawFrame, readDataHeader } from "../../codec/frame.ts";
+import { copyBytes, Slab } from "../../codec/slab.ts";
+import { costOf, type Positions } from "../../session/lanes/lane.ts";
+import type { ReceiverLog, SavedReceiver } from "../../session/lanes/logs.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
+import type { Recorded } from "./journal.ts";
+import type { LogContext } from "./out_log.ts";
+import { RECEIVER_PREFIX } from "./records.ts";
+
+/**
+ * A receiver's record and frames in the store. A message is acknowledged, and offered to the
+ * application, once it is committed. Credit moves only when the application has finished with it.
+ */
+export class InLog implements ReceiverLog, Recorded {
+  readonly name: string;
+  readonly receiver: Receiver;
+  /** Set once the session has forgotten the lane, so that the store does too. */
+  forgotten = false;
+  committed: Positions = { received: 0, acknowledged: 0, credit: 0 };
+  readonly #context: LogContext;
+  /** The receiver's `position` and `dropped` after the last message that was finished. */
+  #position = 0;
+  #dropped = 0;
+  /** Frames from here on are in the store alone. */
+  #loadedTo = 0;
+  #loading = false;
+  /** The credit that the last checkpoint held. */
+  #recordedCredit = 0;
+
+  constructor(receiver: Receiver, context: LogContext) {
+    this.name = RECEIVER_PREFIX + receiver.lane;
+    this.receiver = receiver;
+    this.#context = context;
+  }
+
+  get hasUnfinished(): boolean {
+    return this.#position < this.receiver.arrivals.arrived;
+  }
+
+  get isInMemory(): boolean {
+    return this.#loadedTo === this.receiver.arrivals.received;
+  }
+
+  restore({ received, arrived, credit, position, dropped }: SavedReceiver): void {
+    this.committed = { received, acknowledged: arrived, credit };
+    this.#position = position;
+    this.#dropped = dropped;
+    this.#loadedTo = this.#recordedCredit = credit;
+  }
+
+  /** Where the lane will stand once the next commit has succeeded. */
+  positions(): Positions {
+    const { arrivals: { received, arrived }, credit } = this.receiver;
+    return { received, acknowledged: arrived, credit };
+  }
+
+  add(header: DataHeader, frame: RawFrame, previous: number): void {
+    const length = frame.end - frame.start;
+    const copy = Slab.take(length);
+    copyBytes(frame.bytes, frame.start, frame.end, copy.bytes, 0);
+    this.#context.committer.journal.append(this.name, header.offset, copy, 0, length);
+    copy.release();
+    this.changed(true);
+    if (this.#loadedTo === previous) this.#enqueue(header, frame);
+  }
+
+  finishTaken(): void {
+    const { receiver } = this;
+    if (this.#position === receiver.position) return;
+    this.#position = receiver.position;
+    this.#dropped = receiver.dropped;
+    receiver.finishBatch();
+    // The sender may be waiting for an eighth of a window.
+    const { windowBytes } = this.#context.life.lanes.budget.agreed;
+    this.changed(receiver.credit - this.#recordedCredit >= windowBytes >> 3 || receiver.ended);
+  }
+
+  /** Offers the unfinished message again, decoded afresh from the store. */
+  retake(): void {
+    if (this.#position === this.receiver.position) return;
+    this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);
+  }
+
+  /** Frees the memory of a session that has ended. What is unread is read back on demand. */
+  unload(): void {
+    this.receiver.rest();
+    if (this.receiver.hasUnread) this.#loadedTo = this.receiver.unload();
+  }
+
+  loadMore(): void {
+    const { receiver, committed } = this;
+    const { received, arrived, endArrived } = receiver.arrivals;
+    const from = this.#loadedTo;
+    if (from >= committed.received) return;
+    if (endArrived && receiver.position === arrived && received === committed.received) {
+      // Only the end is left. It needs no reading, and a session with nothing else may be erased.
+      receiver.credit = this.#loadedTo = received;
+      receiver.ended = true;
+      return this.changed(true);
+    }
+    if (this.#loading) return;
+    this.#loading = true;
+    this.#context.committer.read(this.name, from, (entries) => {
+      this.#loading = false;
+      const needed = from === this.#loadedTo;
+      if (needed) {
+        for (const frame of entries.map(frameOf)) this.#enqueue(readDataHeader(frame), frame);
+      }
+      receiver.onReadable?.();
+      return needed;
+    });
+  }
+
+  changed(urgent: boolean): void {
+    this.#context.committer.journal.touch(this, urgent);
+  }
+
+  checkpoint(): () => void {
+    const { receiver, name } = this;
+    const { life, committer: { journal } } = this.#context;
+    const positions = this.positions();
+    const { credit } = positions;
+    const saved = { ...receiver.save(), position: this.#position, dropped: this.#dropped };
+    journal.record(name, this.forgotten ? undefined : saved);
+    if (credit > this.#recordedCredit) journal.remove(name, this.#recordedCredit, credit);
+    this.#recordedCredit = credit;
+    return () => {
+      // The end of the session may have put the positions ahead of this commit.
+      if (this.forgotten || positions.received < this.committed.received) return;
+      this.committed = positions;
+      life.lanes.moved(receiver, true);
+      receiver.onReadable?.();
+    };
+  }
+
+  #enqueue(header: DataHeader, frame: RawFrame): void {
+    this.#loadedTo = header.offset + costOf(frame);
+    this.receiver.enqueue(header, frame);
+    if (this.receiver.ended) this.changed(true);
+  }
+}

@@ -1,0 +1,146 @@
+import { readDataHeader } from "../../codec/frame.ts";
+import { Slab } from "../../codec/slab.ts";
+import type { OutFrame } from "../../session/lanes/frame_writer.ts";
+import { costOf } from "../../session/lanes/lane.ts";
+import type { SavedSender, SenderLog } from "../../session/lanes/logs.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
+import type { Committer } from "./committer.ts";
+import type { Recorded } from "./journal.ts";
+import { SENDER_PREFIX } from "./records.ts";
+
+/** What the logs of one session share. */
+export interface LogContext {
+  readonly life: Lifecycle;
+  readonly committer: Committer;
+  /** How much the session may hold in the store while it has no link. */
+  readonly spoolBytes: number;
+}
+
+/** A sender's record and frames in the store. It reads them back a page at a time. */
+export class OutLog implements SenderLog, Recorded {
+  readonly name: string;
+  sendableTo = 0;
+  /** Set once the session has forgotten the lane, so that the store does too. */
+  forgotten = false;
+  readonly #sender: Sender;
+  readonly #context: LogContext;
+  /** The offsets after the frames that it has been given, that are committed, and that were read. */
+  #addedTo = 0;
+  #committedTo = 0;
+  #loadedTo = 0;
+  #loading = false;
+  /** The latest commit that it has asked for urgently. */
+  #urgentCommit = 0;
+
+  constructor(sender: Sender, context: LogContext) {
+    this.name = SENDER_PREFIX + sender.lane;
+    this.#sender = sender;
+    this.#context = context;
+  }
+
+  get nextCommit(): number {
+    return this.#context.committer.journal.next;
+  }
+
+  get lastCommit(): number {
+    return this.#context.committer.journal.commitsDone;
+  }
+
+  get isInMemory(): boolean {
+    return this.#loadedTo === this.#addedTo;
+  }
+
+  get spools(): boolean {
+    const { life: { state, outcome, lanes }, spoolBytes } = this.#context;
+    const awaitsLink = outcome ? outcome.reason === "suspended" : state !== "connected";
+    return awaitsLink && this.#sender.kind === "channel" && lanes.budget.sending.bytes < spoolBytes;
+  }
+
+  /** `pages` are of frames that have been read already. */
+  restore({ offset, exposedOffset, buffered }: SavedSender, pages: Uint8Array[][] = []): void {
+    this.#addedTo = this.#committedTo = offset;
+    this.#loadedTo = buffered === 0 ? offset : 0;
+    this.sendableTo = exposedOffset;
+    for (const entries of pages) this.#load(entries);
+  }
+
+  admits(size: number): boolean {
+    const { life, committer, spoolBytes } = this.#context;
+    const { sending, sessionBytes } = life.lanes.budget;
+    return committer.journal.uncommittedBytes + size <= sessionBytes &&
+      sending.bytes + size <= spoolBytes + sessionBytes;
+  }
+
+  changed(urgent: boolean): void {
+    const { journal } = this.#context.committer;
+    if (this.#urgentCommit === journal.next) return;
+    if (urgent) this.#urgentCommit = journal.next;
+    journal.touch(this, urgent);
+  }
+
+  add(frame: OutFrame, fits: boolean): boolean {
+    const { offset, slab, start, end } = frame;
+    const stays = fits && this.isInMemory;
+    this.#context.committer.journal.append(this.name, offset, slab, start, end);
+    this.#addedTo = offset + costOf(frame);
+    if (stays) this.#loadedTo = this.#addedTo;
+    return stays;
+  }
+
+  remove(from: number, to: number): void {
+    this.#context.committer.journal.remove(this.name, from, to);
+    this.#loadedTo = Math.max(this.#loadedTo, to);
+    this.changed(false);
+  }
+
+  loadMore(): void {
+    if (this.#loading || this.#loadedTo >= this.#committedTo) return;
+    this.#loading = true;
+    this.#context.committer.read(this.name, this.#loadedTo, (entries) => {
+      this.#loading = false;
+      if (this.#sender.finished) return false;
+      if (entries.length === 0) return true;
+      this.#load(entries);
+      this.#wake();
+      return true;
+    });
+  }
+
+  checkpoint(): () => void {
+    const { life, committer } = this.#context;
+    const saved = this.#sender.save();
+    // A restart never drops a frame that the peer may have seen. With a link, that is any of them.
+    // With none, a lossy lane records how far it has really gone, and goes no further until it has
+    // recorded more.
+    if (!saved.lossy || life.state === "connected") saved.exposedOffset = saved.offset;
+    this.sendableTo = Math.min(this.sendableTo, saved.exposedOffset);
+    committer.journal.record(this.name, this.forgotten ? undefined : saved);
+    return () => {
+      this.#committedTo = saved.offset;
+      this.sendableTo = saved.exposedOffset;
+      this.#wake();
+    };
+  }
+
+  #wake(): void {
+    const sender = this.#sender;
+    const { lanes } = this.#context.life;
+    if (sender.buffered > 0) lanes.sendable(sender, 0);
+    if (sender.wanted > sender.acknowledged) lanes.wanting(sender);
+    sender.onProgress?.();
+  }
+
+  #load(entries: Uint8Array[]): void {
+    const slab = Slab.take(entries.reduce((sum, entry) => sum + entry.length, 0));
+    let start = 0;
+    for (const entry of entries) {
+      slab.bytes.set(entry, start);
+      const raw = { bytes: slab.bytes, start, end: start += entry.length };
+      const header = readDataHeader(raw);
+      this.#loadedTo = header.offset + costOf(raw);
+      this.#sender.load({ ...header, ...raw, slab: slab.retain(), run: 0, laterRuns: undefined });
+    }
+    slab.release();
+  }
+}

@@ -1,0 +1,307 @@
+/**
+ * Keeps one session in a store: restores it, commits its transitions, and lets go of its key.
+ *
+ * A session that has ended is erased, unless it is still needed: it has messages that the application
+ * has not finished, or messages to hand back, or a client that may yet ask how it ended.
+ */
+import { decode } from "../../codec/decode.ts";
+import { encode } from "../../codec/encode.ts";
+import { HoldfastError, messageOf, SessionLostError, type Unacknowledged } from "../../errors.ts";
+import { LINGER_MS } from "../../limits.ts";
+import { type Terms, termsOf } from "../../session/handshake.ts";
+import { handBack } from "../../session/lanes/hand_back.ts";
+import type { Outcome, Transition } from "../../session/lifecycle.ts";
+import { ClaimEndedError } from "../../store/store.ts";
+import { SessionHost } from "../host/session_host.ts";
+import type { Storage } from "../session/context.ts";
+import type { Committer } from "./committer.ts";
+import type { Recorded } from "./journal.ts";
+import { KeptMessages } from "./kept_messages.ts";
+import { LaneLogs } from "./lane_logs.ts";
+import type { SavedSession } from "./load.ts";
+import { GROUP_PREFIX, SESSION_RECORD, type SessionRecord } from "./records.ts";
+import type { StorageContext } from "./storage_context.ts";
+
+const SUSPENDED: Outcome = {
+  reason: "suspended",
+  message: "it is kept in the store for the next start",
+};
+
+export class SessionStorage implements Storage, Recorded {
+  readonly host: SessionHost;
+  readonly committer: Committer;
+  readonly record: SessionRecord;
+  endIsCommitted = false;
+  /** Resolves once the key is let go of. A client adds the closing of its store. */
+  released: Promise<void>;
+  readonly #context: StorageContext;
+  readonly #kept: KeptMessages;
+  /** Whether an earlier process saw the session end. */
+  readonly #endedBefore: boolean;
+  #logs!: LaneLogs;
+  #suspending: Promise<void> | undefined;
+  #retiring: Promise<void> | undefined;
+
+  /** For a session from the store, the caller adds its watchers and then calls `resume`. */
+  constructor(
+    context: StorageContext,
+    key: string,
+    committer: Committer,
+    { record, pages }: SavedSession,
+    identity: unknown = record.identity && decode(record.identity),
+  ) {
+    this.#context = context;
+    this.committer = committer;
+    this.record = record;
+    this.released = committer.stopped;
+    this.#kept = new KeptMessages(context, key, committer);
+    this.#endedBefore = record.outcome !== undefined;
+    const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
+      this.#logs = new LaneLogs(life, committer, context.spoolBytes, pages);
+    });
+    host.storage = this;
+    host.channels.main.countFrom(record.sentBefore, record.receivedBefore);
+    host.watch((_, transition) => this.#changed(transition));
+    committer.onFailure = (error) => this.#storeFailed(error);
+    committer.onCommitted = () => this.endIsCommitted && this.#letGo();
+    if (!pages) this.#save();
+  }
+
+  get isOwned(): boolean {
+    return this.committer.active;
+  }
+
+  get endIsConfirmed(): boolean {
+    return this.record.confirmed === true;
+  }
+
+  get lossIsOld(): boolean {
+    return this.#endedBefore && !this.#hasUndiscarded;
+  }
+
+  /** Whether the application has yet to finish with messages that arrived. */
+  get hasUnfinished(): boolean {
+    return this.#unfinishedChannels().length > 0;
+  }
+
+  get unreadAdvice(): string {
+    if (!this.host.life.outcome || !this.hasUnfinished) return "";
+    const channels = this.#unfinishedChannels().map((name) => JSON.stringify(name)).join(", ");
+    return ` (it stays in the store until channel ${channels} is read, or abort drops the rest at a later start)`;
+  }
+
+  /** Takes the session up where its last process left it. */
+  resume(): void {
+    const { host, record: { peer, linkLostAt, outcome } } = this;
+    const { life } = host;
+    if (peer) life.lanes.budget.agree(peer);
+    if (!outcome) host.exchange.restarted();
+    // A process that died with its link up recorded no time, so the wait starts now.
+    const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
+    life.restore(this.#logs.wasClosing, peer && waitedMs, outcome);
+    host.checkIdle();
+  }
+
+  checkpoint(): void {
+    const { linkLostAt, clock } = this.host.life;
+    const dateOf = (time: number): number => Math.round(clock.date() - clock.now() + time);
+    this.record.linkLostAt = linkLostAt === undefined ? undefined : dateOf(linkLostAt);
+    this.committer.journal.record(SESSION_RECORD, this.record);
+  }
+
+  committed(): Promise<void> {
+    return this.committer.committed();
+  }
+
+  welcomed(peer: Terms): Promise<void> {
+    this.record.peer = termsOf(peer);
+    this.#save();
+    return this.committed();
+  }
+
+  setGroup(name: string, place: object | undefined): void {
+    const { journal } = this.committer;
+    journal.touch({ checkpoint: () => journal.record(GROUP_PREFIX + name, place) }, true);
+  }
+
+  confirmEnd(): void {
+    this.record.confirmed = true;
+    this.#save();
+  }
+
+  /** The application is done with the messages that it has taken. */
+  finishTaken(): void {
+    for (const log of this.#logs.channelLogs) log.finishTaken();
+  }
+
+  /** Has `onSession` start again from the message that it had not finished. */
+  retake(): void {
+    this.host.channels.supersedeLoops();
+    for (const log of this.#logs.channelLogs) log.retake();
+  }
+
+  /**
+   * On a session that was over when it came from the store, an abort drops what is unread. On any
+   * other, the application may not know that it has ended, and must lose nothing by the call.
+   */
+  aborting(): void {
+    const { id, settings, session, channels, loss: { error } } = this.host;
+    this.finishTaken();
+    if (!this.#endedBefore || !this.hasUnfinished) return;
+    const dropped = new HoldfastError(`abort dropped the unread messages of ended session ${id}`);
+    settings.report(dropped, session);
+    this.record.unreadDropped = true;
+    channels.interrupt(error ? { error } : "done");
+    this.#save();
+  }
+
+  async afterEnd(): Promise<void> {
+    await this.committed();
+    if (this.host.life.outcome!.reason === "suspended") this.committer.stop("release");
+    await this.#letGo();
+  }
+
+  handBack(): Unacknowledged {
+    const { outcome, lanes: { channelSenders } } = this.host.life;
+    if (outcome?.reason === "suspended" || this.record.discarded) return handBack([]);
+    if (!this.committer.failure) return this.#kept.handBack(channelSenders);
+    // With the store's copy gone, what is still in memory is all that there is.
+    return handBack(channelSenders.filter(({ log }) => log!.isInMemory));
+  }
+
+  async discard(): Promise<void> {
+    const { record, committer } = this;
+    if (!record.outcome || !this.#hasUndiscarded || committer.failure) return;
+    record.discarded = true;
+    if (committer.active) {
+      this.#save();
+      await this.afterEnd();
+      return committer.throwIfFailed();
+    }
+    await this.#kept.use(async (claim) => {
+      if (claim.records.size === 0) return;
+      if (!this.hasUnfinished) return await claim.erase();
+      await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
+    });
+  }
+
+  suspend(): Promise<void> {
+    return this.#suspending ??= this.#withDeadline(this.#suspend());
+  }
+
+  abandon(): void {
+    this.committer.stop("release");
+    this.host.life.end(SUSPENDED);
+    this.#interruptReaders();
+  }
+
+  get #hasUndiscarded(): boolean {
+    return !this.record.discarded &&
+      this.host.life.lanes.channelSenders.some((sender) => sender.undelivered > 0);
+  }
+
+  get #awaitsConfirmation(): boolean {
+    const { isServer, life: { outcome, linkLostAt, resumeLeftMs } } = this.host;
+    const mayAsk = isServer && linkLostAt !== undefined && resumeLeftMs > 0;
+    return mayAsk && !outcome?.byPeer && !this.endIsConfirmed;
+  }
+
+  #save(): void {
+    this.committer.journal.touch(this, true);
+  }
+
+  #changed(transition: Transition): void {
+    const { journal } = this.committer;
+    const { lanes } = this.host.life;
+    journal.touch(this, false);
+    if (transition === "closing") journal.touch(this.#logs, true);
+    // What a lossy lane may transmit goes by whether its last commit saw a link.
+    for (const { lossy, log } of lanes.channelSenders) if (lossy) log!.changed(true);
+    if (transition === "ended") this.#ended();
+  }
+
+  #ended(): void {
+    const { committer, record, host: { life, loss, channels } } = this;
+    const { reason, message, byPeer } = life.outcome!;
+    const logs = this.#logs.channelLogs;
+    this.#withDeadline(loss.closed);
+    // If the store has lost what arrived, the copy in memory is the application's only chance.
+    if (reason === "suspended" || !(committer.active || logs.every((log) => log.isInMemory))) {
+      channels.interrupt({ error: loss.error });
+    }
+    if (reason === "suspended") return;
+    record.outcome = { reason, message, byPeer };
+    record.farewell ??= life.farewell;
+    committer.journal.afterCommit(() => {
+      this.endIsCommitted = true;
+      // What is left may wait a long time for the application, outside every limit on memory.
+      for (const sender of life.lanes.senders.values()) sender.unload();
+      for (const log of logs) log.unload();
+    });
+    if (!this.#awaitsConfirmation) return;
+    const timer = life.clock.after(life.resumeLeftMs, () => this.confirmEnd());
+    committer.stopped.then(() => timer.cancel());
+  }
+
+  /**
+   * Lets go of the key of a session that has ended. A server holds on for as long as the session is
+   * needed. A client holds on only while its application is still reading, and so has not closed.
+   */
+  #letGo(): Promise<void> | undefined {
+    const { committer, host } = this;
+    if (!committer.active) return this.released;
+    const isNeeded = () => this.hasUnfinished || this.#hasUndiscarded || this.#awaitsConfirmation;
+    if (host.isServer ? isNeeded() : this.hasUnfinished && !host.closeWasCalled) return;
+    return this.#retiring ??= this.#context.retire(host).then(async (mayErase) => {
+      if (this.hasUnfinished) host.channels.interrupt("done");
+      await this.committed();
+      committer.stop(mayErase && !isNeeded() ? "erase" : "release");
+      await this.released;
+    });
+  }
+
+  async #suspend(): Promise<void> {
+    const { life } = this.host;
+    // First, so that the sends in progress resolve.
+    await this.committed();
+    if (!life.outcome) life.end(SUSPENDED);
+    else if (this.hasUnfinished) this.#interruptReaders();
+    await this.afterEnd();
+    this.committer.stop("release");
+    await this.host.released();
+  }
+
+  /**
+   * Closes a client's store if `waiting` takes too long. That fails whatever still waits for it, so
+   * a store that is down cannot hold the process. A server's shutdown has a deadline of its own.
+   */
+  #withDeadline<T>(waiting: Promise<T>): Promise<T> {
+    const { store, endpoint: { clock, settings, server } } = this.#context;
+    if (server) return waiting;
+    const timer = clock.after(Math.max(LINGER_MS, settings.closeTimeoutMs), () => store.close());
+    return waiting.finally(() => timer.cancel());
+  }
+
+  #unfinishedChannels(): unknown[] {
+    const logs = this.record.unreadDropped ? [] : this.#logs.channelLogs;
+    return logs.filter((log) => log.hasUnfinished).map(({ receiver }) => receiver.name);
+  }
+
+  #interruptReaders(): void {
+    const error = new SessionLostError("suspended", SUSPENDED.message, handBack([]));
+    this.host.channels.interrupt({ error });
+  }
+
+  #storeFailed(cause: unknown): void {
+    const { life, settings, session } = this.host;
+    const reason = cause instanceof ClaimEndedError ? cause.reason : undefined;
+    if (life.outcome && this.hasUnfinished) this.#interruptReaders();
+    if (reason === "taken") {
+      return life.end({ reason: "suspended", message: "another owner has taken it over" });
+    }
+    const message = `the store failed: ${messageOf(cause)}`;
+    // A store that refused a commit still has the last one, and the session can go on from there.
+    life.end({ reason: reason === "data-lost" ? "aborted" : "suspended", message, cause });
+    settings.report(cause, session);
+  }
+}

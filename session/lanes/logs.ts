@@ -1,0 +1,75 @@
+/**
+ * The optional part of a lane that keeps it in a store. A frame goes to the store before it goes to
+ * the peer or the application, and only about a window of frames stays in memory.
+ */
+import type { DataHeader, RawFrame } from "../../codec/frame.ts";
+import type { OutFrame } from "./frame_writer.ts";
+import type { LaneName, Positions } from "./lane.ts";
+
+export interface SenderLog {
+  /** The commit that will hold a message accepted now, and the last that has succeeded. */
+  readonly nextCommit: number;
+  readonly lastCommit: number;
+  /** Frames from this offset on have to wait for a commit before they are transmitted. */
+  readonly sendableTo: number;
+  readonly isInMemory: boolean;
+  /** Whether the store takes more than a window, as it does for a client that has no link. */
+  readonly spools: boolean;
+  /** Whether the store has room for a message that memory has no room for. */
+  admits(size: number): boolean;
+  /** There is something new to commit. It is urgent if anyone waits for it. */
+  changed(urgent: boolean): void;
+  /** Takes a sealed frame. Returns whether it stays in memory, where it may only if it `fits`. */
+  add(frame: OutFrame, fits: boolean): boolean;
+  remove(from: number, to: number): void;
+  /** Reads the next frames back into memory, if there are any. */
+  loadMore(): void;
+}
+
+export interface ReceiverLog {
+  /** Where the lane would stand after a restart, and so all that the peer may be told. */
+  readonly committed: Positions;
+  /** Takes a new frame, before which the lane stood at offset `previous`. */
+  add(header: DataHeader, frame: RawFrame, previous: number): void;
+  /** The application is done with the message that it took last. */
+  finishTaken(): void;
+  loadMore(): void;
+}
+
+/** These three are part of the stores' format. */
+export interface SavedLanes {
+  lastOpened: number;
+  lastHeardOf: number;
+  /** Whether this side is closing. */
+  stopped: boolean;
+}
+
+export interface SavedSender {
+  name: LaneName;
+  position: number;
+  offset: number;
+  acknowledged: number;
+  exposedOffset: number;
+  buffered: number;
+  largest: number;
+  lossy: boolean;
+  dropped: number;
+  gaps: [number, number][];
+  ended: boolean;
+  finished: boolean;
+}
+
+export interface SavedReceiver {
+  name: LaneName;
+  received: number;
+  arrived: number;
+  nextFirst: number;
+  missing: number;
+  endArrived: boolean;
+  broken: boolean;
+  /** The messages that the application has finished with, and the dropped ones among them. */
+  position: number;
+  dropped: number;
+  credit: number;
+  unread: number;
+}
