@@ -4,18 +4,17 @@ import { FrameType, MAGIC } from "../../codec/frame.ts";
 import { encode } from "../../codec/encode.ts";
 import { connect } from "../../mod.ts";
 import { Backoff } from "../../session/backoff.ts";
+import { catchUp, hasSettled, heartbeats, roundTrip } from "../support/barriers.ts";
 import {
   echo,
   goOffline,
   handedBack,
-  isPending,
   KiB,
   MiB,
   pair,
   pattern,
   range,
   reaches,
-  sleep,
   stage,
   take,
   test,
@@ -41,7 +40,9 @@ test("a producer that is faster than its reader waits, and the link stays alive"
   const producing = (async () => {
     for (const _ of range(1000)) await t.client.send(new Uint8Array(KiB));
   })();
-  await clock.sleep(200);
+  await roundTrip(t);
+  await heartbeats(t, 5, { heartbeatMs: 40 });
+  await roundTrip(t);
   assert.ok(t.client.sentCount <= 64);
   for (const side of [t.client, t.peer]) assert.ok(side.stats.bufferedBytes <= 66 * KiB);
   assert.equal(t.proxy.accepted, 1);
@@ -59,7 +60,7 @@ test("a silent link is noticed after three heartbeats, and its timers die with i
     t.client.send(round);
     assert.deepEqual(await take(t.client, 1), [round]);
     assert.ok(clock.now() - since >= 100);
-    await clock.sleep(200);
+    await heartbeats(t, 4, { heartbeatMs: 50 });
     assert.equal(t.client.stats.reconnects, round);
   }
 });
@@ -109,15 +110,16 @@ const welcome = join(MAGIC, frame(FrameType.WELCOME, [], encode(TERMS)));
 for (const [when, answer] of [["before", hex("")], ["after", welcome]]) {
   test(`the back-off keeps growing when a server drops each link ${when} the handshake`, async () => {
     using clock = new SteadyClock();
-    let dials = 0;
+    const dialledAt = [];
     await using server = impostor(async (conn) => {
-      dials++;
+      dialledAt.push(clock.now());
       await conn.read(new Uint8Array(KiB));
       await conn.write(answer);
     });
     await using client = await libraryOn(clock).connect(server.url, { startOffline: true });
-    await clock.sleep(400);
+    await until(() => dialledAt.at(-1) > 400);
     client.abort();
+    const dials = dialledAt.filter((ms) => ms <= 400).length;
     assert.ok(dials >= 2 && dials <= 6, `${dials} dials`);
   });
 }
@@ -131,22 +133,28 @@ test("redials are immediate, then spread out between 50 ms and 5 s", () => {
 });
 
 test("a replay obeys the window", async () => {
-  await using t = await pair({ both: { windowBytes: 64 * KiB } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, both: { windowBytes: 64 * KiB } });
   await goOffline(t);
   for (const _ of range(1000)) t.client.send(new Uint8Array(KiB));
   t.proxy.restore();
   await until(() => t.peer.stats.bufferedBytes > 0);
-  assert.ok(await isPending(t.client.flush()));
+  const flushed = t.client.flush();
+  await catchUp(t);
+  assert.equal(await hasSettled(flushed), false);
   assert.ok(t.proxy.bytes < 70 * KiB);
 });
 
 test("a blocked event loop costs at most one reconnect", async () => {
-  await using t = await pair({ both: { heartbeatMs: 30 }, server: { onSession: echo } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, both: { heartbeatMs: 30 }, server: { onSession: echo } });
   t.client.send("before");
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+  // As after a block, the overdue timers fire before any socket is read.
+  clock.advance(200);
   t.client.send("after");
   assert.deepEqual(await take(t.client, 2), ["before", "after"]);
-  await sleep(120);
+  await heartbeats(t, 4, { heartbeatMs: 30 });
+  await roundTrip(t);
   assert.ok(t.client.stats.reconnects <= 1);
 });
 
@@ -182,12 +190,15 @@ test("a write that is larger than the socket takes is written whole", async () =
 
 test("a payload is sent and resent as it was at the call", async () => {
   await using t = await pair();
+  await roundTrip(t);
   t.proxy.silence();
   const source = pattern(200 * KiB);
   const values = (bytes) => [bytes.subarray(7, 20), { inner: bytes.subarray(9, 99) }, bytes];
   for (const value of values(source)) t.client.send(value);
   source.fill(0);
-  assert.ok(await isPending(t.client.flush()));
+  const flushed = t.client.flush();
+  await t.proxy.sees("client", pattern(200 * KiB).subarray(-16));
+  assert.equal(await hasSettled(flushed), false);
   t.proxy.cut();
   assert.deepEqual(await take(t.peer, 3), values(pattern(200 * KiB)));
 });

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { MAX_GROUP_LOG_BYTES } from "../../limits.ts";
 import { valkeyStore } from "../../store/valkey.ts";
+import { hasSettled } from "../support/barriers.ts";
 import { makeCertificates } from "../support/certificates.ts";
 import { startProxy } from "../support/proxy.ts";
 import {
@@ -101,7 +102,14 @@ test(
     proxy.refuse();
     await valkey.stop();
     const waiting = owner.commit(setRecord("y"));
-    assert.equal(await Promise.race([waiting, sleep(leaseMs + 100, "waiting")]), "waiting");
+    // The outage has to outlast the lease, which runs on Valkey's clock.
+    await sleep(leaseMs + 100);
+    // The store tries a second time only when it has seen the first try fail.
+    const { accepted } = proxy;
+    proxy.restore();
+    await proxy.until(() => proxy.accepted >= accepted + 2 && proxy.links === 0);
+    proxy.refuse();
+    assert.equal(await hasSettled(waiting), false);
     await valkey.start();
     assert.deepEqual(await user.unowned(""), []);
     proxy.restore();

@@ -21,7 +21,7 @@ export function test(name, body, limitMs = 2 * PATIENCE_MS) {
 /**
  * A server behind a cutting proxy. `join()` adds a client, and gives both ends of its session.
  * `errors` collects what goes to `onError`. Disposal aborts whatever is left. Pass a `SteadyClock`
- * if the test has to beat a short timeout.
+ * if the test has to beat a short timeout, or to move time on.
  */
 export async function stage(serverOptions = {}, proxyOptions = {}, clock) {
   const { connect, serve } = libraryOn(clock);
@@ -38,6 +38,7 @@ export async function stage(serverOptions = {}, proxyOptions = {}, clock) {
   return {
     server: servers[0],
     proxy,
+    clock,
     errors,
     accepted,
     async join(options) {
@@ -84,6 +85,7 @@ export async function reaches(session, state) {
   }
 }
 
+/** For pacing load and faults. To show that something has not happened, see `barriers.ts`. */
 export function sleep(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
@@ -93,15 +95,6 @@ export async function until(condition) {
   for (const deadline = Date.now() + PATIENCE_MS; !condition(); await sleep(1)) {
     assert.ok(Date.now() < deadline, `never true: ${condition}`);
   }
-}
-
-/** Whether a promise is still waiting after many round trips' worth of time. */
-export async function isPending(promise) {
-  let pending = true;
-  promise.then(() => pending = false, () => pending = false);
-  // One long sleep could pass in a stall of the machine, with no socket read meanwhile.
-  for (let turn = 0; turn < 20; turn++) await sleep(2);
-  return pending;
 }
 
 export async function take(iterable, count) {

@@ -1,4 +1,5 @@
 /** A real TCP proxy on loopback that breaks links on demand. Any transport over TCP can cross it. */
+import { Buffer } from "node:buffer";
 
 export interface ProxyOptions {
   /** Cuts each link after this many bytes in total: a number, or a `[min, max]` to draw from. */
@@ -6,6 +7,8 @@ export interface ProxyOptions {
   /** Seeds the draws from `cutAfterBytes`. */
   seed?: number;
 }
+
+type Side = "client" | "server";
 
 interface Pair {
   client: Deno.TcpConn;
@@ -35,6 +38,7 @@ export class CuttingProxy {
   readonly #port: number;
   readonly #pairs = new Set<Pair>();
   readonly #tasks = new Set<Promise<void>>();
+  readonly #watchers = new Set<(side: Side, chunk: Uint8Array) => void>();
   #listener: Deno.TcpListener | undefined;
   #target: URL;
   #random: number;
@@ -94,6 +98,22 @@ export class CuttingProxy {
     while (!condition()) await this.#changed.promise;
   }
 
+  /** Resolves when these bytes next come from that side, even on a silent link. */
+  sees(side: Side, bytes: string | Uint8Array): Promise<void> {
+    const wanted = Buffer.from(bytes);
+    let recent = Buffer.alloc(0);
+    return new Promise((resolve) => {
+      const watcher = (from: Side, chunk: Uint8Array) => {
+        if (from !== side) return;
+        recent = Buffer.concat([recent.subarray(-wanted.length), chunk]);
+        if (!recent.includes(wanted)) return;
+        this.#watchers.delete(watcher);
+        resolve();
+      };
+      this.#watchers.add(watcher);
+    });
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     this.refuse();
     for (const pair of this.#pairs) this.#drop(pair);
@@ -131,9 +151,11 @@ export class CuttingProxy {
   }
 
   async #forward(pair: Pair, from: Deno.TcpConn, to: Deno.TcpConn): Promise<void> {
+    const side = from === pair.client ? "client" : "server";
     const buffer = new Uint8Array(64 * 1024);
     try {
       for (let length; (length = await from.read(buffer)) !== null;) {
+        for (const watcher of this.#watchers) watcher(side, buffer.subarray(0, length));
         if (pair.silent) continue;
         const allowed = Math.min(length, pair.budget);
         const last = (pair.budget -= allowed) === 0;

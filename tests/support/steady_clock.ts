@@ -1,13 +1,19 @@
-/** Time for tests that set a short timeout over real sockets, and need some work to beat it. */
+/** Time for tests over real sockets that have to beat a short timeout, or to get past a timer. */
 import { HeldClock } from "../../bench/stages/wire.ts";
-import { connect, serve } from "../../mod.ts";
+import { connect, createClient, serve } from "../../mod.ts";
+import { createClientOn } from "../../service/client/client.ts";
 import { connectOn } from "../../service/client/connect.ts";
 import { realRuntime } from "../../service/runtime.ts";
 import { serveOn } from "../../service/server/serve.ts";
 
+/** Resolves once the promises and the work queued for the end of this turn have run. */
+export function endOfTurn(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
+
 /**
- * Moves by at most a millisecond for each turn of the event loop. However long the machine stalls,
- * the sockets are read 30 times within a timeout of 30 ms.
+ * Unless it is told to jump, it moves by at most a millisecond for each turn of the event loop.
+ * However long the machine stalls, the sockets are read 30 times within a timeout of 30 ms.
  */
 export class SteadyClock extends HeldClock {
   readonly #start = Date.now();
@@ -17,6 +23,13 @@ export class SteadyClock extends HeldClock {
     return this.#start + this.now();
   }
 
+  /** Runs every timer of the next `ms`, and those that they set, without waiting for real time. */
+  async pass(ms: number): Promise<void> {
+    await endOfTurn();
+    for (const end = this.now() + ms; this.now() < end; await endOfTurn()) this.advance(1);
+  }
+
+  /** For pacing load. */
   sleep(ms: number): Promise<void> {
     return new Promise((resolve) => this.after(ms, resolve));
   }
@@ -26,9 +39,13 @@ export class SteadyClock extends HeldClock {
   }
 }
 
-/** `connect` and `serve` on this clock, or the public ones without it. */
+/** `connect`, `createClient` and `serve` on this clock, or the public ones without it. */
 export function libraryOn(clock?: SteadyClock) {
-  if (!clock) return { connect, serve };
+  if (!clock) return { connect, createClient, serve };
   const runtime = { ...realRuntime, clock };
-  return { connect: connectOn.bind(null, runtime), serve: serveOn.bind(null, runtime) };
+  return {
+    connect: connectOn.bind(null, runtime),
+    createClient: createClientOn.bind(null, runtime),
+    serve: serveOn.bind(null, runtime),
+  };
 }

@@ -81,6 +81,19 @@ export async function linkPair({ scheme, insideServe, builtinClient }) {
   return { client, server, listener, [Symbol.asyncDispose]: () => stack.disposeAsync() };
 }
 
+/** A write that began earlier on a link of this kind, and is not done after this, is being held. */
+export async function carryOnAnotherLink(kind, writer, length) {
+  await using pair = await linkPair(kind);
+  const chunk = new Uint8Array(2 ** 18);
+  const writing = (async () => {
+    for (let left = length; left > 0;) left -= await pair[writer].write(chunk.subarray(0, left));
+  })();
+  await Promise.all([
+    readExactly(pair[writer === "client" ? "server" : "client"], length),
+    writing,
+  ]);
+}
+
 export async function readExactly(link, length, step = length) {
   const bytes = new Uint8Array(length);
   for (let at = 0; at < length;) {

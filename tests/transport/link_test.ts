@@ -2,7 +2,9 @@
 import assert from "node:assert/strict";
 import { parseUrl } from "../../transport/network.ts";
 import { writeAll } from "../../transport/link.ts";
+import { hasSettled } from "../support/barriers.ts";
 import {
+  carryOnAnotherLink,
   dial,
   freeUrl,
   linkPair,
@@ -68,8 +70,11 @@ for (const scheme of SCHEMES) {
   for (const writer of ["client", "server"]) {
     Deno.test(`${scheme}: a ${writer}'s writes wait for a reader, until it closes`, async () => {
       await using pair = await linkPair({ scheme });
-      const writing = writeAll(pair[writer], new Uint8Array(64 * 2 ** 20));
-      setTimeout(() => pair[writer].close(), 100);
+      const bytes = new Uint8Array(64 * 2 ** 20);
+      const writing = writeAll(pair[writer], bytes);
+      await carryOnAnotherLink({ scheme }, writer, bytes.length);
+      assert.equal(await hasSettled(writing), false);
+      pair[writer].close();
       await assert.rejects(writing);
     });
   }

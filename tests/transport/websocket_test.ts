@@ -5,6 +5,7 @@ import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts
 import { writeAll } from "../../transport/link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import {
+  carryOnAnotherLink,
   dial,
   freeUrl,
   linkPair,
@@ -104,7 +105,7 @@ Deno.test("upgrade: writes wait for a peer that does not read, then go on", asyn
   const writing = (async () => {
     while (written < 2 ** 26) written += await pair.server.write(chunk);
   })();
-  await new Promise((resolve) => setTimeout(resolve, 100));
+  await carryOnAnotherLink({ scheme: "ws", insideServe: true }, "server", 2 ** 26);
   assert.ok(written < 2 ** 25, `${written} bytes were taken`);
   await Promise.all([readExactly(pair.client, 2 ** 26), writing]);
 });

@@ -1,16 +1,7 @@
 import assert from "node:assert/strict";
 import { EventEmitter, on } from "node:events";
-import {
-  aborted,
-  isPending,
-  KiB,
-  pair,
-  range,
-  rejection,
-  take,
-  test,
-  until,
-} from "../../support/pair.ts";
+import { catchUp, hasSettled } from "../../support/barriers.ts";
+import { aborted, KiB, pair, range, rejection, take, test, until } from "../../support/pair.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 
 const methods = {
@@ -76,13 +67,17 @@ test("a two-way stream answers each item before the next is sent", async () => {
 test("a stream that is not read holds back its source, and no other call", async () => {
   const [down, up] = [endless(new Uint8Array(KiB)), endless(new Uint8Array(KiB))];
   const ignore = (_, { signal }) => aborted(signal);
+  using clock = new SteadyClock();
   await using t = await pair({
+    clock,
     server: { methods: { ...methods, down: down.items, ignore }, windowBytes: 64 * KiB },
   });
   await t.client.stream("down").next();
-  assert.ok(await isPending(t.client.call("ignore", up.items())));
-  assert.deepEqual(await t.client.call("collect", methods.count(2)), [0, 1]);
+  const ignored = t.client.call("ignore", up.items());
   await until(() => down.made > 10 && up.made > 10);
+  await catchUp(t);
+  assert.equal(await hasSettled(ignored), false);
+  assert.deepEqual(await t.client.call("collect", methods.count(2)), [0, 1]);
   for (const { made } of [down, up]) assert.ok(made < 70, `${made} items`);
 });
 

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { MAX_CALLS } from "../../../limits.ts";
 import { connect, serve } from "../../../mod.ts";
+import { catchUp, hasSettled, heartbeats, roundTrip } from "../../support/barriers.ts";
 import {
   aborted,
   ANY_PORT,
   goOffline,
-  isPending,
   KiB,
   MiB,
   pair,
@@ -17,6 +17,7 @@ import {
   test,
   until,
 } from "../../support/pair.ts";
+import { SteadyClock } from "../../support/steady_clock.ts";
 
 /** Methods that record their contexts. `hold` runs until it is released or cancelled. */
 function recorded() {
@@ -50,11 +51,13 @@ for (const [caller, callee] of [["client", "peer"], ["peer", "client"]]) {
   for (const closer of [caller, callee]) {
     test(`close by the ${closer} lets the ${caller}'s running call finish`, async () => {
       const { contexts, release, methods } = recorded();
-      await using t = await pair({ both: { methods } });
+      using clock = new SteadyClock();
+      await using t = await pair({ clock, both: { methods } });
       const result = t[caller].call("hold");
       await until(() => contexts.length === 1);
       const closing = t[closer].close();
-      assert.ok(await isPending(Promise.race([closing, result])));
+      await heartbeats(t, 2);
+      assert.equal(await hasSettled(Promise.race([closing, result])), false);
       release("finished");
       assert.equal(await result, "finished");
       await closing;
@@ -143,10 +146,12 @@ test("an input is captured at the call, even if the call has to wait", async () 
 
 test("calls run concurrently up to the limit, past which callers wait", async () => {
   const { contexts, release, methods } = recorded();
-  await using t = await pair({ server: { methods } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, server: { methods } });
   const results = Promise.all(range(MAX_CALLS + 50).map(() => t.client.call("hold")));
   await until(() => contexts.length >= MAX_CALLS);
-  assert.ok(await isPending(results));
+  await catchUp(t);
+  assert.equal(await hasSettled(results), false);
   assert.equal(contexts.length, MAX_CALLS);
   release();
   assert.equal((await results).length, contexts.length);
@@ -162,11 +167,20 @@ test("large calls both ways get through a small window", async () => {
 test("a method runs once, whether the link drops before, during or after it", async () => {
   const { contexts, release, methods } = recorded();
   await using t = await pair({ server: { methods } });
+  await roundTrip(t);
   t.proxy.silence();
   const result = t.client.call("hold");
-  for (const step of [() => {}, () => {}, () => (t.proxy.silence(), release("once"))]) {
-    step();
-    assert.ok(await isPending(result));
+  const before = () => t.proxy.sees("client", "hold");
+  const during = () => roundTrip(t);
+  async function after() {
+    await roundTrip(t);
+    t.proxy.silence();
+    release("once");
+    await t.proxy.sees("server", "once");
+  }
+  for (const moment of [before, during, after]) {
+    await moment();
+    assert.equal(await hasSettled(result), false);
     t.proxy.cut();
     await t.proxy.until(() => t.proxy.links === 1);
     await until(() => contexts.length > 0 && t.client.state === "connected");

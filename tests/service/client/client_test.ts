@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { MAX_REDIAL_MS } from "../../../limits.ts";
 import { createClient, RefusedError, serve } from "../../../mod.ts";
 import {
   aborted,
@@ -10,6 +11,7 @@ import {
   test,
   until,
 } from "../../support/pair.ts";
+import { libraryOn, SteadyClock } from "../../support/steady_clock.ts";
 
 test("callers carry on through redeploys, and each call runs exactly once", async () => {
   const ran = [];
@@ -97,11 +99,14 @@ test("an idle client whose server has gone closes without it", async () => {
 });
 
 test("a refused client fails its call with the reason, and does not loop", async () => {
+  using clock = new SteadyClock();
   await using t = await stage({ authenticate: () => Promise.reject(new RefusedError("banned")) });
-  await using client = createClient(t.proxy.url, { onError() {} });
+  await using client = libraryOn(clock).createClient(t.proxy.url, { onError() {} });
   await assert.rejects(client.call("any"), { outcome: "not-started", message: /banned/ });
-  await sleep(150);
-  assert.equal(t.proxy.accepted, 1);
+  await clock.pass(MAX_REDIAL_MS);
+  // A redial would be ahead of this one in the proxy's queue.
+  await assert.rejects(t.join(), /banned/);
+  assert.equal(t.proxy.accepted, 2);
 });
 
 test("a running call can still call back after a redeploy has declined another", async () => {

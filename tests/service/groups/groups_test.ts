@@ -149,9 +149,10 @@ test("a pause of the server's own does not count against a member that is behind
   const sending = (async () => {
     for (const _ of range(200)) await group.send(new Uint8Array(8 * KiB));
   })();
-  await clock.sleep(10);
+  await until(() => t.client.stats.bufferedBytes > 0);
+  await clock.pass(10);
   clock.advance(2 * BROADCAST_STALL_MS);
-  await clock.sleep(100);
+  await clock.pass(100);
   assert.equal((await take(t.client, 200)).length, 200);
   await sending;
 });

@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { encode } from "../../../codec/encode.ts";
+import { MAX_REDIAL_MS } from "../../../limits.ts";
 import { RefusedError } from "../../../mod.ts";
+import { hasSettled } from "../../support/barriers.ts";
 import {
   echo,
   handedBack,
-  isPending,
   pair,
   range,
   rejection,
-  sleep,
   stage,
   take,
   test,
@@ -40,9 +40,9 @@ test("fresh credentials are fetched and checked at each dial, and give the ident
 });
 
 test("a refusal carries its reason and not the secret, with no retry", async () => {
-  await using t = await stage({
-    authenticate: () => Promise.reject(new RefusedError("bad token")),
-  });
+  using clock = new SteadyClock();
+  const authenticate = () => Promise.reject(new RefusedError("bad token"));
+  await using t = await stage({ authenticate }, {}, clock);
   const error = await rejection(t.join({ credentials: "hunter2" }));
   assert.equal(error.name, "ConnectError");
   const { client } = await t.join({ credentials: "hunter2", startOffline: true });
@@ -53,8 +53,10 @@ test("a refusal carries its reason and not the secret, with no retry", async () 
     assert.match(text, /bad token/);
     assert.doesNotMatch(text, /hunter2/);
   }
-  await sleep(120);
-  assert.deepEqual([t.proxy.accepted, t.accepted.size, t.errors], [2, 0, []]);
+  await clock.pass(MAX_REDIAL_MS);
+  // A redial would be ahead of this one in the proxy's queue.
+  await assert.rejects(t.join(), /bad token/);
+  assert.deepEqual([t.proxy.accepted, t.accepted.size, t.errors], [3, 0, []]);
 });
 
 const SECOND_ANSWERS = {
@@ -122,7 +124,9 @@ test("nothing of the application's runs or is decoded before authentication", as
   await conn.write(join(hello(), request));
   const answer = lastWords(conn);
   await until(() => seen.length > 0);
-  assert.ok(await isPending(answer));
+  // The server reads and turns away a later link, so it has had its chance with this one.
+  await answerTo(t.server, hello({ id: "" }));
+  assert.equal(await hasSettled(answer), false);
   verdict.reject(new RefusedError("no"));
   await answer;
   assert.deepEqual(seen, ["authenticate"]);

@@ -3,18 +3,7 @@ import { encode } from "../../../codec/encode.ts";
 import { FrameType } from "../../../codec/frame.ts";
 import { FRAME_COST, MAX_CALLS } from "../../../limits.ts";
 import { Kind, STREAMS_OUTPUT } from "../../../service/calls/envelope.ts";
-import {
-  echo,
-  isPending,
-  KiB,
-  pair,
-  range,
-  reaches,
-  stage,
-  take,
-  test,
-  until,
-} from "../../support/pair.ts";
+import { echo, KiB, pair, range, reaches, stage, take, test, until } from "../../support/pair.ts";
 import { answerTo, dataFrame, dial, frame, hello, join, lastWords } from "../../support/wire.ts";
 
 async function assertGoesOn({ proxy, client }) {
@@ -66,7 +55,8 @@ test("a handshake that is silent, partial or stuck in authenticate is cut off in
     "",
   ]);
   verdict.resolve();
-  assert.equal(await isPending(verdict.promise), false);
+  // By the time that it has turned away a later link, the server has acted on the verdict.
+  await answerTo(t.server, hello({ id: "" }));
   assert.equal(t.server.sessions.size, 0);
 });
 

@@ -1,28 +1,24 @@
 import assert from "node:assert/strict";
 import { connect, serve } from "../../../mod.ts";
-import {
-  aborted,
-  ANY_PORT,
-  goOffline,
-  handedBack,
-  isPending,
-  pair,
-  test,
-  until,
-} from "../../support/pair.ts";
+import { hasSettled, heartbeats } from "../../support/barriers.ts";
+import { aborted, ANY_PORT, goOffline, handedBack, pair, test, until } from "../../support/pair.ts";
+import { endOfTurn, SteadyClock } from "../../support/steady_clock.ts";
 import { dial, lastWords } from "../../support/wire.ts";
 
 test("shutdown takes nothing new, and returns as soon as running calls have finished", async () => {
   const held = [];
   const hold = () => new Promise((resolve) => held.push(resolve));
-  await using t = await pair({ server: { methods: { hold } } });
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, server: { methods: { hold } } });
   const result = t.client.call("hold");
   await until(() => held.length === 1);
   const stopping = t.server.shutdown({ timeoutMs: 60_000 });
   await assert.rejects(t.client.call("hold"), { name: "CallLostError", outcome: "not-started" });
   await assert.rejects(t.join(), { name: "ConnectError", message: /shutting down/ });
   t.proxy.cut();
-  assert.ok(await isPending(stopping));
+  await until(() => t.client.stats.reconnects === 1);
+  await heartbeats(t, 2);
+  assert.equal(await hasSettled(stopping), false);
   held[0]("finished");
   assert.equal(await result, "finished");
   await stopping;
@@ -79,11 +75,13 @@ test("a send that a shutdown cuts short leaves the close orderly", async () => {
     await stopping.promise;
     await session.send("too late");
   }
-  await using t = await pair({ server: { onSession } });
-  const shutdown = t.server.shutdown();
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, server: { onSession } });
+  const shutdown = t.server.shutdown({ timeoutMs: 60_000 });
   await until(() => t.peer.stats.bufferedBytes > 300);
   stopping.resolve();
-  assert.ok(await isPending(t.peer.closed));
+  await heartbeats(t, 2);
+  assert.equal(await hasSettled(t.peer.closed), false);
   assert.deepEqual(await Array.fromAsync(t.client), ["sent in time"]);
   await shutdown;
   assert.deepEqual([await t.peer.closed, t.errors], [undefined, []]);
@@ -94,7 +92,7 @@ test("sends that nobody awaits cannot crash a process whose session was closed f
   await t.client.close();
   await t.server.shutdown();
   const late = [t.peer.send("late"), t.server.group("room").send("late")];
-  // Long enough for an unhandled rejection to fail the test.
-  await isPending(t.peer.closed);
+  // A rejection that is still unhandled at the end of its turn fails the test.
+  await endOfTurn();
   for (const send of late) await assert.rejects(send, { name: "SessionClosedError" });
 });

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { MAX_CHANNELS } from "../../../limits.ts";
+import { catchUp, hasSettled } from "../../support/barriers.ts";
 import {
   goOffline,
   handedBack,
-  isPending,
   KiB,
   MiB,
   pair,
@@ -30,13 +30,18 @@ test("each channel has its own order, counts and end, and waits to be named", as
 });
 
 test("stalled channels hold up neither other channels nor calls", async () => {
-  await using t = await pair({ both: { windowBytes: 64 * KiB, methods: { ping: () => "pong" } } });
+  using clock = new SteadyClock();
+  await using t = await pair({
+    clock,
+    both: { windowBytes: 64 * KiB, methods: { ping: () => "pong" } },
+  });
   const stalled = [t.client, t.client.channel("stalled")]
     .map((channel) => range(200).map(() => channel.send(new Uint8Array(KiB))).at(-1));
   await t.client.channel("free").send("through");
   assert.deepEqual(await take(t.peer.channel("free"), 1), ["through"]);
   assert.equal(await t.client.call("ping"), "pong");
-  assert.ok(await isPending(Promise.race(stalled)));
+  await catchUp(t);
+  assert.equal(await hasSettled(Promise.race(stalled)), false);
 });
 
 test("a small message overtakes a bulk transfer on another channel", async () => {
@@ -68,10 +73,13 @@ test("channels that open, flow and finish during cuts lose nothing", async () =>
 });
 
 test("a session stays open until its named channels have finished too", async () => {
-  await using t = await pair();
+  using clock = new SteadyClock();
+  await using t = await pair({ clock });
   const ends = [t.client, t.peer].map((side) => side.channel("last"));
   await Promise.all([t.client.end(), t.peer.end()]);
-  assert.ok(await isPending(t.client.closed));
+  // Any other channel would hold the session open by itself.
+  await catchUp(t, "last");
+  assert.equal(await hasSettled(t.client.closed), false);
   await Promise.all(ends.map((channel) => channel.end()));
   assert.deepEqual(await Promise.all([t.client.closed, t.peer.closed]), [undefined, undefined]);
 });
@@ -173,7 +181,7 @@ test("a reader hears of a loss that comes within a split message that follows a 
   await t.peer.closed;
   assert.ok(t.proxy.bytes >= 100 * KiB);
   const reading = take(t.peer.channel("sensor"), 1);
-  assert.equal(await isPending(reading), false);
+  assert.equal(await hasSettled(reading), true);
   await assert.rejects(reading, { reason: "expired" });
 });
 

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
-import { handedBack, isPending, pair, rejection, take, test } from "../../support/pair.ts";
+import { hasSettled, roundTrip } from "../../support/barriers.ts";
+import { handedBack, pair, rejection, take, test } from "../../support/pair.ts";
 
 const methods = {
   echo: (input) => input,
@@ -32,17 +33,21 @@ test("hooks learn the session and the channel, and do not run again on a retrans
   const seen = [];
   const note = (value, { session, channel }) => (seen.push([value, session, channel]), value);
   await using t = await pair({ both: { beforeSend: note, afterReceive: note } });
+  await roundTrip(t);
+  seen.length = 0;
   t.proxy.silence();
-  t.client.send(1);
-  t.client.channel("named").send(2);
-  assert.ok(await isPending(t.client.flush()));
+  t.client.send("one");
+  t.client.channel("named").send("two");
+  const flushed = t.client.flush();
+  await Promise.all(["one", "two"].map((text) => t.proxy.sees("client", text)));
+  assert.equal(await hasSettled(flushed), false);
   t.proxy.cut();
   await take(t.peer, 1);
   await take(t.peer.channel("named"), 1);
   assert.ok(t.client.stats.retransmitted > 0);
   assert.deepEqual(
     seen.map(([value, session, channel]) => [value, [t.client, t.peer].indexOf(session), channel]),
-    [[1, 0, ""], [2, 0, "named"], [1, 1, ""], [2, 1, "named"]],
+    [["one", 0, ""], ["two", 0, "named"], ["one", 1, ""], ["two", 1, "named"]],
   );
 });
 

@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { createClient } from "../../../mod.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
+import { hasSettled, heartbeats } from "../../support/barriers.ts";
 import {
   echo,
   handedBack,
-  isPending,
   KiB,
   pair,
   range,
@@ -17,6 +17,7 @@ import {
   until,
 } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
+import { SteadyClock } from "../../support/steady_clock.ts";
 
 const SMALL_WINDOW = { both: { windowBytes: KiB } };
 const leave = (session) => session[Symbol.asyncDispose]();
@@ -104,12 +105,14 @@ test("await using throws if more was sent after that flush", async () => {
 });
 
 test("a closing peer still slows a sender that does not read", async () => {
-  await using t = await pair(SMALL_WINDOW);
+  using clock = new SteadyClock();
+  await using t = await pair({ clock, ...SMALL_WINDOW });
   await flushToClosingPeer(t);
   const sending = (async () => {
     for (const _ of range(1000)) await t.client.send(new Uint8Array(100));
   })();
-  assert.ok(await isPending(sending));
+  await heartbeats(t, 2);
+  assert.equal(await hasSettled(sending), false);
   assert.ok(t.client.stats.bufferedBytes < 4 * KiB, `${t.client.stats.bufferedBytes} bytes`);
 });
 

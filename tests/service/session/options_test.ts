@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import * as holdfast from "../../../mod.ts";
+import { hasSettled, heartbeats, roundTrip } from "../../support/barriers.ts";
 import {
   ANY_PORT,
   goOffline,
   handedBack,
-  isPending,
   KiB,
   MiB,
   pair,
@@ -14,6 +14,7 @@ import {
   stage,
   take,
   test,
+  until,
 } from "../../support/pair.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 
@@ -71,13 +72,17 @@ test("a client tries its URLs in turn, and resumes over another", async () => {
 });
 
 test("with startOffline, what is sent waits for the first link with no timeout", async () => {
-  await using t = await stage({
-    onSession: (session) => session.readable.pipeTo(session.writable),
-  });
+  using clock = new SteadyClock();
+  const onSession = (session) => session.readable.pipeTo(session.writable);
+  await using t = await stage({ onSession }, {}, clock);
   t.proxy.refuse();
-  const { client } = await t.join({ startOffline: true, resumeTimeoutMs: 1 });
+  let dials = 0;
+  const credentials = () => ++dials;
+  const { client } = await t.join({ startOffline: true, resumeTimeoutMs: 1, credentials });
   await client.send("early");
-  assert.ok(await isPending(client.closed));
+  await until(() => dials > 1 || client.state !== "connecting");
+  await clock.pass(100);
+  assert.equal(await hasSettled(client.closed), false);
   assert.equal(client.state, "connecting");
   t.proxy.restore();
   assert.deepEqual(await take(client, 1), ["early"]);
@@ -120,7 +125,8 @@ for (const [small, large] of [["client", "server"], ["server", "client"]]) {
   test(`the ${small}'s short heartbeat keeps an idle link up`, async () => {
     using clock = new SteadyClock();
     await using t = await pair({ clock, [small]: { heartbeatMs: 40 } });
-    await clock.sleep(250);
+    await heartbeats(t, 6, { heartbeatMs: 40, answeredBy: [large] });
+    await roundTrip(t);
     assert.equal(t.proxy.accepted, 1);
   });
 }

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
+import { catchUp, hasSettled } from "../../support/barriers.ts";
 import {
   echo,
   goOffline,
   handedBack,
-  isPending,
   KiB,
   pair,
   range,
@@ -13,6 +13,7 @@ import {
   test,
   until,
 } from "../../support/pair.ts";
+import { endOfTurn, SteadyClock } from "../../support/steady_clock.ts";
 
 test("sends are accepted in call order, awaited or not, and counted on both sides", async () => {
   await using t = await pair();
@@ -24,12 +25,14 @@ test("sends are accepted in call order, awaited or not, and counted on both side
 });
 
 test("flush waits for the peer's application, not for its socket", async () => {
-  await using t = await pair();
+  using clock = new SteadyClock();
+  await using t = await pair({ clock });
   t.client.send("a");
   t.client.send("b");
   const flushed = t.client.flush();
   await take(t.peer, 1);
-  assert.ok(await isPending(flushed));
+  await catchUp(t);
+  assert.equal(await hasSettled(flushed), false);
   await take(t.peer, 1);
   await flushed;
   assert.equal(t.client.stats.bufferedBytes, 0);
@@ -58,11 +61,14 @@ test("iteration throws when the session is lost, after what had arrived", async 
 });
 
 test("readable never reads ahead, and cancelling it loses nothing", async () => {
-  await using t = await pair();
+  using clock = new SteadyClock();
+  await using t = await pair({ clock });
   for (const n of range(3)) t.client.send(n);
   const reader = t.peer.readable.getReader();
   assert.equal((await reader.read()).value, 0);
-  assert.ok(await isPending(t.client.flush()));
+  const flushed = t.client.flush();
+  await catchUp(t);
+  assert.equal(await hasSettled(flushed), false);
   assert.equal(t.peer.receivedCount, 1);
   await reader.cancel();
   assert.deepEqual(await take(t.peer, 2), [1, 2]);
@@ -160,7 +166,8 @@ test("a lost session rejects waiting and later sends without an unhandled reject
   t.peer.abort();
   const loss = await t.client.closed;
   t.client.send("nobody awaits this");
-  assert.equal(await isPending(t.client.closed), false);
+  // A rejection that is still unhandled at the end of its turn fails the test.
+  await endOfTurn();
   assert.equal(await rejection(waiting[2]), loss);
   assert.equal(await rejection(t.client.flush()), loss);
   assert.equal(await rejection(t.client.send(1)), loss);
@@ -174,8 +181,11 @@ test("state, statechange and stats follow the link", async () => {
   await reaches(t.client, "connected");
   await until(() => t.client.stats.roundTripMs > 0);
   t.proxy.silence();
+  const swallowed = t.proxy.sees("client", "swallowed");
   await t.client.send("swallowed");
-  assert.ok(await isPending(t.client.flush()));
+  const flushed = t.client.flush();
+  await swallowed;
+  assert.equal(await hasSettled(flushed), false);
   assert.ok(t.client.stats.bufferedBytes > 0);
   t.proxy.cut();
   assert.deepEqual(await take(t.client, 1), ["swallowed"]);

@@ -1,24 +1,23 @@
 import assert from "node:assert/strict";
 import { inspectStore } from "../../../store/sqlite.ts";
 import { readRecords } from "../../../store/sqlite/file.ts";
+import { catchUp, hasSettled } from "../../support/barriers.ts";
 import {
   echo,
   handedBack,
-  isPending,
   KiB,
   MiB,
   pattern,
   range,
   reaches,
   rejection,
-  sleep,
   take,
   test,
   until,
 } from "../../support/pair.ts";
 import { program } from "../../support/programs.ts";
 import { sendAll, site } from "../../support/site.ts";
-import { SteadyClock } from "../../support/steady_clock.ts";
+import { endOfTurn, SteadyClock } from "../../support/steady_clock.ts";
 
 async function unplug(at, session) {
   at.proxy.refuse();
@@ -126,7 +125,8 @@ test("a killed client's offline spool was on disk, not in memory, and arrives wh
 });
 
 test("an offline sender waits at maxSpoolBytes, and goes on when the server appears", async () => {
-  await using at = site();
+  using clock = new SteadyClock();
+  await using at = site(clock);
   const limits = { windowBytes: 64 * KiB, maxSpoolBytes: MiB };
   const client = await at.connect({ store: at.store("client"), startOffline: true, ...limits });
   const sending = (async () => {
@@ -134,7 +134,9 @@ test("an offline sender waits at maxSpoolBytes, and goes on when the server appe
     await client.end();
   })();
   await until(() => client.sentCount >= 60);
-  assert.ok(await isPending(sending));
+  // With no link, only commits move the sender on, and each takes a turn or a short timer.
+  await clock.pass(200);
+  assert.equal(await hasSettled(sending), false);
   assert.ok(client.sentCount <= 65, `${client.sentCount} accepted`);
   const server = await at.serve();
   assert.equal((await Array.fromAsync(await server.next())).length, 200);
@@ -142,7 +144,8 @@ test("an offline sender waits at maxSpoolBytes, and goes on when the server appe
 });
 
 test("a stalled reader with a store slows its sender instead of filling the disk", async () => {
-  await using at = site();
+  using clock = new SteadyClock();
+  await using at = site(clock);
   const server = await at.serve({ store: at.store("server"), windowBytes: 64 * KiB });
   const client = await at.connect({ store: at.store("client"), windowBytes: 64 * KiB });
   const sending = (async () => {
@@ -150,9 +153,11 @@ test("a stalled reader with a store slows its sender instead of filling the disk
     await client.end();
   })();
   await until(() => client.sentCount >= 4);
-  assert.ok(await isPending(sending));
+  const peer = await server.next();
+  await catchUp({ client, peer, clock });
+  assert.equal(await hasSettled(sending), false);
   assert.ok(client.sentCount <= 10, `${client.sentCount} accepted`);
-  assert.equal((await Array.fromAsync(await server.next())).length, 100);
+  assert.equal((await Array.fromAsync(peer)).length, 100);
   await sending;
 });
 
@@ -170,7 +175,7 @@ test("a client's session that expires while it is down goes to onLost until disc
   await first.send("a");
   await first.channel("side").send(pattern(300 * KiB));
   await first.suspend();
-  await clock.sleep(200);
+  await clock.pass(200);
   at.proxy.restore();
   for (const discard of [false, true]) {
     const client = await start();
@@ -201,7 +206,7 @@ test("a server's session that expires while it is down goes to onLost until disc
   const client = await at.connect();
   await sendAll(await server.next(), ["a", "b"]);
   await server.shutdown();
-  await clock.sleep(200);
+  await clock.pass(200);
   for (const round of [0, 1]) {
     server = await start();
     await until(() => losses.length > round);
@@ -354,7 +359,8 @@ test("a restarted client's old call is cancelled, and its result reaches no new 
   await at.serve({
     methods: {
       old: (_, { signal }) => (started.resolve(signal), finish.promise),
-      fresh: () => (finish.resolve("old"), sleep(10).then(() => "fresh")),
+      // The old result is ready a turn earlier, so it would be first on the link.
+      fresh: () => (finish.resolve("old"), endOfTurn().then(() => "fresh")),
     },
   });
   const first = await at.connect({ store: at.store("client") });
@@ -368,13 +374,18 @@ test("a restarted client's old call is cancelled, and its result reaches no new 
 });
 
 test("shutdown lets a running call finish, and its result survives the restart", async () => {
-  await using at = site();
+  using clock = new SteadyClock();
+  await using at = site(clock);
   const started = Promise.withResolvers();
-  const methods = { slow: () => (started.resolve(), sleep(30).then(() => "done")) };
+  const finish = Promise.withResolvers();
+  const methods = { slow: () => (started.resolve(), finish.promise) };
   const first = await at.serve({ store: at.store("server"), methods });
   const result = (await at.connect()).call("slow");
   await started.promise;
-  await first.shutdown();
+  const stopping = first.shutdown();
+  await clock.pass(30);
+  finish.resolve("done");
+  await stopping;
   await at.serve({ store: at.store("server"), methods: {} });
   assert.equal(await result, "done");
 });

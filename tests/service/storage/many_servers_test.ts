@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { valkeyStore } from "../../../store/valkey.ts";
+import { hasSettled, heartbeats } from "../../support/barriers.ts";
 import {
   ANY_PORT,
   handedBack,
-  isPending,
   range,
   reaches,
   sleep,
@@ -14,6 +14,7 @@ import {
 import { program } from "../../support/programs.ts";
 import { startProxy } from "../../support/proxy.ts";
 import { sendAll, site } from "../../support/site.ts";
+import { SteadyClock } from "../../support/steady_clock.ts";
 import { startValkey, valkeyMissing } from "../../support/valkey.ts";
 
 /** Runs `body` with a way to start servers that share one Valkey. */
@@ -69,15 +70,22 @@ clusterTest("a rolling deploy loses and repeats nothing", async ({ at, start }) 
 
 clusterTest(
   "while Valkey is down nothing is acknowledged, and then all goes on",
-  async ({ at, valkey, start }) => {
-    const server = await start();
+  async ({ valkey }) => {
+    using clock = new SteadyClock();
+    await using toValkey = startProxy(valkey.url);
+    await using at = site(clock);
+    const server = await at.serve({ store: await valkeyStore(toValkey.url) });
     const client = await at.connect();
     const peer = await server.next();
     await server.group("room").add(peer);
     await valkey.stop();
     await client.send("up");
     const waiting = [client.flush(), peer.send("down"), server.group("room").send("all")];
-    assert.ok(await isPending(Promise.race(waiting)));
+    // The store tries a second time only when it has seen the first try fail.
+    const { accepted } = toValkey;
+    await toValkey.until(() => toValkey.accepted >= accepted + 2);
+    await heartbeats({ proxy: at.proxy, clock }, 2);
+    assert.equal(await hasSettled(Promise.race(waiting)), false);
     await valkey.start();
     assert.deepEqual([await take(peer, 1), await take(client, 2)], [["up"], ["down", "all"]]);
     await Promise.all(waiting);
