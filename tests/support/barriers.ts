@@ -2,6 +2,7 @@
  * How a test shows that something has not happened. It waits for an event that could only come after
  * that thing, and then looks at once. A sleep proves nothing: a slow machine may do no work in it.
  */
+import assert from "node:assert/strict";
 import { FrameType } from "../../codec/frame.ts";
 import { DEFAULTS, MAX_ACK_DELAY_MS } from "../../limits.ts";
 import { endOfTurn } from "./steady_clock.ts";
@@ -37,7 +38,7 @@ export async function catchUp({ client, peer, clock }, channel) {
 /**
  * Moves the clock on by `count` heartbeats, and waits at each for the answers to its pings. It sends
  * no message, so it suits a session that is closing or must stay idle. After two, each side has read
- * the other's reaction to all that it wrote before. It returns early if the link ends.
+ * the other's reaction to all that it wrote before. It fails if the link ends.
  */
 export async function heartbeats(
   { proxy, clock },
@@ -47,9 +48,11 @@ export async function heartbeats(
   const { accepted } = proxy;
   const ended = proxy.until(() => proxy.links === 0 || proxy.accepted > accepted);
   for (let beat = 0; beat < count; beat++) {
+    // A side skips its ping while the last answer is unread, which costs a heartbeat of real time.
+    await clock.sleep(10);
     const answers = Promise.all(answeredBy.map((side) => proxy.sees(side, PONG)));
     // A heartbeat may be put off a little, to share a wake-up with others.
     clock.advance(1.25 * heartbeatMs);
-    await Promise.race([answers, ended]);
+    assert.ok(await Promise.race([answers, ended]), `the link ended at heartbeat ${beat + 1}`);
   }
 }

@@ -23,13 +23,16 @@ export class SteadyClock extends HeldClock {
     return this.#start + this.now();
   }
 
-  /** Runs every timer of the next `ms`, and those that they set, without waiting for real time. */
+  /**
+   * Runs every timer of the next `ms`, and those that they set, without waiting for real time.
+   * Sockets may not be read meanwhile, so follow it with a barrier to see what the timers sent.
+   */
   async pass(ms: number): Promise<void> {
     await endOfTurn();
     for (const end = this.now() + ms; this.now() < end; await endOfTurn()) this.advance(1);
   }
 
-  /** For pacing load. */
+  /** Lets the sockets be read `ms` times. For pacing, and no proof that nothing happened. */
   sleep(ms: number): Promise<void> {
     return new Promise((resolve) => this.after(ms, resolve));
   }

@@ -1,11 +1,16 @@
 /** The library and the demo page in real Chromium. `CHROMIUM` names one that is not on the PATH. */
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
+import { FrameType } from "../../codec/frame.ts";
+import { MISSED_HEARTBEATS } from "../../limits.ts";
 import { serve } from "../../mod.ts";
 import { findProgram, holdfast, Running } from "../support/cli.ts";
 import { PATIENCE_MS } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
+import { frame } from "../support/wire.ts";
+
+const PING = frame(FrameType.PING, []);
 
 const { path: executablePath, ignore } = Deno.env.has("CHROMIUM")
   ? { path: Deno.env.get("CHROMIUM"), ignore: false }
@@ -111,11 +116,19 @@ Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, 
     await using server = await echoServer({ origins, heartbeatMs });
     await using proxy = startProxy(server.url);
     await page.goto(origins[0]);
-    await page.evaluate(async ([url, heartbeatMs]) => {
+    const idling = page.evaluate(async ([url, heartbeatMs]) => {
       const { connect } = await import("/holdfast.js");
       globalThis.session = await connect(url, { heartbeatMs });
+      // The library's timers in the tab fire on the same ticks as these.
       for (let tick = 0; tick < 2; tick++) await new Promise((resolve) => setTimeout(resolve, 50));
     }, [proxy.url, heartbeatMs]);
+    // The first ping opens the link. A server that heard no answers would stop before the last.
+    for (let pings = 0; pings < MISSED_HEARTBEATS + 2; pings++) await proxy.sees("server", PING);
+    await idling;
+    await page.evaluate(async () => {
+      await session.send("barrier");
+      for await (const _ of session) break;
+    });
     assert.equal(proxy.accepted, 1, "the idle link was replaced");
     proxy.cut();
     assert.deepEqual(await page.evaluate(exchange, { count: 5000 }), {

@@ -1,7 +1,17 @@
 import assert from "node:assert/strict";
 import { BROADCAST_STALL_MS } from "../../../limits.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
-import { handedBack, KiB, pair, pattern, range, reaches, take, test } from "../../support/pair.ts";
+import {
+  handedBack,
+  KiB,
+  pair,
+  pattern,
+  range,
+  reaches,
+  take,
+  test,
+  until,
+} from "../../support/pair.ts";
 import { sendAll, site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 import { startValkey, valkeyMissing } from "../../support/valkey.ts";
