@@ -63,6 +63,11 @@ test("a silent link is noticed after three heartbeats, and its timers die with i
     await heartbeats(t, 4, { heartbeatMs: 50 });
     assert.equal(t.client.stats.reconnects, round);
   }
+  // A silent link's timer has run out by itself. One that is cut still has a timer to cancel.
+  t.proxy.cut();
+  await until(() => t.client.stats.reconnects === 3);
+  await heartbeats(t, 4, { heartbeatMs: 50 });
+  assert.equal(t.client.stats.reconnects, 3);
 });
 
 test("a new link replaces one that the server still thinks is alive", async () => {
