@@ -3,6 +3,7 @@ import { ValueReader } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { Kind } from "../../service/calls/envelope.ts";
 import type { Case } from "./case.ts";
+import { LOOPBACK, MAY_USE_LOOPBACK } from "./loopback.ts";
 import { STRATEGIES, type Strategy } from "./strategies.ts";
 
 const BATCH = 32;
@@ -13,7 +14,7 @@ const request = (input: unknown) => [Kind.REQUEST, 0, "echo", input];
 const reply = (result: unknown) => [Kind.RESULT, 1000, result];
 
 export async function bufferCases(resources: DisposableStack): Promise<Case[]> {
-  const [client, server] = await socketPair(resources);
+  const [client, server] = MAY_USE_LOOPBACK ? await socketPair(resources) : [];
   const cases: Case[] = [];
   for (const [size, bytes] of Object.entries(SIZES)) {
     const payload = new Uint8Array(bytes).fill(7);
@@ -36,6 +37,7 @@ export async function bufferCases(resources: DisposableStack): Promise<Case[]> {
       cases.push({
         ...common,
         row: `End to end, ${size}`,
+        ignore: !MAY_USE_LOOPBACK,
         async run() {
           for (let i = 0; i < BATCH; i++) strategy.append(request(payload));
           const requests = await carry(strategy, client, server, requestBytes);
@@ -51,7 +53,7 @@ export async function bufferCases(resources: DisposableStack): Promise<Case[]> {
 }
 
 async function socketPair(resources: DisposableStack): Promise<Deno.TcpConn[]> {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  using listener = Deno.listen({ hostname: LOOPBACK, port: 0 });
   const { hostname, port } = listener.addr;
   const ends = await Promise.all([Deno.connect({ hostname, port }), listener.accept()]);
   for (const end of ends) resources.use(end).setNoDelay(true);

@@ -5,6 +5,8 @@ export interface Case {
   variant: string;
   /** How many operations one call of `run` does. */
   operations: number;
+  /** Set if the case needs a socket, and the process may not open one. */
+  ignore?: boolean;
   run(): void | Promise<void>;
 }
 

@@ -1,5 +1,6 @@
-/** For `deno bench -A bench/micro`. A time is for a batch, whose size is in the group's name. */
+/** For `deno bench`. A time is for a batch, whose size is in the group's name. */
 import { parseArgs } from "node:util";
+import { reportIgnored } from "./loopback.ts";
 import { groupOf, openSuite } from "./suite.ts";
 
 const { values } = parseArgs({
@@ -10,11 +11,14 @@ const { values } = parseArgs({
 const WARM_UP_MS = 30;
 
 // The sockets stay open until the process ends.
-for (const entrant of await openSuite(new DisposableStack())) {
-  const { variant, operations, run } = entrant;
-  if (values.group && !values.group.includes(groupOf(entrant))) continue;
-  const length = values.ms ? await iterationsIn(Number(values.ms), run) : {};
-  Deno.bench({ group: `${groupOf(entrant)} (×${operations})`, name: variant, ...length, fn: run });
+for (const [row, entrants] of Map.groupBy(await openSuite(new DisposableStack()), groupOf)) {
+  if (values.group && !values.group.includes(row)) continue;
+  const group = `${row} (×${entrants[0].operations})`;
+  if (entrants[0].ignore) reportIgnored(group);
+  for (const { variant, ignore, run } of entrants) {
+    const length = values.ms && !ignore ? await iterationsIn(Number(values.ms), run) : {};
+    Deno.bench({ group, name: variant, ignore, ...length, fn: run });
+  }
 }
 
 /** `deno bench` takes a number of iterations, but no time limit. */
