@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
+import { dirname } from "node:path";
 import config from "../../deno.json" with { type: "json" };
 
 const ROOT = new URL("../../", import.meta.url);
@@ -10,6 +11,18 @@ const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./"
 const LAYERS = [
   ...["limits.ts", "errors.ts", "codec", "session", "transport", "store", "service", "telemetry"],
   ...["mod.ts", "otel.ts"],
+];
+/** The same, for the folders of `service/`. Its loose files are helpers, which come before them all. */
+const SERVICE = [
+  "api",
+  "link",
+  "session",
+  "calls",
+  "host",
+  "groups",
+  "client",
+  "server",
+  "storage",
 ];
 const PROGRAMS = ["cli", "examples"];
 
@@ -46,6 +59,19 @@ function check(parts, allowed) {
   assert.deepEqual(found.filter(([from, to]) => !allowed(from, to)), []);
 }
 
+/** The names and calls in a file's code that `matches` picks. */
+function usesIn(file, matches, source = readFileSync(new URL(file, ROOT), "utf8")) {
+  const uses = [];
+  const create = ({ sourceCode }) => ({
+    "Identifier, CallExpression, NewExpression"(node) {
+      const text = sourceCode.getText(node);
+      if (matches(text, node)) uses.push(`${file}: ${text}`);
+    },
+  });
+  Deno.lint.runPlugin({ name: "layout", rules: { uses: { create } } }, file, source);
+  return uses;
+}
+
 Deno.test("each layer of the library imports only from those before it", () => {
   check(LAYERS, (from, to) => {
     const above = LAYERS.slice(0, LAYERS.indexOf(partOf(from)) + 1);
@@ -53,9 +79,25 @@ Deno.test("each layer of the library imports only from those before it", () => {
   });
 });
 
-Deno.test("transports know nothing of sessions, and stores nothing of transports", () => {
+Deno.test("each folder of the service imports only from those before it", () => {
+  const rank = (path) => partOf(path) === "service" ? SERVICE.indexOf(path.split("/")[1]) : -1;
+  check(["service"], (from, to) => rank(to) <= rank(from));
+});
+
+Deno.test("no file of the library leads back to itself, even through a type", () => {
+  let left = imports.filter(([from, to]) => LAYERS.includes(partOf(from)) && isOurs(to));
+  // An import of a file that imports nothing is in no circle. What this never removes is in one.
+  for (let before = Infinity; left.length < before;) {
+    before = left.length;
+    const [importers, imported] = [0, 1].map((end) => new Set(left.map((pair) => pair[end])));
+    left = left.filter(([from, to]) => imported.has(from) && importers.has(to));
+  }
+  assert.deepEqual(left, []);
+});
+
+Deno.test("transports know nothing of sessions, and stores nothing of either", () => {
   check(["transport"], (_, to) => partOf(to) !== "session");
-  check(["store"], (_, to) => partOf(to) !== "transport");
+  check(["store"], (_, to) => !["transport", "session"].includes(partOf(to)));
 });
 
 Deno.test("the command and the examples use only the public entry points", () => {
@@ -70,30 +112,25 @@ Deno.test("the codec and the session logic touch no socket, real timer or random
     ...["setTimeout", "setInterval", "setImmediate", "performance", "Temporal"],
   ]);
   const calls = /^(Date\.now\(\)|new Date\(\)|Math\.random\(\)|AbortSignal\.timeout\()/;
-  const uses = [];
-  const create = ({ filename, sourceCode }) => {
-    const note = (node) => uses.push(`${filename}: ${sourceCode.getText(node)}`);
-    return {
-      Identifier: (node) => outside.has(node.name) && note(node),
-      "CallExpression, NewExpression": (node) => calls.test(sourceCode.getText(node)) && note(node),
-    };
-  };
-  const plugin = { name: "layout", rules: { "no-outside": { create } } };
-  const scan = (file, text) => Deno.lint.runPlugin(plugin, file, text);
-
-  scan("sample.ts", "setTimeout(() => Date.now()); // Deno");
-  assert.equal(uses.splice(0).length, 2);
-  for (const file of ["codec", "session"].flatMap(filesOf)) {
-    scan(file, readFileSync(new URL(file, ROOT), "utf8"));
-  }
-  assert.deepEqual(uses, []);
+  const isOutside = (text, { type }) =>
+    type === "Identifier" ? outside.has(text) : calls.test(text);
+  assert.equal(usesIn("sample.ts", isOutside, "setTimeout(() => Date.now()); // Deno").length, 2);
+  const files = ["codec", "session"].flatMap(filesOf);
+  assert.deepEqual(files.flatMap((file) => usesIn(file, isOutside)), []);
 });
 
-Deno.test("mod.ts pulls in no database, telemetry package or Node module", () => {
+Deno.test("only one folder of the library calls on Deno", () => {
+  // The type of `server.upgrade` names `Deno.Addr`, which is part of the API and is gone at run time.
+  const isDeno = (text, { parent }) => text === "Deno" && parent.type !== "TSQualifiedName";
+  const files = LAYERS.flatMap(filesOf).filter((file) => usesIn(file, isDeno).length > 0);
+  assert.deepEqual([...new Set(files.map(dirname))], ["transport/deno"]);
+});
+
+Deno.test("mod.ts pulls in no storage code, database, telemetry package or Node module", () => {
   const reached = new Set(importsFrom(["mod.ts"]).map(([, to]) => to));
   const packages = [...reached].filter((to) => !isOurs(to)).map((to) => to.replace(/@\^.*/, ""));
   assert.deepEqual(packages, ["npm:cbor-x"]);
-  const optional = [...reached].filter((to) => ["store", "telemetry"].includes(partOf(to)));
+  const optional = [...reached].filter((to) => /^(store|telemetry|service\/storage)\//.test(to));
   assert.deepEqual(optional, ["store/store.ts"]);
 });
 
