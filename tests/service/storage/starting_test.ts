@@ -1,0 +1,74 @@
+/** The first moments of a stored session or server, when its parts could disagree. */
+import assert from "node:assert/strict";
+import { serve } from "../../../mod.ts";
+import { writeWelcome } from "../../../session/handshake.ts";
+import { ANY_PORT, KiB, pattern, range, take, test } from "../../support/pair.ts";
+import { sendAll, site } from "../../support/site.ts";
+import { endOfTurn } from "../../support/steady_clock.ts";
+import { TERMS } from "../../support/wire.ts";
+
+/** The same store, whose commits each wait for `before`. */
+function withSlowCommits(store, before) {
+  return {
+    async open() {
+      const opened = await store.open();
+      const claim = opened.claim.bind(opened);
+      opened.claim = async (...args) => {
+        const made = await claim(...args);
+        const commit = made.commit.bind(made);
+        return Object.assign(made, { commit: (change) => before().then(() => commit(change)) });
+      };
+      return opened;
+    },
+  };
+}
+
+test("a client whose link is cut just after the welcome goes on spooling", async () => {
+  await using at = site();
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  at.route(`tcp://127.0.0.1:${listener.addr.port}`);
+  const hungUp = listener.accept().then(async (conn) => {
+    at.proxy.refuse();
+    await conn.write(writeWelcome(TERMS));
+    await conn.closeWrite();
+    await Array.fromAsync(conn.readable);
+  });
+  // The link goes while the client is committing the welcome.
+  const store = withSlowCommits(at.store("client"), async () => at.proxy.accepted && await hungUp);
+  const client = await at.connect({ store, windowBytes: 64 * KiB, startOffline: true });
+  await hungUp;
+  const messages = range(200).map((number) => [number, pattern(4 * KiB)]);
+  for (const message of messages) await client.send(message);
+  assert.equal(client.state, "connecting");
+
+  const server = await at.serve();
+  assert.deepEqual(await take(await server.next(), 200), messages);
+});
+
+test("no handler runs before serve has resolved, though sessions are in the store", async () => {
+  await using at = site();
+  const first = await at.serve({ store: at.store("server") });
+  const [kept, lost] = [await at.connect(), await at.connect()];
+  const [, lostPeer] = [await first.next(), await first.next()];
+  await sendAll(lostPeer, ["never read"]);
+  lostPeer.abort();
+  await lost.closed;
+  await first.shutdown();
+
+  const errors = [];
+  const losses = [];
+  const server = await serve(ANY_PORT, {
+    store: at.store("server"),
+    onSession: (session) => server.group("g").add(session),
+    onLost: (_, session) => losses.push([session.id, server.url]),
+    onError: (error) => errors.push(error),
+  });
+  try {
+    await endOfTurn();
+    assert.deepEqual(errors, []);
+    assert.deepEqual(await server.group("g").members(), [kept.id]);
+    assert.deepEqual(losses, [[lost.id, server.url]]);
+  } finally {
+    await server.shutdown();
+  }
+});
