@@ -52,10 +52,7 @@ export interface Ending {
 }
 
 export function newTicket(random: Random): Ticket {
-  const digits = Array.from(
-    random(new Uint8Array(ID_BYTES)),
-    (byte) => byte.toString(16).padStart(2, "0"),
-  );
+  const digits = [...random(new Uint8Array(ID_BYTES))].map((n) => n.toString(16).padStart(2, "0"));
   return { id: digits.join(""), secret: random(new Uint8Array(SECRET_BYTES)) };
 }
 
@@ -73,9 +70,8 @@ function greeting(type: number, fields: object): Uint8Array {
   return out.finish();
 }
 
-export function termsOf(
-  { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes }: Terms,
-): Terms {
+export function termsOf(terms: Terms): Terms {
+  const { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes } = terms;
   return { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes };
 }
 

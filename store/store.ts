@@ -6,7 +6,7 @@ import { HoldfastError } from "../errors.ts";
 
 /** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
 export interface Store {
-  /** Each user opens the store for itself. The database is held for as long as any has it open. */
+  /** Each client or server opens the store for itself. The database is held for as long as any has it open. */
   open(): Promise<OpenStore>;
 }
 
@@ -25,7 +25,7 @@ export interface OpenStore {
    * off with `takeOver`, and otherwise this resolves to `undefined`.
    */
   claim(key: string, options: ClaimOptions): Promise<Claim | undefined>;
-  /** Ends this user's claims as `release` does, without waiting for a database that is down. */
+  /** Ends its claims as `release` does, without waiting for a database that is down. */
   close(): Promise<void>;
 }
 

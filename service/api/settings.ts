@@ -1,19 +1,17 @@
 /** Checks options, and fills in their defaults. */
 import { count } from "../../errors.ts";
 import { DEFAULTS, MAX_OPTION_BYTES } from "../../limits.ts";
+import type { Terms } from "../../session/handshake.ts";
 import { parseUrl } from "../../transport/network.ts";
 import { guard, handled } from "../promises.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
 import type { Session } from "./session_types.ts";
 
-type NumericOption =
-  | "heartbeatMs"
-  | "resumeTimeoutMs"
-  | "closeTimeoutMs"
-  | "handshakeTimeoutMs"
-  | "windowBytes"
-  | "maxMessageBytes";
+type Hook = SessionOptions["beforeSend"];
+type NumericOption = keyof Terms | "closeTimeoutMs" | "handshakeTimeoutMs";
+
+const HANDLERS = ["beforeSend", "afterReceive", "onError", "onSession", "authenticate", "onLost"];
 
 export type AnySession = Session<Protocol, Side>;
 
@@ -51,10 +49,7 @@ export function isPlainObject(value: unknown): boolean {
 }
 
 /** A hook's promise has nobody to await it, so its rejection would end the process. */
-function synchronous(
-  name: string,
-  hook: SessionOptions["beforeSend"],
-): SessionOptions["beforeSend"] {
+function synchronous(name: string, hook: Hook): Hook {
   return hook && ((value, context) => {
     const result = hook(value, context);
     if (!(result instanceof Promise) || result === value) return result;
@@ -71,14 +66,7 @@ export function settingsOf(options: SessionOptions): Settings {
   const read = (name: NumericOption, min: number, max?: number): number =>
     checkNumber(name, options[name] ?? DEFAULTS[name], min, max);
   const { methods = {}, middleware = [], onError = (error) => console.error(error) } = options;
-  checkFunctions(options, [
-    "beforeSend",
-    "afterReceive",
-    "onError",
-    "onSession",
-    "authenticate",
-    "onLost",
-  ]);
+  checkFunctions(options, HANDLERS);
   if (!isPlainObject(methods)) {
     throw new TypeError(
       "methods must be a plain object: a peer may call only its own functions, never inherited ones",
@@ -92,9 +80,8 @@ export function settingsOf(options: SessionOptions): Settings {
       "store must be the result of sqliteStore(path) or of await valkeyStore(url)",
     );
   }
-  const {
-    resumeTimeoutMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs,
-  } = options;
+  const usualMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs;
+  const { resumeTimeoutMs = usualMs } = options;
   return {
     ...options,
     beforeSend: synchronous("beforeSend", options.beforeSend),

@@ -99,11 +99,9 @@ export class Exchange implements CallsHost, CallRouter {
   sessionEnded(): void {
     this.#drained?.resolve();
     this.caller.sessionEnded();
-    if (this.callee.busy) {
-      this.callee.cancelAll(
-        this.context.loss.error ?? new SessionClosedError("the session was closed"),
-      );
-    }
+    if (!this.callee.busy) return;
+    const { error = new SessionClosedError("the session was closed") } = this.context.loss;
+    this.callee.cancelAll(error);
   }
 
   #checkDrained(): void {

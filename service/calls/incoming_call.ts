@@ -9,6 +9,7 @@ import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./en
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
+type Metadata = AnyContext["metadata"];
 
 /** Runs a method inside its middleware. With none, that is a plain call. */
 export function invoke(
@@ -32,19 +33,13 @@ class Context implements AnyContext {
   readonly session: AnySession;
   readonly method: string;
   input: unknown;
-  readonly metadata: Record<string, unknown>;
+  readonly metadata: Metadata;
   readonly #call: IncomingCall;
 
-  constructor(
-    call: IncomingCall,
-    session: AnySession,
-    method: string,
-    input: unknown,
-    metadata: Record<string, unknown>,
-  ) {
+  constructor(call: IncomingCall, session: AnySession, input: unknown, metadata: Metadata) {
     this.#call = call;
     this.session = session;
-    this.method = method;
+    this.method = call.method;
     this.input = input;
     this.metadata = metadata;
   }
@@ -80,13 +75,7 @@ export class IncomingCall {
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.#streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
-    this.#context = new Context(
-      this,
-      session.session,
-      method,
-      input,
-      metadata as Record<string, unknown>,
-    );
+    this.#context = new Context(this, session.session, input, metadata as Metadata);
   }
 
   get signal(): AbortSignal {
@@ -136,10 +125,8 @@ export class IncomingCall {
   #run(context: AnyContext): unknown {
     const { settings } = this.#session;
     if (!settings.methods || !Object.hasOwn(settings.methods, context.method)) {
-      throw new RemoteError(
-        `there is no method named "${context.method.slice(0, 100)}"`,
-        "unknown-method",
-      );
+      const name = context.method.slice(0, 100);
+      throw new RemoteError(`there is no method named "${name}"`, "unknown-method");
     }
     const afterReceive = hookFor(this.#session, "afterReceive", context.method);
     if (this.streamsInput) context.input = this.#openInput(afterReceive);

@@ -132,13 +132,8 @@ export class OutgoingCall {
       signal?.throwIfAborted();
       const { context } = this.owner = this.router.current();
       const { telemetry } = context.settings;
-      if (telemetry) {
-        this.#observer = telemetry.calling(
-          context.session,
-          this.method,
-          metadata = { ...metadata },
-        );
-      }
+      if (telemetry) metadata = { ...metadata };
+      this.#observer = telemetry?.calling(context.session, this.method, metadata!);
       if (this.input) {
         shape |= STREAMS_INPUT;
         input = undefined;
@@ -150,12 +145,8 @@ export class OutgoingCall {
         : [Kind.REQUEST, shape, this.method, input];
       if (timeoutMs !== undefined) {
         this.#timer = context.life.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
-          this.abort(
-            new DOMException(
-              `call to "${this.method}" timed out after ${timeoutMs} ms`,
-              "TimeoutError",
-            ),
-          );
+          const message = `call to "${this.method}" timed out after ${timeoutMs} ms`;
+          this.abort(new DOMException(message, "TimeoutError"));
         });
       }
       this.#stopListening = signal && onAbort(signal, (reason) => this.abort(reason));

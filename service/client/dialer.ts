@@ -61,22 +61,16 @@ export class Dialer {
   async connectFirst(): Promise<void> {
     let failures = await this.#round();
     // The server may have opened the session already, and giving up would leave it there.
-    for (
-      let tries = 1;
-      tries < FIRST_DIAL_TRIES && failures.some(({ reason }) => reason === "cut");
-      tries++
-    ) {
+    for (let tries = 1; tries < FIRST_DIAL_TRIES; tries++) {
+      if (!failures.some(({ reason }) => reason === "cut")) break;
       await this.#wait(this.#backoff.next());
       failures = await this.#round();
     }
     if (failures.length === 0) return;
     const advice = mayPass(failures) ? " (pass startOffline to wait for the server)" : "";
-    const causes = failures.map(({ url, message }) => `${nameOf(url)}: ${message}`).join(
-      "; nor to ",
-    );
-    throw new ConnectError(`cannot connect to ${causes}${advice}`, {
-      cause: failures.at(-1)!.cause,
-    });
+    const each = failures.map(({ url, message }) => `${nameOf(url)}: ${message}`);
+    const { cause } = failures.at(-1)!;
+    throw new ConnectError(`cannot connect to ${each.join("; nor to ")}${advice}`, { cause });
   }
 
   /** Never rejects. */
@@ -220,12 +214,8 @@ async function describeHangUp(url: URL, connection: Connection): Promise<Failure
     return { url, reason: "unreachable", message: cause.message, cause };
   }
   const detail = cause === undefined ? "" : ` (${messageOf(cause)})`;
-  return {
-    url,
-    reason: "cut",
-    message: `it hung up without an answer${detail}; is it a Holdfast server?`,
-    cause,
-  };
+  const message = `it hung up without an answer${detail}; is it a Holdfast server?`;
+  return { url, reason: "cut", message, cause };
 }
 
 /** Waiting cures neither a refusal, nor a wrong option, certificate or kind of server. */

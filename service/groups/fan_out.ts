@@ -74,11 +74,8 @@ export class FanOut {
 
   async #rest(members: ReadonlyMap<SessionHost, unknown>): Promise<void> {
     const clock = this.#clock;
-    const ahead = Math.min(
-      4 * WRITE_BYTES,
-      this.#limits.maxBacklogBytes / 4,
-      BROADCAST_AHEAD_BYTES / members.size,
-    );
+    const share = BROADCAST_AHEAD_BYTES / members.size;
+    const ahead = Math.min(4 * WRITE_BYTES, this.#limits.maxBacklogBytes / 4, share);
     let waitedMs = 0;
     do {
       const before = clock.now();

@@ -10,7 +10,7 @@ import type { AnySession, Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
 import { guard } from "../promises.ts";
 import { ChannelTable } from "../session/channel_table.ts";
-import type { Storage } from "../session/context.ts";
+import type { StoragePart } from "../session/storage.ts";
 import { Loss } from "../session/loss.ts";
 import { PublicSession, type SessionDelegate } from "./public_session.ts";
 
@@ -34,7 +34,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly life: Lifecycle;
   readonly loss: Loss = new Loss(this);
   readonly channels: ChannelTable;
-  storage: Storage | undefined;
+  storage: StoragePart | undefined;
   readonly #endpoint: Endpoint;
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;

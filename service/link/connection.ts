@@ -149,10 +149,8 @@ export class Connection implements Port {
         const attachment = this.#life?.attachment;
         const answered = pump.writes > writes;
         // Reuse the time of the last write: reading the clock again is slow here.
-        attachment?.heard(
-          answered ? pump.lastWriteAt : this.#clock.now(),
-          pump.writes > seenWrites,
-        );
+        const now = answered ? pump.lastWriteAt : this.#clock.now();
+        attachment?.heard(now, pump.writes > seenWrites);
         if (this.link.needsReplies && !answered) attachment?.scheduler.report();
         seenWrites = pump.writes;
       }

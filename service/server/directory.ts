@@ -24,7 +24,7 @@ type Phase = typeof PHASES[number];
 
 export const MOVING: Rejection = {
   reason: "unavailable",
-  message: "it is handing the session over",
+  message: "the session is moving or ending",
 };
 
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
@@ -142,11 +142,21 @@ export class Directory implements GroupsOwner {
       const known = this.hostOf(id) ? this.#entries.get(id) : this.endings.get(id);
       const rejection = known ? checkProof(known, proof) : this.checkNewcomer(hello);
       if (rejection) return rejection;
-      if (!known) return await this.#open(connection, hello, proof, identity);
-      if ("farewell" in known) return this.#tellEnding(connection, id, known.farewell);
-      const { life, storage } = known.host;
+      if (known && "farewell" in known) return this.#tellEnding(connection, id, known.farewell);
+      const host = known?.host ??
+        (this.storage
+          ? await this.storage.open(hello, proof, identity)
+          : this.add(new SessionHost(this, hello, identity), proof));
+      if (!(host instanceof SessionHost)) return host;
+      const { life, storage } = host;
       if (storage?.endIsCommitted) return this.#tellEnding(connection, id, life.farewell!);
-      return await this.#attach(connection, hello, known.host);
+      if (storage && !life.outcome) await storage.welcomed(hello.terms);
+      if (life.outcome) return MOVING;
+      if (!connection.isClosed) {
+        connection.greet(this.#welcome);
+        connection.attach(life, hello.terms);
+      } else if (life.state === "connecting") life.awaitLink();
+      if (!known) this.start(host);
     });
   }
 
@@ -180,36 +190,6 @@ export class Directory implements GroupsOwner {
     else if (this.storage) this.storage.run(host, onSession);
     else host.runHandler("onSession", onSession);
     host.loss.handOver();
-  }
-
-  async #open(
-    connection: Connection,
-    hello: Hello,
-    proof: Proof,
-    identity: unknown,
-  ): Promise<Rejection | undefined> {
-    const host = this.storage
-      ? await this.storage.open(hello, proof, identity)
-      : this.add(new SessionHost(this, hello, identity), proof);
-    if (!(host instanceof SessionHost)) return host;
-    return await this.#attach(connection, hello, host, () => this.start(host));
-  }
-
-  async #attach(
-    connection: Connection,
-    { terms }: Hello,
-    { life, storage }: SessionHost,
-    then?: () => void,
-  ): Promise<Rejection | undefined> {
-    if (storage && !life.outcome) await storage.welcomed(terms);
-    if (life.outcome) {
-      return { reason: "unavailable", message: "the session has just moved or ended" };
-    }
-    if (!connection.isClosed) {
-      connection.greet(this.#welcome);
-      connection.attach(life, terms);
-    } else if (life.state === "connecting") life.awaitLink();
-    then?.();
   }
 
   readonly #rememberEnd: Watcher = (host, transition) => {

@@ -7,15 +7,20 @@
  */
 import { HoldfastError, SessionLostError } from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
-import { CLOSED, type Outcome } from "../../session/lifecycle.ts";
+import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
+import type { AnySession, Settings } from "../api/settings.ts";
 import { guard, WatchedPromise } from "../promises.ts";
-import type { SessionParts } from "./context.ts";
+import type { StoragePart } from "./storage.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
 
 /** What channels and calls need of their session. */
-export interface SessionContext extends SessionParts {
+export interface SessionContext {
+  readonly session: AnySession;
+  readonly life: Lifecycle;
+  readonly settings: Settings;
+  readonly storage: StoragePart | undefined;
   readonly loss: Loss;
   /** Whether a call is in progress. */
   readonly busy: boolean;

@@ -1,7 +1,7 @@
 import { type DataHeader, frameOf, type RawFrame, readDataHeader } from "../../codec/frame.ts";
 import { copyBytes, Slab } from "../../codec/slab.ts";
 import { costOf, type Positions } from "../../session/lanes/lane.ts";
-import type { ReceiverLog, SavedReceiver } from "../../session/lanes/logs.ts";
+import type { ReceiverLog } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Recorded } from "./journal.ts";
 import type { LogContext } from "./out_log.ts";
@@ -16,21 +16,25 @@ export class InLog implements ReceiverLog, Recorded {
   readonly receiver: Receiver;
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
-  committed: Positions = { received: 0, acknowledged: 0, credit: 0 };
+  committed: Positions;
   readonly #context: LogContext;
   /** The receiver's `position` and `dropped` after the last message that was finished. */
-  #position = 0;
-  #dropped = 0;
+  #position: number;
+  #dropped: number;
   /** Frames from here on are in the store alone. */
-  #loadedTo = 0;
+  #loadedTo: number;
   #loading = false;
   /** The credit that the last checkpoint held. */
-  #recordedCredit = 0;
+  #recordedCredit: number;
 
   constructor(receiver: Receiver, context: LogContext) {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
     this.#context = context;
+    this.committed = this.positions();
+    this.#position = receiver.position;
+    this.#dropped = receiver.dropped;
+    this.#loadedTo = this.#recordedCredit = receiver.credit;
   }
 
   get hasUnfinished(): boolean {
@@ -39,13 +43,6 @@ export class InLog implements ReceiverLog, Recorded {
 
   get isInMemory(): boolean {
     return this.#loadedTo === this.receiver.arrivals.received;
-  }
-
-  restore({ received, arrived, credit, position, dropped }: SavedReceiver): void {
-    this.committed = { received, acknowledged: arrived, credit };
-    this.#position = position;
-    this.#dropped = dropped;
-    this.#loadedTo = this.#recordedCredit = credit;
   }
 
   /** Where the lane will stand once the next commit has succeeded. */

@@ -1,5 +1,5 @@
 import type { LanesLog } from "../../session/lanes/lanes.ts";
-import type { SavedLanes, SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
+import type { SavedLanes, SavedSender } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { Sender } from "../../session/lanes/sender.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
@@ -7,52 +7,32 @@ import type { Committer } from "./committer.ts";
 import { InLog } from "./in_log.ts";
 import type { Recorded } from "./journal.ts";
 import { type LogContext, OutLog } from "./out_log.ts";
-import { LANES_RECORD, readPrefixed, readRecord } from "./records.ts";
-import { RECEIVER_PREFIX, SENDER_PREFIX } from "./records.ts";
+import type { SavedSession } from "./load.ts";
+import { LANES_RECORD } from "./records.ts";
 
 /** Keeps the lanes of one session in the store. */
 export class LaneLogs implements LanesLog, LogContext, Recorded {
   readonly life: Lifecycle;
   readonly committer: Committer;
   readonly spoolBytes: number;
-  /** Whether an earlier process had begun to close the session. */
-  readonly wasClosing: boolean;
   lastOpened = 0;
 
-  /** Rebuilds the lanes if the key has any. `pages` has the frames that were read already, by log. */
-  constructor(
-    life: Lifecycle,
-    committer: Committer,
-    spoolBytes: number,
-    pages?: Map<string, Uint8Array[][]>,
-  ) {
+  constructor(life: Lifecycle, committer: Committer, spoolBytes: number) {
     this.life = life;
     this.committer = committer;
     this.spoolBytes = spoolBytes;
-    const { lanes } = life;
-    const { records } = committer.claim;
-    const saved = readRecord<SavedLanes>(records, LANES_RECORD);
-    this.wasClosing = saved?.stopped ?? false;
-    lanes.log = this;
-    if (!saved) {
-      lanes.start();
-      return;
+    life.lanes.log = this;
+  }
+
+  restore({ lanes: { lastOpened, lastHeardOf }, senders, receivers }: SavedSession): void {
+    const { lanes } = this.life;
+    lanes.lastOpened = this.lastOpened = lastOpened;
+    lanes.lastHeardOf = lastHeardOf;
+    for (const { lane, saved, pages } of senders) {
+      const log = lanes.addSender(lane, saved.name, saved).log as OutLog;
+      for (const page of pages) log.load(page);
     }
-    // In the order of their numbers, which is the order that the peer must hear of them in.
-    const byLane = <T>(prefix: string): [number, T][] =>
-      readPrefixed<T>(records, prefix).map(([lane, end]): [number, T] => [Number(lane), end])
-        .sort(([a], [b]) => a - b);
-    lanes.lastOpened = this.lastOpened = saved.lastOpened;
-    lanes.lastHeardOf = saved.lastHeardOf;
-    for (const [lane, record] of byLane<SavedSender>(SENDER_PREFIX)) {
-      const sender = lanes.restoreSender(lane, record);
-      const log = sender.log = new OutLog(sender, this);
-      log.restore(record, pages?.get(log.name));
-    }
-    for (const [lane, record] of byLane<SavedReceiver>(RECEIVER_PREFIX)) {
-      const receiver = lanes.restoreReceiver(lane, record);
-      (receiver.log = new InLog(receiver, this)).restore(record);
-    }
+    for (const [lane, saved] of receivers) lanes.addReceiver(lane, saved.name, saved);
     for (const sender of lanes.senders.values()) lanes.acknowledged(sender);
     for (const receiver of lanes.receivers.values()) lanes.moved(receiver, true);
   }
@@ -63,9 +43,10 @@ export class LaneLogs implements LanesLog, LogContext, Recorded {
     return receivers.filter(({ kind }) => kind === "channel").map(({ log }) => log as InLog);
   }
 
-  add(end: Sender | Receiver): void {
-    const log = end instanceof Sender ? new OutLog(end, this) : new InLog(end, this);
+  add(end: Sender | Receiver, saved?: SavedSender): void {
+    const log = end instanceof Sender ? new OutLog(end, this, saved) : new InLog(end, this);
     end.log = log;
+    if (saved) return;
     log.changed(true);
     this.committer.journal.touch(this, true);
   }

@@ -91,7 +91,7 @@ export class NamedClient implements StorageContext, Recorded {
     const saved = await load(committer);
     const storage = saved && new SessionStorage(this, key, committer, saved);
     if (!storage) this.#record.sessions = this.#record.sessions.filter((other) => other !== id);
-    storage?.resume();
+    storage?.resume(saved!);
     if (storage?.host.life.outcome) await storage.host.loss.closed;
     committer.throwIfFailed();
     return storage;

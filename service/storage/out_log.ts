@@ -33,10 +33,14 @@ export class OutLog implements SenderLog, Recorded {
   /** The latest commit that it has asked for urgently. */
   #urgentCommit = 0;
 
-  constructor(sender: Sender, context: LogContext) {
+  constructor(sender: Sender, context: LogContext, saved?: SavedSender) {
     this.name = SENDER_PREFIX + sender.lane;
     this.#sender = sender;
     this.#context = context;
+    if (!saved) return;
+    this.#addedTo = this.#committedTo = saved.offset;
+    this.#loadedTo = saved.buffered === 0 ? saved.offset : 0;
+    this.sendableTo = saved.exposedOffset;
   }
 
   get nextCommit(): number {
@@ -55,14 +59,6 @@ export class OutLog implements SenderLog, Recorded {
     const { life: { state, outcome, lanes }, spoolBytes } = this.#context;
     const awaitsLink = outcome ? outcome.reason === "suspended" : state !== "connected";
     return awaitsLink && this.#sender.kind === "channel" && lanes.budget.sending.bytes < spoolBytes;
-  }
-
-  /** `pages` are of frames that have been read already. */
-  restore({ offset, exposedOffset, buffered }: SavedSender, pages: Uint8Array[][] = []): void {
-    this.#addedTo = this.#committedTo = offset;
-    this.#loadedTo = buffered === 0 ? offset : 0;
-    this.sendableTo = exposedOffset;
-    for (const entries of pages) this.#load(entries);
   }
 
   admits(size: number): boolean {
@@ -101,7 +97,7 @@ export class OutLog implements SenderLog, Recorded {
       this.#loading = false;
       if (this.#sender.finished) return false;
       if (entries.length === 0) return true;
-      this.#load(entries);
+      this.load(entries);
       this.#wake();
       return true;
     });
@@ -131,7 +127,8 @@ export class OutLog implements SenderLog, Recorded {
     sender.onProgress?.();
   }
 
-  #load(entries: Uint8Array[]): void {
+  /** Gives the sender the next frames from the store. */
+  load(entries: Uint8Array[]): void {
     const slab = Slab.take(entries.reduce((sum, entry) => sum + entry.length, 0));
     let start = 0;
     for (const entry of entries) {

@@ -49,3 +49,9 @@ export function readPrefixed<T>(records: Records, prefix: string): [string, T][]
   const names = [...records.keys()].filter((name) => name.startsWith(prefix));
   return names.map((name) => [name.slice(prefix.length), readRecord<T>(records, name)!]);
 }
+
+/** In the order of their numbers, which is the order that the peer must hear of them in. */
+export function readLanes<T>(records: Records, prefix: string): [number, T][] {
+  const lanes = readPrefixed<T>(records, prefix).map(([lane, end]): [number, T] => [+lane, end]);
+  return lanes.sort(([a], [b]) => a - b);
+}

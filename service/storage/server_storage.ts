@@ -81,7 +81,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     if (rejection) return await committer.stop(exists ? "release" : "erase").then(() => rejection);
     const createdAt = this.endpoint.clock.date();
     const record = { id: hello.id, ...proof, sentBefore: 0, receivedBefore: 0, createdAt };
-    return this.#list(new SessionStorage(this, key, committer, { record }, identity));
+    return this.#list(new SessionStorage(this, key, committer, { record, identity }));
   }
 
   /** The messages are safe in the store, so a throw costs another try and not the session. */
@@ -139,7 +139,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     for (const [name, { cursor }] of places) {
       this.#groups.join(name, host, cursor).catch(this.#groups.report);
     }
-    storage.resume();
+    storage.resume(saved);
     return storage;
   }
 

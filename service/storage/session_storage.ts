@@ -13,7 +13,7 @@ import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { SessionHost } from "../host/session_host.ts";
-import type { Storage } from "../session/context.ts";
+import type { StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
 import { KeptMessages } from "./kept_messages.ts";
@@ -27,7 +27,7 @@ const SUSPENDED: Outcome = {
   message: "it is kept in the store for the next start",
 };
 
-export class SessionStorage implements Storage, Recorded {
+export class SessionStorage implements StoragePart, Recorded {
   readonly host: SessionHost;
   readonly committer: Committer;
   readonly record: SessionRecord;
@@ -47,9 +47,10 @@ export class SessionStorage implements Storage, Recorded {
     context: StorageContext,
     key: string,
     committer: Committer,
-    { record, pages }: SavedSession,
-    identity: unknown = record.identity && decode(record.identity),
+    start: SavedSession | { record: SessionRecord; identity?: unknown },
   ) {
+    const { record } = start;
+    const identity = "lanes" in start ? record.identity && decode(record.identity) : start.identity;
     this.#context = context;
     this.committer = committer;
     this.record = record;
@@ -57,14 +58,16 @@ export class SessionStorage implements Storage, Recorded {
     this.#kept = new KeptMessages(context, key, committer);
     this.#endedBefore = record.outcome !== undefined;
     const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
-      this.#logs = new LaneLogs(life, committer, context.spoolBytes, pages);
+      this.#logs = new LaneLogs(life, committer, context.spoolBytes);
+      if ("lanes" in start) this.#logs.restore(start);
+      else life.lanes.start();
     });
     host.storage = this;
     host.channels.main.countFrom(record.sentBefore, record.receivedBefore);
     host.watch((_, transition) => this.#changed(transition));
     committer.onFailure = (error) => this.#storeFailed(error);
     committer.onCommitted = () => this.endIsCommitted && this.#letGo();
-    if (!pages) this.#save();
+    if (!("lanes" in start)) this.#save();
   }
 
   get isOwned(): boolean {
@@ -91,14 +94,14 @@ export class SessionStorage implements Storage, Recorded {
   }
 
   /** Takes the session up where its last process left it. */
-  resume(): void {
+  resume({ lanes }: SavedSession): void {
     const { host, record: { peer, linkLostAt, outcome } } = this;
     const { life } = host;
     if (peer) life.lanes.budget.agree(peer);
     if (!outcome) host.exchange.restarted();
     // A process that died with its link up recorded no time, so the wait starts now.
     const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
-    life.restore(this.#logs.wasClosing, peer && waitedMs, outcome);
+    life.restore(lanes.stopped, peer && waitedMs, outcome);
     host.checkIdle();
   }
 

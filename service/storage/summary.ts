@@ -65,15 +65,15 @@ function describe(key: string, records: Records): StoredSession {
     state: session.outcome?.reason ?? "open",
     createdAt: new Date(session.createdAt),
     linkLostAt: session.linkLostAt === undefined ? undefined : new Date(session.linkLostAt),
-    unacknowledged: sum(
-      senders,
-      ({ position, acknowledged, gaps }) =>
-        position - acknowledged - sum(gaps, ([first, last]) => last - first),
-    ),
+    unacknowledged: sum(senders, undelivered),
     unread: sum(receivers, ({ arrived, position }) => arrived - position),
     backlogBytes: sum(senders, ({ buffered }) => buffered) + sum(receivers, ({ unread }) => unread),
     groups: readPrefixed(records, GROUP_PREFIX).map(([group]) => group),
   };
+}
+
+function undelivered({ position, acknowledged, gaps }: SavedSender): number {
+  return position - acknowledged - sum(gaps, ([first, last]) => last - first);
 }
 
 function sum<T>(items: T[], amount: (item: T) => number): number {

@@ -87,12 +87,8 @@ function runsOf({ channel, acknowledged, frames }: Kept): Run[] {
   for (const frame of frames) {
     const type = dataTypeOf(frame);
     if (type === FrameType.MORE || type === FrameType.END) continue;
-    const marks = [
-      0,
-      frame.run,
-      ...frame.laterRuns ?? [],
-      type === FrameType.HEAD ? 1 : frame.count,
-    ];
+    const messages = type === FrameType.HEAD ? 1 : frame.count;
+    const marks = [0, frame.run, ...frame.laterRuns ?? [], messages];
     for (let at = 0; at + 2 < marks.length; at += 2) {
       const count = marks[at + 2] - Math.max(marks[at], acknowledged - frame.first);
       if (count > 0) runs.push({ run: marks[at + 1], count, channel, values });

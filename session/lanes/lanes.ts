@@ -13,7 +13,7 @@ export interface ChannelLanes {
   /** Absent until the peer has opened its lane. */
   receiver: Receiver | undefined;
   /** Whether the peer named the channel first, and so answers for it under the limit. */
-  readonly namedByPeer: boolean;
+  namedByPeer: boolean;
 }
 
 export interface LaneEvents {
@@ -45,8 +45,8 @@ export interface LaneLife {
 export interface LanesLog {
   /** The last lane that the store knows this side to have opened. */
   readonly lastOpened: number;
-  /** Gives a new end of a lane its log. */
-  add(end: Sender | Receiver): void;
+  /** Gives one end of a lane its log. */
+  add(end: Sender | Receiver, saved?: SavedSender | SavedReceiver): void;
   /** The session has forgotten this end, so the store does too. */
   remove(end: Sender | Receiver): void;
   afterCommit(callback: () => void): void;
@@ -85,28 +85,10 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   /** Makes the lanes that every session starts with. */
   start(): void {
-    this.#listChannel(this.#addSender(DEFAULT_LANE, ""), false);
-    this.main.receiver = this.#addReceiver(DEFAULT_LANE, "");
-    this.#addSender(CALLS_LANE, null);
-    this.#addReceiver(CALLS_LANE, null);
-  }
-
-  /** These two rebuild saved lanes, in place of `start`. The senders come first. */
-  restoreSender(lane: number, saved: SavedSender): Sender {
-    const sender = new Sender(lane, saved.name, this);
-    sender.restore(saved);
-    this.senders.set(lane, sender);
-    if (sender.kind === "channel") this.#listChannel(sender, false);
-    return sender;
-  }
-
-  restoreReceiver(lane: number, saved: SavedReceiver): Receiver {
-    const receiver = new Receiver(lane, saved.name, this);
-    receiver.restore(saved);
-    this.receivers.set(lane, receiver);
-    if (receiver.kind === "stream") this.#streams++;
-    if (receiver.kind === "channel") this.channels.get(saved.name as string)!.receiver = receiver;
-    return receiver;
+    this.addSender(DEFAULT_LANE, "");
+    this.addReceiver(DEFAULT_LANE, "");
+    this.addSender(CALLS_LANE, null);
+    this.addReceiver(CALLS_LANE, null);
   }
 
   /** The channel of this name, which is opened if there is none. */
@@ -114,7 +96,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     const channel = this.channels.get(name);
     if (channel) return channel;
     const open = this.channels.size - Number(this.channels.has(""));
-    if (open < MAX_CHANNELS) return this.#addChannel(name, false);
+    if (open < MAX_CHANNELS) return this.#addChannel(name);
     throw new BufferFullError(
       `cannot open channel "${name}": the session has ${count(open)} channels, and the limit is ` +
         `${count(MAX_CHANNELS)} (a channel finishes once both sides have ended it and read it all)`,
@@ -123,7 +105,7 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   /** Opens a lane toward the peer. */
   open(name: string | number): Sender {
-    const sender = this.#addSender(++this.lastOpened, name);
+    const sender = this.addSender(++this.lastOpened, name);
     this.life.scheduler?.open(sender);
     return sender;
   }
@@ -199,53 +181,53 @@ export class Lanes implements SenderHost, ReceiverHost {
     this.log?.remove(channel.receiver);
   }
 
-  #addSender(lane: number, name: LaneName): Sender {
+  /** Makes one end of a lane, new or as it was saved. A channel's sender comes before its receiver. */
+  addSender(lane: number, name: LaneName, saved?: SavedSender): Sender {
     const sender = new Sender(lane, name, this);
+    if (saved) sender.restore(saved);
     this.senders.set(lane, sender);
-    this.log?.add(sender);
+    this.log?.add(sender, saved);
+    if (sender.kind !== "channel") return sender;
+    const channel = { name: name as string, sender, receiver: undefined, namedByPeer: false };
+    this.channels.set(channel.name, channel);
+    if (lane === DEFAULT_LANE) this.main = channel;
     return sender;
   }
 
-  #addReceiver(lane: number, name: LaneName): Receiver {
+  addReceiver(lane: number, name: LaneName, saved?: SavedReceiver): Receiver {
     const receiver = new Receiver(lane, name, this);
+    if (saved) receiver.restore(saved);
     this.receivers.set(lane, receiver);
-    this.log?.add(receiver);
+    this.log?.add(receiver, saved);
+    if (receiver.kind === "stream") this.#streams++;
+    if (receiver.kind === "channel") this.channels.get(name as string)!.receiver = receiver;
     return receiver;
   }
 
-  #addChannel(name: string, namedByPeer: boolean): ChannelLanes {
-    const channel = this.#listChannel(this.open(name), namedByPeer);
-    if (this.life.closing) channel.sender.end();
-    return channel;
-  }
-
-  #listChannel(sender: Sender, namedByPeer: boolean): ChannelLanes {
-    const channel = { name: sender.name as string, sender, receiver: undefined, namedByPeer };
-    this.channels.set(channel.name, channel);
-    if (sender.lane === DEFAULT_LANE) this.main = channel;
-    return channel;
+  #addChannel(name: string): ChannelLanes {
+    const sender = this.open(name);
+    if (this.life.closing) sender.end();
+    return this.channels.get(name)!;
   }
 
   #acceptChannel(lane: number, name: unknown): Receiver {
     if (typeof name !== "string" || name === "" || name.length > MAX_NAME_LENGTH) {
       throw new ProtocolError(`lane ${lane} has no valid name`);
     }
-    let channel = this.channels.get(name);
+    const channel = this.channels.get(name);
     if (channel?.receiver) throw new ProtocolError(`lane ${lane} opens a channel that is open`);
     if (!channel && ++this.#namedByPeer > MAX_CHANNELS) {
       throw new ProtocolError(`the peer opened over ${count(MAX_CHANNELS)} channels`);
     }
-    channel ??= this.#addChannel(name, true);
-    channel.receiver = this.#addReceiver(lane, name);
-    if (this.life.closing) channel.receiver.stop();
-    return channel.receiver;
+    if (!channel) this.#addChannel(name).namedByPeer = true;
+    const receiver = this.addReceiver(lane, name);
+    if (this.life.closing) receiver.stop();
+    return receiver;
   }
 
   #acceptStream(lane: number, name: number): Receiver {
     // One for each call in each direction, and as many again that are ending after a cancellation.
-    if (++this.#streams > 4 * MAX_CALLS) {
-      throw new ProtocolError("the peer opened too many streams");
-    }
-    return this.#addReceiver(lane, name);
+    if (this.#streams >= 4 * MAX_CALLS) throw new ProtocolError("the peer opened too many streams");
+    return this.addReceiver(lane, name);
   }
 }

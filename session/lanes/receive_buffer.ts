@@ -24,13 +24,9 @@ export class ReceiveBuffer {
     this.#recentBytes = Math.min(this.#recentBytes + length, MAX_RECEIVE_BUFFER_BYTES);
     // The length is 0 if the application has transferred the buffer.
     if (!this.#bytes || this.#used + length > this.#bytes.length) {
-      const frames = Math.floor(
-        Math.min(
-          FRAMES_PER_BUFFER,
-          MESSAGES_PER_BUFFER / messages,
-          Math.min(this.#recentBytes, windowBytes / 4) / length,
-        ),
-      );
+      const most = Math.min(FRAMES_PER_BUFFER, MESSAGES_PER_BUFFER / messages);
+      const expected = Math.min(this.#recentBytes, windowBytes / 4) / length;
+      const frames = Math.floor(Math.min(most, expected));
       if (frames < 2) return new Uint8Array(payload);
       this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
       this.#used = 0;

@@ -226,13 +226,8 @@ export class Receiver {
     batch.end = header.offset + costOf(frame);
     if (type === FrameType.HEAD || type === FrameType.MORE) {
       const whole = batch.bytes!;
-      copyBytes(
-        frame.bytes,
-        frame.start + DATA_HEADER_BYTES,
-        frame.end,
-        whole,
-        whole.length - header.count,
-      );
+      const start = frame.start + DATA_HEADER_BYTES;
+      copyBytes(frame.bytes, start, frame.end, whole, whole.length - header.count);
       this.#joining = header.count > payloadBytes(frame) ? batch : undefined;
       if (this.#joining) return;
     }

@@ -254,11 +254,8 @@ export class Sender implements Destination {
   /** The positions of a peer that has read everything and forgotten the lane. */
   finalPositions(): Positions {
     if (!this.ended) throw new ProtocolError(`the peer has lost lane ${this.lane}`);
-    return {
-      received: this.#writer.offset,
-      acknowledged: this.position,
-      credit: this.#writer.offset,
-    };
+    const { offset, position } = this.#writer;
+    return { received: offset, acknowledged: position, credit: offset };
   }
 
   /** Starts a new link from where the peer's last acknowledgement says that it stands. */

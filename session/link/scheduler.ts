@@ -228,9 +228,8 @@ export class Scheduler implements LaneScheduler {
     }
     while (this.#signals.length > 0) writeFrame(out, this.#signals.shift()!, []);
     if (this.#pongDue || this.#receiptDue) {
-      writeFrame(out, this.#pongDue ? FrameType.PONG : FrameType.RECEIPT, [
-        this.#reported = this.#read,
-      ]);
+      this.#reported = this.#read;
+      writeFrame(out, this.#pongDue ? FrameType.PONG : FrameType.RECEIPT, [this.#read]);
     }
     if (this.#pingDue) this.#writePing(out);
     this.#writePace(out);
@@ -255,9 +254,8 @@ export class Scheduler implements LaneScheduler {
   /** Keeps the interval between receipts well below the cap, or the link would come to a stop. */
   #writePace(out: Scratch): void {
     const wanted = this.flight.receiptBytes;
-    if (
-      wanted * PACE_SLACK > this.#askedReceiptBytes && wanted < this.#askedReceiptBytes * PACE_SLACK
-    ) return;
+    const asked = this.#askedReceiptBytes;
+    if (wanted * PACE_SLACK > asked && wanted < asked * PACE_SLACK) return;
     writeFrame(out, FrameType.PACE, [this.#askedReceiptBytes = wanted]);
   }
 

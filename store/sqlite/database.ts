@@ -1,4 +1,4 @@
-/** The one connection that a process has to a store file, and the transactions its users share. */
+/** The one connection that a process has to a store file, and the transactions that its openings share. */
 import type { DatabaseSync } from "node:sqlite";
 import { SQLITE_BUSY_MS, SQLITE_RETRY_MS } from "../../limits.ts";
 import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
@@ -19,11 +19,11 @@ export class Database {
   readonly #identity: string;
   readonly #connection: DatabaseSync;
   readonly #tables: Tables;
-  #users = 0;
+  #openings = 0;
   #writes: Write[] = [];
   #nextTurn: ReturnType<typeof setImmediate> | undefined;
 
-  /** Each call needs one `release`. If users differ on power loss, the careful one wins. */
+  /** Each call needs one `release`. If callers differ on power loss, the careful one wins. */
   static async acquire(path: string, survivePowerLoss: boolean): Promise<Database> {
     const deadline = performance.now() + SQLITE_BUSY_MS;
     while (true) {
@@ -31,7 +31,7 @@ export class Database {
         const identity = ensureFile(path);
         const database = Database.#open.get(identity) ?? new Database(path, identity);
         if (survivePowerLoss) database.#connection.exec("PRAGMA synchronous = FULL");
-        database.#users++;
+        database.#openings++;
         return database;
       } catch (error) {
         if (!isBusy(error) || performance.now() > deadline) throw fileError("open", path, error);
@@ -75,7 +75,7 @@ export class Database {
   }
 
   release(): void {
-    if (--this.#users > 0) return;
+    if (--this.#openings > 0) return;
     clearImmediate(this.#nextTurn);
     this.flush();
     while (this.#tidy());

@@ -90,7 +90,7 @@ export function closeFile(database: DatabaseSync): void {
   try {
     database.exec("PRAGMA journal_mode = DELETE");
   } catch {
-    // A reader is in, or the disk is full. The log stays, and the next user picks it up.
+    // A reader has the file, or the disk is full. The log stays, and the next opening applies it.
   }
   database.close();
 }

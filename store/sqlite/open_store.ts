@@ -1,4 +1,4 @@
-/** One user's view of a SQLite store, and its claims. */
+/** One opening of a SQLite store, and its claims. */
 // deno-lint-ignore-file require-await -- `async` turns what SQLite throws into a rejection.
 import { HoldfastError } from "../../errors.ts";
 import type { Database } from "./database.ts";

@@ -1,4 +1,4 @@
-/** One user of a Valkey store: a connection, and one lease that covers all of its claims. */
+/** One opening of a Valkey store: a connection, and one lease that covers all of its claims. */
 import { Buffer } from "node:buffer";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import {
@@ -23,7 +23,7 @@ export class OpenValkey implements OpenStore {
   readonly #prefix: string;
   readonly #leaseMs: number;
   readonly #connection: Connection;
-  /** A user that takes over its own key has two claims on it for a moment. */
+  /** If it takes over its own key, it has two claims on it for a moment. */
   readonly #claims = new Map<string, ValkeyClaim[]>();
   readonly #timers: ReturnType<typeof setInterval>[] = [];
   #claimsMade = 0;
@@ -32,12 +32,12 @@ export class OpenValkey implements OpenStore {
   #closing: Promise<void> | undefined;
 
   static async open(address: Address, prefix: string, leaseMs: number): Promise<OpenValkey> {
-    const user = new OpenValkey(address, prefix, leaseMs);
+    const store = new OpenValkey(address, prefix, leaseMs);
     try {
-      await user.#start();
-      return user;
+      await store.#start();
+      return store;
     } catch (error) {
-      user.#connection.close();
+      store.#connection.close();
       // Some servers quote the command that they refuse, credentials and all.
       const why = messageOf(error).replace(/, with args beginning with.*/s, "");
       throw new HoldfastError(`cannot use the store at ${address.name}: ${why}`);

@@ -1,19 +1,9 @@
-/** What the parts of a session know of the whole. */
 import type { Unacknowledged } from "../../errors.ts";
 import type { Terms } from "../../session/handshake.ts";
-import type { Lifecycle } from "../../session/lifecycle.ts";
 import type { GroupCursor } from "../../store/store.ts";
-import type { AnySession, Settings } from "../api/settings.ts";
-
-export interface SessionParts {
-  readonly session: AnySession;
-  readonly life: Lifecycle;
-  readonly settings: Settings;
-  readonly storage: Storage | undefined;
-}
 
 /** The optional part of a session that keeps it in a store. */
-export interface Storage {
+export interface StoragePart {
   /** Whether this process still owns the session's key. */
   readonly isOwned: boolean;
   /** Whether a restart would remember how the session ended, and that the client has heard so. */
