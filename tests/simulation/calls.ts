@@ -39,6 +39,7 @@ export class CallBook {
     return { stream: body, call: (input, context) => Array.fromAsync(body(input, context)) };
   }
 
+  /** Resolves to the call's record, whose `lost` is the outcome of a `CallLostError`. */
   async make(session, process) {
     const chance = this.#chance;
     await process.sleep(chance.scale(3_000));
@@ -78,9 +79,10 @@ export class CallBook {
         call.mustNotRun ||= error.outcome === "not-started";
       } else if (error instanceof SessionClosedError) call.mustNotRun = true;
       else if (error.name !== "AbortError" && error.name !== "TimeoutError") throw error;
-      call.lost = error instanceof CallLostError;
+      if (error instanceof CallLostError) call.lost = error.outcome;
     });
     assert.deepEqual(got, items.slice(0, got.length), "a stream lost or repeated an item");
+    return call;
   }
 
   check(mayBeLost) {

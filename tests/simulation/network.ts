@@ -89,9 +89,10 @@ class Wire {
   #bytesLeft;
   #delayMs;
 
-  constructor(network) {
+  constructor(network, ends) {
     const { chance } = this.world = network.world;
     this.network = network;
+    this.ends = ends;
     this.#delayMs = chance.scale(60);
     this.#bytesLeft = chance.hit(network.faultRate) ? chance.scale(600_000) : Infinity;
   }
@@ -130,9 +131,10 @@ export class Network {
   faulty = true;
   faultRate;
   openLinks = 0;
-  links = 0;
+  /** The hosts and processes that nothing reaches for now. */
+  #isolated = new Set();
   #listeners = new Map();
-  #latest;
+  #wires = [];
 
   constructor(world, faultRate) {
     this.world = world;
@@ -141,7 +143,24 @@ export class Network {
 
   /** Breaks the newest link now, even if it is idle. */
   cut() {
-    this.#latest?.fail();
+    this.#wires.at(-1)?.fail();
+  }
+
+  /** Breaks the links of a host or a dialling process. */
+  cutAt(end) {
+    for (const wire of this.#wires) if (wire.ends.includes(end) && !wire.silent) wire.fail();
+  }
+
+  /** Breaks the links of a host or a dialling process, and allows it no new ones for a time. */
+  async isolate(end, ms) {
+    this.#isolated.add(end);
+    this.cutAt(end);
+    await this.world.sleep(ms);
+    this.rejoin(end);
+  }
+
+  rejoin(end) {
+    this.#isolated.delete(end);
   }
 
   transportFor(process) {
@@ -151,13 +170,18 @@ export class Network {
         await process.sleep(chance.scale(30));
         signal.throwIfAborted();
         const listener = this.#listeners.get(url.host);
+        if (this.#isolated.has(url.host) || this.#isolated.has(process)) {
+          this.world.note("dial with no route", url.host);
+          throw new Error("no route to host");
+        }
         if (!listener || (this.faulty && chance.hit(this.faultRate / 4))) {
           throw new Error("connection refused");
         }
-        const wire = this.#latest = new Wire(this);
+        const wire = new Wire(this, [url.host, process]);
+        this.#wires.push(wire);
         const [up, down] = wire.pipes;
         this.openLinks += 2;
-        this.links++;
+        this.world.note("link", url.host);
         listener.acceptor.link(new SimulatedLink(wire, up, down, listener.process));
         return new SimulatedLink(wire, down, up, process);
       },

@@ -36,15 +36,21 @@ export class Chance {
 export class World {
   now = 0;
   chance;
+  /** How often each kind of thing has happened. */
+  counts = {};
+  #trace;
   /** Latest first, so that the next is at the end. */
   #events = [];
 
-  constructor(seed) {
+  constructor(seed, trace) {
     this.chance = new Chance(seed);
+    this.#trace = trace;
   }
 
-  get pendingEvents() {
-    return this.#events.filter((event) => event.callback).length;
+  /** Counts something that has happened, and traces it with its details. */
+  note(kind, ...details) {
+    this.counts[kind] = (this.counts[kind] ?? 0) + 1;
+    this.#trace?.([this.now.toFixed(1).padStart(9), `${kind}:`, ...details].join(" "));
   }
 
   after(ms, callback) {
@@ -57,6 +63,10 @@ export class World {
 
   sleep(ms) {
     return new Promise((resolve) => this.after(ms, resolve));
+  }
+
+  async until(condition, everyMs = 300) {
+    while (!condition()) await this.sleep(everyMs);
   }
 
   /** Runs until `promise` settles and no event is left. Throws if that takes over `limitMs`. */
