@@ -25,4 +25,13 @@ export const KNOWN_FAULTS = {
    * misses the broadcasts in that commit and all others until its client is back.
    */
   failedCommitDropsBroadcasts: true,
+
+  /**
+   * On a store that is not shared, a `group.send` that is waiting for its commit resolves, and counts
+   * its members, when a shutdown runs out of time or the server's signal aborts. It was not stored.
+   */
+  shutdownDropsBroadcasts: true,
+
+  /** A failed commit to a stored client's name, as its ended session is put away, is not reported. */
+  failedNameCommitIsSilent: true,
 };

@@ -80,6 +80,7 @@ export class Broadcasts {
       throw error;
     }
     broadcast.resolved = ++this.#tick;
+    broadcast.raced = party.disk && party.isOutOfTime;
     const due = members.filter((member) => isDue(broadcast, member));
     // These were open and on this server throughout, so their sessions have the broadcast now.
     broadcast.queuedFor = due.filter(({ end }) =>
@@ -126,24 +127,25 @@ export class Broadcasts {
   }
 
   check() {
-    const members = [...this.#members.values()];
-    for (const member of members) this.#checkMember(member);
-    for (const broadcast of this.#sent.filter(({ resolved }) => resolved !== NEVER)) {
-      const { index, count, home } = broadcast;
-      const reached = members.filter((member) =>
-        mayReach(broadcast, member) && this.#accountedFor(member).includes(index)
-      );
-      const least = new Set(reached.map(({ end }) => end.id)).size;
-      // A member may have been counted without a trace if its server crashed, or had yet to read.
-      const unknown = members.filter((member) =>
-        mayReach(broadcast, member) && !reached.includes(member) &&
-        (member.end.vanished || home.shared || isExcused(broadcast, member))
-      );
-      assert.ok(
-        count >= least && count <= reached.length + unknown.length,
-        `broadcast ${index} was queued for ${count} members, and ${least} account for it`,
-      );
+    for (const member of this.#members.values()) this.#checkMember(member);
+    for (const broadcast of this.#sent) {
+      if (broadcast.resolved !== NEVER) this.#checkCount(broadcast);
     }
+  }
+
+  #checkCount(broadcast) {
+    const { index, count, home } = broadcast;
+    const members = [...this.#members.values()].filter((member) => mayReach(broadcast, member));
+    const sure = members.filter((member) => this.#deliveredTo(member).includes(index));
+    const least = new Set(sure.map(({ end }) => end.id)).size;
+    // A member leaves no trace of it if its server crashed, or had yet to read the shared log.
+    const most =
+      members.filter((member) =>
+        this.#accountedFor(member).includes(index) || member.end.vanished || home.shared ||
+        isExcused(broadcast, member)
+      ).length;
+    assert.ok(count >= least, `broadcast ${index} counted ${count} members, and reached ${least}`);
+    assert.ok(count <= most, `broadcast ${index} was silently lost for ${count - most} members`);
   }
 
   #checkArrival({ index, bytes }, earlier, members, name) {
@@ -166,9 +168,11 @@ export class Broadcasts {
   #checkMember(member) {
     const { end, handedBack } = member;
     const accounted = this.#accountedFor(member);
+    // A closing client is given no broadcasts, until its server restarts and forgets that it is.
+    const unbroken = this.#ledger.wasClosed(end.id) ? this.#deliveredTo(member) : accounted;
     for (const broadcast of this.#owedTo(member)) {
       if (accounted.includes(broadcast.index)) continue;
-      const skipped = accounted.some((later) => precedes(broadcast, this.#sent[later]));
+      const skipped = unbroken.some((later) => precedes(broadcast, this.#sent[later]));
       assert.ok(
         !skipped && (end.vanished || !broadcast.queuedFor.includes(member)),
         `broadcast ${broadcast.index} for ${end.name} was silently lost`,
@@ -215,7 +219,9 @@ function precedes(first, second) {
     : first.resolved < second.began;
 }
 
-function isExcused({ home }, { end }) {
-  return KNOWN_FAULTS.failedCommitDropsBroadcasts && !home.shared &&
+function isExcused({ home, raced }, { end }) {
+  if (home.shared) return false;
+  if (KNOWN_FAULTS.shutdownDropsBroadcasts && raced) return true;
+  return KNOWN_FAULTS.failedCommitDropsBroadcasts &&
     end.party.disk?.refusals.some(({ key }) => key === end.key);
 }

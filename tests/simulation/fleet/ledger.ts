@@ -98,6 +98,10 @@ export class Ledger {
     return this.#causes.has(id);
   }
 
+  wasClosed(id) {
+    return this.#causes.get(id)?.some((cause) => ["close", "leave"].includes(cause)) ?? false;
+  }
+
   deliver(end, message) {
     const from = this.ends[message.from];
     assert.equal(from?.id, end.id, `${end.name} got another session's message`);

@@ -12,6 +12,8 @@ export class FleetServer extends Party {
   server;
   /** Whether `authenticate` throws for now. */
   directoryIsDown = false;
+  /** Whether its shutdown has stopped waiting for sessions and commits. */
+  isOutOfTime = false;
   #controller;
   #started;
 
@@ -27,6 +29,7 @@ export class FleetServer extends Party {
     const { story } = this;
     const options = this.boot(), { process } = this;
     this.server = undefined;
+    this.isOutOfTime = false;
     this.#controller = new AbortController();
     this.#started = this.task(async () => {
       this.server = await serveOn(process.runtime, this.url, {
@@ -57,9 +60,13 @@ export class FleetServer extends Party {
     };
     allowEnds();
     const timeoutMs = { graceful: 10_000, hurried: world.chance.scale(100), "by signal": 0 }[how];
-    const timer = world.after(timeoutMs, () => disk?.upset(this.process));
-    if (how === "by signal") {
+    const runOutOfTime = () => {
+      this.isOutOfTime = true;
       disk?.upset(this.process);
+    };
+    const timer = world.after(timeoutMs, runOutOfTime);
+    if (how === "by signal") {
+      runOutOfTime();
       this.#controller.abort(new Error("the operator said so"));
     }
     await this.server.shutdown({ timeoutMs });
