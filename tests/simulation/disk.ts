@@ -10,13 +10,18 @@ import { ClaimEndedError } from "../../store/store.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { StoreLine } from "./store_line.ts";
 
-export class DiskFullError extends Error {}
+export class DiskFullError extends Error {
+  /** Whether the application has been told. */
+  heard = false;
+  /** Whether the owner had no key to suspend by the time that it got this, or had crashed. */
+  cameTooLate = true;
+}
 
 export class Disk {
   keys = new Map();
   /** The share of commits that are refused. */
   failRate = 0;
-  /** Each refused commit, as `{ key, process, error }`. */
+  /** Each refused commit, as `{ key, error }`. */
   refusals = [];
   #owners = new Map();
   /** When each process that crashed or is cut off was last heard from. */
@@ -82,14 +87,14 @@ export class Disk {
   }
 
   commit(owner, change) {
-    const { key, process } = owner;
+    const { key } = owner;
     this.checkFence(owner);
     if (this.failRate === 0 || !this.world.chance.hit(this.failRate)) {
       return this.apply(key, change);
     }
     const error = new DiskFullError("the disk is full");
     this.world.note("commit refused", key);
-    this.refusals.push({ key, process, error });
+    this.refusals.push({ key, error });
     this.#upsetKeys.add(key);
     throw error;
   }
@@ -164,15 +169,23 @@ export class Disk {
     const { key, line } = owner;
     const owned = this.#isOwned(key), last = this.#owners.get(key);
     if (owned && !takeOver) return;
-    assert.ok(this.shared || !owned, `${key} was taken from an owner in the same process`);
-    if (last && this.shared) {
+    // After a refused commit, a loss that is being handed back may hold the key of a session that resumes.
+    assert.ok(
+      this.shared || !owned || this.refusals.some((refusal) => refusal.key === key),
+      `${key} was taken from an owner in the same process`,
+    );
+    if (last && (this.shared || owned)) {
       this.world.note(owned ? "key taken over" : "key adopted after its lease", key);
       this.#oust(last);
     }
     if (this.shared || !line.closed) this.#owners.set(key, owner);
     return {
       records: new Map(this.keys.get(key)?.records),
-      commit: (change) => line.call(() => this.commit(owner, change)),
+      commit: (change) =>
+        line.call(() => this.commit(owner, change)).catch((error) => {
+          error.cameTooLate = !owner.onEnded || owner.ousted || line.closed;
+          throw error;
+        }),
       read: (log, from, maxBytes) => line.call(() => this.read(owner, log, from, maxBytes)),
       release: () => {
         owner.onEnded = undefined;
@@ -192,6 +205,8 @@ export class Disk {
     this.#upsetKeys.add(owner.key);
     if (chance.hit(0.5)) await owner.process.sleep(chance.scale(this.#leaseMs));
     await owner.line.reply();
+    // As with Valkey, the news never comes in the same turn as the reply to the claim.
+    await owner.process.sleep(0);
     if (!owner.line.closed) owner.onEnded?.(takenError(owner.key));
   }
 

@@ -1,6 +1,6 @@
 /**
  * Faults of the library that the simulator steps around. A flag that is `true` turns off one narrow
- * check. Once its fault is fixed, delete the flag and the code that reads it.
+ * check, or keeps the stories out of one situation. Once its fault is fixed, delete the flag and the code that reads it.
  * `deno task simulate --expose NAME` shows the fault.
  */
 export const KNOWN_FAULTS = {
@@ -34,4 +34,24 @@ export const KNOWN_FAULTS = {
 
   /** A failed commit to a stored client's name, as its ended session is put away, is not reported. */
   failedNameCommitIsSilent: true,
+
+  /**
+   * With several URLs and no shared store, a client that never gets its WELCOME opens the same
+   * session on the next server, and may later resume on the first. That session then ends as
+   * "protocol", or carries on with the wrong server's messages.
+   */
+  resumesOnAbandonedOpening: true,
+
+  /**
+   * On a shared store, `group.delete` leaves the store's group before the session's own record says
+   * so. If that commit never lands, the next owner joins again with a cursor that the log has let go
+   * of, and aborts the session for missing broadcasts.
+   */
+  interruptedDeleteAborts: true,
+
+  /**
+   * When a failed commit suspends a session, a `stream` call with items that had arrived and were
+   * not yet committed never yields, ends or throws.
+   */
+  streamHangsAfterFailedCommit: true,
 };

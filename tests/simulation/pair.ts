@@ -108,7 +108,10 @@ export class PairStory {
 
   #isOver() {
     const [client, server] = this.sides;
-    return client.over && (server.over || !server.began);
+    // A crash can come between the commit of a loss and `onLost`. With nothing to hand back, the next
+    // start erases the session without a word.
+    const erased = !server.session && server.disk?.keys.size === 0;
+    return client.over && (server.over || !server.began || erased);
   }
 
   #allDone() {

@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { ConnectError, SessionLostError } from "../../../mod.ts";
 import { createClientOn } from "../../../service/client/client.ts";
 import { connectOn } from "../../../service/client/connect.ts";
-import { Disk } from "../disk.ts";
+import { Disk, DiskFullError } from "../disk.ts";
 import { KNOWN_FAULTS } from "../known_faults.ts";
 import { Party } from "./party.ts";
 
@@ -24,8 +24,8 @@ export class FleetClient extends Party {
   #urls;
   #client;
   #leaving = false;
-  /** When each session that has no link lost it. */
-  #offlineSince = new WeakMap();
+  /** Resolves when every `onLost` so far has finished. */
+  #handingBack;
 
   constructor(story, name, kind, urls) {
     super(story, name, kind === "stored" ? new Disk(story.world) : undefined);
@@ -65,21 +65,18 @@ export class FleetClient extends Party {
     this.#leaving = true;
     const session = this.end?.liveRun?.session;
     if (!this.replacesSessions) return session && this.close(session);
+    // With no link at that moment, `close` may give up on the server.
+    for (const { id, liveRun } of this.ends) {
+      liveRun?.session.addEventListener("statechange", () => {
+        if (liveRun.session.state === "reconnecting") this.story.ledger.allow(id, "leave");
+      });
+    }
     this.task(() => this.#client.close().catch(ignoreLoss));
   }
 
   lost(loss, session, process) {
-    const { ledger, hasStrangers } = this.story;
-    const awayMs = this.world.now - this.#offlineSince.get(session);
-    const mayGiveUp = KNOWN_FAULTS.strangerEndsSession ||
-      (this.replacesSessions && awayMs >= OWNER_AWAY_MS);
-    if (hasStrangers && mayGiveUp && loss.reason === "unknown-session") {
-      ledger.allow(session.id, "server given up");
-    }
     return this.#handingBack = Promise.all([this.#handingBack, super.lost(loss, session, process)]);
   }
-
-  #handingBack;
 
   async #keepConnecting(options, process) {
     const { chance } = this.world;
@@ -110,23 +107,34 @@ export class FleetClient extends Party {
 
   async #use(session, process) {
     const end = this.end = this.enter(session, process);
-    let timer;
-    const watch = () => {
-      timer?.cancel();
-      if (session.state === "connected") this.#offlineSince.delete(session);
-      else if (!this.#offlineSince.has(session)) this.#offlineSince.set(session, this.world.now);
-      if (!this.disk || ["connected", "closed"].includes(session.state)) return;
-      timer = process.after(SPOOL_MS, () => {
-        this.task(() => this.#checkSpooling(end));
-        watch();
-      });
-    };
-    watch();
-    session.addEventListener("statechange", watch);
+    this.#watchOutages(end, session, process);
     await Promise.all([
       this.talk(end, session, process),
       this.story.broadcasts.read(end, session, process),
     ]);
+  }
+
+  #watchOutages(end, session, process) {
+    const { world, story } = this;
+    let offlineSince, timer;
+    const watch = () => {
+      timer?.cancel();
+      if (session.state === "connected") offlineSince = undefined;
+      else if (session.state === "closed") {
+        const waited = world.now - offlineSince >= OWNER_AWAY_MS;
+        if (waited && this.replacesSessions && story.hasStrangers) {
+          story.ledger.allow(end.id, "server given up");
+        }
+      } else {
+        offlineSince ??= world.now;
+        timer = this.disk && process.after(SPOOL_MS, () => {
+          this.task(() => this.#checkSpooling(end));
+          watch();
+        });
+      }
+    };
+    watch();
+    session.addEventListener("statechange", watch);
   }
 
   #checkSpooling({ outbox, name }) {
@@ -137,11 +145,22 @@ export class FleetClient extends Party {
     );
   }
 
+  /** Resolves a while after a refused commit has suspended this run, and otherwise never. */
+  async #giveUp(session) {
+    const { process } = this, loss = await session.closed;
+    if (!(loss?.cause instanceof DiskFullError)) await new Promise(() => {});
+    await process.sleep(5_000);
+    return { lost: "unknown" };
+  }
+
   #call(caller, process, most) {
     for (let left = this.world.chance.scale(most); left > 0; left--) {
       this.calling++;
       this.task(async () => {
-        const { lost } = await this.story.calls.make(caller, process);
+        const { lost } = await Promise.race([
+          this.story.calls.make(caller, process),
+          ...this.disk && KNOWN_FAULTS.streamHangsAfterFailedCommit ? [this.#giveUp(caller)] : [],
+        ]);
         this.calling--;
         this.world.note(lost ? `call lost, ${lost}` : "call settled", this.name);
         assert.ok(

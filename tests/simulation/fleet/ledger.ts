@@ -9,17 +9,17 @@ import assert from "node:assert/strict";
 import { Outbox } from "./outbox.ts";
 import { Receipts } from "./receipts.ts";
 
-/** The reasons that either side may lose a session for, after each cause. */
+/** The reasons that a session may be lost for after each cause: on either side, or by side. */
 const REASONS = {
   "close": ["closed-by-peer"],
   // A client that leaves while it has no link may never get to tell the server.
   "leave": ["closed-by-peer", "expired", "aborted"],
   "abort": ["aborted", "expired", "unknown-session"],
-  "client crash": ["expired"],
-  "server crash": ["unknown-session", "expired"],
+  "client crash": { server: ["expired"] },
+  "server crash": { client: ["unknown-session"] },
   "shutdown": ["closed-by-peer", "aborted", "expired", "unknown-session"],
   "short timeout": ["expired", "unknown-session"],
-  "server given up": ["unknown-session", "expired"],
+  "server given up": { client: ["unknown-session"], server: ["expired"] },
 };
 
 /** One side of one session, over all the runs that it has. */
@@ -60,11 +60,11 @@ export class Ledger {
   /** What has happened to each session that may end it, by ID. */
   #causes = new Map();
   #endOf = new WeakMap();
-  #commonCauses;
+  #commonCauses = [];
 
-  /** `commonCauses` apply to every session. */
-  constructor(commonCauses) {
-    this.#commonCauses = commonCauses;
+  /** Whether nothing has happened that may end a session. */
+  get isUntroubled() {
+    return this.#commonCauses.length === 0 && this.#causes.size === 0;
   }
 
   endOf(session, party, process) {
@@ -87,6 +87,10 @@ export class Ledger {
 
   clientEndOf(id) {
     return this.ends.find((end) => end.id === id && !end.party.isServer);
+  }
+
+  allowAll(cause) {
+    this.#commonCauses.push(cause);
   }
 
   allow(id, cause) {
@@ -123,7 +127,10 @@ export class Ledger {
 
   #isExplained(end, { reason }) {
     const causes = [...this.#commonCauses, ...this.#causes.get(end.id) ?? []];
-    if (causes.some((cause) => REASONS[cause].includes(reason))) return true;
+    const allowed = causes.map((cause) => REASONS[cause]).flatMap((reasons) =>
+      Array.isArray(reasons) ? reasons : reasons[end.party.isServer ? "server" : "client"] ?? []
+    );
+    if (allowed.includes(reason)) return true;
     // A server waits in vain for a client that never heard its WELCOME.
     const neverMet = end.party.isServer && !end.peer &&
       (!this.clientEndOf(end.id) || this.serverEndsOf(end.id).length > 1);

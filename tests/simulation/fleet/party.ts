@@ -8,6 +8,7 @@ import { NEWS } from "./broadcasts.ts";
 
 export class Party {
   process;
+  starts = 0;
   /** Whether it has begun to stop, and has not started again. */
   stopping = false;
   #tasks;
@@ -42,6 +43,7 @@ export class Party {
     const { story } = this;
     const process = this.process = new Process(this.world, story.network);
     this.#tasks = new Set();
+    this.starts++;
     this.stopping = false;
     return {
       ...this.settings,

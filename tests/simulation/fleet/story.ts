@@ -28,7 +28,10 @@ const LAYOUTS = {
 export class FleetStory {
   failure = Promise.withResolvers();
   isStormy = true;
+  /** The server that each session's opening reached first, by ID. */
+  firstServers = new Map();
   #layout;
+  #callsMayBeLost;
   #stage = "in the storm";
 
   constructor(world) {
@@ -40,13 +43,17 @@ export class FleetStory {
     this.resumeTimeoutMs = impatient ? 200 + chance.below(3_000) : 60_000;
     this.hasGroup = chance.hit(0.8);
     this.maxBacklogBytes = chance.hit(0.2) ? 10_000 : undefined;
-    this.ledger = new Ledger(impatient ? ["short timeout"] : []);
+    this.ledger = new Ledger();
+    if (impatient) this.ledger.allowAll("short timeout");
     this.broadcasts = new Broadcasts(world, this.ledger);
     this.servers = LAYOUTS[this.#layout](world).map((disk, at) =>
       new FleetServer(this, `server-${"ab"[at]}`, disk)
     );
     /** Whether a client can reach a server that has no way to know its session. */
     this.hasStrangers = this.servers.length > 1 && !this.servers[0].disk?.shared;
+    if (this.hasStrangers && KNOWN_FAULTS.strangerEndsSession) {
+      this.ledger.allowAll("server given up");
+    }
     this.clients = Array.from({ length: 1 + chance.below(3) }, (_, at) => {
       const kind = chance.pick(["plain", "stored", "replacing"]);
       const urls = this.servers.map(({ url }) => url);
@@ -66,6 +73,9 @@ export class FleetStory {
     await this.#storm();
     this.#stage = "waiting for the servers to start";
     await this.#deliver();
+    const restarts = this.parties.some(({ disk, starts }) => disk && starts > 1);
+    this.#callsMayBeLost = !this.ledger.isUntroubled || restarts ||
+      ["commit refused", "session moved", "client suspend"].some((kind) => this.world.counts[kind]);
     this.#stage = "waiting for the clients to leave";
     for (const client of this.clients) client.leave();
     await this.world.until(() => this.clients.every(({ isIdle }) => isIdle));
@@ -77,11 +87,11 @@ export class FleetStory {
   check() {
     this.ledger.check();
     this.broadcasts.check();
-    this.calls.check(this.disks.length > 0 || this.ledger.ends.some(({ losses }) => losses.length));
+    this.calls.check(this.#callsMayBeLost);
     assert.equal(this.network.openLinks, 0, "a link was left open");
-    for (const { key, process, error } of this.disks.flatMap(({ refusals }) => refusals)) {
+    for (const { key, error } of this.disks.flatMap(({ refusals }) => refusals)) {
       if (KNOWN_FAULTS.failedNameCommitIsSilent && key === "client/default") continue;
-      assert.ok(error.heard || !process.alive, `nobody was told that a commit to ${key} failed`);
+      assert.ok(error.heard || error.cameTooLate, `nobody was told that a commit to ${key} failed`);
     }
   }
 
