@@ -13,14 +13,16 @@ import { StoreLine } from "./store_line.ts";
 export class DiskFullError extends Error {
   /** Whether the application has been told. */
   heard = false;
-  /** Whether the owner had no key to suspend by the time that it got this, or had crashed. */
-  cameTooLate = true;
+  /** Whether it reached an owner that was alive and still had its key. */
+  isNews = false;
 }
 
 export class Disk {
   keys = new Map();
   /** The share of commits that are refused. */
   failRate = 0;
+  /** How much longer than usual a log takes to read. */
+  slowReadMs = 0;
   /** Each refused commit, as `{ key, error }`. */
   refusals = [];
   #owners = new Map();
@@ -92,7 +94,7 @@ export class Disk {
     if (this.failRate === 0 || !this.world.chance.hit(this.failRate)) {
       return this.apply(key, change);
     }
-    const error = new DiskFullError("the disk is full");
+    const error = owner.refusal = new DiskFullError("the disk is full");
     this.world.note("commit refused", key);
     this.refusals.push({ key, error });
     this.#upsetKeys.add(key);
@@ -182,17 +184,22 @@ export class Disk {
     return {
       records: new Map(this.keys.get(key)?.records),
       commit: (change) =>
-        line.call(() => this.commit(owner, change)).catch((error) => {
-          error.cameTooLate = !owner.onEnded || owner.ousted || line.closed;
-          throw error;
+        line.call(() => this.commit(owner, change)).finally(() => {
+          if (owner.refusal) {
+            owner.refusal.isNews = !owner.released && !owner.ousted && !line.closed;
+          }
+          owner.refusal = undefined;
         }),
-      read: (log, from, maxBytes) => line.call(() => this.read(owner, log, from, maxBytes)),
+      read: async (log, from, maxBytes) => {
+        if (this.slowReadMs > 0) await owner.process.sleep(this.slowReadMs);
+        return await line.call(() => this.read(owner, log, from, maxBytes));
+      },
       release: () => {
-        owner.onEnded = undefined;
+        owner.released = true;
         return this.#letGo(line, (other) => other === owner);
       },
       erase: () => {
-        owner.onEnded = undefined;
+        owner.released = true;
         return line.call(() => this.erase(owner));
       },
     };
@@ -207,7 +214,7 @@ export class Disk {
     await owner.line.reply();
     // As with Valkey, the news never comes in the same turn as the reply to the claim.
     await owner.process.sleep(0);
-    if (!owner.line.closed) owner.onEnded?.(takenError(owner.key));
+    if (!owner.line.closed && !owner.released) owner.onEnded(takenError(owner.key));
   }
 
   async #letGo(line, matches) {

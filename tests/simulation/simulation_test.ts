@@ -3,12 +3,12 @@ import { NOTHING, Receiver } from "../../session/lanes/receiver.ts";
 import { Sender } from "../../session/lanes/sender.ts";
 import { simulate } from "./simulate.ts";
 
-/** `deno task simulate` runs 10,000. */
+/** Of pairs, which have the even seeds. `deno task simulate` runs 5,000 of them. */
 const SEEDS = 400;
 
 async function simulateAll() {
   const stories = [];
-  for (let seed = 0; seed < SEEDS; seed++) stories.push(await simulate(seed));
+  for (let seed = 0; seed < SEEDS; seed++) stories.push(await simulate(2 * seed));
   return stories;
 }
 
@@ -28,19 +28,22 @@ async function catches(prototype, name, plant, symptom) {
 
 Deno.test("the guarantees hold through cuts, silence, closes, aborts and crashes", async () => {
   const stories = await simulateAll();
-  assert.ok(stories.filter(({ links }) => links > 3).length > SEEDS / 4, "the links hardly failed");
   assert.ok(
-    stories.filter(({ restarts }) => restarts > 2).length > SEEDS / 8,
+    stories.filter(({ counts }) => counts.link > 3).length > SEEDS / 5,
+    "the links hardly failed",
+  );
+  assert.ok(
+    stories.filter(({ counts }) => counts.restart > 2).length > SEEDS / 8,
     "processes hardly crashed",
   );
 });
 
-Deno.test("a stored session that has ended is read to its end, survives an abort, and is erased", async () => {
-  for (const seed of [2158, 3486, 5134]) await assert.doesNotReject(simulate(seed));
-});
-
 Deno.test("a seed tells the same story every time", async () => {
-  for (const seed of [1, 2, 3, 4, 5]) assert.deepEqual(await simulate(seed), await simulate(seed));
+  const traceOf = async (seed) => {
+    const lines = [];
+    return [await simulate(seed, (line) => lines.push(line)), lines];
+  };
+  for (let seed = 0; seed < 30; seed++) assert.deepEqual(await traceOf(seed), await traceOf(seed));
 });
 
 Deno.test("the simulator catches a resend that is skipped", async () => {

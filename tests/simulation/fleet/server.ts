@@ -50,7 +50,10 @@ export class FleetServer extends Party {
   async shutDown(how) {
     const { world, disk, story: { ledger } } = this;
     await this.#started;
-    world.note(`shutdown, ${how}`, this.name);
+    world.note(
+      `shutdown ${this.story.isStormy ? "in the storm" : "in the calm"}, ${how}`,
+      this.name,
+    );
     this.stopping = true;
     const allowEnds = () => {
       for (const { id } of this.ends) {

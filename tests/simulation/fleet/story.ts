@@ -91,7 +91,7 @@ export class FleetStory {
     assert.equal(this.network.openLinks, 0, "a link was left open");
     for (const { key, error } of this.disks.flatMap(({ refusals }) => refusals)) {
       if (KNOWN_FAULTS.failedNameCommitIsSilent && key === "client/default") continue;
-      assert.ok(error.heard || error.cameTooLate, `nobody was told that a commit to ${key} failed`);
+      assert.ok(error.heard || !error.isNews, `nobody was told that a commit to ${key} failed`);
     }
   }
 

@@ -1,0 +1,89 @@
+/** Races that the simulator once found, written out so that they do not depend on a seed's story. */
+import assert from "node:assert/strict";
+import { connectOn } from "../../service/client/connect.ts";
+import { serveOn } from "../../service/server/serve.ts";
+import { Disk } from "./disk.ts";
+import { Network } from "./network.ts";
+import { Process, World } from "./world.ts";
+
+const ADDRESS = "tcp://server:1";
+/** Each scenario is played with this many different delays of the link and the disk. */
+const TIMINGS = 20;
+
+/** Plays a story between a connected client and server. The side named by `stored` has the disk. */
+function scenario(name, stored, story) {
+  Deno.test(name, async () => {
+    for (let seed = 0; seed < TIMINGS; seed++) {
+      const world = new World(seed);
+      await world.run(play(world, stored, story), 60_000);
+    }
+  });
+}
+
+async function play(world, stored, story) {
+  const network = new Network(world, 0), disk = new Disk(world), errors = [];
+  const start = (side, begin, options) => {
+    const process = new Process(world, network);
+    return begin(process.runtime, ADDRESS, {
+      ...options,
+      store: side === stored ? disk.storeFor(process) : undefined,
+      onError: (error) => errors.push(error),
+    });
+  };
+  const { promise: accepted, resolve: onSession } = Promise.withResolvers();
+  const listener = await start("server", serveOn, { onSession });
+  const client = await start("client", connectOn);
+  await story({ client, server: await accepted, disk, world });
+  await listener.shutdown();
+  assert.deepEqual(errors, []);
+}
+
+scenario(
+  "a stored reader reaches the end of a session that is erased as it finishes the last message",
+  "server",
+  async ({ client, server, disk, world }) => {
+    await client.send("last");
+    await client.end();
+    const read = [];
+    for await (const message of server) {
+      read.push(message);
+      await client.close();
+      await world.sleep(1_000);
+      // The erasure now overtakes any attempt to read the channel's end back from the store.
+      disk.slowReadMs = 1_000;
+    }
+    assert.deepEqual(read, ["last"]);
+    await world.sleep(1_000);
+    assert.deepEqual([...disk.keys.keys()], []);
+  },
+);
+
+scenario(
+  "an abort that comes just after the peer's keeps the messages that were acknowledged",
+  "server",
+  async ({ client, server }) => {
+    await client.send("acknowledged");
+    await client.flush();
+    client.abort();
+    await server.closed;
+    server.abort();
+    const read = [];
+    await assert.rejects(async () => {
+      for await (const message of server) read.push(message);
+    }, { reason: "aborted" });
+    assert.deepEqual(read, ["acknowledged"]);
+  },
+);
+
+scenario(
+  "a client's ended session is erased when it is suspended just after its last message is read",
+  "client",
+  async ({ client, server, disk }) => {
+    await server.send("last");
+    await server.close();
+    await client.closed;
+    assert.deepEqual(await Array.fromAsync(client), ["last"]);
+    await client.suspend();
+    assert.deepEqual([...disk.keys.keys()], ["client/default"]);
+  },
+);
