@@ -121,7 +121,7 @@ export class Disk {
   }
 
   read(owner, log, from, maxBytes) {
-    this.checkFence(owner);
+    if (this.shared) this.checkFence(owner);
     const entries = [];
     // Short pages are allowed, and reach more of the paging code.
     let left = this.world.chance.hit(0.5) ? 1 : maxBytes;
@@ -192,6 +192,8 @@ export class Disk {
         }),
       read: async (log, from, maxBytes) => {
         if (this.slowReadMs > 0) await owner.process.sleep(this.slowReadMs);
+        // SQLite reads during the call, so a release that comes later cannot fail it.
+        if (!this.shared) this.checkFence(owner);
         return await line.call(() => this.read(owner, log, from, maxBytes));
       },
       release: () => {

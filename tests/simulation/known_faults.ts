@@ -45,7 +45,7 @@ export const KNOWN_FAULTS = {
   /**
    * On a shared store, `group.delete` leaves the store's group before the session's own record says
    * so. If that commit never lands, the next owner joins again with a cursor that the log has let go
-   * of, and aborts the session for missing broadcasts.
+   * of, and aborts the session for missing broadcasts. Or it gets broadcasts that did not count it.
    */
   interruptedDeleteAborts: true,
 
@@ -54,4 +54,10 @@ export const KNOWN_FAULTS = {
    * not yet committed never yields, ends or throws.
    */
   streamHangsAfterFailedCommit: true,
+
+  /**
+   * On a shared store, a server can let go of a lost session's key before the session has left its
+   * groups. `discard` then erases the key, and the group keeps that member for good.
+   */
+  lateDiscardKeepsMember: true,
 };

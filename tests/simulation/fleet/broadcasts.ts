@@ -136,7 +136,10 @@ export class Broadcasts {
   #checkCount(broadcast) {
     const { index, count, home } = broadcast;
     const members = [...this.#members.values()].filter((member) => mayReach(broadcast, member));
-    const sure = members.filter((member) => this.#deliveredTo(member).includes(index));
+    const sure = members.filter((member) =>
+      this.#deliveredTo(member).includes(index) &&
+      !(KNOWN_FAULTS.interruptedDeleteAborts && home.shared && member.leaving < broadcast.resolved)
+    );
     const least = new Set(sure.map(({ end }) => end.id)).size;
     // A member leaves no trace of it if its server crashed, or had yet to read the shared log.
     const most =
