@@ -23,6 +23,8 @@ export class Disk {
   failRate = 0;
   /** How much longer than usual a log takes to read. */
   slowReadMs = 0;
+  /** How much longer than usual a commit takes. */
+  slowCommitMs = 0;
   /** Each refused commit, as `{ key, error }`. */
   refusals = [];
   #owners = new Map();
@@ -183,13 +185,15 @@ export class Disk {
     if (this.shared || !line.closed) this.#owners.set(key, owner);
     return {
       records: new Map(this.keys.get(key)?.records),
-      commit: (change) =>
-        line.call(() => this.commit(owner, change)).finally(() => {
+      commit: async (change) => {
+        if (this.slowCommitMs > 0) await owner.process.sleep(this.slowCommitMs);
+        await line.call(() => this.commit(owner, change)).finally(() => {
           if (owner.refusal) {
             owner.refusal.isNews = !owner.released && !owner.ousted && !line.closed;
           }
           owner.refusal = undefined;
-        }),
+        });
+      },
       read: async (log, from, maxBytes) => {
         if (this.slowReadMs > 0) await owner.process.sleep(this.slowReadMs);
         // SQLite reads during the call, so a release that comes later cannot fail it.

@@ -64,6 +64,9 @@ class SimulatedLink {
     pipe.buffered += length;
     wire.deliver(pipe, () => chunk.length > 0 && pipe.arrived.push(chunk));
     if (chunk.length < length) wire.fail(pipe);
+    else if (wire.network.cutsAfterAnswer && pipe === wire.pipes[1] && length === bytes.length) {
+      wire.fail(pipe);
+    }
     return length;
   }
 
@@ -133,6 +136,8 @@ class Wire {
 export class Network {
   faulty = true;
   faultRate;
+  /** Whether links break right after the server's next write, which on a new one is its answer. */
+  cutsAfterAnswer = false;
   openLinks = 0;
   /** The hosts and processes that nothing reaches for now. */
   #isolated = new Set();

@@ -1,8 +1,9 @@
-/** Races that the simulator once found, written out so that they do not depend on a seed's story. */
+/** Races that few seeds reach, written out so that they do not depend on any seed's story. */
 import assert from "node:assert/strict";
 import { connectOn } from "../../service/client/connect.ts";
 import { serveOn } from "../../service/server/serve.ts";
 import { Disk } from "./disk.ts";
+import { KNOWN_FAULTS } from "./known_faults.ts";
 import { Network } from "./network.ts";
 import { Process, World } from "./world.ts";
 
@@ -11,11 +12,11 @@ const ADDRESS = "tcp://server:1";
 const TIMINGS = 20;
 
 /** Plays a story between a connected client and server. The side named by `stored` has the disk. */
-function scenario(name, stored, story) {
-  Deno.test(name, async () => {
+function scenario(name, stored, story, options = {}) {
+  Deno.test(name, options, async () => {
     for (let seed = 0; seed < TIMINGS; seed++) {
       const world = new World(seed);
-      await world.run(play(world, stored, story), 60_000);
+      await world.run(play(world, stored, story), 200_000);
     }
   });
 }
@@ -33,7 +34,7 @@ async function play(world, stored, story) {
   const { promise: accepted, resolve: onSession } = Promise.withResolvers();
   const listener = await start("server", serveOn, { onSession });
   const client = await start("client", connectOn);
-  await story({ client, server: await accepted, disk, world });
+  await story({ client, server: await accepted, disk, network, world });
   await listener.shutdown();
   assert.deepEqual(errors, []);
 }
@@ -86,4 +87,24 @@ scenario(
     await client.suspend();
     assert.deepEqual([...disk.keys.keys()], ["client/default"]);
   },
+);
+
+scenario(
+  "a stored client whose link is cut just after WELCOME spools what it sends offline",
+  "client",
+  async ({ client, server, disk, network, world }) => {
+    disk.slowCommitMs = 500;
+    network.cut();
+    network.cutsAfterAnswer = true;
+    await world.until(() => server.stats.reconnects === 1, 10);
+    network.cutsAfterAnswer = false;
+    const outage = network.isolate("server:1", 40_000);
+    await world.sleep(20_000);
+    for (let count = 0; count < 6; count++) await client.send(new Uint8Array(2 ** 20));
+    assert.equal(client.state, "reconnecting", "the sends waited for a link");
+    await outage;
+    const [received] = await Promise.all([Array.fromAsync(server), client.close()]);
+    assert.equal(received.length, 6);
+  },
+  { ignore: KNOWN_FAULTS.noSpoolAfterCutWelcome },
 );
