@@ -6,6 +6,7 @@
  * been silent for the lease are free for the others.
  */
 import assert from "node:assert/strict";
+import { withSessions } from "../../service/storage/with_sessions.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { StoreLine } from "./store_line.ts";
@@ -47,7 +48,7 @@ export class Disk {
       this.upset(process);
       this.#silentSince.set(process, this.world.now);
     });
-    return { open: () => this.#open(process) };
+    return { open: () => this.#open(process).then(withSessions) };
   }
 
   /** Keeps a process from a shared store for a time. What it asks meanwhile waits. */

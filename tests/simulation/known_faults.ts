@@ -5,22 +5,6 @@
  */
 export const KNOWN_FAULTS = {
   /**
-   * With several URLs and no shared store, a session ends as "unknown-session" on the word of a
-   * server that never had it, when its own server fails one dial. Only the last owner's word, every
-   * server's, or the resume timeout should end it.
-   */
-  strangerEndsSession: true,
-
-  /**
-   * A stored client whose link is cut just after WELCOME goes on as if it had a link, so offline
-   * sends wait at the window instead of going to the spool.
-   */
-  noSpoolAfterCutWelcome: true,
-
-  /** A server that starts with stored sessions runs handlers before `serve` has resolved. */
-  handlersBeforeServe: true,
-
-  /**
    * On a store that is not shared, a failed commit suspends a group's member, which then silently
    * misses the broadcasts in that commit and all others until its client is back.
    */

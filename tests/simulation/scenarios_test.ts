@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { connectOn } from "../../service/client/connect.ts";
 import { serveOn } from "../../service/server/serve.ts";
 import { Disk } from "./disk.ts";
-import { KNOWN_FAULTS } from "./known_faults.ts";
 import { Network } from "./network.ts";
 import { Process, World } from "./world.ts";
 
@@ -106,5 +105,4 @@ scenario(
     const [received] = await Promise.all([Array.fromAsync(server), client.close()]);
     assert.equal(received.length, 6);
   },
-  { ignore: KNOWN_FAULTS.noSpoolAfterCutWelcome },
 );

@@ -140,7 +140,7 @@ export class FleetClient extends Party {
   #checkSpooling({ outbox, name }) {
     const waitedMs = this.world.now - (outbox.waitingSince ?? Infinity);
     assert.ok(
-      waitedMs < SPOOL_MS || KNOWN_FAULTS.noSpoolAfterCutWelcome,
+      waitedMs < SPOOL_MS,
       `an offline send at ${name} waits instead of going to the spool`,
     );
   }

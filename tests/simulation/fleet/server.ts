@@ -128,7 +128,7 @@ export class FleetServer extends Party {
 
   #checkServing(handler) {
     assert.ok(
-      this.server || KNOWN_FAULTS.handlersBeforeServe,
+      this.server,
       `${handler} ran before serve had resolved`,
     );
   }

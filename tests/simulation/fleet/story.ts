@@ -51,9 +51,6 @@ export class FleetStory {
     );
     /** Whether a client can reach a server that has no way to know its session. */
     this.hasStrangers = this.servers.length > 1 && !this.servers[0].disk?.shared;
-    if (this.hasStrangers && KNOWN_FAULTS.strangerEndsSession) {
-      this.ledger.allowAll("server given up");
-    }
     this.clients = Array.from({ length: 1 + chance.below(3) }, (_, at) => {
       const kind = chance.pick(["plain", "stored", "replacing"]);
       const urls = this.servers.map(({ url }) => url);
