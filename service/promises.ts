@@ -54,6 +54,10 @@ export async function guard(
 export class SerialQueue<Key> {
   readonly #last = new Map<Key, Promise<unknown>>();
 
+  get isIdle(): boolean {
+    return this.#last.size === 0;
+  }
+
   run<T>(key: Key, step: () => Promise<T>): Promise<T> {
     const result = (this.#last.get(key) ?? RESOLVED).then(step);
     const forget = (): unknown => this.#last.get(key) === last && this.#last.delete(key);
@@ -61,4 +65,18 @@ export class SerialQueue<Key> {
     this.#last.set(key, last);
     return result;
   }
+}
+
+/**
+ * Wraps `work` so that one run goes at a time. A caller gets a run that starts after its call, and
+ * shares it with the others that came before that start.
+ */
+export function coalesced(work: () => Promise<unknown>): () => Promise<unknown> {
+  let running: Promise<unknown> = RESOLVED;
+  let next: Promise<unknown> | undefined;
+  const start = (): Promise<unknown> => {
+    next = undefined;
+    return work();
+  };
+  return () => next ??= running = running.then(start, start);
 }

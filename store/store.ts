@@ -75,6 +75,10 @@ export class ClaimEndedError extends HoldfastError {
   }
 }
 
+export function isTakeover(error: unknown): boolean {
+  return error instanceof ClaimEndedError && error.reason === "taken";
+}
+
 export interface Broadcast {
   channel: string;
   /** The members that it is not for. */

@@ -16,6 +16,8 @@ export interface BacklogLimits {
   overTotal(): boolean;
 }
 
+type Members = ReadonlySet<SessionHost> | ReadonlyMap<SessionHost, unknown>;
+
 /** Queues one group's broadcasts for its members on this server. */
 export class FanOut {
   readonly #limits: BacklogLimits;
@@ -28,6 +30,21 @@ export class FanOut {
   constructor(limits: BacklogLimits, clock: Clock) {
     this.#limits = limits;
     this.#clock = clock;
+  }
+
+  /** Returns how many members have the message. */
+  queueAll(
+    members: Members,
+    channel: string,
+    message: Encoded,
+    except: ReadonlySet<string>,
+  ): number {
+    let queued = 0;
+    for (const host of members.keys()) {
+      if (except.size > 0 && except.has(host.id)) continue;
+      if (this.queue(host, channel, message)) queued++;
+    }
+    return queued;
   }
 
   /** Returns whether the member has the message. If it could not take it, its session ends. */
@@ -52,7 +69,7 @@ export class FanOut {
    * Holds a fast sender to the pace of the fastest member. Without this, a loop of broadcasts would
    * never let the links run, and would end every member for falling behind.
    */
-  pace(members: ReadonlyMap<SessionHost, unknown>, size: number): Promise<void> | undefined {
+  pace(members: Members, size: number): Promise<void> | undefined {
     this.#burstBytes += size;
     const burst = Math.min(WRITE_BYTES, BROADCAST_BURST_BYTES / members.size);
     if (this.#burstBytes < Math.min(burst, this.#limits.maxBacklogBytes / 4)) return;
@@ -72,7 +89,7 @@ export class FanOut {
     throw new Error(`the client is ${count(backlog)} bytes behind${limit}`);
   }
 
-  async #rest(members: ReadonlyMap<SessionHost, unknown>): Promise<void> {
+  async #rest(members: Members): Promise<void> {
     const clock = this.#clock;
     const share = BROADCAST_AHEAD_BYTES / members.size;
     const ahead = Math.min(4 * WRITE_BYTES, this.#limits.maxBacklogBytes / 4, share);

@@ -1,17 +1,24 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
-import type { GroupCursor } from "../../store/store.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
 import { type AnySession, checkNumber } from "../api/settings.ts";
 import type { Endpoint, SessionHost, Watcher } from "../host/session_host.ts";
-import { handled, SerialQueue } from "../promises.ts";
+import { handled } from "../promises.ts";
 import { checkName } from "../session/channel_table.ts";
+import type { GroupPlace } from "../session/storage.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
-import { LocalRoster, type Roster } from "./roster.ts";
+import { MemoryRoster, NotStoredError, type Roster } from "./roster.ts";
 
 const NOBODY: ReadonlySet<string> = new Set();
+
+interface Memberships {
+  /** The latest join of each group that the session is in. */
+  joins: Map<string, Promise<unknown>>;
+  /** Once it has ended, the work of leaving them. */
+  left?: Promise<unknown>;
+}
 
 /** What groups need of their server. */
 export interface GroupsOwner extends Endpoint {
@@ -23,14 +30,12 @@ export interface GroupsOwner extends Endpoint {
 
 /** A server's groups. One with no member here costs nothing, so names may come and go freely. */
 export class Groups {
-  /** Set by a store whose groups span servers. */
-  sharedRoster: ((name: string, fanOut: FanOut) => Roster) | undefined;
+  /** A store replaces this. */
+  newRoster = (_name: string, fanOut: FanOut): Roster => new MemoryRoster(fanOut);
   readonly #owner: GroupsOwner;
   readonly #limits: BacklogLimits;
   readonly #rosters = new Map<string, Roster>();
-  readonly #changes = new SerialQueue<unknown>();
-  /** Each member's groups, and once it has ended, the work of leaving them. */
-  readonly #joined = new WeakMap<SessionHost, { names: Set<string>; left?: Promise<unknown> }>();
+  readonly #joined = new WeakMap<SessionHost, Memberships>();
 
   constructor(owner: GroupsOwner, options: ServeOptions) {
     const maxBacklogBytes = options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes;
@@ -49,21 +54,27 @@ export class Groups {
       delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
       send: (value: unknown, options?: BroadcastOptions) => {
-        if (!this.#owner.isClosing) return this.#send(name, value, options);
-        const message = `cannot send to group "${name}": the server has shut down`;
-        return handled(Promise.reject(new SessionClosedError(message)));
+        const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
+          if (!(error instanceof NotStoredError)) throw error;
+          // This can happen at any moment and is no mistake, so it must not crash the process.
+          handled(sent);
+          if (!this.#owner.isDraining) throw error;
+          throw new SessionClosedError(`cannot send to group "${name}": the server has shut down`);
+        });
+        return sent;
       },
     };
   }
 
-  join(name: string, host: SessionHost, cursor?: GroupCursor): Promise<void> {
+  join(name: string, host: SessionHost, place?: GroupPlace): Promise<unknown> {
     const roster = this.#roster(name);
     this.#rosters.set(name, roster);
-    const joined = this.#joined.get(host) ?? { names: new Set() };
+    const joined = this.#joined.get(host) ?? { joins: new Map() };
     this.#joined.set(host, joined);
-    joined.names.add(name);
     host.watch(this.#leaveAtEnd);
-    return roster.add(host, cursor);
+    const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));
+    joined.joins.set(name, join);
+    return join;
   }
 
   /** Resolves once a session that has ended is out of its groups. Never rejects. */
@@ -76,41 +87,35 @@ export class Groups {
     if (!this.#owner.isClosing) this.#owner.settings.report(error);
   };
 
-  /** A suspended session goes on elsewhere, and so is a member still. */
   readonly #leaveAtEnd: Watcher = (host, transition) => {
     if (transition !== "ended") return;
     const joined = this.#joined.get(host)!;
-    joined.left = Promise.all(Array.from(joined.names, async (name) => {
-      if (host.life.outcome!.reason !== "suspended") {
-        await this.#leave(name, host).catch(this.report);
-      }
-      this.#rosters.get(name)?.forget(host);
-      this.#dropIfEmpty(name);
-    }));
+    const leave = (name: string) => this.#leave(name, host).catch(this.report);
+    joined.left = Promise.all([...joined.joins.keys()].map(leave));
   };
 
-  #change(session: AnySession, change: (host: SessionHost) => Promise<void>): Promise<void> {
-    const step = async (): Promise<void> => {
-      if (session?.server !== this.#owner.server) {
-        throw new TypeError("a group's member must be a session of the same server");
-      }
-      const host = this.#owner.hostOf(session.id);
-      if (host?.session === session && !host.life.outcome) await change(host);
-    };
-    // In a shared store a change takes several steps, which the next change must not overtake.
-    return this.sharedRoster ? this.#changes.run(session, step) : step();
+  async #change(
+    session: AnySession,
+    change: (host: SessionHost) => Promise<unknown>,
+  ): Promise<void> {
+    if (session?.server !== this.#owner.server) {
+      throw new TypeError("a group's member must be a session of the same server");
+    }
+    const host = this.#owner.hostOf(session.id);
+    if (host?.session === session && !host.life.outcome) await change(host);
   }
 
   #roster(name: string): Roster {
-    const known = this.#rosters.get(name);
-    if (known) return known;
-    const fanOut = new FanOut(this.#limits, this.#owner.clock);
-    return this.sharedRoster?.(name, fanOut) ?? new LocalRoster(name, fanOut);
+    const { clock } = this.#owner;
+    return this.#rosters.get(name) ?? this.newRoster(name, new FanOut(this.#limits, clock));
   }
 
   async #leave(name: string, host: SessionHost): Promise<void> {
+    const joins = this.#joined.get(host)?.joins;
+    const join = joins?.get(name);
     await this.#rosters.get(name)?.delete(host);
-    if (!this.#rosters.get(name)?.local.has(host)) this.#joined.get(host)?.names.delete(name);
+    // Unless it has been added again in the meantime.
+    if (joins?.get(name) === join) joins?.delete(name);
     this.#dropIfEmpty(name);
   }
 
@@ -119,6 +124,7 @@ export class Groups {
     value: unknown,
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
+    if (this.#owner.isClosing) throw new NotStoredError("the server has shut down");
     checkName(channel);
     const { beforeSend, maxMessageBytes } = this.#owner.settings;
     const message = new Encoded(
@@ -128,7 +134,7 @@ export class Groups {
   }
 
   #dropIfEmpty(name: string): void {
-    if (this.#rosters.get(name)?.local.size === 0) this.#rosters.delete(name);
+    if (this.#rosters.get(name)?.isEmpty) this.#rosters.delete(name);
   }
 }
 

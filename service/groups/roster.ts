@@ -1,66 +1,55 @@
 import type { Encoded } from "../../codec/encode.ts";
-import type { GroupCursor } from "../../store/store.ts";
+import { HoldfastError } from "../../errors.ts";
 import type { SessionHost } from "../host/session_host.ts";
+import { RESOLVED } from "../promises.ts";
+import type { GroupPlace } from "../session/storage.ts";
 import type { FanOut } from "./fan_out.ts";
 
 /** The members of one group. */
 export interface Roster {
-  /** Those on this server. In a group that spans servers, each has the last broadcast it queued. */
-  readonly local: ReadonlyMap<SessionHost, GroupCursor | undefined>;
-  /** `cursor` is given for a session that was a member before it came to this server. */
-  add(host: SessionHost, cursor?: GroupCursor): Promise<void>;
-  delete(host: SessionHost): Promise<void>;
-  /** The session has left this server, and is a member still. */
-  forget(host: SessionHost): void;
+  /** Whether this server has nothing to remember of the group. */
+  readonly isEmpty: boolean;
+  /** `place` is given for a session that was a member before it came from the store. */
+  add(host: SessionHost, place?: GroupPlace): Promise<unknown>;
+  /** A session that was suspended goes on elsewhere or later, and so is a member still. */
+  delete(host: SessionHost): Promise<unknown>;
   members(): Promise<string[]>;
   send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number>;
 }
 
-/** Resolves once these sessions' stores hold all that they have been given. */
-export async function committed(hosts: Iterable<SessionHost>): Promise<void> {
-  await Promise.all(Array.from(hosts, (host) => host.storage?.committed()));
-}
+/** The store did not take a broadcast for every member. `onError` has had the cause. */
+export class NotStoredError extends HoldfastError {}
 
-/** A group whose members are all on this server. */
-export class LocalRoster implements Roster {
-  readonly local: Map<SessionHost, undefined> = new Map();
-  readonly #name: string;
+/** The group of a server that has no store. */
+export class MemoryRoster implements Roster {
+  readonly #members = new Set<SessionHost>();
   readonly #fanOut: FanOut;
 
-  constructor(name: string, fanOut: FanOut) {
-    this.#name = name;
+  constructor(fanOut: FanOut) {
     this.#fanOut = fanOut;
   }
 
+  get isEmpty(): boolean {
+    return this.#members.size === 0;
+  }
+
   add(host: SessionHost): Promise<void> {
-    this.local.set(host, undefined);
-    host.storage?.setGroup(this.#name, { cursor: undefined });
-    return committed([host]);
+    this.#members.add(host);
+    return RESOLVED;
   }
 
   delete(host: SessionHost): Promise<void> {
-    if (this.local.delete(host)) host.storage?.setGroup(this.#name, undefined);
-    return committed([host]);
-  }
-
-  forget(host: SessionHost): void {
-    this.local.delete(host);
+    this.#members.delete(host);
+    return RESOLVED;
   }
 
   members(): Promise<string[]> {
-    return Promise.resolve(Array.from(this.local.keys(), (host) => host.id));
+    return Promise.resolve(Array.from(this.#members, (host) => host.id));
   }
 
   async send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number> {
-    let queued = 0;
-    let stored = false;
-    for (const host of this.local.keys()) {
-      if (except.size > 0 && except.has(host.id)) continue;
-      if (this.#fanOut.queue(host, channel, message)) queued++;
-      stored = host.storage !== undefined;
-    }
-    if (stored) await committed(this.local.keys());
-    await this.#fanOut.pace(this.local, message.bytes.length);
+    const queued = this.#fanOut.queueAll(this.#members, channel, message, except);
+    await this.#fanOut.pace(this.#members, message.bytes.length);
     return queued;
   }
 }

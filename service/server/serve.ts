@@ -133,6 +133,7 @@ class RunningServer implements Server {
   }
 
   readonly #abort = (): void => {
+    this.#directory.enter("closing");
     this.#endAll(messageOf(this.#options.signal!.reason));
     this.shutdown({ timeoutMs: 0 });
   };

@@ -2,6 +2,14 @@ import type { Unacknowledged } from "../../errors.ts";
 import type { Terms } from "../../session/handshake.ts";
 import type { GroupCursor } from "../../store/store.ts";
 
+/** A session's record of one of its groups. Its fields are for a group that spans servers. */
+export interface GroupPlace {
+  /** The last broadcast that the session has queued. */
+  cursor?: GroupCursor;
+  /** Whether it has left, though the group may not know yet. */
+  leaving?: boolean;
+}
+
 /** The optional part of a session that keeps it in a store. */
 export interface StoragePart {
   /** Whether this process still owns the session's key. */
@@ -13,12 +21,12 @@ export interface StoragePart {
   readonly lossIsOld: boolean;
   /** What to do about unread messages that keep an ended session from being replaced. */
   readonly unreadAdvice: string;
-  /** Resolves once everything up to now is committed, or never will be. */
-  committed(): Promise<void>;
+  /** Resolves to whether everything up to now has been committed, once it has or never will be. */
+  committed(): Promise<boolean>;
   /** Commits a handshake, which also proves that this process still owns the session. */
-  welcomed(peer: Terms): Promise<void>;
+  welcomed(peer: Terms): Promise<unknown>;
   /** Records the session's place in a group, or with `undefined` that it has left. */
-  setGroup(name: string, place: { cursor?: GroupCursor } | undefined): void;
+  setGroup(name: string, place: GroupPlace | undefined): void;
   /** The application is about to abort the session. */
   aborting(): void;
   /** The client has heard how the session ended. */

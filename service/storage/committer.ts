@@ -2,7 +2,6 @@ import { LAZY_COMMIT_MS, PAGE_BYTES } from "../../limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import { Journal } from "./journal.ts";
 import { type Claim, ClaimEndedError } from "../../store/store.ts";
-import { RESOLVED } from "../promises.ts";
 import { atEndOfTurn } from "../runtime.ts";
 
 /** Carries one session's journal to the store, one commit at a time. */
@@ -15,7 +14,8 @@ export class Committer {
   readonly claim: Claim;
   readonly #clock: Clock;
   readonly #stopped = Promise.withResolvers<void>();
-  readonly #waiting = new Set<() => void>();
+  /** By the number of the commit. Those that wait for the same one share a promise. */
+  readonly #awaited = new Map<number, PromiseWithResolvers<boolean>>();
   #active = true;
   #committing = false;
   #urgent = false;
@@ -64,13 +64,16 @@ export class Committer {
     }).catch((error) => this.fail(error));
   }
 
-  /** Resolves once everything up to now is committed, or never will be. */
-  committed(): Promise<void> {
-    if (!this.#active) return RESOLVED;
-    return new Promise((resolve) => {
-      this.#waiting.add(resolve);
-      this.journal.afterCommit(() => this.#waiting.delete(resolve) && resolve());
-    });
+  /** Resolves to whether everything up to now has been committed, once it has or never will be. */
+  committed(): Promise<boolean> {
+    if (!this.#active) return Promise.resolve(false);
+    const { next } = this.journal;
+    if (!this.#awaited.has(next)) {
+      const waiter = Promise.withResolvers<boolean>();
+      this.#awaited.set(next, waiter);
+      this.journal.afterCommit(() => this.#awaited.delete(next) && waiter.resolve(true));
+    }
+    return this.#awaited.get(next)!.promise;
   }
 
   throwIfFailed(): void {
@@ -89,7 +92,7 @@ export class Committer {
     if (!this.#active) return this.stopped;
     this.#active = false;
     this.#timer?.cancel();
-    for (const resolve of this.#waiting) resolve();
+    for (const { resolve } of this.#awaited.values()) resolve(false);
     // What could not be erased is found again, and erased then.
     const stopping = how === "erase"
       ? this.claim.erase().catch(() => this.claim.release())

@@ -37,6 +37,10 @@ export class InLog implements ReceiverLog, Recorded {
     this.#loadedTo = this.#recordedCredit = receiver.credit;
   }
 
+  get isOpen(): boolean {
+    return this.#context.committer.active;
+  }
+
   get hasUnfinished(): boolean {
     return this.#position < this.receiver.arrivals.arrived;
   }

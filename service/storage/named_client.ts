@@ -1,6 +1,6 @@
 import { HoldfastError } from "../../errors.ts";
 import { newTicket } from "../../session/handshake.ts";
-import type { OpenStore } from "../../store/store.ts";
+import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { Target } from "../client/dialer.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import { lossesInHand } from "../session/loss.ts";
@@ -60,12 +60,15 @@ export class NamedClient implements StorageContext, Recorded {
   }
 
   /** The next session carries on this one's counts, so they are saved before it is erased. */
-  async retire({ channels: { main } }: SessionHost): Promise<boolean> {
+  async retire({ channels: { main }, settings, session }: SessionHost): Promise<boolean> {
     const record = this.#record;
     record.sent = Math.max(record.sent, main.sentCount);
     record.received = Math.max(record.received, main.receivedCount);
-    await this.#save();
-    return this.#committer.active;
+    const { active } = this.#committer;
+    const saved = await this.#save();
+    const { failure } = this.#committer;
+    if (active && failure && !isTakeover(failure.error)) settings.report(failure.error, session);
+    return saved;
   }
 
   checkpoint(): void {
@@ -114,7 +117,7 @@ export class NamedClient implements StorageContext, Recorded {
     return storage;
   }
 
-  #save(): Promise<void> {
+  #save(): Promise<boolean> {
     this.#committer.journal.touch(this, true);
     return this.#committer.committed();
   }

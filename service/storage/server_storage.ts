@@ -3,13 +3,15 @@ import { SessionClosedError, SessionLostError } from "../../errors.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
-import { ClaimEndedError, type GroupCursor, type OpenStore } from "../../store/store.ts";
+import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { Groups } from "../groups/groups.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
-import { pause } from "../runtime.ts";
+import { atEndOfTurn, pause } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
+import type { GroupPlace } from "../session/storage.ts";
+import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
 import { GROUP_PREFIX, readPrefixed, SERVER_PREFIX, SESSION_RECORD } from "./records.ts";
 import { SessionStorage } from "./session_storage.ts";
@@ -31,8 +33,10 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#groups = groups;
     this.#random = random;
     const { groups: shared } = store;
-    groups.sharedRoster = shared &&
-      ((name, fanOut) => new SharedRoster(name, fanOut, shared, groups.report));
+    groups.newRoster = (name, fanOut) =>
+      shared
+        ? new SharedRoster(name, fanOut, shared, groups.report)
+        : new FileRoster(name, fanOut, (id) => this.#recall(id));
   }
 
   async adopt(): Promise<void> {
@@ -124,20 +128,35 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     await this.store.close();
   }
 
+  /** Brings back a session that was suspended, because its group has something for it. */
+  #recall(id: string): Promise<void> {
+    const directory = this.endpoint;
+    return directory.inOrder(id, async () => {
+      await this.#untilEndIsCommitted(id);
+      const storage = await this.#take(id, true).catch((error) => {
+        directory.settings.report(error);
+        throw error;
+      });
+      // Later, so that the broadcast is queued whatever `onSession` does.
+      if (storage) atEndOfTurn(() => this.#offer(storage));
+      else if (directory.isDraining) throw new SessionClosedError("the server is shutting down");
+    });
+  }
+
   async #take(id: string, takeOver: boolean): Promise<SessionStorage | undefined> {
     const directory = this.endpoint;
     if (directory.isDraining || directory.hostOf(id)) return;
     const committer = await own(this, SERVER_PREFIX + id, takeOver);
     const saved = committer && await load(committer).catch((error) => {
-      if (!(error instanceof ClaimEndedError && error.reason === "taken")) throw error;
+      if (!isTakeover(error)) throw error;
     });
     if (!saved) return;
     if (directory.isDraining) return void await committer.stop("release");
     const storage = new SessionStorage(this, SERVER_PREFIX + id, committer, saved);
     const host = this.#list(storage);
-    const places = readPrefixed<{ cursor?: GroupCursor }>(committer.claim.records, GROUP_PREFIX);
-    for (const [name, { cursor }] of places) {
-      this.#groups.join(name, host, cursor).catch(this.#groups.report);
+    const places = readPrefixed<GroupPlace>(committer.claim.records, GROUP_PREFIX);
+    for (const [name, place] of places) {
+      this.#groups.join(name, host, place).catch(this.#groups.report);
     }
     storage.resume(saved);
     return storage;

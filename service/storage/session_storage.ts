@@ -13,13 +13,13 @@ import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { SessionHost } from "../host/session_host.ts";
-import type { StoragePart } from "../session/storage.ts";
+import type { GroupPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
 import { KeptMessages } from "./kept_messages.ts";
 import { LaneLogs } from "./lane_logs.ts";
 import type { SavedSession } from "./load.ts";
-import { GROUP_PREFIX, SESSION_RECORD, type SessionRecord } from "./records.ts";
+import { GROUP_PREFIX, readPrefixed, SESSION_RECORD, type SessionRecord } from "./records.ts";
 import type { StorageContext } from "./storage_context.ts";
 
 const SUSPENDED: Outcome = {
@@ -67,6 +67,8 @@ export class SessionStorage implements StoragePart, Recorded {
     host.watch((_, transition) => this.#changed(transition));
     committer.onFailure = (error) => this.#storeFailed(error);
     committer.onCommitted = () => this.endIsCommitted && this.#letGo();
+    // A loop that waits for a commit or a page has to find out that none will come.
+    committer.stopped.then(() => host.life.lanes.receivers.forEach((end) => end.onReadable?.()));
     if (!("lanes" in start)) this.#save();
   }
 
@@ -112,17 +114,17 @@ export class SessionStorage implements StoragePart, Recorded {
     this.committer.journal.record(SESSION_RECORD, this.record);
   }
 
-  committed(): Promise<void> {
+  committed(): Promise<boolean> {
     return this.committer.committed();
   }
 
-  welcomed(peer: Terms): Promise<void> {
+  welcomed(peer: Terms): Promise<unknown> {
     this.record.peer = termsOf(peer);
     this.#save();
     return this.committed();
   }
 
-  setGroup(name: string, place: object | undefined): void {
+  setGroup(name: string, place: GroupPlace | undefined): void {
     const { journal } = this.committer;
     journal.touch({ checkpoint: () => journal.record(GROUP_PREFIX + name, place) }, true);
   }
@@ -183,7 +185,9 @@ export class SessionStorage implements StoragePart, Recorded {
     }
     await this.#kept.use(async (claim) => {
       if (claim.records.size === 0) return;
-      if (!this.hasUnfinished) return await claim.erase();
+      // A session that is in a group still is erased by its next owner, once that has left it.
+      const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
+      if (!this.hasUnfinished && !isInGroup) return await claim.erase();
       await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
     });
   }

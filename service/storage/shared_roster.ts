@@ -3,7 +3,9 @@ import { PAGE_BYTES } from "../../limits.ts";
 import type { GroupCursor, SharedGroups } from "../../store/store.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { FanOut } from "../groups/fan_out.ts";
-import { committed, type Roster } from "../groups/roster.ts";
+import type { Roster } from "../groups/roster.ts";
+import { coalesced, SerialQueue } from "../promises.ts";
+import type { GroupPlace } from "../session/storage.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 /**
@@ -12,15 +14,15 @@ import type { SessionStorage } from "./session_storage.ts";
  * member that moves misses nothing and gets nothing twice.
  */
 export class SharedRoster implements Roster {
-  readonly local: Map<SessionHost, GroupCursor | undefined> = new Map();
+  /** The members on this server, each with the last broadcast that it has queued. */
+  readonly #here = new Map<SessionHost, GroupCursor | undefined>();
   readonly #name: string;
   readonly #fanOut: FanOut;
   readonly #shared: SharedGroups;
   readonly #onError: (error: unknown) => void;
+  /** A change takes several steps, which the next change for that session must not overtake. */
+  readonly #changes = new SerialQueue<SessionHost>();
   #unwatch: (() => void) | undefined;
-  #reading: Promise<void> = Promise.resolve();
-  /** A reading that has not begun, and so will see everything published up to now. */
-  #nextReading: Promise<void> | undefined;
 
   constructor(
     name: string,
@@ -34,34 +36,35 @@ export class SharedRoster implements Roster {
     this.#onError = onError;
   }
 
-  async add(host: SessionHost, cursor?: GroupCursor): Promise<void> {
-    // The session's record comes first, so that whoever owns it next knows to leave the group.
-    this.#place(host, this.local.get(host) ?? cursor);
-    await committed([host]);
-    if (!this.local.has(host)) return;
-    this.#unwatch ??= this.#shared.watch(this.#name, () => this.#catchUp());
-    const joinedAt = await this.#shared.join(this.#name, host.id);
-    if (this.local.has(host)) this.#place(host, this.local.get(host) ?? joinedAt);
-    await this.#catchUp();
+  get isEmpty(): boolean {
+    return this.#here.size === 0 && this.#changes.isIdle;
   }
 
-  async delete(host: SessionHost): Promise<void> {
-    if (!this.local.has(host)) return;
-    // It still gets what was sent while it was a member.
-    if (!host.life.outcome) await this.#catchUp();
-    await this.#checkOwnership([host]);
-    const { mayHaveNewOwner } = (host.storage as SessionStorage).committer;
-    if (!mayHaveNewOwner) await this.#shared.leave(this.#name, host.id);
-    this.forget(host);
-    host.storage!.setGroup(this.#name, undefined);
-    await committed([host]);
+  add(host: SessionHost, { cursor, leaving }: GroupPlace = {}): Promise<void> {
+    return this.#changes.run(host, async () => {
+      if (leaving) return await this.#leave(host);
+      // The session's record comes first, so that whoever owns it next knows to leave the group.
+      this.#place(host, this.#here.get(host) ?? cursor);
+      if (!await host.storage!.committed()) return;
+      this.#unwatch ??= this.#shared.watch(this.#name, () => this.#catchUp());
+      const joinedAt = await this.#shared.join(this.#name, host.id);
+      this.#place(host, this.#here.get(host) ?? joinedAt);
+      await this.#catchUp();
+    });
   }
 
-  forget(host: SessionHost): void {
-    this.local.delete(host);
-    if (this.local.size > 0) return;
-    this.#unwatch?.();
-    this.#unwatch = undefined;
+  delete(host: SessionHost): Promise<void> {
+    return this.#changes.run(host, async () => {
+      if (!this.#here.has(host)) return;
+      // It still gets what was sent while it was a member.
+      if (!host.life.outcome) await this.#catchUp();
+      this.#here.delete(host);
+      if (this.#here.size === 0) {
+        this.#unwatch?.();
+        this.#unwatch = undefined;
+      }
+      if (host.life.outcome?.reason !== "suspended") await this.#leave(host);
+    });
   }
 
   members(): Promise<string[]> {
@@ -70,36 +73,45 @@ export class SharedRoster implements Roster {
 
   async send(channel: string, { bytes }: Encoded, except: ReadonlySet<string>): Promise<number> {
     const queued = await this.#shared.publish(this.#name, { channel, except: [...except], bytes });
-    if (this.local.size > 0) await this.#catchUp();
+    if (this.#here.size > 0) await this.#catchUp();
     return queued;
   }
 
   #place(host: SessionHost, cursor: GroupCursor | undefined): void {
-    this.local.set(host, cursor);
+    this.#here.set(host, cursor);
     host.storage!.setGroup(this.#name, { cursor });
   }
 
-  /** Never rejects. */
-  #catchUp(): Promise<void> {
-    return this.#nextReading ??= this.#reading = this.#reading.then(async () => {
-      this.#nextReading = undefined;
-      while (await this.#readPage());
-    }).catch((error) => {
-      if (this.#readers().length > 0) this.#onError(error);
-    });
+  /** The record comes first again, so that if this stops half-way the next owner finishes it. */
+  async #leave(host: SessionHost): Promise<void> {
+    const storage = host.storage as SessionStorage;
+    storage.setGroup(this.#name, { leaving: true });
+    if (!await storage.committed() && storage.committer.mayHaveNewOwner) return;
+    await this.#shared.leave(this.#name, host.id);
+    storage.setGroup(this.#name, undefined);
+    await storage.committed();
   }
+
+  /** Queues everything that has been published up to now. Never rejects. */
+  readonly #catchUp = coalesced(async () => {
+    try {
+      while (await this.#readPage());
+    } catch (error) {
+      if (this.#readers().length > 0) this.#onError(error);
+    }
+  });
 
   /**
    * A server that was paused may have lost its sessions without knowing, and then its cursors are
    * stale. A commit finds that out, and suspends them.
    */
-  #checkOwnership(hosts: SessionHost[]): Promise<void> {
-    for (const host of hosts) if (this.local.has(host)) this.#place(host, this.local.get(host));
+  #checkOwnership(hosts: SessionHost[]): Promise<unknown> {
+    for (const host of hosts) if (this.#here.has(host)) this.#place(host, this.#here.get(host));
     return committed(hosts);
   }
 
   #readers(): [SessionHost, GroupCursor][] {
-    const readers = [...this.local].filter(([host, cursor]) => cursor && !host.life.outcome);
+    const readers = [...this.#here].filter(([host, cursor]) => cursor && !host.life.outcome);
     return readers as [SessionHost, GroupCursor][];
   }
 
@@ -120,7 +132,7 @@ export class SharedRoster implements Roster {
     const last = broadcasts.at(-1)!.cursor;
     // A member that has left in the meantime no longer has that cursor.
     const behind = members.filter(([host, own]) =>
-      this.local.get(host) === own && own.sequence < last.sequence
+      this.#here.get(host) === own && own.sequence < last.sequence
     );
     let size = 0;
     for (const { channel, except, bytes, cursor } of broadcasts) {
@@ -140,7 +152,11 @@ export class SharedRoster implements Roster {
     this.#shared.advance(this.#name, safe, last).catch((error) =>
       this.#readers().length > 0 && this.#onError(error)
     );
-    await this.#fanOut.pace(this.local, size);
+    await this.#fanOut.pace(this.#here, size);
     return true;
   }
+}
+
+function committed(hosts: SessionHost[]): Promise<unknown> {
+  return Promise.all(hosts.map((host) => host.storage!.committed()));
 }

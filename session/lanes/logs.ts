@@ -29,6 +29,8 @@ export interface SenderLog {
 export interface ReceiverLog {
   /** Where the lane would stand after a restart, and so all that the peer may be told. */
   readonly committed: Positions;
+  /** Whether it can still commit and read. */
+  readonly isOpen: boolean;
   /** Takes a new frame, before which the lane stood at offset `previous`. */
   add(header: DataHeader, frame: RawFrame, previous: number): void;
   /** The application is done with the message that it took last. */

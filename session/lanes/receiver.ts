@@ -87,11 +87,12 @@ export class Receiver {
     return endArrived && (this.log?.committed ?? this).credit === received;
   }
 
+  /** Whether there is more to wait for, now that `take` has nothing. */
   get hasUnread(): boolean {
     const { arrived, endArrived } = this.arrivals;
     if (!this.log) return this.position < arrived && !this.#stopped;
     // Stored messages are offered even after a close, because the sender has let go of them.
-    return this.position < arrived || (endArrived && !this.ended);
+    return this.log.isOpen && (this.position < arrived || (endArrived && !this.ended));
   }
 
   /** The encoded size of the message that `take` last returned. */

@@ -55,3 +55,20 @@ export function site(clock) {
 export async function sendAll(stream, values) {
   await Promise.all(values.map((value) => stream.send(value)));
 }
+
+/** The same store, whose commits each wait for `before`, and fail if that does. */
+export function beforeCommits(store, before) {
+  return {
+    async open() {
+      const opened = await store.open();
+      const claim = opened.claim.bind(opened);
+      opened.claim = async (key, options) => {
+        const made = await claim(key, options);
+        const commit = made?.commit.bind(made);
+        if (made) made.commit = async (change) => (await before(key, change), commit(change));
+        return made;
+      };
+      return opened;
+    },
+  };
+}

@@ -3,25 +3,9 @@ import assert from "node:assert/strict";
 import { serve } from "../../../mod.ts";
 import { writeWelcome } from "../../../session/handshake.ts";
 import { ANY_PORT, KiB, pattern, range, take, test } from "../../support/pair.ts";
-import { sendAll, site } from "../../support/site.ts";
+import { beforeCommits, sendAll, site } from "../../support/site.ts";
 import { endOfTurn } from "../../support/steady_clock.ts";
 import { TERMS } from "../../support/wire.ts";
-
-/** The same store, whose commits each wait for `before`. */
-function withSlowCommits(store, before) {
-  return {
-    async open() {
-      const opened = await store.open();
-      const claim = opened.claim.bind(opened);
-      opened.claim = async (...args) => {
-        const made = await claim(...args);
-        const commit = made.commit.bind(made);
-        return Object.assign(made, { commit: (change) => before().then(() => commit(change)) });
-      };
-      return opened;
-    },
-  };
-}
 
 test("a client whose link is cut just after the welcome goes on spooling", async () => {
   await using at = site();
@@ -34,7 +18,7 @@ test("a client whose link is cut just after the welcome goes on spooling", async
     await Array.fromAsync(conn.readable);
   });
   // The link goes while the client is committing the welcome.
-  const store = withSlowCommits(at.store("client"), async () => at.proxy.accepted && await hungUp);
+  const store = beforeCommits(at.store("client"), async () => at.proxy.accepted && await hungUp);
   const client = await at.connect({ store, windowBytes: 64 * KiB, startOffline: true });
   await hungUp;
   const messages = range(200).map((number) => [number, pattern(4 * KiB)]);

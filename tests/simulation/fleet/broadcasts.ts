@@ -7,7 +7,6 @@
  */
 import assert from "node:assert/strict";
 import { SessionClosedError } from "../../../mod.ts";
-import { KNOWN_FAULTS } from "../known_faults.ts";
 import { checkPadding, padding } from "./payload.ts";
 import { Receipts } from "./receipts.ts";
 
@@ -80,7 +79,6 @@ export class Broadcasts {
       throw error;
     }
     broadcast.resolved = ++this.#tick;
-    broadcast.raced = party.disk && party.isOutOfTime;
     const due = members.filter((member) => isDue(broadcast, member));
     // These were open and on this server throughout, so their sessions have the broadcast now.
     broadcast.queuedFor = due.filter(({ end }) =>
@@ -136,16 +134,12 @@ export class Broadcasts {
   #checkCount(broadcast) {
     const { index, count, home } = broadcast;
     const members = [...this.#members.values()].filter((member) => mayReach(broadcast, member));
-    const sure = members.filter((member) =>
-      this.#deliveredTo(member).includes(index) &&
-      !(KNOWN_FAULTS.interruptedDeleteAborts && home.shared && member.leaving < broadcast.resolved)
-    );
+    const sure = members.filter((member) => this.#deliveredTo(member).includes(index));
     const least = new Set(sure.map(({ end }) => end.id)).size;
     // A member leaves no trace of it if its server crashed, or had yet to read the shared log.
     const most =
       members.filter((member) =>
-        this.#accountedFor(member).includes(index) || member.end.vanished || home.shared ||
-        isExcused(broadcast, member)
+        this.#accountedFor(member).includes(index) || member.end.vanished || home.shared
       ).length;
     assert.ok(count >= least, `broadcast ${index} counted ${count} members, and reached ${least}`);
     assert.ok(count <= most, `broadcast ${index} was silently lost for ${count - most} members`);
@@ -188,7 +182,7 @@ export class Broadcasts {
   }
 
   #owedTo(member) {
-    return this.#sent.filter((sent) => isDue(sent, member) && !isExcused(sent, member));
+    return this.#sent.filter((sent) => isDue(sent, member));
   }
 
   #deliveredTo({ end }) {
@@ -220,11 +214,4 @@ function precedes(first, second) {
   return first.process === second.process
     ? first.index < second.index
     : first.resolved < second.began;
-}
-
-function isExcused({ home, raced }, { end }) {
-  if (home.shared) return false;
-  if (KNOWN_FAULTS.shutdownDropsBroadcasts && raced) return true;
-  return KNOWN_FAULTS.failedCommitDropsBroadcasts &&
-    end.party.disk?.refusals.some(({ key }) => key === end.key);
 }

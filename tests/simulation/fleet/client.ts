@@ -6,8 +6,7 @@ import assert from "node:assert/strict";
 import { ConnectError, SessionLostError } from "../../../mod.ts";
 import { createClientOn } from "../../../service/client/client.ts";
 import { connectOn } from "../../../service/client/connect.ts";
-import { Disk, DiskFullError } from "../disk.ts";
-import { KNOWN_FAULTS } from "../known_faults.ts";
+import { Disk } from "../disk.ts";
 import { Party } from "./party.ts";
 
 /** How long `createClient` has to wait for a session's own server before it may try another. */
@@ -145,22 +144,11 @@ export class FleetClient extends Party {
     );
   }
 
-  /** Resolves a while after a refused commit has suspended this run, and otherwise never. */
-  async #giveUp(session) {
-    const { process } = this, loss = await session.closed;
-    if (!(loss?.cause instanceof DiskFullError)) await new Promise(() => {});
-    await process.sleep(5_000);
-    return { lost: "unknown" };
-  }
-
   #call(caller, process, most) {
     for (let left = this.world.chance.scale(most); left > 0; left--) {
       this.calling++;
       this.task(async () => {
-        const { lost } = await Promise.race([
-          this.story.calls.make(caller, process),
-          ...this.disk && KNOWN_FAULTS.streamHangsAfterFailedCommit ? [this.#giveUp(caller)] : [],
-        ]);
+        const { lost } = await this.story.calls.make(caller, process);
         this.calling--;
         this.world.note(lost ? `call lost, ${lost}` : "call settled", this.name);
         assert.ok(

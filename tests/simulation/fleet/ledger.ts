@@ -31,8 +31,6 @@ class End {
   losses = [];
   /** Whether its process crashed with no store, which takes the undelivered messages with it. */
   vanished = false;
-  /** Whether its loss was discarded by a process that may have let go of its key. */
-  discardedLate = false;
 
   constructor(number, id, party, home) {
     Object.assign(this, { number, id, party, home });

@@ -124,7 +124,6 @@ export class Party {
         messages.filter(({ channel }) => channel === name).map(({ value }) => value);
       end.outbox.takeBack(on(""), session);
       broadcasts.takeBack(end, on(NEWS));
-      end.discardedLate ||= this.stopping || end.wasUpset;
       await loss.discard();
     } catch (error) {
       // The messages stay in the store then, and the ledger still expects them from a later run.

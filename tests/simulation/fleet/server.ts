@@ -13,8 +13,6 @@ export class FleetServer extends Party {
   server;
   /** Whether `authenticate` throws for now. */
   directoryIsDown = false;
-  /** Whether its shutdown has stopped waiting for sessions and commits. */
-  isOutOfTime = false;
   #controller;
   #started;
 
@@ -30,7 +28,6 @@ export class FleetServer extends Party {
     const { story } = this;
     const options = this.boot(), { process } = this;
     this.server = undefined;
-    this.isOutOfTime = false;
     this.#controller = new AbortController();
     this.#started = this.task(async () => {
       this.server = await serveOn(process.runtime, this.url, {
@@ -64,10 +61,7 @@ export class FleetServer extends Party {
     };
     allowEnds();
     const timeoutMs = { graceful: 10_000, hurried: world.chance.scale(100), "by signal": 0 }[how];
-    const runOutOfTime = () => {
-      this.isOutOfTime = true;
-      disk?.upset(this.process);
-    };
+    const runOutOfTime = () => disk?.upset(this.process);
     const timer = world.after(timeoutMs, runOutOfTime);
     if (how === "by signal") {
       runOutOfTime();
@@ -91,12 +85,6 @@ export class FleetServer extends Party {
     this.#checkServing("onLost");
     if (this.story.maxBacklogBytes && /maxBacklogBytes/.test(loss.message)) {
       this.world.note("member fell behind", session.id);
-      this.story.ledger.allow(session.id, "abort");
-    }
-    const { leaves } = this.story.ledger.endOf(session, this, process);
-    if (
-      KNOWN_FAULTS.interruptedDeleteAborts && leaves && /missing from the store/.test(loss.message)
-    ) {
       this.story.ledger.allow(session.id, "abort");
     }
     return super.lost(loss, session, process);

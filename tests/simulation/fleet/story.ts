@@ -5,7 +5,6 @@
 import assert from "node:assert/strict";
 import { CallBook } from "../calls.ts";
 import { Disk } from "../disk.ts";
-import { KNOWN_FAULTS } from "../known_faults.ts";
 import { Network } from "../network.ts";
 import { Broadcasts, NEWS } from "./broadcasts.ts";
 import { FleetClient } from "./client.ts";
@@ -87,7 +86,6 @@ export class FleetStory {
     this.calls.check(this.#callsMayBeLost);
     assert.equal(this.network.openLinks, 0, "a link was left open");
     for (const { key, error } of this.disks.flatMap(({ refusals }) => refusals)) {
-      if (KNOWN_FAULTS.failedNameCommitIsSilent && key === "client/default") continue;
       assert.ok(error.heard || !error.isNews, `nobody was told that a commit to ${key} failed`);
     }
   }
@@ -145,9 +143,7 @@ export class FleetStory {
       2_000,
     );
     for (const server of servers) {
-      const members = (await server.server.group(NEWS).members()).filter((id) =>
-        !(KNOWN_FAULTS.lateDiscardKeepsMember && this.ledger.serverEndsOf(id)[0].discardedLate)
-      );
+      const members = await server.server.group(NEWS).members();
       assert.deepEqual(members, [], "the group keeps a member whose session has ended");
       await server.shutDown("graceful");
     }
