@@ -32,10 +32,9 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.endpoint = directory;
     this.#groups = groups;
     this.#random = random;
-    const { groups: shared } = store;
     groups.newRoster = (name, fanOut) =>
-      shared
-        ? new SharedRoster(name, fanOut, shared, groups.report)
+      store.groups
+        ? new SharedRoster(name, fanOut, store, groups.report)
         : new FileRoster(name, fanOut, (id) => this.#recall(id));
   }
 

@@ -1,11 +1,13 @@
+import { decode } from "../../codec/decode.ts";
 import { Encoded } from "../../codec/encode.ts";
 import { PAGE_BYTES } from "../../limits.ts";
-import type { GroupCursor, SharedGroups } from "../../store/store.ts";
+import type { GroupCursor, OpenStore, SharedGroups } from "../../store/store.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { FanOut } from "../groups/fan_out.ts";
 import type { Roster } from "../groups/roster.ts";
 import { coalesced, SerialQueue } from "../promises.ts";
 import type { GroupPlace } from "../session/storage.ts";
+import { GROUP_PREFIX, SERVER_PREFIX } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 /**
@@ -18,6 +20,7 @@ export class SharedRoster implements Roster {
   readonly #here = new Map<SessionHost, GroupCursor | undefined>();
   readonly #name: string;
   readonly #fanOut: FanOut;
+  readonly #store: OpenStore;
   readonly #shared: SharedGroups;
   readonly #onError: (error: unknown) => void;
   /** A change takes several steps, which the next change for that session must not overtake. */
@@ -27,12 +30,13 @@ export class SharedRoster implements Roster {
   constructor(
     name: string,
     fanOut: FanOut,
-    shared: SharedGroups,
+    store: OpenStore,
     onError: (error: unknown) => void,
   ) {
     this.#name = name;
     this.#fanOut = fanOut;
-    this.#shared = shared;
+    this.#store = store;
+    this.#shared = store.groups!;
     this.#onError = onError;
   }
 
@@ -49,7 +53,8 @@ export class SharedRoster implements Roster {
       this.#unwatch ??= this.#shared.watch(this.#name, () => this.#catchUp());
       const joinedAt = await this.#shared.join(this.#name, host.id);
       this.#place(host, this.#here.get(host) ?? joinedAt);
-      await this.#catchUp();
+      if (await host.storage!.committed()) await this.#catchUp();
+      else await this.#undoLateJoin(host.id);
     });
   }
 
@@ -80,6 +85,17 @@ export class SharedRoster implements Roster {
   #place(host: SessionHost, cursor: GroupCursor | undefined): void {
     this.#here.set(host, cursor);
     host.storage!.setGroup(this.#name, { cursor });
+  }
+
+  /** A join is not fenced, so it may have landed after the session's next owner had left the group. */
+  async #undoLateJoin(id: string): Promise<void> {
+    const isMember = async (): Promise<boolean> => {
+      const bytes = await this.#store.peek(SERVER_PREFIX + id, GROUP_PREFIX + this.#name);
+      return bytes !== undefined && !(decode(bytes) as GroupPlace).leaving;
+    };
+    if (await isMember()) return;
+    await this.#shared.leave(this.#name, id);
+    if (await isMember()) await this.#shared.join(this.#name, id);
   }
 
   /** The record comes first again, so that if this stops half-way the next owner finishes it. */

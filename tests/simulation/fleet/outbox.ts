@@ -31,6 +31,8 @@ export class Outbox {
   async write(session, process) {
     const end = this.#end, { world, disk } = end.party;
     this.#countedBefore ??= session.sentCount;
+    // A send that a crash cut short waits no more.
+    this.waitingSince = undefined;
     const sent = () => session.sentCount - this.#countedBefore;
     try {
       for (let index = sent(); index < this.#sizes.length; index++) {
