@@ -227,10 +227,12 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     if (this.state === "closed" || !from.some((state) => state === this.#state[part])) return;
     this.#state[part] = to;
     const queue = this.#unannounced;
-    const isOutermost = queue.push(transition) === 1;
-    effects();
-    for (; isOutermost && queue.length > 0; queue.shift()) {
-      this.#owner.changed(queue[0], TRANSITIONS[queue[0]].part === "link");
+    if (queue.push(transition) > 1) return effects();
+    try {
+      effects();
+      for (const next of queue) this.#owner.changed(next, TRANSITIONS[next].part === "link");
+    } finally {
+      queue.length = 0;
     }
   }
 

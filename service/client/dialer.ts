@@ -18,8 +18,11 @@ export interface Target extends Endpoint, Readonly<Runtime> {
 /** Why one attempt gave the session no link. */
 interface Failure {
   url: URL;
-  /** `"cut"` is a link that was made, and broke before the server answered. */
-  reason: Rejection["reason"] | "cut" | "unreachable";
+  /**
+   * `"cut"` is a link that was made, and broke before the server answered. `"slow"` is a dial that
+   * was given up before `handshakeTimeoutMs`.
+   */
+  reason: Rejection["reason"] | "cut" | "slow" | "unreachable";
   message: string;
   cause?: unknown;
 }
@@ -60,9 +63,11 @@ export class Dialer {
   /** Tries each URL, and throws `ConnectError` if that gives neither a link nor an ending. */
   async connectFirst(): Promise<void> {
     let failures = await this.#round();
-    // The server may have opened the session already, and giving up would leave it there.
-    for (let tries = 1; tries < FIRST_DIAL_TRIES; tries++) {
-      if (!failures.some(({ reason }) => reason === "cut")) break;
+    for (let tries = 1;; tries++) {
+      // After a cut the server may have opened the session, and giving up would leave it there.
+      const wasCut = tries < FIRST_DIAL_TRIES && failures.some(({ reason }) => reason === "cut");
+      const wasSlow = failures.some(({ reason }) => reason === "slow");
+      if (!(wasCut || wasSlow) || failures.at(-1)!.reason === "refused") break;
       await this.#wait(this.#backoff.next());
       failures = await this.#round();
     }
@@ -113,7 +118,7 @@ export class Dialer {
       const failure = this.#life.outcome ? undefined : await this.#attempt(url);
       if (this.#life.outcome) return [];
       if (!failure) {
-        this.#urls.push(...this.#urls.splice(0, this.#urls.indexOf(url)));
+        startWith(this.#urls, url);
         return [];
       }
       this.#life.lastLinkError = `${nameOf(url)}: ${failure.message}`;
@@ -134,22 +139,28 @@ export class Dialer {
   #finalUnknown(failures: Failure[]): Failure | undefined {
     const unknown = failures.filter(({ reason }) => reason === "unknown-session");
     const waitedMs = this.#target.clock.now() - this.#life.linkLostAt!;
-    if (unknown.length === failures.length || waitedMs >= this.#ownerWaitMs) return unknown[0];
+    if (unknown.length === failures.length) return unknown[0];
+    if (unknown.length > 0 && waitedMs >= this.#ownerWaitMs) {
+      // The client's next session starts with the server that answers.
+      startWith(this.#target.urls, unknown[0].url);
+      return unknown[0];
+    }
     return unknown.find(({ url }) => url === this.#owner?.url);
   }
 
   /**
-   * A dial into a dead network should not hold up a resume, so once the client knows how long a
-   * handshake takes, it waits not much longer than that. Each timeout doubles the margin.
+   * A dial into a dead network must not hold up a resume or the next URL, so it gets not much longer
+   * than the last handshake took. Each timeout doubles the margin.
    */
   get #patienceMs(): number {
     const { heartbeatMs, handshakeTimeoutMs } = this.#target.settings;
+    if (this.#life.state === "connecting" && this.#urls.length === 1) return handshakeTimeoutMs;
     const marginMs = Math.max(MISSED_HEARTBEATS * heartbeatMs, MIN_DIAL_MS) * 2 ** this.#timeouts;
-    return Math.min(handshakeTimeoutMs, marginMs + 2 * (this.#owner?.handshakeMs ?? Infinity));
+    return Math.min(handshakeTimeoutMs, marginMs + 2 * (this.#owner?.handshakeMs ?? 0));
   }
 
   async #attempt(url: URL): Promise<Failure | undefined> {
-    const { clock, transport, options } = this.#target;
+    const { clock, transport, options, settings } = this.#target;
     const patienceMs = this.#patienceMs;
     const startedAt = clock.now();
     const controller = new AbortController();
@@ -182,7 +193,8 @@ export class Dialer {
       welcomed.attach(this.#life, answer);
     } catch (error) {
       const cause = signal.aborted ? signal.reason : error;
-      return { url, reason: "unreachable", message: messageOf(cause), cause };
+      const slow = signal.aborted && patienceMs < settings.handshakeTimeoutMs;
+      return { url, reason: slow ? "slow" : "unreachable", message: messageOf(cause), cause };
     } finally {
       timer.cancel();
       connection?.close();
@@ -206,6 +218,10 @@ export class Dialer {
       credentials,
     });
   }
+}
+
+function startWith(urls: URL[], first: URL): void {
+  urls.push(...urls.splice(0, urls.indexOf(first)));
 }
 
 async function describeHangUp(url: URL, connection: Connection): Promise<Failure> {

@@ -38,7 +38,9 @@ export class Loss {
   readonly #context: SessionContext;
   #resolveClosed!: (error: SessionLostError | undefined) => void;
   #end: { error: SessionLostError | undefined } | undefined;
-  #offer: "withheld" | "due" | "made" = "withheld";
+  /** `onLost` runs when the second of these comes true. An end found in a store needs no announcing. */
+  #announced = false;
+  #handedOver = false;
   /** How many messages the application has had back before the end, from a peer that is closing. */
   #handedBackEarly = 0;
 
@@ -82,25 +84,22 @@ export class Loss {
   /** The session has ended. */
   announce(): void {
     const { error } = this;
+    const { storage } = this.#context;
     const announce = (): void => {
       this.#resolveClosed(error);
-      this.#offerIfDue();
+      this.#announced = true;
+      if (this.#handedOver && !storage?.wasFoundEnded) this.#offer();
     };
-    const { storage } = this.#context;
     if (storage) storage.afterEnd().then(announce);
     else announce();
   }
 
   /** The application has the session now, or would have if it had not ended in the store. */
   handOver(): void {
-    const { storage, settings, session } = this.#context;
-    if (this.#offer !== "withheld" || storage?.lossIsOld) return;
-    this.#offer = "due";
-    this.#offerIfDue();
-    // Nothing else would say that messages wait in the store.
-    if (storage && !settings.onLost && this.error?.unacknowledged.length) {
-      settings.report(this.error, session);
-    }
+    const { storage } = this.#context;
+    if (this.#handedOver || storage?.lossIsOld) return;
+    this.#handedOver = true;
+    if (this.#announced || storage?.wasFoundEnded) this.#offer();
   }
 
   /** For a session that the application may not be watching: reports a loss that matters. */
@@ -111,11 +110,15 @@ export class Loss {
     if (matters && !heard && !settings.onLost) settings.report(error, session);
   }
 
-  async #offerIfDue(): Promise<void> {
+  async #offer(): Promise<void> {
     const { error } = this;
-    const { session, settings: { onLost, report } } = this.#context;
-    if (this.#offer !== "due" || !error || error.reason === "suspended" || !onLost) return;
-    this.#offer = "made";
+    const { session, storage, settings: { onLost, report } } = this.#context;
+    if (!error || error.reason === "suspended") return;
+    // Nothing else would say that messages wait in the store.
+    if (!onLost && storage?.wasFoundEnded && error.unacknowledged.length > 0) {
+      report(error, session);
+    }
+    if (!onLost) return;
     if (!session.server) lossesInHand.add(session.id);
     await guard(() => onLost(error, session), (thrown) => report(thrown, session));
     if (!session.server) lossesInHand.delete(session.id);

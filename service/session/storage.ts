@@ -17,6 +17,8 @@ export interface StoragePart {
   /** Whether a restart would remember how the session ended, and that the client has heard so. */
   readonly endIsCommitted: boolean;
   readonly endIsConfirmed: boolean;
+  /** Whether the session was over when it came from the store. */
+  readonly wasFoundEnded: boolean;
   /** Whether an earlier process saw the session end, and nothing is left to hand back. */
   readonly lossIsOld: boolean;
   /** What to do about unread messages that keep an ended session from being replaced. */

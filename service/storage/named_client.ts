@@ -42,16 +42,14 @@ export class NamedClient implements StorageContext, Recorded {
   async findSession(): Promise<SessionHost> {
     try {
       await this.#claimName();
-      const past: SessionHost[] = [];
-      let current: SessionStorage | undefined;
+      const found: SessionStorage[] = [];
       for (const id of this.#record.sessions) {
         const storage = lossesInHand.has(id) ? undefined : await this.#restore(id);
-        if (storage?.isOwned) current = storage;
-        else if (storage) past.push(storage.host);
+        if (storage) found.push(storage);
       }
-      current ??= await this.#create();
+      const current = found.findLast(({ isOwned }) => isOwned) ?? await this.#create();
       current.released = current.released.then(() => this.#release());
-      for (const { loss } of past) loss.handOver();
+      for (const storage of found) if (storage !== current) storage.host.loss.handOver();
       return current.host;
     } catch (error) {
       await this.store.close();

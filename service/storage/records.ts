@@ -28,6 +28,7 @@ export interface SessionRecord {
   sentBefore: number;
   receivedBefore: number;
   outcome?: Omit<Outcome, "cause">;
+  /** This release rebuilds it from the lanes. The first release reads it from here. */
   farewell?: Uint8Array;
   /** Whether the client is known to have heard the farewell. */
   confirmed?: boolean;

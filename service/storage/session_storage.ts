@@ -32,6 +32,7 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly committer: Committer;
   readonly record: SessionRecord;
   endIsCommitted = false;
+  wasFoundEnded = false;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
   readonly #context: StorageContext;
@@ -104,6 +105,7 @@ export class SessionStorage implements StoragePart, Recorded {
     // A process that died with its link up recorded no time, so the wait starts now.
     const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
     life.restore(lanes.stopped, peer && waitedMs, outcome);
+    this.wasFoundEnded = life.outcome !== undefined;
     host.checkIdle();
   }
 

@@ -87,3 +87,19 @@ test("a slow authenticate gets all of handshakeTimeoutMs, however short the hear
   await until(() => client.stats.reconnects === 1);
   assert.equal(tries, 2);
 });
+
+test("a silent server does not hold up the next, and a slow one is still waited for", async () => {
+  using clock = new SteadyClock();
+  const options = { heartbeatMs: 250, handshakeTimeoutMs: 30_000 };
+  await using silent = await stage(options, {}, clock);
+  await using slow = await stage({ ...options, authenticate: () => clock.pass(2500) }, {}, clock);
+  silent.proxy.silence({ newLinks: true });
+  const connecting = libraryOn(clock).connect([silent.proxy.url, slow.proxy.url], options);
+  for (const [dials, patienceMs] of [[1, 1000], [2, 4000]]) {
+    await silent.proxy.until(() => silent.proxy.accepted === dials);
+    await clock.pass(patienceMs);
+  }
+  const client = await connecting;
+  assert.ok(slow.accepted.has(client.id) && clock.now() < options.handshakeTimeoutMs);
+  await client.close();
+});

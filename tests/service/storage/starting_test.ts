@@ -56,3 +56,36 @@ test("no handler runs before serve has resolved, though sessions are in the stor
     await server.shutdown();
   }
 });
+
+test("onLost can connect again under the same name, however soon the session was lost", async () => {
+  await using at = site();
+  const options = { store: at.store("client") };
+  const first = await at.connect({ ...options, startOffline: true });
+  await first.send(pattern(2 * KiB));
+  await first.suspend();
+  await at.serve({ maxMessageBytes: KiB });
+  const next = Promise.withResolvers();
+  const lost = await at.connect({ ...options, onLost: () => next.resolve(at.connect(options)) });
+  assert.equal((await lost.closed).reason, "refused");
+  assert.notEqual((await next.promise).id, first.id);
+});
+
+test("a lost session's messages are offered at each start, though a newer session exists", async () => {
+  await using at = site();
+  const options = { store: at.store("client") };
+  const server = await at.serve();
+  const replaced = Promise.withResolvers();
+  const onLost = (_, old) => {
+    const replacing = old.suspend().then(() => at.connect(options));
+    replaced.resolve(replacing);
+    return replacing;
+  };
+  const first = await at.connect({ ...options, onLost });
+  const peer = await server.next();
+  await Promise.all([first.send("undelivered"), peer.send("unread"), peer.flush()]);
+  peer.abort();
+  await (await replaced.promise).suspend();
+  const offered = [];
+  await at.connect({ ...options, onLost: (_, session) => offered.push(session.id) });
+  assert.deepEqual(offered, [first.id]);
+});
