@@ -105,11 +105,14 @@ export class RemoteError extends HoldfastError {
   override name = "RemoteError";
   /** The `code` of what the method threw, if that was a string or a number. */
   readonly code: string | number | undefined;
+  /** What the method gave as `data`, if it threw a `RemoteError`. */
+  declare readonly data: unknown;
 
-  /** Holdfast makes these. Applications catch them. */
-  constructor(message: string, code?: string | number) {
+  /** A method may throw one, to give its caller a `code` and any `data` that a message can hold. */
+  constructor(message: string, code?: string | number, options?: { data?: unknown }) {
     super(message);
     this.code = code;
+    if (options?.data !== undefined) this.data = options.data;
   }
 }
 
@@ -131,6 +134,9 @@ export class CallLostError extends HoldfastError {
 export class ProtocolError extends HoldfastError {
   override name = "ProtocolError";
 }
+
+/** The peer went past a limit that this side's options have lowered. */
+export class LimitError extends ProtocolError {}
 
 /** A number as error messages show it: 16,777,216. */
 export function count(value: number): string {

@@ -16,6 +16,7 @@ export const DEFAULTS = {
   maxHandshakes: 1024,
   maxSessions: 100_000,
   maxBufferedBytes: 1024 * MiB,
+  maxMemoryBytes: 2048 * MiB,
   maxBacklogBytes: 16 * MiB,
   maxSpoolBytes: 1024 * MiB,
   name: "default",
@@ -58,6 +59,28 @@ export const MAX_REASON_LENGTH = 4096;
 
 // Tuning.
 
+/** The least that `maxSessionBytes` may be set to. */
+export const MIN_SESSION_BYTES = 4 * KiB;
+/** About what one end of a lane, and one running call, take in memory besides their messages. */
+export const LANE_END_BYTES = 1 * KiB;
+export const CALL_BYTES = 1 * KiB;
+/** The same for each item of a request, once it is decoded. */
+export const DECODED_ITEM_BYTES = 64;
+/** A server that is over `maxMemoryBytes` ends sessions until it holds this share of it. */
+export const SHED_TO = 0.9;
+/** How many async methods start in a row before those that have finished get to show their results. */
+export const STARTS_PER_TURN = 8;
+/** How long streams may keep the event loop from the links, and every how many items they look. */
+export const STREAM_SLICE_MS = 4;
+export const ITEMS_PER_CLOCK_READ = 16;
+/** How long a cancelled stream has to stop, and a close to finish once it has cancelled its calls. */
+export const CANCEL_GRACE_MS = 250;
+/** Cancelled streams of one session whose methods have not stopped. */
+export const MAX_LEFTOVER_STREAMS = 8192;
+/** How long the message of a loop that was left stays unfinished, while other loops go on. */
+export const LEFT_MESSAGE_MS = 2_000;
+/** How many ended sessions a server reads from its store at a time. */
+export const ENDED_SESSIONS_STEP = 256;
 /** How far a call's stream runs ahead of its reader. */
 export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for a write to share. */

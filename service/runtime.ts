@@ -44,6 +44,7 @@ export const realRuntime: Runtime = {
 };
 
 export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
+export const afterIo: (callback: () => void) => void = platform.afterIo;
 
 /** Resolves after `ms`, or as soon as `until` does. It leaves no timer behind. */
 export function pause(clock: Clock, ms: number, until: Promise<unknown>): Promise<void> {

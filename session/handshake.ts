@@ -11,7 +11,12 @@ import {
 } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import { count, MessageTooLargeError, ProtocolError } from "../errors.ts";
-import { MAX_HANDSHAKE_BYTES, MAX_OPTION_BYTES, MAX_REASON_LENGTH } from "../limits.ts";
+import {
+  MAX_HANDSHAKE_BYTES,
+  MAX_OPTION_BYTES,
+  MAX_REASON_LENGTH,
+  MIN_SESSION_BYTES,
+} from "../limits.ts";
 import type { Random } from "./clock.ts";
 
 const VERSION = 1;
@@ -24,6 +29,19 @@ export interface Terms {
   resumeTimeoutMs: number;
   windowBytes: number;
   maxMessageBytes: number;
+  /** These lower the fixed limits. The first release neither sends nor reads them. */
+  maxSessionBytes?: number;
+  maxChannels?: number;
+  maxCalls?: number;
+}
+
+/** The least that each of those three may be. */
+export const LOWERED_LIMITS = { maxSessionBytes: MIN_SESSION_BYTES, maxChannels: 0, maxCalls: 1 };
+export const LOWERED_NAMES = Object.keys(LOWERED_LIMITS) as (keyof typeof LOWERED_LIMITS)[];
+
+export interface Welcome extends Terms {
+  /** Names the server that opened the session, and stays the same wherever the session moves. */
+  origin?: string;
 }
 
 /** The `id` names a session and may be logged. Only the secret resumes it. */
@@ -72,7 +90,9 @@ function greeting(type: number, fields: object): Uint8Array {
 
 export function termsOf(terms: Terms): Terms {
   const { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes } = terms;
-  return { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes };
+  const told: Terms = { heartbeatMs, resumeTimeoutMs, windowBytes, maxMessageBytes };
+  for (const name of LOWERED_NAMES) if (terms[name] !== undefined) told[name] = terms[name];
+  return told;
 }
 
 export function writeHello({ id, secret, resume, terms, credentials }: Hello): Uint8Array {
@@ -84,8 +104,8 @@ export function writeHello({ id, secret, resume, terms, credentials }: Hello): U
   );
 }
 
-export function writeWelcome(terms: Terms): Uint8Array {
-  return greeting(FrameType.WELCOME, termsOf(terms));
+export function writeWelcome(terms: Terms, origin?: string): Uint8Array {
+  return greeting(FrameType.WELCOME, { ...termsOf(terms), ...origin && { origin } });
 }
 
 export function writeRejection({ reason, message }: Rejection): Uint8Array {
@@ -109,7 +129,7 @@ export function readHello(frame: RawFrame): Hello {
   return { id, secret: secret.slice(), resume, terms: readTerms(fields), credentials };
 }
 
-export function readAnswer(frame: RawFrame): Terms | Rejection {
+export function readAnswer(frame: RawFrame): Welcome | Rejection {
   const type = typeOf(frame);
   if (type !== FrameType.WELCOME && type !== FrameType.REJECT) throw unexpected(frame);
   const fields = readFields(frame);
@@ -117,7 +137,8 @@ export function readAnswer(frame: RawFrame): Terms | Rejection {
     return readReason(fields, ["unavailable", "unknown-session", "refused"]);
   }
   if (fields.version !== VERSION) throw invalid("version");
-  return readTerms(fields);
+  const { origin } = fields;
+  return { ...readTerms(fields), origin: typeof origin === "string" ? origin : undefined };
 }
 
 export function readEnding(frame: RawFrame): Ending {
@@ -145,12 +166,16 @@ function readTerms(fields: Record<string, unknown>): Terms {
     if (typeof value === "number" && value >= min && value <= max) return value;
     throw invalid(name);
   };
-  return {
+  const terms: Terms = {
     heartbeatMs: read("heartbeatMs", 1, Infinity),
     resumeTimeoutMs: read("resumeTimeoutMs", 0, Infinity),
     windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),
     maxMessageBytes: Math.floor(read("maxMessageBytes", 1, MAX_OPTION_BYTES)),
   };
+  for (const name of LOWERED_NAMES) {
+    if (fields[name] !== undefined) terms[name] = read(name, LOWERED_LIMITS[name], Infinity);
+  }
+  return terms;
 }
 
 function invalid(field: string): ProtocolError {

@@ -17,10 +17,11 @@
  */
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
-import { count, ProtocolError } from "../errors.ts";
+import { count, LimitError, messageOf, ProtocolError } from "../errors.ts";
 import type { Clock, Timer } from "./clock.ts";
 import { type Ending, type Terms, writeEnding } from "./handshake.ts";
 import type { Budget } from "./lanes/budget.ts";
+import { largestKept } from "./lanes/hand_back.ts";
 import { type LaneLife, Lanes } from "./lanes/lanes.ts";
 import type { Receiver } from "./lanes/receiver.ts";
 import { Attachment, type AttachmentEvents, type Port } from "./link/attachment.ts";
@@ -81,6 +82,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   readonly #unannounced: Transition[] = [];
   #resumeDeadline: Timer | undefined;
   #closeDeadline: Timer | undefined;
+  #otherDeadlines: Timer[] | undefined;
   #progressAt = 0;
   #roundTripMs: number | undefined;
 
@@ -155,6 +157,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.checkDone();
   }
 
+  /** Calls back unless the session has ended by then. */
+  setDeadline(ms: number, callback: () => void): void {
+    if (!this.outcome) (this.#otherDeadlines ??= []).push(this.clock.after(ms, callback));
+  }
+
   /** Finishes a close that has nothing left to wait for. */
   checkDone(): void {
     if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
@@ -179,15 +186,21 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
       this.outcome = forgotten ? { ...outcome, reason: "closed" } : outcome;
       this.#resumeDeadline?.cancel();
       this.#closeDeadline?.cancel();
+      this.#otherDeadlines?.forEach((timer) => timer.cancel());
       for (const sender of lanes.channelSenders) sender.seal();
-      lanes.budget.sending.leaveTotal();
-      lanes.budget.unread.leaveTotal();
+      lanes.budget.leaveTotal();
       if (!suspends) lanes.log?.assumeCommitted();
       const farewell = this.farewell = writeFarewell(lanes, this.#leaveLink(), this.outcome);
       if (suspends) return port?.drop();
       port?.linger();
       lanes.afterCommit(() => port?.finish(farewell));
     });
+  }
+
+  /** Ends the session over bytes that the peer should not have sent. */
+  breakOff(cause: unknown): void {
+    const reason = cause instanceof LimitError ? "refused" : "protocol";
+    this.end({ reason, message: messageOf(cause), cause });
   }
 
   /** Takes up where another process left off. `waitedMs` is absent if it never had a link. */
@@ -286,7 +299,8 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   /** A message accepted before the peer's limit was known can be over it, and cannot be skipped. */
   #refuseOversized(): void {
     const limit = this.lanes.budget.agreed.maxMessageBytes;
-    const largest = Math.max(0, ...this.lanes.channelSenders.map((sender) => sender.largest));
+    const suspects = this.lanes.channelSenders.filter((sender) => sender.largest > limit);
+    const largest = Math.max(0, ...suspects.map(largestKept));
     if (largest <= limit) return;
     const message = `a message accepted offline is ${count(largest)} bytes; the limit is ` +
       `${count(limit)} (raise maxMessageBytes on both sides)`;

@@ -12,18 +12,21 @@ let waiting: (() => void)[] = [];
 export const browserPlatform: Platform = {
   transports: { "ws:": webSocket, "wss:": webSocket },
   upgrade: cannotServe,
-  atEndOfTurn(callback) {
-    if (waiting.push(callback) > 1) return;
-    const { port1, port2 } = new MessageChannel();
-    port1.onmessage = () => {
-      port1.close();
-      const due = waiting;
-      waiting = [];
-      for (const callback of due) callback();
-    };
-    port2.postMessage(0);
-  },
+  atEndOfTurn: inNextTask,
+  afterIo: inNextTask,
 };
+
+function inNextTask(callback: () => void): void {
+  if (waiting.push(callback) > 1) return;
+  const { port1, port2 } = new MessageChannel();
+  port1.onmessage = () => {
+    port1.close();
+    const due = waiting;
+    waiting = [];
+    for (const callback of due) callback();
+  };
+  port2.postMessage(0);
+}
 
 function cannotServe(): never {
   throw new TypeError("a server needs Deno's sockets");

@@ -74,6 +74,14 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   windowBytes?: number;
   /** The largest encoded message. Default 16 MiB. */
   maxMessageBytes?: number;
+  /** What a session's channels may hold each way, if less than the fixed 64 MiB. */
+  maxSessionBytes?: number;
+  /** The unfinished named channels that a session may have, if fewer than the fixed 4,096. */
+  maxChannels?: number;
+  /** The calls that may be in progress each way, if fewer than the fixed 1,024. */
+  maxCalls?: number;
+  /** Whether to send what an object's `toJSON` returns. Unset, its fields are sent, with a warning. */
+  useToJSON?: boolean;
   /** Aborts the session, or the server. */
   signal?: AbortSignal;
   /** Replaces each outgoing value. If it throws, that one send or call fails. */
@@ -86,6 +94,10 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   middleware?: Middleware<P, S>[];
   /** Gets the errors that have no caller to go to. The default is `console.error`. */
   onError?(error: unknown, session?: Session<P, S>): void;
+  /** A method of this side threw. Unset, an error that the application gave no `code` is logged. */
+  onCallError?(error: unknown, context: CallContext<P, S>): unknown;
+  /** How long a store keeps an ended session's messages. Unset, until they are read or discarded. */
+  keepLostMs?: number;
   /** Keeps sessions through crashes and restarts: what `sqliteStore` or `valkeyStore` gives. */
   store?: Store;
   /** Runs when a session is lost, and with a store at every start until `error.discard()`. */
@@ -121,7 +133,7 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   onSession?(session: Session<P, "server">): unknown;
   /**
    * Runs on every connect and resume, and gives `session.identity`, which must be plain data. Throw
-   * `RefusedError` to refuse for good. After any other throw the client tries again.
+   * `RefusedError` or return `false` to refuse for good. After any other throw the client tries again.
    */
   authenticate?(
     credentials: unknown,
@@ -137,6 +149,8 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   maxHandshakes?: number;
   /** New sessions are turned away while all sessions together hold this much. Default 1 GiB. */
   maxBufferedBytes?: number;
+  /** Past this, the sessions that hold most are ended. Default 2 GiB, or twice `maxBufferedBytes`. */
+  maxMemoryBytes?: number;
   /** A group's member that is this far behind on a channel loses its session. Default 16 MiB. */
   maxBacklogBytes?: number;
 }

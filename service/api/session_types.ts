@@ -140,9 +140,10 @@ export interface Session<
   ): Channel<ChannelMessage<Channels<P>[Name], S>, ChannelMessage<Channels<P>[Name], Opposite<S>>>;
   /**
    * Reads no more, lets running calls finish, and delivers all that this side sent. Rejects with
-   * the `SessionLostError` if some of that could not be delivered.
+   * the `SessionLostError` if some of that could not be delivered. At `timeoutMs` it cancels the calls
+   * that are still running, and gives up on the rest.
    */
-  close(): Promise<void>;
+  close(options?: { timeoutMs?: number }): Promise<void>;
   /** Lets go of a stored session, and keeps it for the next start or another server. */
   suspend(): Promise<void>;
   /** Ends the session now, and tells the peer if it can. */

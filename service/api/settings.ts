@@ -1,17 +1,30 @@
 /** Checks options, and fills in their defaults. */
 import { count } from "../../errors.ts";
-import { DEFAULTS, MAX_OPTION_BYTES } from "../../limits.ts";
-import type { Terms } from "../../session/handshake.ts";
+import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_OPTION_BYTES } from "../../limits.ts";
+import { LOWERED_LIMITS, LOWERED_NAMES, type Terms } from "../../session/handshake.ts";
 import { parseUrl } from "../../transport/network.ts";
 import { guard, handled } from "../promises.ts";
+import { logError } from "./log.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
 import type { Session } from "./session_types.ts";
 
 type Hook = SessionOptions["beforeSend"];
-type NumericOption = keyof Terms | "closeTimeoutMs" | "handshakeTimeoutMs";
+type NumericOption =
+  | Exclude<keyof Terms, typeof LOWERED_NAMES[number]>
+  | "closeTimeoutMs"
+  | "handshakeTimeoutMs";
 
-const HANDLERS = ["beforeSend", "afterReceive", "onError", "onSession", "authenticate", "onLost"];
+const FIXED_LIMITS = { maxSessionBytes: Infinity, maxChannels: MAX_CHANNELS, maxCalls: MAX_CALLS };
+const HANDLERS = [
+  "beforeSend",
+  "afterReceive",
+  "onError",
+  "onSession",
+  "authenticate",
+  "onLost",
+  "onCallError",
+];
 
 export type AnySession = Session<Protocol, Side>;
 
@@ -65,7 +78,7 @@ export function parseUrls(urls: string | URL | readonly (string | URL)[]): URL[]
 export function settingsOf(options: SessionOptions): Settings {
   const read = (name: NumericOption, min: number, max?: number): number =>
     checkNumber(name, options[name] ?? DEFAULTS[name], min, max);
-  const { methods = {}, middleware = [], onError = (error) => console.error(error) } = options;
+  const { methods = {}, middleware = [], onError = logError } = options;
   checkFunctions(options, HANDLERS);
   if (!isPlainObject(methods)) {
     throw new TypeError(
@@ -82,6 +95,18 @@ export function settingsOf(options: SessionOptions): Settings {
   }
   const usualMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs;
   const { resumeTimeoutMs = usualMs } = options;
+  const { useToJSON, keepLostMs, maxSessionBytes = Infinity } = options;
+  for (const name of LOWERED_NAMES) {
+    if (options[name] === undefined) continue;
+    checkNumber(name, options[name], LOWERED_LIMITS[name], FIXED_LIMITS[name]);
+  }
+  if (keepLostMs !== undefined) checkNumber("keepLostMs", keepLostMs, 0);
+  if (useToJSON !== undefined && typeof useToJSON !== "boolean") {
+    throw new TypeError(`useToJSON is of type ${typeof useToJSON}; it must be true or false`);
+  }
+  // A window and one message have to fit in the session, with room left for its other lanes.
+  const readSize = (name: NumericOption, share: number): number =>
+    Math.floor(Math.min(read(name, 1, MAX_OPTION_BYTES), share * maxSessionBytes));
   return {
     ...options,
     beforeSend: synchronous("beforeSend", options.beforeSend),
@@ -90,8 +115,8 @@ export function settingsOf(options: SessionOptions): Settings {
     resumeTimeoutMs: checkNumber("resumeTimeoutMs", resumeTimeoutMs, 0),
     closeTimeoutMs: read("closeTimeoutMs", 0),
     handshakeTimeoutMs: read("handshakeTimeoutMs", 1),
-    windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),
-    maxMessageBytes: Math.floor(read("maxMessageBytes", 1, MAX_OPTION_BYTES)),
+    windowBytes: readSize("windowBytes", 1 / 4),
+    maxMessageBytes: readSize("maxMessageBytes", 1 / 2),
     report(error, session) {
       guard(() => onError(error, session), (failure) => console.error(error, failure));
     },

@@ -1,132 +1,204 @@
-import { encode, Encoded } from "../../codec/encode.ts";
-import { messageOf, ProtocolError } from "../../errors.ts";
-import { CALLS_PER_WRITE, MAX_CALL_WEIGHT, MAX_CALLS, MAX_REASON_LENGTH } from "../../limits.ts";
+import { count, ProtocolError } from "../../errors.ts";
+import {
+  CALL_BYTES,
+  CALLS_PER_WRITE,
+  CANCEL_GRACE_MS,
+  DECODED_ITEM_BYTES,
+  LANE_END_BYTES,
+  MAX_CALL_WEIGHT,
+  MAX_CALLS,
+  MAX_LEFTOVER_STREAMS,
+  STARTS_PER_TURN,
+} from "../../limits.ts";
+import type { Budget } from "../../session/lanes/budget.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
+import { adviseOnce } from "../api/log.ts";
+import { atEndOfTurn } from "../runtime.ts";
 import type { CallsHost } from "./caller.ts";
-import { type Envelope, Kind, nameFields } from "./envelope.ts";
+import { type Envelope, Kind, weightOf } from "./envelope.ts";
+import { failure } from "./failures.ts";
 import { IncomingCall } from "./incoming_call.ts";
+import { Verdicts } from "./verdicts.ts";
 
-/** The calls that one session is running for its peer. Each gets exactly one verdict. */
+const TOO_MANY_LEFTOVERS = {
+  message: `${count(MAX_LEFTOVER_STREAMS)} cancelled streams of this session have not stopped`,
+  code: "too-many-streams",
+};
+
+/**
+ * The calls that one session is running for its peer. Each gets exactly one verdict. No method starts
+ * while too many results wait for the peer, or they would pile up faster than the link takes them.
+ */
 export class Callee {
+  /** Whether the code that is running is the start of a method. */
+  isStarting = false;
   readonly #host: CallsHost;
-  readonly #running = new Map<number, IncomingCall>();
-  #runningWeight = 0;
-  /** Verdicts that wait for room on the lane. Their calls still count as running. */
-  readonly #verdicts = new Map<IncomingCall, Envelope | Encoded>();
-  #capturedBytes = 0;
+  readonly #budget: Budget;
+  readonly #verdicts: Verdicts;
+  /** The calls whose verdicts have not been sent, what they weigh, and how many are cancelled. */
+  readonly #open = new Map<number, IncomingCall>();
+  #openWeight = 0;
+  #cancelled = 0;
+  readonly #queued: IncomingCall[] = [];
+  /** Async methods that have started in this turn, and whose results are not known yet. */
+  #startsThisTurn = 0;
+  #leftovers = 0;
 
   constructor(host: CallsHost) {
     this.#host = host;
+    this.#budget = host.context.life.lanes.budget;
+    this.#verdicts = new Verdicts(host.context, host.sender, (call) => this.#sent(call));
   }
 
   get busy(): boolean {
-    return this.#running.size > 0;
+    return this.#open.size > 0;
   }
 
-  /** Takes a request, and runs its method now. */
-  start(id: number, request: Envelope, weight: number): void {
-    // Twice the caller's limits, since one that has restarted cannot know what is still running here.
-    if (this.#running.size >= 2 * MAX_CALLS || this.#runningWeight >= 2 * MAX_CALL_WEIGHT) {
-      throw new ProtocolError("the peer has more calls in progress than it may");
-    }
-    const call = new IncomingCall(this.#host.context, id, request, weight);
+  /** Takes a request. Its method usually runs at once. */
+  start(id: number, request: Envelope, size: number, items: number): void {
+    this.#checkLimits();
+    const weight = weightOf(size, items);
+    const heldBytes = CALL_BYTES + size + DECODED_ITEM_BYTES * items;
+    const call = new IncomingCall(this.#host, id, request, { weight, heldBytes });
     const declined = !this.#host.mayBeCalled;
-    this.#running.set(id, call);
-    this.#runningWeight += weight;
-    if (declined) return this.#conclude(call, [Kind.DECLINED, id]);
-    let result: unknown;
-    try {
-      result = call.run();
-    } catch (error) {
-      return this.#conclude(call, failure(id, error));
-    }
-    if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
-    if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
-    result.then(
-      (value) => this.#conclude(call, [Kind.RESULT, id, value]),
-      (error) => this.#conclude(call, failure(id, error)),
-    );
+    this.#open.set(id, call);
+    this.#openWeight += weight;
+    this.#budget.overhead.add(heldBytes);
+    if (declined) this.#conclude(call, [Kind.DECLINED, id]);
+    else if (this.#queued.length === 0 && this.#mayRun) this.#run(call);
+    else this.#queued.push(call);
   }
 
   cancel(id: number): void {
-    this.#running.get(id)?.cancel(new DOMException("the caller cancelled the call", "AbortError"));
+    const call = this.#open.get(id);
+    if (call) this.#cancel(call, new DOMException("the caller cancelled the call", "AbortError"));
   }
 
   cancelAll(reason: unknown): void {
-    for (const call of this.#running.values()) call.cancel(reason);
+    for (const call of this.#open.values()) this.#cancel(call, reason);
+  }
+
+  /** Cancels every call, and answers it without waiting for its method. */
+  abandonAll(reason: unknown): void {
+    this.cancelAll(reason);
+    for (const call of this.#open.values()) this.#abandon(call);
   }
 
   /** Returns whether a call wants this lane. */
   attachInput(id: number, receiver: Receiver): boolean {
-    const call = this.#running.get(id);
-    return call !== undefined && !this.#verdicts.has(call) && call.attachInput(receiver);
+    const call = this.#open.get(id);
+    return call?.stage === "running" && call.attachInput(receiver);
   }
 
-  /** Sends the waiting verdicts that there is now room for. */
-  sendWaiting(): void {
-    if (this.#verdicts.size === 0) return;
-    for (const [call, verdict] of this.#verdicts) {
-      if (!this.#host.sender.hasRoom) return this.#host.sender.want();
-      this.#verdicts.delete(call);
-      this.#send(call, verdict);
+  /** Sends the verdicts and starts the methods that there is now room for. */
+  proceed(): void {
+    if (this.#verdicts.areWaiting) this.#verdicts.sendWaiting();
+    while (this.#queued.length > 0 && this.#mayRun) this.#run(this.#queued.shift()!);
+  }
+
+  get #mayRun(): boolean {
+    return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
+      !this.#host.context.life.outcome;
+  }
+
+  #checkLimits(): void {
+    const { maxCalls = MAX_CALLS } = this.#budget.own;
+    const { size } = this.#open;
+    // A caller that has restarted cannot know what is still running here, though it has cancelled it.
+    if (size - this.#cancelled >= maxCalls || size >= maxCalls + MAX_CALLS) {
+      const what = `the peer has more calls in progress than it may: over ${count(maxCalls)}`;
+      throw this.#budget.pastLimit("maxCalls", what);
     }
+    if (this.#openWeight >= 2 * MAX_CALL_WEIGHT) {
+      throw new ProtocolError("the peer has more calls in progress than it may, by their weight");
+    }
+  }
+
+  #run(call: IncomingCall): void {
+    const { id } = call;
+    if (call.cancelled) return this.#conclude(call, failure(id, "cancelled"));
+    if (call.streamsOutput && this.#leftovers >= MAX_LEFTOVER_STREAMS) {
+      return this.#conclude(call, failure(id, TOO_MANY_LEFTOVERS));
+    }
+    let result: unknown;
+    call.stage = "running";
+    this.isStarting = true;
+    try {
+      result = call.run();
+    } catch (error) {
+      return this.#fail(call, error);
+    } finally {
+      this.isStarting = false;
+    }
+    if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
+    if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
+    if (this.#startsThisTurn++ === 0) atEndOfTurn(this.#turnEnded);
+    result.then(
+      (value) => this.#conclude(call, [Kind.RESULT, id, value]),
+      (error) => this.#fail(call, error),
+    );
+  }
+
+  readonly #turnEnded = (): void => {
+    this.#startsThisTurn = 0;
+    if (this.#queued.length > 0) this.proceed();
+  };
+
+  #fail(call: IncomingCall, error: unknown): void {
+    call.report(error);
+    this.#conclude(call, failure(call.id, error));
   }
 
   #conclude(call: IncomingCall, verdict: Envelope): void {
-    if (this.#host.context.life.outcome) return;
+    if (call.stage === "abandoned") return this.#countLeftover(call, -1);
+    call.stage = "concluded";
+    call.grace?.cancel();
+    if (!this.#host.context.life.outcome) this.#verdicts.send(call, verdict);
     call.finish();
-    if (this.#verdicts.size === 0 && this.#host.sender.hasRoom) return this.#send(call, verdict);
-    // A result is captured now, as `send` would. But past a limit, encoding them all would let a
-    // peer that reads nothing fill the memory.
-    const captures = this.#capturedBytes < this.#host.context.life.lanes.budget.sessionBytes;
-    const waiting = captures
-      ? this.#encodeWith(call, verdict, (value, most) => new Encoded(encode(value, most)))
-      : verdict;
-    if (waiting instanceof Encoded) this.#capturedBytes += waiting.bytes.length;
-    this.#verdicts.set(call, waiting);
-    this.sendWaiting();
   }
 
-  /** Encodes a verdict, or else a failure that says why it could not be. */
-  #encodeWith<T>(
-    call: IncomingCall,
-    verdict: Envelope,
-    write: (value: Envelope, maxBytes: number) => T,
-  ): T {
-    // Only a result is the application's own, and so held to `maxMessageBytes`.
-    const limited = verdict[0] === Kind.RESULT && verdict[2] !== undefined;
-    const { maxMessageBytes } = this.#host.context.life.lanes.budget.agreed;
-    try {
-      return write(verdict, limited ? maxMessageBytes : Infinity);
-    } catch (error) {
-      const cause = messageOf(nameFields(error, { 2: "result" }));
-      const message = `the result of "${call.method}" could not be sent: ${cause}`;
-      return write(failure(call.id, { message, code: "bad-result" }), Infinity);
+  #sent(call: IncomingCall): void {
+    const { sender, context } = this.#host;
+    this.#open.delete(call.id);
+    this.#openWeight -= call.weight;
+    this.#budget.overhead.add(-call.heldBytes);
+    if (call.cancelled) this.#cancelled--;
+    // Write early, so that the caller works on these results while this side works on the next.
+    if (sender.position % CALLS_PER_WRITE === 0) context.life.attachment?.port.flush();
+    this.#host.ended();
+  }
+
+  #cancel(call: IncomingCall, reason: unknown): void {
+    const { outcome, clock } = this.#host.context.life;
+    if (!call.cancelled) this.#cancelled++;
+    call.cancel(reason);
+    if (outcome) call.grace?.cancel();
+    // A generator that is waiting for something else cannot be made to return.
+    else if (call.streamsOutput && call.stage === "running") {
+      call.grace ??= clock.after(CANCEL_GRACE_MS, () => {
+        if (!call.usesSignal) adviseOnce(`signal ${call.method}`, adviceFor(call.method));
+        this.#abandon(call);
+      });
     }
   }
 
-  #send(call: IncomingCall, verdict: Envelope | Encoded): void {
-    const { sender } = this.#host;
-    if (verdict instanceof Encoded) this.#capturedBytes -= verdict.bytes.length;
-    if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
-    else if (verdict instanceof Encoded) sender.append(verdict, Infinity);
-    else this.#encodeWith(call, verdict, (value, most) => sender.append(value, most));
-    this.#running.delete(call.id);
-    this.#runningWeight -= call.weight;
-    // Write early, so that the caller works on these results while this side works on the next.
-    if (sender.position % CALLS_PER_WRITE === 0) this.#host.context.life.attachment?.port.flush();
-    this.#host.ended();
+  async #abandon(call: IncomingCall): Promise<void> {
+    if (call.stage !== "running") return;
+    call.stage = "abandoned";
+    call.grace?.cancel();
+    call.finish();
+    this.#countLeftover(call, 1);
+    await call.outputDelivered();
+    if (!this.#host.context.life.outcome) this.#verdicts.send(call, failure(call.id, "cancelled"));
+  }
+
+  #countLeftover({ heldBytes }: IncomingCall, sign: 1 | -1): void {
+    this.#leftovers += sign;
+    this.#budget.overhead.add(sign * (heldBytes + 2 * LANE_END_BYTES));
   }
 }
 
-/** The message and code of what a method threw. Its stack stays on this side. */
-function failure(id: number, error: unknown): Envelope {
-  try {
-    const { code, message = error } = Object(error) as { code?: unknown; message?: unknown };
-    const text = messageOf(message).slice(0, MAX_REASON_LENGTH);
-    if (typeof code === "string") return [Kind.FAILURE, id, text, code.slice(0, MAX_REASON_LENGTH)];
-    return [Kind.FAILURE, id, text, typeof code === "number" ? code : undefined];
-  } catch {
-    return [Kind.FAILURE, id, "the method threw an object that cannot be read", undefined];
-  }
+function adviceFor(method: string): string {
+  return `the stream of method "${method}" was cancelled and has not stopped. A generator that ` +
+    "waits should stop waiting when context.signal aborts, or it stays in memory.";
 }

@@ -8,17 +8,20 @@ import {
 } from "../../errors.ts";
 import { inspectedItems } from "../../codec/inspect.ts";
 import { FRAME_COST, MAX_CALL_WEIGHT, MAX_CALLS } from "../../limits.ts";
+import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
+import type { StreamRoom } from "./stream_room.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
 
 export interface CallsHost {
   readonly context: SessionContext;
   /** The calls lane. */
   readonly sender: Sender;
+  readonly streams: StreamRoom;
   /** Whether a new call may start from this side, and from the peer. */
   readonly mayCall: boolean;
   readonly mayBeCalled: boolean;
@@ -38,6 +41,9 @@ export class Caller implements CallOwner {
   #started = new Map<number, OutgoingCall>();
   #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
+  /** The requests on the lane that have not left, and must not run: these, and all below this ID. */
+  readonly #unwanted = new Set<number>();
+  #firstOwnId = 0;
 
   constructor(host: CallsHost) {
     this.#host = host;
@@ -77,6 +83,7 @@ export class Caller implements CallOwner {
     }
     this.#waiting.add(call);
     this.#waitingBytes += call.share = waitingCost(call);
+    life.lanes.budget.overhead.add(call.share);
     this.startWaiting();
   }
 
@@ -84,8 +91,9 @@ export class Caller implements CallOwner {
     const { sender } = this.#host;
     if (this.#waiting.has(call)) this.#stopWaiting(call);
     else if (call.id === undefined || this.#started.get(call.id) !== call) return;
-    else if (sender.mayRewrite(call.id)) {
-      call.frame!.bytes[call.frameStart + KIND_OFFSET] = Kind.VOID;
+    else if (call.id >= sender.exposed) {
+      this.#unwanted.add(call.id);
+      sender.onFirstSend = this.#voidUnwanted;
       this.#remove(call);
     } else {
       this.#cancelled.add(call);
@@ -93,6 +101,18 @@ export class Caller implements CallOwner {
     }
     this.startWaiting();
     this.#host.ended();
+  }
+
+  /** Nobody waits for the calls that an earlier process made. */
+  restarted(): void {
+    this.#firstOwnId = this.#host.sender.position;
+    this.#host.sender.onFirstSend = this.#voidUnwanted;
+  }
+
+  abortAll(error: unknown): void {
+    for (const call of [...this.#waiting, ...this.#started.values()]) {
+      if (!call.settled) call.abort(error);
+    }
   }
 
   /** Starts the waiting calls that there is now a link and room for. */
@@ -110,7 +130,7 @@ export class Caller implements CallOwner {
   }
 
   /** Takes what the callee says about one call. */
-  receive([kind, id, value, code]: Envelope): void {
+  receive([kind, id, value, code, data]: Envelope): void {
     const call = this.#started.get(id);
     if (!call) return;
     if (kind === Kind.READY) return this.#streamInput(call, id);
@@ -119,7 +139,8 @@ export class Caller implements CallOwner {
     else if (kind === Kind.DECLINED) this.#lose(call, "not-started", "the peer is closing");
     else {
       const known = typeof code === "string" || typeof code === "number";
-      call.fail(new RemoteError(typeof value === "string" ? value : "", known ? code : undefined));
+      const message = typeof value === "string" ? value : "";
+      call.fail(new RemoteError(message, known ? code : undefined, { data }));
     }
     this.startWaiting();
     this.#host.ended();
@@ -158,9 +179,23 @@ export class Caller implements CallOwner {
     }
   }
 
+  readonly #voidUnwanted = (frame: OutFrame): void => {
+    let id = frame.first;
+    for (const { start } of messagesOf(frame)) {
+      const unwanted = this.#unwanted.delete(id) || id < this.#firstOwnId;
+      const at = start + KIND_OFFSET;
+      if (unwanted && frame.bytes[at] === Kind.REQUEST) frame.bytes[at] = Kind.VOID;
+      id++;
+    }
+    if (this.#unwanted.size === 0 && id >= this.#firstOwnId) {
+      this.#host.sender.onFirstSend = undefined;
+    }
+  };
+
   #hasRoom(): boolean {
-    return this.context.life.state === "connected" && this.#host.sender.hasRoom &&
-      this.#started.size < MAX_CALLS && this.#startedWeight < MAX_CALL_WEIGHT;
+    const { state, lanes } = this.context.life;
+    return state === "connected" && this.#host.sender.hasRoom &&
+      this.#started.size < lanes.budget.agreed.maxCalls && this.#startedWeight < MAX_CALL_WEIGHT;
   }
 
   #transmit(call: OutgoingCall): void {
@@ -170,8 +205,6 @@ export class Caller implements CallOwner {
     const items = call.request instanceof Encoded ? call.requestItems : inspectedItems();
     this.#startedWeight += call.share = weightOf(size, items);
     call.id = id;
-    call.frame = sender.lastFrame;
-    call.frameStart = sender.lastStart;
     if (!call.router.next) call.request = undefined;
     // A Map's outgrown tables link to the newer ones, so one in V8's old space would keep every
     // later call alive until a full collection. A fresh Map cuts that chain.
@@ -183,7 +216,7 @@ export class Caller implements CallOwner {
     const { input } = call;
     if (!input) return;
     call.input = undefined;
-    call.inputWriter = new StreamWriter(this.context.life.lanes.open(inputLane(id)));
+    call.inputWriter = new StreamWriter(this.#host.streams, inputLane(id));
     call.inputWriter.write(input, hookFor(this.context, "beforeSend", call.method)).catch((error) =>
       call.abort(error)
     );
@@ -193,13 +226,14 @@ export class Caller implements CallOwner {
     this.#waiting.delete(call);
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
+    this.context.life.lanes.budget.overhead.add(-call.share);
   }
 
   #remove(call: OutgoingCall): void {
     this.#started.delete(call.id!);
     this.#cancelled.delete(call);
     this.#startedWeight -= call.share;
-    call.id = call.frame = undefined;
+    call.id = undefined;
   }
 
   #lose(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): void {

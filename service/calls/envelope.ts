@@ -12,7 +12,7 @@ export const Kind = {
   REQUEST: 1,
   /** `[kind, id, value]` */
   RESULT: 2,
-  /** `[kind, id, message, code]` */
+  /** `[kind, id, message, code, data?]` */
   FAILURE: 3,
   /** `[kind, id]`: the method did not run, because its side is closing. */
   DECLINED: 4,
@@ -33,11 +33,16 @@ export const KIND_OFFSET = 1;
 
 export type Envelope = [kind: number, id: number, ...rest: unknown[]];
 
+/** A kind that this release does not know may have any contents. */
 export function asEnvelope(value: unknown): Envelope {
-  if (Array.isArray(value) && typeof value[0] === "number" && Number.isSafeInteger(value[1])) {
+  if (!Array.isArray(value) || typeof value[0] !== "number") {
+    throw new ProtocolError("a message on the calls lane is not an envelope");
+  }
+  const [kind, id] = value;
+  if (Number.isSafeInteger(id) || !(kind >= Kind.REQUEST && kind <= Kind.RESTARTED)) {
     return value as Envelope;
   }
-  throw new ProtocolError("a message on the calls lane is not an envelope");
+  throw new ProtocolError(`an envelope of kind ${kind} needs a whole number as its second element`);
 }
 
 /** Rewords an `EncodeError` whose path starts in an envelope, which the application never sees. */

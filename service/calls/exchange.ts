@@ -5,8 +5,9 @@ import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
-import { asEnvelope, type Envelope, inputLane, Kind, outputLane, weightOf } from "./envelope.ts";
+import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
 import type { CallRouter } from "./outgoing_call.ts";
+import { StreamRoom } from "./stream_room.ts";
 import { breakOff, discard } from "./streams.ts";
 
 /**
@@ -18,6 +19,7 @@ export class Exchange implements CallsHost, CallRouter {
   readonly sender: Sender;
   readonly caller: Caller;
   readonly callee: Callee;
+  readonly streams: StreamRoom;
   readonly #receiver: Receiver;
   readonly #onIdle: () => void;
   #drained: PromiseWithResolvers<void> | undefined;
@@ -29,6 +31,7 @@ export class Exchange implements CallsHost, CallRouter {
     this.context = context;
     this.sender = senders.get(CALLS_LANE)!;
     this.#receiver = receivers.get(CALLS_LANE)!;
+    this.streams = new StreamRoom(context.life);
     this.caller = new Caller(this);
     this.callee = new Callee(this);
     this.#onIdle = onIdle;
@@ -72,6 +75,7 @@ export class Exchange implements CallsHost, CallRouter {
     for (const receiver of receivers.values()) {
       if (receiver.kind === "stream") discard(receiver, this.context);
     }
+    this.caller.restarted();
     // A session that has never had a call costs no write at a restart.
     if (received > 0 || this.sender.position > 0) {
       this.sender.append([Kind.RESTARTED, received], Infinity);
@@ -82,7 +86,7 @@ export class Exchange implements CallsHost, CallRouter {
   /** The lane or the link has changed, so whatever waits for them looks again. */
   refresh(): void {
     if (this.context.life.outcome) return;
-    this.callee.sendWaiting();
+    this.callee.proceed();
     this.caller.startWaiting();
     this.#checkDrained();
   }
@@ -94,6 +98,12 @@ export class Exchange implements CallsHost, CallRouter {
       ? this.callee.attachInput(id, receiver)
       : name === outputLane(id) && this.caller.attachOutput(id, receiver);
     if (!wanted) discard(receiver, this.context);
+  }
+
+  /** Gives up on every call in both directions, without waiting for any method. */
+  cancelAll(reason: unknown): void {
+    this.caller.abortAll(reason);
+    this.callee.abandonAll(reason);
   }
 
   sessionEnded(): void {
@@ -130,7 +140,7 @@ export class Exchange implements CallsHost, CallRouter {
     const { position, lastSize, lastItems } = this.#receiver;
     switch (envelope[0]) {
       case Kind.REQUEST:
-        return this.callee.start(position - 1, envelope, weightOf(lastSize, lastItems));
+        return this.callee.start(position - 1, envelope, lastSize, lastItems);
       case Kind.CANCEL:
         return this.callee.cancel(envelope[1]);
       case Kind.RESULT:

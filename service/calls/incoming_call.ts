@@ -1,15 +1,23 @@
-import { HoldfastError, ProtocolError, RemoteError } from "../../errors.ts";
+import { HoldfastError, ProtocolError } from "../../errors.ts";
+import type { Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { Inbox } from "../session/inbox.ts";
 import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
+import { guard } from "../promises.ts";
+import type { CallsHost } from "./caller.ts";
+import type { StreamRoom } from "./stream_room.ts";
+import { BadCallError, hasOwnCode, isAbort } from "./failures.ts";
 import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
 type Metadata = AnyContext["metadata"];
+
+/** What a call counts for against the limit of the protocol, and against memory. */
+type CallCost = { weight: number; heldBytes: number };
 
 /** Runs a method inside its middleware. With none, that is a plain call. */
 export function invoke(
@@ -53,27 +61,40 @@ class Context implements AnyContext {
 export class IncomingCall {
   readonly id: number;
   readonly weight: number;
+  readonly heldBytes: number;
   readonly streamsInput: boolean;
+  readonly streamsOutput: boolean;
   readonly method: string;
+  /** Where it is in its life. An abandoned call has had its verdict, though its method runs on. */
+  stage: "queued" | "running" | "concluded" | "abandoned" = "queued";
+  /** Once it is a cancelled stream, how long its method has left to stop. */
+  grace: Timer | undefined;
   cancelled: { reason: unknown } | undefined;
   readonly #session: SessionContext;
-  readonly #streamsOutput: boolean;
+  readonly #streams: StreamRoom;
   #context: AnyContext | undefined;
   #controller: AbortController | undefined;
   #inbox: Inbox | undefined;
   #input: Receiver | undefined;
   #output: StreamWriter | undefined;
 
-  constructor(session: SessionContext, id: number, request: unknown[], weight: number) {
+  constructor(
+    { context: session, streams }: CallsHost,
+    id: number,
+    request: unknown[],
+    cost: CallCost,
+  ) {
     const [, shape, method, input, metadata = {}] = request;
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
     this.#session = session;
     this.id = id;
-    this.weight = weight;
+    this.#streams = streams;
+    this.weight = cost.weight;
+    this.heldBytes = cost.heldBytes;
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
-    this.#streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
+    this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
     this.#context = new Context(this, session.session, input, metadata as Metadata);
   }
@@ -82,6 +103,26 @@ export class IncomingCall {
     this.#controller ??= new AbortController();
     if (this.cancelled) this.#controller.abort(this.cancelled.reason);
     return this.#controller.signal;
+  }
+
+  get usesSignal(): boolean {
+    return this.#controller !== undefined;
+  }
+
+  /** Resolves once the caller has read the end of any stream of results. */
+  async outputDelivered(): Promise<void> {
+    await this.#output?.delivered();
+  }
+
+  /** Tells this side's application of a failure, unless that is only the method obeying its signal. */
+  report(error: unknown): void {
+    const { cancelled, method } = this;
+    const { settings: { onCallError, report }, session } = this.#session;
+    if (error instanceof BadCallError || (cancelled && isAbort(error, cancelled.reason))) return;
+    // A call whose result had to wait has let go of its input.
+    const context = this.#context ?? new Context(this, session, undefined, {});
+    if (onCallError) guard(() => onCallError(error, context), (thrown) => report(thrown, session));
+    else if (!hasOwnCode(error)) console.error(`Holdfast: method "${method}" failed:`, error);
   }
 
   /** Returns the result as it is to be sent, or a promise of it. */
@@ -126,7 +167,7 @@ export class IncomingCall {
     const { settings } = this.#session;
     if (!settings.methods || !Object.hasOwn(settings.methods, context.method)) {
       const name = context.method.slice(0, 100);
-      throw new RemoteError(`there is no method named "${name}"`, "unknown-method");
+      throw new BadCallError(`there is no method named "${name}"`, "unknown-method");
     }
     const afterReceive = hookFor(this.#session, "afterReceive", context.method);
     if (this.streamsInput) context.input = this.#openInput(afterReceive);
@@ -140,25 +181,26 @@ export class IncomingCall {
 
   #openInput(transform: ((item: unknown) => unknown) | undefined): AsyncIterable<unknown> {
     this.#inbox = new Inbox({
-      transform: transform && guardItems(transform, (error) => this.#closeInput(error)),
       // A broken end is followed by the cancellation that explains it.
       drained: (receiver) => receiver?.ended && !receiver.arrivals.broken ? "done" : undefined,
       failed: (cause) => breakOff(this.#session, cause),
     });
-    return this.#inbox.iterator();
+    return this.#inbox.iterator(
+      transform && guardItems(transform, (error) => this.#closeInput(error)),
+    );
   }
 
   #deliver(result: unknown): unknown {
     const { method } = this;
-    if (isAsyncIterable(result) !== this.#streamsOutput) {
+    if (isAsyncIterable(result) !== this.streamsOutput) {
       if (isAsyncIterable(result)) closeUnread(result);
-      const advice = this.#streamsOutput
+      const advice = this.streamsOutput
         ? "does not stream its result (use call, or make it an async generator)"
         : "streams its result (use stream)";
-      throw new RemoteError(`method "${method}" ${advice}`, "wrong-call-shape");
+      throw new BadCallError(`method "${method}" ${advice}`, "wrong-call-shape");
     }
     const beforeSend = hookFor(this.#session, "beforeSend", method);
-    if (this.#streamsOutput) {
+    if (this.streamsOutput) {
       return this.#streamOutput(result as AsyncIterable<unknown>, beforeSend);
     }
     return beforeSend && !this.cancelled ? beforeSend(result) : result;
@@ -170,9 +212,7 @@ export class IncomingCall {
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
-    const output = this.#output = new StreamWriter(
-      this.#session.life.lanes.open(outputLane(this.id)),
-    );
+    const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id));
     try {
       await output.write(items, transform);
     } finally {

@@ -1,6 +1,5 @@
 import { CallLostError, messageOf } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import type { SessionContext } from "../session/loss.ts";
@@ -44,8 +43,6 @@ export class OutgoingCall {
   share = 0;
   /** Known once the request is on the lane. */
   id: number | undefined;
-  frame: OutFrame | undefined;
-  frameStart = 0;
   input: AsyncIterable<unknown> | undefined;
   inputWriter: StreamWriter | undefined;
   /** Whether the application has its outcome, or has given up. */
@@ -71,12 +68,13 @@ export class OutgoingCall {
 
   stream(input: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
     const inbox = this.#inbox = new Inbox({
-      transform: guardItems((item) => this.#afterReceive(item), (error) => this.abort(error)),
       drained: (receiver) => this.#drained(receiver),
       failed: (cause) => breakOff(this.owner.context, cause),
       left: () => this.#cancel("done"),
     });
-    const items = inbox.iterator();
+    const items = inbox.iterator(
+      guardItems((item) => this.#afterReceive(item), (error) => this.abort(error)),
+    );
     let started = false;
     // A stream that nobody reads would hold its place for ever, so reading is what starts it.
     const iterator: AsyncIterableIterator<unknown> = {

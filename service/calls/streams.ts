@@ -1,21 +1,30 @@
 /** Moves the items of a call's streams on and off their lanes. */
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import { messageOf } from "../../errors.ts";
 import type { SessionContext } from "../session/loss.ts";
+import type { StreamRoom } from "./stream_room.ts";
+import { TimeSlice } from "./time_slice.ts";
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {
   readonly #sender: Sender;
+  readonly #room: StreamRoom;
+  readonly #slice: TimeSlice;
   #stopped = false;
   #abandoned = false;
   #source: AsyncIterator<unknown> | undefined;
   #sourceClosed: Promise<void> | undefined;
-  #wake: (() => void) | undefined;
+  #woken: PromiseWithResolvers<void> | undefined;
 
-  constructor(sender: Sender) {
-    this.#sender = sender;
-    sender.onProgress = () => this.#wake?.();
+  constructor(room: StreamRoom, name: number) {
+    const { lanes, clock } = room.life;
+    this.#room = room;
+    const sender = this.#sender = lanes.open(name);
+    this.#slice = TimeSlice.of(clock);
+    sender.onProgress = () => {
+      this.#wake();
+      room.freed();
+    };
   }
 
   /** Ends the lane when `items` ends. If that throws, the caller must `stop`. */
@@ -27,6 +36,10 @@ export class StreamWriter {
     const source = this.#source = iterate(items);
     try {
       while (!this.#stopped) {
+        if (this.#room.isFull) {
+          await this.#roomFreed();
+          continue;
+        }
         const { done, value: item } = await source.next();
         if (done) {
           this.#source = undefined;
@@ -36,6 +49,7 @@ export class StreamWriter {
         if (this.#stopped) return;
         sender.append(value);
         while (!sender.hasRoom && !this.#stopped) await this.#progress();
+        if (this.#slice.isUsedUp()) await this.#slice.next();
       }
     } finally {
       await this.#closeSource();
@@ -47,7 +61,7 @@ export class StreamWriter {
     this.#stopped = true;
     this.#sender.end(true);
     this.#closeSource();
-    this.#wake?.();
+    this.#wake();
   }
 
   /** The session has ended, so the lane will never be read. */
@@ -65,6 +79,17 @@ export class StreamWriter {
     while (!this.#sender.finished && !this.#abandoned) await this.#progress();
   }
 
+  async #roomFreed(): Promise<void> {
+    const stopWaiting = this.#room.whenFree(() => this.#wake());
+    await this.#progress();
+    stopWaiting();
+  }
+
+  #wake(): void {
+    this.#woken?.resolve();
+    this.#woken = undefined;
+  }
+
   #closeSource(): Promise<void> | undefined {
     const source = this.#source;
     return this.#sourceClosed ??= source && quietly(() => source.return?.());
@@ -72,7 +97,7 @@ export class StreamWriter {
 
   #progress(): Promise<void> {
     this.#sender.want();
-    return new Promise((resolve) => this.#wake = resolve);
+    return (this.#woken ??= Promise.withResolvers()).promise;
   }
 }
 
@@ -137,6 +162,6 @@ export function guardItems(
 
 /** Ends the session over bytes that the peer should not have sent, and returns the error. */
 export function breakOff(context: SessionContext, cause: unknown): unknown {
-  context.life.end({ reason: "protocol", message: messageOf(cause), cause });
+  context.life.breakOff(cause);
   return context.loss.error ?? cause;
 }

@@ -8,6 +8,7 @@ import { targetOf } from "./connect.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type { MethodsOf, Protocol } from "../api/protocol_types.ts";
+import { checkNumber } from "../api/settings.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { SessionHost } from "../host/session_host.ts";
 import type { CallOptions, Calls, Session } from "../api/session_types.ts";
@@ -15,8 +16,8 @@ import type { CallOptions, Calls, Session } from "../api/session_types.ts";
 /** A caller that outlives any one session. */
 export interface Client<P extends Protocol = Protocol>
   extends Calls<MethodsOf<P, "server">>, AsyncDisposable {
-  /** Lets running calls finish, closes the session, and opens no more. */
-  close(): Promise<void>;
+  /** Lets running calls finish, closes the session, and opens no more. `timeoutMs` limits that. */
+  close(options?: { timeoutMs?: number }): Promise<void>;
 }
 
 /**
@@ -45,7 +46,7 @@ export function createClientOn(
       new OutgoingCall(sessions, name).call(input, options),
     stream: (name: string, input?: unknown, options?: CallOptions) =>
       new OutgoingCall(sessions, name).stream(input, options),
-    close: () => sessions.close(),
+    close: (options) => sessions.close(options),
     [Symbol.asyncDispose]: () => sessions.close(),
   };
 }
@@ -85,10 +86,11 @@ class SessionSeries implements CallRouter {
     return this.current();
   }
 
-  async close(): Promise<void> {
+  async close(options?: { timeoutMs?: number }): Promise<void> {
+    if (options?.timeoutMs !== undefined) checkNumber("timeoutMs", options.timeoutMs, 0);
     this.#closed = true;
     this.#giveUpOnServer(false);
-    await Promise.all(Array.from(this.#hosts, (host) => host.close()))
+    await Promise.all(Array.from(this.#hosts, (host) => host.close(options)))
       .finally(() => this.#nextGiveUp?.cancel());
   }
 

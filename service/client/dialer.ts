@@ -167,14 +167,18 @@ export class Dialer {
     const { signal } = controller;
     const aborted = new Promise<never>((_, reject) => signal.onabort = () => reject(signal.reason));
     this.#interrupt = () => controller.abort();
+    const waited = `in ${count(patienceMs)} ms`;
+    let ifLate = `the credentials function did not return ${waited}`;
     const timer = clock.after(patienceMs, () => {
       this.#timeouts++;
-      controller.abort(new Error(`no answer in ${count(patienceMs)} ms; is it a Holdfast server?`));
+      controller.abort(new Error(ifLate));
     });
     let connection: Connection | undefined;
     try {
       const hello = await Promise.race([this.#hello(), aborted]);
+      ifLate = `no connection was made ${waited}; is the host up, and is it a Holdfast server?`;
       connection = new Connection(await transport.dial(url, options, signal), clock);
+      ifLate = `no answer ${waited}; is it a Holdfast server?`;
       connection.greet(hello);
       const greeting = await Promise.race([aborted, connection.greeting()]);
       if (!greeting) return await describeHangUp(url, connection);
@@ -183,6 +187,12 @@ export class Dialer {
         const verb = answer.reason === "refused" ? "refused" : "says";
         return { url, reason: answer.reason, message: `the server ${verb}: ${answer.message}` };
       }
+      // An opening whose answer was lost has left a session of the same ID on that server.
+      if (this.#life.state === "connecting") this.#host.origin = answer.origin;
+      if (answer.origin && this.#host.origin && answer.origin !== this.#host.origin) {
+        return { url, reason: "unknown-session", message: "the server has another opening of it" };
+      }
+      ifLate = `the store did not commit the handshake ${waited}`;
       await Promise.race([aborted, this.#host.storage?.welcomed(answer)]);
       if (connection.isClosed) return await describeHangUp(url, connection);
       this.#timeouts = 0;

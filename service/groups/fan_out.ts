@@ -8,6 +8,7 @@ import {
 } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Terms } from "../../session/handshake.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionHost } from "../host/session_host.ts";
 
 export interface BacklogLimits {
@@ -25,6 +26,9 @@ export class FanOut {
   #burstBytes = 0;
   /** Set when no member was reading, so that none is waited for until one does. */
   #stalled = false;
+  /** The channel of the latest broadcast, and how far the members had got on it at the last look. */
+  #channel = "";
+  readonly #progress = new WeakMap<Sender, number>();
   #resting: Promise<void> | undefined;
 
   constructor(limits: BacklogLimits, clock: Clock) {
@@ -50,6 +54,7 @@ export class FanOut {
   /** Returns whether the member has the message. If it could not take it, its session ends. */
   queue({ life }: SessionHost, channel: string, message: Encoded): boolean {
     const { lanes } = life;
+    this.#channel = channel;
     if (life.outcome || life.closing || life.peerClosing) return false;
     try {
       const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
@@ -89,6 +94,18 @@ export class FanOut {
     throw new Error(`the client is ${count(backlog)} bytes behind${limit}`);
   }
 
+  /** Part of a large message counts too, so a member on a slow link is not taken for a stalled one. */
+  #anyProgress(members: SessionHost[]): boolean {
+    let moved = false;
+    for (const { life } of members) {
+      const sender = life.lanes.channels.get(this.#channel)?.sender;
+      if (!sender || sender.progress === this.#progress.get(sender)) continue;
+      this.#progress.set(sender, sender.progress);
+      moved = true;
+    }
+    return moved;
+  }
+
   async #rest(members: Members): Promise<void> {
     const clock = this.#clock;
     const share = BROADCAST_AHEAD_BYTES / members.size;
@@ -105,6 +122,10 @@ export class FanOut {
       if (keepsUp || connected.length === 0) break;
       for (const { life } of connected) {
         for (const sender of life.lanes.channelSenders) sender.want();
+      }
+      if (this.#anyProgress(connected)) {
+        waitedMs = 0;
+        this.#stalled = false;
       }
       this.#stalled ||= waitedMs >= BROADCAST_STALL_MS;
     } while (!this.#stalled);

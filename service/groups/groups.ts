@@ -1,6 +1,7 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
+import { adviseOnce, refusal } from "../api/log.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
 import { type AnySession, checkNumber } from "../api/settings.ts";
@@ -54,12 +55,15 @@ export class Groups {
       delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
       send: (value: unknown, options?: BroadcastOptions) => {
+        if (this.#owner.isClosing) {
+          const error = shutDownError(name);
+          return refusal(error, () => adviseOnce("late broadcast", error.message));
+        }
         const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
           if (!(error instanceof NotStoredError)) throw error;
           // This can happen at any moment and is no mistake, so it must not crash the process.
           handled(sent);
-          if (!this.#owner.isDraining) throw error;
-          throw new SessionClosedError(`cannot send to group "${name}": the server has shut down`);
+          throw this.#owner.isDraining ? shutDownError(name) : error;
         });
         return sent;
       },
@@ -102,7 +106,11 @@ export class Groups {
       throw new TypeError("a group's member must be a session of the same server");
     }
     const host = this.#owner.hostOf(session.id);
-    if (host?.session === session && !host.life.outcome) await change(host);
+    if (host?.session !== session || host.life.outcome) return;
+    await change(host).catch((error) => {
+      // The session has been suspended, and its next owner finishes the change.
+      if (!this.#owner.isClosing) throw error;
+    });
   }
 
   #roster(name: string): Roster {
@@ -124,7 +132,6 @@ export class Groups {
     value: unknown,
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
-    if (this.#owner.isClosing) throw new NotStoredError("the server has shut down");
     checkName(channel);
     const { beforeSend, maxMessageBytes } = this.#owner.settings;
     const message = new Encoded(
@@ -136,6 +143,10 @@ export class Groups {
   #dropIfEmpty(name: string): void {
     if (this.#rosters.get(name)?.isEmpty) this.#rosters.delete(name);
   }
+}
+
+function shutDownError(group: string): SessionClosedError {
+  return new SessionClosedError(`cannot send to group "${group}": the server has shut down`);
 }
 
 function idsOf(except: NonNullable<BroadcastOptions["except"]>): Set<string> {

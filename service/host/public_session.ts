@@ -14,7 +14,7 @@ export interface SessionDelegate extends SessionContext {
   readonly exchange: Exchange;
   readonly bufferedBytes: number;
   runHandler(what: string, run: () => unknown): void;
-  close(): Promise<void>;
+  close(options?: { timeoutMs?: number }): Promise<void>;
   dispose(): Promise<void>;
 }
 
@@ -106,8 +106,8 @@ export class PublicSession extends GuardedTarget {
     return new OutgoingCall(this.#host.exchange, name).stream(input, options);
   }
 
-  close(): Promise<void> {
-    return this.#host.close();
+  close(options?: { timeoutMs?: number }): Promise<void> {
+    return this.#host.close(options);
   }
 
   suspend(): Promise<void> {

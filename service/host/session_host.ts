@@ -1,12 +1,13 @@
-import { SessionClosedError } from "../../errors.ts";
+import { count, SessionClosedError } from "../../errors.ts";
+import { CANCEL_GRACE_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Ticket } from "../../session/handshake.ts";
-import { Budget, type Usage } from "../../session/lanes/budget.ts";
+import { Budget, type Total } from "../../session/lanes/budget.ts";
 import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import type { ChannelLanes, LaneEvents } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { Lifecycle, type LifecycleOwner, type Transition } from "../../session/lifecycle.ts";
-import type { AnySession, Settings } from "../api/settings.ts";
+import { type AnySession, checkNumber, type Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
 import { guard } from "../promises.ts";
 import { ChannelTable } from "../session/channel_table.ts";
@@ -19,7 +20,7 @@ export interface Endpoint {
   readonly settings: Settings;
   readonly clock: Clock;
   readonly server?: unknown;
-  readonly usage?: Usage;
+  readonly usage?: Total;
   readonly isDraining?: boolean;
 }
 
@@ -35,6 +36,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly loss: Loss = new Loss(this);
   readonly channels: ChannelTable;
   storage: StoragePart | undefined;
+  /** Names the server that opened the session, unless that was of the first release. */
+  origin: string | undefined;
   readonly #endpoint: Endpoint;
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
@@ -78,6 +81,11 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     return this.#endpoint.isDraining ?? false;
   }
 
+  get methodRuns(): "now" | "meanwhile" | undefined {
+    const callee = this.#exchange?.callee;
+    return callee?.isStarting ? "now" : callee?.busy ? "meanwhile" : undefined;
+  }
+
   get closeWasCalled(): boolean {
     return this.#closeResult !== undefined;
   }
@@ -104,7 +112,12 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     });
   }
 
-  close(): Promise<void> {
+  close(options?: { timeoutMs?: number }): Promise<void> {
+    try {
+      if (options?.timeoutMs !== undefined) this.#limitClose(options.timeoutMs);
+    } catch (error) {
+      return Promise.reject(error);
+    }
     if (this.#closeResult) return this.#closeResult;
     const { promise, resolve, reject } = this.loss.watchedPromise();
     this.#closeResult = promise;
@@ -137,7 +150,6 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     else this.life.checkDone();
   }
 
-  /** Resolves once the session has ended and holds no link. */
   async released(): Promise<void> {
     await this.loss.closed;
     await this.storage?.afterEnd();
@@ -172,6 +184,18 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     queueMicrotask(() => {
       this.#refreshQueued = false;
       this.channels.refresh();
+    });
+  }
+
+  /** With its calls cancelled the close can still be orderly, so it then gets a moment more. */
+  #limitClose(timeoutMs: number): void {
+    const { life } = this;
+    const message = `close did not finish in ${count(checkNumber("timeoutMs", timeoutMs, 0))} ms`;
+    const abort = (): void => life.end({ reason: "aborted", message });
+    life.setDeadline(timeoutMs, () => {
+      if (!this.busy) return abort();
+      this.exchange.cancelAll(new DOMException(message, "TimeoutError"));
+      life.setDeadline(CANCEL_GRACE_MS + 4 * (life.roundTripMs ?? 0), abort);
     });
   }
 }

@@ -1,6 +1,5 @@
 import { copyTail, frameOf, FrameType, type RawFrame, typeOf } from "../../codec/frame.ts";
 import { FrameReader } from "../../codec/frame_reader.ts";
-import { messageOf } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import type { Port } from "../../session/link/attachment.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
@@ -187,7 +186,7 @@ export class Connection implements Port {
       }
     } catch (cause) {
       if (!this.#life) throw cause;
-      this.#life.end({ reason: "protocol", message: messageOf(cause), cause });
+      this.#life.breakOff(cause);
     }
   }
 }

@@ -1,8 +1,13 @@
 import { count } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import { type Hello, type Rejection, sameBytes, writeWelcome } from "../../session/handshake.ts";
-import { Usage } from "../../session/lanes/budget.ts";
+import {
+  type Hello,
+  newTicket,
+  type Rejection,
+  sameBytes,
+  writeWelcome,
+} from "../../session/handshake.ts";
 import type { Port } from "../../session/link/attachment.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
@@ -12,7 +17,9 @@ import type { GroupsOwner } from "../groups/groups.ts";
 import { SessionHost, type Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { SerialQueue } from "../promises.ts";
-import { Endings } from "./endings.ts";
+import type { Runtime } from "../runtime.ts";
+import { Endings, type LastWords } from "./endings.ts";
+import { Memory } from "./memory.ts";
 import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 
 /**
@@ -45,7 +52,7 @@ export class Directory implements GroupsOwner {
   readonly server: Server;
   readonly settings: Settings;
   readonly clock: Clock;
-  readonly usage: Usage = new Usage();
+  readonly usage: Memory;
   readonly endings: Endings;
   /** The sessions that have not ended. */
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
@@ -57,12 +64,14 @@ export class Directory implements GroupsOwner {
   readonly #steps = new SerialQueue<string>();
   readonly #onSession: ServeOptions["onSession"];
   readonly #maxSessions: number;
-  readonly #maxBufferedBytes: number;
-  readonly #welcome: Uint8Array;
+  readonly #origin: string;
 
-  constructor(server: Server, settings: Settings, options: ServeOptions, clock: Clock) {
-    const limit = (name: "maxSessions" | "maxBufferedBytes", min: number): number =>
-      checkNumber(name, options[name] ?? DEFAULTS[name], min);
+  constructor(
+    server: Server,
+    settings: Settings,
+    options: ServeOptions,
+    { clock, random }: Runtime,
+  ) {
     this.server = server;
     this.clock = clock;
     this.settings = {
@@ -71,13 +80,13 @@ export class Directory implements GroupsOwner {
     };
     this.endings = new Endings(clock);
     this.#onSession = options.onSession;
-    this.#maxSessions = limit("maxSessions", 0);
-    this.#maxBufferedBytes = limit("maxBufferedBytes", 1);
-    this.#welcome = writeWelcome(settings);
+    this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
+    this.usage = new Memory(options, () => this.hosts);
+    this.#origin = newTicket(random).id;
   }
 
   get isFull(): boolean {
-    return this.usage.bytes >= this.#maxBufferedBytes;
+    return this.usage.isFull;
   }
 
   get isDraining(): boolean {
@@ -142,18 +151,22 @@ export class Directory implements GroupsOwner {
       const known = this.hostOf(id) ? this.#entries.get(id) : this.endings.get(id);
       const rejection = known ? checkProof(known, proof) : this.checkNewcomer(hello);
       if (rejection) return rejection;
-      if (known && "farewell" in known) return this.#tellEnding(connection, id, known.farewell);
+      if (known && "farewell" in known) return this.#tellEnding(connection, id, known);
       const host = known?.host ??
         (this.storage
           ? await this.storage.open(hello, proof, identity)
           : this.add(new SessionHost(this, hello, identity), proof));
       if (!(host instanceof SessionHost)) return host;
       const { life, storage } = host;
-      if (storage?.endIsCommitted) return this.#tellEnding(connection, id, life.farewell!);
+      if (!known) host.origin = this.#origin;
+      const { origin } = host;
+      if (storage?.endIsCommitted) {
+        return this.#tellEnding(connection, id, { origin, farewell: life.farewell! });
+      }
       if (storage && !life.outcome) await storage.welcomed(hello.terms);
       if (life.outcome) return MOVING;
       if (!connection.isClosed) {
-        connection.greet(this.#welcome);
+        connection.greet(writeWelcome(this.settings, origin));
         connection.attach(life, hello.terms);
       } else if (life.state === "connecting") life.awaitLink();
       if (!known) this.start(host);
@@ -167,7 +180,9 @@ export class Directory implements GroupsOwner {
     else if (this.sessions.size >= this.#maxSessions) {
       message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
     } else if (this.isFull) {
-      message = `it holds its limit of ${count(this.#maxBufferedBytes)} bytes (maxBufferedBytes)`;
+      message = `it holds its limit of ${
+        count(this.usage.maxBufferedBytes)
+      } bytes (maxBufferedBytes)`;
     }
     return message === undefined ? undefined : { reason: "unavailable", message };
   }
@@ -194,7 +209,7 @@ export class Directory implements GroupsOwner {
 
   readonly #rememberEnd: Watcher = (host, transition) => {
     if (transition !== "ended") return;
-    const { id, life, storage } = host;
+    const { id, origin, life, storage } = host;
     const { secret, identity } = this.#entries.get(id)!;
     const { reason, byPeer } = life.outcome!;
     this.sessions.delete(host.session as Session<Protocol, "server">);
@@ -203,17 +218,18 @@ export class Directory implements GroupsOwner {
     // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
     life.lanes.afterCommit(() => {
       const now = this.clock.now();
+      const farewell = life.farewell!;
       const expiresAt = now + Math.max(LINGER_MS, life.lanes.budget.agreed.resumeTimeoutMs);
       const awaitedUntil = reason === "closed" && life.lastPort
         ? life.linkLostAt! + LINGER_MS
         : now;
-      this.endings.add(id, { secret, identity, farewell: life.farewell!, expiresAt, awaitedUntil });
+      this.endings.add(id, { secret, identity, origin, farewell, expiresAt, awaitedUntil });
       if (life.lastPort) this.#awaitConfirmation(life.lastPort, id);
     });
   };
 
-  #tellEnding(connection: Connection, id: string, farewell: Uint8Array): undefined {
-    connection.greet(this.#welcome);
+  #tellEnding(connection: Connection, id: string, { origin, farewell }: LastWords): undefined {
+    connection.greet(writeWelcome(this.settings, origin));
     connection.linger();
     connection.finish(farewell);
     this.#awaitConfirmation(connection, id);

@@ -6,8 +6,13 @@ import type { Proof } from "./proof.ts";
 /** About what an entry costs beyond its farewell. */
 const ENTRY_BYTES = 512;
 
-export interface RememberedEnding extends Proof {
+/** What a client that resumes an ended session is told. */
+export interface LastWords {
+  origin: string | undefined;
   farewell: Uint8Array;
+}
+
+export interface RememberedEnding extends Proof, LastWords {
   expiresAt: number;
   /** Until then the client is likely enough to come back that a shutdown waits for it. */
   awaitedUntil: number;

@@ -77,6 +77,7 @@ export class Gate {
     await this.#directory.started;
     try {
       const identity = await this.#authenticate?.(hello.credentials, connection.link.peer);
+      if (identity === false) throw new RefusedError("the credentials were not accepted");
       if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);
     } catch (error) {
       if (error instanceof RefusedError) return this.#directory.refuse(hello, error.message);

@@ -57,7 +57,7 @@ class RunningServer implements Server {
 
   constructor(runtime: Runtime, options: ServeOptions) {
     const settings = settingsOf(options as SessionOptions);
-    const directory = this.#directory = new Directory(this, settings, options, runtime.clock);
+    const directory = this.#directory = new Directory(this, settings, options, runtime);
     this.#runtime = runtime;
     this.#options = options;
     this.#groups = new Groups(directory, options);

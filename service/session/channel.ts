@@ -1,10 +1,12 @@
-import { HoldfastError, messageOf, ProtocolError, SessionClosedError } from "../../errors.ts";
+import { HoldfastError, ProtocolError, SessionClosedError } from "../../errors.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import { type Close, Inbox } from "./inbox.ts";
+import { type Close, Inbox, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
-import { handled, RESOLVED } from "../promises.ts";
+import { withOwnBytes } from "./own_bytes.ts";
+import { refusal } from "../api/log.ts";
+import { RESOLVED } from "../promises.ts";
 import type { Channel } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
@@ -30,13 +32,15 @@ export class OpenChannel implements Channel {
   #endWasCalled = false;
   /** While the peer is closing: how much may be buffered, and how many messages that is for. */
   #extraRoom: { bytes: number; taken: number } | undefined;
+  /** Whether `onSession` has, or may have, loops here, and whether those are to give way to the next. */
+  #handlerReads: "yes" | "perhaps" | "failed" | undefined;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
   #writable: WritableStream<unknown> | undefined;
 
   constructor(lanes: ChannelLanes, context: SessionContext) {
-    const { afterReceive, beforeSend } = context.settings;
+    const { beforeSend } = context.settings;
     this.name = lanes.name;
     this.#context = context;
     this.#lanes = lanes;
@@ -45,7 +49,6 @@ export class OpenChannel implements Channel {
     this.#hookContext = { session: context.session, channel: lanes.name };
     this.#beforeSend = beforeSend;
     this.#inbox = new Inbox({
-      transform: afterReceive && ((value) => afterReceive(value, this.#hookContext)),
       drained: (receiver) => this.#drained(receiver),
       failed: (cause) => this.#failed(cause),
     });
@@ -95,13 +98,14 @@ export class OpenChannel implements Channel {
   }
 
   [Symbol.asyncIterator](): AsyncIterableIterator<unknown> {
-    this.isRead = true;
-    return this.#inbox.iterator();
+    return this.#startLoop(this.#afterReceive());
   }
 
   get readable(): ReadableStream<unknown> {
     if (this.#readable) return this.#readable;
-    const iterator = this[Symbol.asyncIterator]();
+    // A stream's consumer may transfer its chunks, as byte streams do.
+    const hook = this.#afterReceive();
+    const iterator = this.#startLoop(hook ? (value) => hook(withOwnBytes(value)) : withOwnBytes);
     let cancelled = false;
     return this.#readable = new ReadableStream({
       async pull(controller) {
@@ -138,10 +142,14 @@ export class OpenChannel implements Channel {
     this.#receivedBefore = received;
   }
 
-  /** Stops the loops that have begun, for good and without a word, so that new ones can take over. */
-  supersedeLoops(): void {
-    this.#inbox.supersede();
-    this.#readable = undefined;
+  /**
+   * A stored `onSession` has thrown. Its loops get no more, and its next run starts from the first
+   * unfinished message. A loop that may be a method's goes on until another starts in its place.
+   */
+  handlerFailed(): void {
+    if (this.#handlerReads) this.#readable = undefined;
+    if (this.#handlerReads === "yes") this.#retake();
+    else this.#handlerReads &&= "failed";
   }
 
   /** Ends every loop now, whatever is unread. */
@@ -157,6 +165,27 @@ export class OpenChannel implements Channel {
   /** The session's state has changed, so whatever waits on this channel looks again. */
   refresh(): void {
     this.#release();
+    this.#inbox.poll();
+  }
+
+  #afterReceive(): Transform {
+    const { afterReceive } = this.#context.settings;
+    return afterReceive && ((value) => afterReceive(value, this.#hookContext));
+  }
+
+  #startLoop(transform: Transform): AsyncIterableIterator<unknown> {
+    const { methodRuns } = this.#context;
+    this.isRead = true;
+    if (methodRuns === "now") return this.#inbox.iterator(transform, true);
+    if (this.#handlerReads === "failed") this.#retake();
+    if (this.#handlerReads !== "yes") this.#handlerReads = methodRuns ? "perhaps" : "yes";
+    return this.#inbox.iterator(transform);
+  }
+
+  #retake(): void {
+    this.#handlerReads = undefined;
+    this.#inbox.supersede();
+    this.#lanes.receiver?.log?.retake();
     this.#inbox.poll();
   }
 
@@ -183,6 +212,7 @@ export class OpenChannel implements Channel {
     if (loss.error && !this.#sender.ended) {
       const { promise, reject } = loss.watchedPromise();
       reject(loss.error);
+      loss.sendFailed(loss.error);
       return promise;
     }
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
@@ -192,7 +222,7 @@ export class OpenChannel implements Channel {
     const error = new SessionClosedError(`cannot send: ${state}${storage?.unreadAdvice ?? ""}`);
     // Unless it is the application's own mistake, a peer or a shutdown can cause this at any moment.
     const mistake = this.#endWasCalled || this.#context.closeWasCalled;
-    return mistake ? Promise.reject(error) : handled(Promise.reject(error));
+    return mistake ? Promise.reject(error) : refusal(error, () => loss.sendFailed(error));
   }
 
   /** Those that wait for the same position share a promise. */
@@ -219,6 +249,7 @@ export class OpenChannel implements Channel {
     const { life, loss } = this.#context;
     const error = life.outcome ? loss.error : loss.foresee();
     for (const waiter of waiters.splice(0)) error ? waiter.reject(error) : waiter.resolve();
+    if (error?.reason === "suspended" && waiters === this.#sends) loss.sendFailed(error);
   }
 
   #drained(receiver: Receiver | undefined): Close | undefined {
@@ -236,11 +267,8 @@ export class OpenChannel implements Channel {
   #failed(cause: unknown): unknown {
     const { life, loss } = this.#context;
     if (life.outcome) return cause;
-    life.end(
-      cause instanceof ProtocolError
-        ? { reason: "protocol", message: messageOf(cause), cause }
-        : { reason: "aborted", message: "afterReceive threw", cause },
-    );
+    if (cause instanceof ProtocolError) life.breakOff(cause);
+    else life.end({ reason: "aborted", message: "afterReceive threw", cause });
     return loss.tell();
   }
 }

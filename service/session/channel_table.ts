@@ -64,8 +64,8 @@ export class ChannelTable {
     for (const channel of [this.main, ...this.#named.values()]) channel.interrupt(close);
   }
 
-  supersedeLoops(): void {
-    for (const channel of [this.main, ...this.#named.values()]) channel.supersedeLoops();
+  handlerFailed(): void {
+    for (const channel of [this.main, ...this.#named.values()]) channel.handlerFailed();
   }
 
   refresh(): void {

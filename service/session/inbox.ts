@@ -1,13 +1,14 @@
+import type { Loop } from "../../session/lanes/logs.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 
 const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
 
 /** How an iteration ends once its messages have run out: cleanly, or with an error. */
 export type Close = "done" | { error: unknown };
+/** Runs on each message before it counts as delivered. */
+export type Transform = ((value: unknown) => unknown) | undefined;
 
 export interface InboxOwner {
-  /** Runs on each message before it counts as delivered. */
-  transform: ((value: unknown) => unknown) | undefined;
   /** There is no message. Returns how the iteration ends, or nothing if more may come. */
   drained(receiver: Receiver | undefined): Close | undefined;
   /** A message could not be decoded or transformed. Returns what the iteration throws. */
@@ -16,19 +17,36 @@ export interface InboxOwner {
   left?(): void;
 }
 
+interface OpenLoop extends Loop {
+  transform: Transform;
+  /** Absent if `supersede` does not apply to it. */
+  generation: number | undefined;
+  /** Its latest call of `next` that is still waiting. */
+  waiter: Waiter | undefined;
+}
+
+/** A call of `next`. Waiters form a list, so that any number come and go in constant time each. */
 interface Waiter {
-  iterator: object;
+  loop: OpenLoop;
   resolve(result: IteratorResult<unknown>): void;
   reject(error: unknown): void;
+  before: Waiter | undefined;
+  after: Waiter | undefined;
+  /** The same loop's waiters on either side. */
+  earlier: Waiter | undefined;
+  later: Waiter | undefined;
 }
 
 /** Hands a lane's messages to the application's loops. A message is taken only for a waiting loop. */
 export class Inbox {
   readonly #owner: InboxOwner;
   #receiver: Receiver | undefined;
-  #waiters: Waiter[] = [];
+  #first: Waiter | undefined;
+  #last: Waiter | undefined;
   #failure: Close | undefined;
   #generation = 0;
+  /** Taking runs the application's hook, which may come back here. */
+  #taking = false;
 
   constructor(owner: InboxOwner) {
     this.#owner = owner;
@@ -47,24 +65,31 @@ export class Inbox {
     this.poll();
   }
 
-  /** The iterators made so far never yield again. Ending them would look like the peer's end. */
+  /** The loops made so far never yield again. Ending them would look like the peer's end. */
   supersede(): void {
     this.#generation++;
-    this.#waiters = [];
+    for (let waiter = this.#first; waiter; waiter = waiter.after) {
+      if (waiter.loop.generation !== undefined) this.#remove(waiter);
+    }
   }
 
-  iterator(): AsyncIterableIterator<unknown> {
-    const generation = this.#generation;
+  iterator(transform: Transform, outlivesSupersede = false): AsyncIterableIterator<unknown> {
+    const generation = outlivesSupersede ? undefined : this.#generation;
+    const loop: OpenLoop = { transform, generation, asked: 0, waiter: undefined };
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {
-        if (generation !== this.#generation) return new Promise(() => {});
-        const value = this.#waiters.length === 0 ? this.#take() : NOTHING;
-        return value === NOTHING ? this.#wait(iterator) : Promise.resolve({ done: false, value });
+        if (generation !== undefined && generation !== this.#generation) {
+          return new Promise(() => {});
+        }
+        loop.asked++;
+        this.#receiver?.log?.loops?.asks(loop);
+        const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
+        return value === NOTHING ? this.#wait(loop) : Promise.resolve({ done: false, value });
       },
       return: () => {
-        for (const waiter of this.#waiters) if (waiter.iterator === iterator) waiter.resolve(DONE);
-        this.#waiters = this.#waiters.filter((waiter) => waiter.iterator !== iterator);
+        while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
+        this.#receiver?.log?.loops?.leaves(loop, this.#first !== undefined);
         this.#owner.left?.();
         return Promise.resolve(DONE);
       },
@@ -74,40 +99,59 @@ export class Inbox {
 
   /** Serves the waiting loops, if something has changed for them. */
   readonly poll = (): void => {
-    while (this.#waiters.length > 0) {
-      // Taking runs the application's hook, which may come back here.
-      const waiter = this.#waiters.shift()!;
-      const value = this.#take();
+    for (let waiter; (waiter = this.#first) && !this.#taking;) {
+      const value = this.#take(waiter.loop);
+      // The hook may have ended this very loop.
+      if (waiter !== this.#first) continue;
       if (value !== NOTHING) {
-        waiter.resolve({ done: false, value });
+        this.#remove(waiter).resolve({ done: false, value });
         continue;
       }
       const close = this.#failure ?? this.#owner.drained(this.#receiver);
-      if (!close) return void this.#waiters.unshift(waiter);
-      if (close === "done") waiter.resolve(DONE);
-      else waiter.reject(close.error);
+      if (!close) return;
+      if (close === "done") this.#remove(waiter).resolve(DONE);
+      else this.#remove(waiter).reject(close.error);
     }
   };
 
-  #wait(iterator: object): Promise<IteratorResult<unknown>> {
+  #wait(loop: OpenLoop): Promise<IteratorResult<unknown>> {
     return new Promise((resolve, reject) => {
-      const first = this.#waiters.push({ resolve, reject, iterator }) === 1;
+      const before = this.#last, earlier = loop.waiter;
+      const waiter = { loop, resolve, reject, before, after: undefined, earlier, later: undefined };
+      if (before) before.after = waiter;
+      else this.#first = waiter;
+      if (earlier) earlier.later = waiter;
+      this.#last = loop.waiter = waiter;
       // The first in line has just found no message, so only an end would be news.
-      if (!first || this.#failure || this.#owner.drained(this.#receiver)) this.poll();
+      if (before || this.#failure || this.#owner.drained(this.#receiver)) this.poll();
     });
   }
 
-  #take(): unknown {
-    if (!this.#receiver || this.#failure) return NOTHING;
+  #remove(waiter: Waiter): Waiter {
+    const { loop, before, after, earlier, later } = waiter;
+    if (before) before.after = after;
+    else this.#first = after;
+    if (after) after.before = before;
+    else this.#last = before;
+    if (earlier) earlier.later = later;
+    if (later) later.earlier = earlier;
+    else loop.waiter = earlier;
+    return waiter;
+  }
+
+  #take(loop: OpenLoop): unknown {
+    const receiver = this.#receiver;
+    if (!receiver || this.#failure) return NOTHING;
+    this.#taking = true;
     try {
-      return this.#receiver.take(this.#owner.transform);
+      const value = receiver.take(loop.transform);
+      if (value !== NOTHING) receiver.log?.loops?.took(loop);
+      return value;
     } catch (cause) {
-      // Set first, so that nothing is taken while the owner ends the session.
-      const waiters = this.#waiters.splice(0);
-      this.#failure = { error: cause };
       this.#failure = { error: this.#owner.failed(cause) };
-      this.#waiters = waiters;
       return NOTHING;
+    } finally {
+      this.#taking = false;
     }
   }
 }

@@ -3,13 +3,16 @@
  *
  * The application hears of a loss from `closed`, from a loop, or from a send, flush or close that it
  * awaits. `onLost` gets it as well, once, and only for a session that was handed to the application:
- * a `connect` that fails reports the failure instead.
+ * a `connect` that fails reports the failure instead. With no `onLost`, a loss that has cost messages
+ * and that nobody has heard of is logged.
  */
 import { HoldfastError, SessionLostError } from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
+import { logError } from "../api/log.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
 import { guard, WatchedPromise } from "../promises.ts";
+import { atEndOfTurn } from "../runtime.ts";
 import type { StoragePart } from "./storage.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
@@ -26,8 +29,12 @@ export interface SessionContext {
   readonly busy: boolean;
   /** Whether the application itself has called `close`. */
   readonly closeWasCalled: boolean;
+  /** Whether a loop that starts now is a method's: certainly, possibly or not. */
+  readonly methodRuns: "now" | "meanwhile" | undefined;
   /** Whether it belongs to a server that is shutting down. */
   readonly isDraining: boolean;
+  /** Resolves once the session has ended and holds no link. */
+  released(): Promise<void>;
 }
 
 export class Loss {
@@ -41,6 +48,7 @@ export class Loss {
   /** `onLost` runs when the second of these comes true. An end found in a store needs no announcing. */
   #announced = false;
   #handedOver = false;
+  #logged = false;
   /** How many messages the application has had back before the end, from a peer that is closing. */
   #handedBackEarly = 0;
 
@@ -102,23 +110,37 @@ export class Loss {
     if (this.#announced || storage?.wasFoundEnded) this.#offer();
   }
 
+  /** A send has been rejected with this error, and the application may not be awaiting it. */
+  sendFailed(error: Error): void {
+    const goesToOnLost = error instanceof SessionLostError && error.reason !== "suspended";
+    if (!(goesToOnLost && this.#context.settings.onLost)) this.#logUnlessHeard(error);
+  }
+
   /** For a session that the application may not be watching: reports a loss that matters. */
   reportUnlessHeard(): void {
     const { error, heard } = this;
     const { settings, session } = this.#context;
     const matters = error?.reason === "refused" || error?.unacknowledged.length;
-    if (matters && !heard && !settings.onLost) settings.report(error, session);
+    if (matters && !heard && !settings.onLost) settings.report(this.tell(), session);
+  }
+
+  /** A `close` rejects only once the link has gone, so this waits for that too. */
+  async #logUnlessHeard(error: Error): Promise<void> {
+    if (this.heard || this.#logged) return;
+    this.#logged = true;
+    await this.#context.released();
+    atEndOfTurn(() => this.heard || logError(error));
   }
 
   async #offer(): Promise<void> {
     const { error } = this;
     const { session, storage, settings: { onLost, report } } = this.#context;
     if (!error || error.reason === "suspended") return;
-    // Nothing else would say that messages wait in the store.
-    if (!onLost && storage?.wasFoundEnded && error.unacknowledged.length > 0) {
-      report(error, session);
+    if (!onLost) {
+      if (!this.isNews(error)) return;
+      // Nothing else would say that messages wait in the store.
+      return storage?.wasFoundEnded ? report(this.tell(), session) : this.#logUnlessHeard(error);
     }
-    if (!onLost) return;
     if (!session.server) lossesInHand.add(session.id);
     await guard(() => onLost(error, session), (thrown) => report(thrown, session));
     if (!session.server) lossesInHand.delete(session.id);

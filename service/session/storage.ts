@@ -21,6 +21,8 @@ export interface StoragePart {
   readonly wasFoundEnded: boolean;
   /** Whether an earlier process saw the session end, and nothing is left to hand back. */
   readonly lossIsOld: boolean;
+  /** How much of what the session counts is not in memory. */
+  readonly bytesInStoreOnly: number;
   /** What to do about unread messages that keep an ended session from being replaced. */
   readonly unreadAdvice: string;
   /** Resolves to whether everything up to now has been committed, once it has or never will be. */

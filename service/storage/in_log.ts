@@ -3,6 +3,7 @@ import { copyBytes, Slab } from "../../codec/slab.ts";
 import { costOf, type Positions } from "../../session/lanes/lane.ts";
 import type { ReceiverLog } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
+import { InHand } from "./in_hand.ts";
 import type { Recorded } from "./journal.ts";
 import type { LogContext } from "./out_log.ts";
 import { RECEIVER_PREFIX } from "./records.ts";
@@ -14,6 +15,7 @@ import { RECEIVER_PREFIX } from "./records.ts";
 export class InLog implements ReceiverLog, Recorded {
   readonly name: string;
   readonly receiver: Receiver;
+  readonly loops: InHand | undefined;
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   committed: Positions;
@@ -31,6 +33,7 @@ export class InLog implements ReceiverLog, Recorded {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
     this.#context = context;
+    if (receiver.kind === "channel") this.loops = new InHand(receiver, context.life.clock);
     this.committed = this.positions();
     this.#position = receiver.position;
     this.#dropped = receiver.dropped;
@@ -43,6 +46,15 @@ export class InLog implements ReceiverLog, Recorded {
 
   get hasUnfinished(): boolean {
     return this.#position < this.receiver.arrivals.arrived;
+  }
+
+  /** The first message that is not finished. */
+  get position(): number {
+    return this.#position;
+  }
+
+  get bytesInStoreOnly(): number {
+    return Math.min(this.receiver.unreadBytes, this.receiver.arrivals.received - this.#loadedTo);
   }
 
   get isInMemory(): boolean {
@@ -67,17 +79,19 @@ export class InLog implements ReceiverLog, Recorded {
 
   finishTaken(): void {
     const { receiver } = this;
-    if (this.#position === receiver.position) return;
-    this.#position = receiver.position;
-    this.#dropped = receiver.dropped;
-    receiver.finishBatch();
+    const { position, dropped } = this.loops?.oldest ?? receiver;
+    if (this.#position === position) return;
+    this.#position = position;
+    this.#dropped = dropped;
+    receiver.finishUpTo(position);
     // The sender may be waiting for an eighth of a window.
     const { windowBytes } = this.#context.life.lanes.budget.agreed;
     this.changed(receiver.credit - this.#recordedCredit >= windowBytes >> 3 || receiver.ended);
   }
 
-  /** Offers the unfinished message again, decoded afresh from the store. */
+  /** Offers the unfinished messages again, decoded afresh from the store. */
   retake(): void {
+    this.loops?.forgetAll();
     if (this.#position === this.receiver.position) return;
     this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);
   }
@@ -93,7 +107,7 @@ export class InLog implements ReceiverLog, Recorded {
     const { received, arrived, endArrived } = receiver.arrivals;
     const from = this.#loadedTo;
     if (from >= committed.received) return;
-    if (endArrived && receiver.position === arrived && received === committed.received) {
+    if (endArrived && this.#position === arrived && received === committed.received) {
       // Only the end is left. It needs no reading, and a session with nothing else may be erased.
       receiver.credit = this.#loadedTo = received;
       receiver.ended = true;

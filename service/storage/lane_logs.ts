@@ -43,6 +43,16 @@ export class LaneLogs implements LanesLog, LogContext, Recorded {
     return receivers.filter(({ kind }) => kind === "channel").map(({ log }) => log as InLog);
   }
 
+  /** How much of what the lanes count is not in memory. */
+  get bytesInStoreOnly(): number {
+    const { senders, receivers } = this.life.lanes;
+    const logs = [...senders.values(), ...receivers.values()].map(({ log }) =>
+      log as OutLog | InLog
+    );
+    const total = logs.reduce((sum, log) => sum + log.bytesInStoreOnly, 0);
+    return total - this.committer.journal.uncommittedBytes;
+  }
+
   add(end: Sender | Receiver, saved?: SavedSender): void {
     const log = end instanceof Sender ? new OutLog(end, this, saved) : new InLog(end, this);
     end.log = log;

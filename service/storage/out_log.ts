@@ -55,6 +55,10 @@ export class OutLog implements SenderLog, Recorded {
     return this.#loadedTo === this.#addedTo;
   }
 
+  get bytesInStoreOnly(): number {
+    return Math.min(this.#sender.buffered, this.#addedTo - this.#loadedTo);
+  }
+
   get spools(): boolean {
     const { life: { state, outcome, lanes }, spoolBytes } = this.#context;
     const awaitsLink = outcome ? outcome.reason === "suspended" : state !== "connected";

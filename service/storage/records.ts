@@ -18,6 +18,8 @@ export interface SessionRecord {
   secret: Uint8Array;
   /** On a server, the encoded identity. */
   identity?: Uint8Array;
+  /** Names the server that opened it. */
+  origin?: string;
   /** Times are milliseconds since 1970. */
   createdAt: number;
   /** Absent if the session had a link when this was written, or has never had one. */
@@ -27,6 +29,8 @@ export interface SessionRecord {
   /** What a named client's earlier sessions sent and received. */
   sentBefore: number;
   receivedBefore: number;
+  /** Absent if the first release saw it end. */
+  endedAt?: number;
   outcome?: Omit<Outcome, "cause">;
   /** This release rebuilds it from the lanes. The first release reads it from here. */
   farewell?: Uint8Array;

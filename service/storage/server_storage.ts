@@ -1,19 +1,19 @@
 import { decode } from "../../codec/decode.ts";
-import { SessionClosedError, SessionLostError } from "../../errors.ts";
-import { Backoff } from "../../session/backoff.ts";
+import { SessionClosedError } from "../../errors.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { Groups } from "../groups/groups.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
-import { atEndOfTurn, pause } from "../runtime.ts";
+import { atEndOfTurn } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
 import { GROUP_PREFIX, readPrefixed, SERVER_PREFIX, SESSION_RECORD } from "./records.ts";
+import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
 import { SharedRoster } from "./shared_roster.ts";
 import { own, type StorageContext } from "./storage_context.ts";
@@ -87,30 +87,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     return this.#list(new SessionStorage(this, key, committer, { record, identity }));
   }
 
-  /** The messages are safe in the store, so a throw costs another try and not the session. */
-  async run(host: SessionHost, onSession: () => unknown): Promise<void> {
-    const storage = host.storage as SessionStorage;
-    const { life, loss, settings, session } = host;
-    const { budget } = life.lanes;
-    const backoff = new Backoff(this.#random);
-    while (storage.isOwned) {
-      const before = budget.receivedMessages;
-      try {
-        await onSession();
-        return storage.finishTaken();
-      } catch (error) {
-        const suspended = error instanceof SessionLostError && error.reason === "suspended";
-        if (suspended && life.outcome) return;
-        if (error instanceof SessionClosedError && this.endpoint.isClosing) return;
-        settings.report(error, session);
-        // A loop throws this only when it has nothing more to give.
-        if (error === loss.error && budget.receivedMessages === before) return;
-      }
-      if (budget.receivedMessages > before + 1) backoff.reset();
-      storage.retake();
-      await pause(life.clock, backoff.next(), storage.released);
-      if (life.outcome && !storage.hasUnfinished) return;
-    }
+  run(host: SessionHost, onSession: () => unknown): void {
+    runUntilDone(host.storage as SessionStorage, onSession, this.endpoint, this.#random);
   }
 
   /** Its record is all that says which groups it is in, so it has to leave them first. */

@@ -64,12 +64,16 @@ export class SessionStorage implements StoragePart, Recorded {
       else life.lanes.start();
     });
     host.storage = this;
+    host.origin = record.origin;
     host.channels.main.countFrom(record.sentBefore, record.receivedBefore);
     host.watch((_, transition) => this.#changed(transition));
     committer.onFailure = (error) => this.#storeFailed(error);
     committer.onCommitted = () => this.endIsCommitted && this.#letGo();
     // A loop that waits for a commit or a page has to find out that none will come.
-    committer.stopped.then(() => host.life.lanes.receivers.forEach((end) => end.onReadable?.()));
+    committer.stopped.then(() => {
+      for (const { loops } of this.#logs.channelLogs) loops!.forgetAll();
+      for (const receiver of host.life.lanes.receivers.values()) receiver.onReadable?.();
+    });
     if (!("lanes" in start)) this.#save();
   }
 
@@ -88,6 +92,17 @@ export class SessionStorage implements StoragePart, Recorded {
   /** Whether the application has yet to finish with messages that arrived. */
   get hasUnfinished(): boolean {
     return this.#unfinishedChannels().length > 0;
+  }
+
+  get bytesInStoreOnly(): number {
+    return this.#logs.bytesInStoreOnly;
+  }
+
+  /** The first unfinished message of each channel, and whether the application has taken it. */
+  get progress(): { log: string; position: number; taken: boolean }[] {
+    return this.#logs.channelLogs.map(({ name, position, receiver }) => (
+      { log: name, position, taken: receiver.position > position }
+    ));
   }
 
   get unreadAdvice(): string {
@@ -122,6 +137,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   welcomed(peer: Terms): Promise<unknown> {
     this.record.peer = termsOf(peer);
+    this.record.origin = this.host.origin;
     this.#save();
     return this.committed();
   }
@@ -138,13 +154,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
-    for (const log of this.#logs.channelLogs) log.finishTaken();
-  }
-
-  /** Has `onSession` start again from the message that it had not finished. */
-  retake(): void {
-    this.host.channels.supersedeLoops();
-    for (const log of this.#logs.channelLogs) log.retake();
+    for (const { loops } of this.#logs.channelLogs) loops!.clear();
   }
 
   /**

@@ -21,10 +21,15 @@ export class Arrivals {
     const { offset, first } = header;
     const type = dataTypeOf(header);
     if (this.endArrived) return "comes after the end";
-    const follows = offset === this.received && first === this.nextFirst;
     const skips = header.type & LOSSY && first > this.nextFirst && this.missing === 0 &&
       type !== FrameType.END;
-    if (!follows && !skips) return `starts at offset ${count(offset)}, not ${count(this.received)}`;
+    if (offset !== this.received && !(skips && offset > this.received)) {
+      return `starts at offset ${count(offset)}, not ${count(this.received)}`;
+    }
+    if (first !== this.nextFirst && !skips) {
+      return `has ${count(first)} as its "first", not ${count(this.nextFirst)}`;
+    }
+    if (type === FrameType.END && header.count > 1) return `ends it with a "count" over 1`;
     if (offset + costOf(frame) + header.count > Number.MAX_SAFE_INTEGER || first > offset) {
       return "has an impossible position";
     }

@@ -1,28 +1,47 @@
-import { MAX_SESSION_BYTES } from "../../limits.ts";
-import type { Terms } from "../handshake.ts";
+import { LimitError, ProtocolError } from "../../errors.ts";
+import { MAX_CALLS, MAX_CHANNELS, MAX_SESSION_BYTES } from "../../limits.ts";
+import type { LOWERED_LIMITS, Terms } from "../handshake.ts";
 
-/** A running total of bytes, which may also count toward a server's total. */
+/** What all of a server's sessions hold. */
+export interface Total {
+  bytes: number;
+  /** The part of that which is the size of buffers, and so repeats or exceeds their contents. */
+  spareBytes: number;
+  /** While `bytes` is over this, each growth is told to `grew`. */
+  readonly limit: number;
+  grew(bytes: number): void;
+}
+
+/** A running count of bytes, which may also count toward a server's total. */
 export class Usage {
   bytes = 0;
-  #total: Usage | undefined;
+  #total: Total | undefined;
+  readonly #isSpare: boolean;
 
-  constructor(total?: Usage) {
+  constructor(total?: Total, isSpare = false) {
     this.#total = total;
+    this.#isSpare = isSpare;
   }
 
   add(bytes: number): void {
+    const total = this.#total;
     this.bytes += bytes;
-    if (this.#total) this.#total.bytes += bytes;
+    if (!total) return;
+    if (this.#isSpare) total.spareBytes += bytes;
+    if ((total.bytes += bytes) > total.limit && bytes > 0) total.grew(bytes);
   }
 
   leaveTotal(): void {
-    this.#total?.add(-this.bytes);
+    const { bytes } = this;
+    this.add(-bytes);
+    this.bytes = bytes;
     this.#total = undefined;
   }
 }
 
-export function sessionBytes({ windowBytes, maxMessageBytes }: Terms): number {
-  return Math.max(MAX_SESSION_BYTES, 2 * (windowBytes + maxMessageBytes));
+export function sessionBytes({ windowBytes, maxMessageBytes, maxSessionBytes }: Terms): number {
+  const fixed = Math.max(MAX_SESSION_BYTES, 2 * (windowBytes + maxMessageBytes));
+  return Math.min(fixed, maxSessionBytes ?? fixed);
 }
 
 /** What all the lanes of one session share: its limits, and how much of them is in use. */
@@ -30,15 +49,19 @@ export class Budget {
   /** This side's options, which bound what it receives. */
   readonly own: Terms;
   /** The smaller of the two sides' options, which bound what it sends. */
-  agreed: Terms;
+  agreed!: Required<Terms>;
   /** The most that the session sends without hearing that it was read. */
-  sessionBytes: number;
+  sessionBytes = 0;
   /** Accepted by `send`, and not yet acknowledged. */
   readonly sending: Usage;
   /** The part of `sending` that is in streams, which must not use up the channels' share. */
   streamBytes = 0;
   /** Received, and not yet read by the application. */
   readonly unread: Usage;
+  /** All else that the peer can make it hold: lanes, calls and their results. */
+  readonly overhead: Usage;
+  /** The buffers that lanes are filling. One small message can keep the whole of one. */
+  readonly spare: Usage;
   /** No less than the peer's `unread`. */
   unreadAtPeer = 0;
   /** Numbers each run of messages on one channel, to hand them back in the order they were sent. */
@@ -50,20 +73,42 @@ export class Budget {
   sentBytes = 0;
   receivedBytes = 0;
 
-  constructor(own: Terms, total?: Usage) {
-    this.own = this.agreed = own;
-    this.sessionBytes = sessionBytes(own);
+  constructor(own: Terms, total?: Total) {
+    this.own = own;
+    this.agree(own);
     this.sending = new Usage(total);
     this.unread = new Usage(total);
+    this.overhead = new Usage(total);
+    this.spare = new Usage(total, true);
+  }
+
+  get heldBytes(): number {
+    return this.sending.bytes + this.unread.bytes + this.overhead.bytes + this.spare.bytes;
   }
 
   agree(peer: Terms): void {
+    const least = (name: keyof Terms, most = Infinity): number =>
+      Math.min(this.own[name] ?? most, peer[name] ?? most, most);
     this.agreed = {
-      heartbeatMs: Math.min(this.own.heartbeatMs, peer.heartbeatMs),
-      resumeTimeoutMs: Math.min(this.own.resumeTimeoutMs, peer.resumeTimeoutMs),
-      windowBytes: Math.min(this.own.windowBytes, peer.windowBytes),
-      maxMessageBytes: Math.min(this.own.maxMessageBytes, peer.maxMessageBytes),
+      heartbeatMs: least("heartbeatMs"),
+      resumeTimeoutMs: least("resumeTimeoutMs"),
+      windowBytes: least("windowBytes"),
+      maxMessageBytes: least("maxMessageBytes"),
+      maxSessionBytes: least("maxSessionBytes"),
+      maxChannels: least("maxChannels", MAX_CHANNELS),
+      maxCalls: least("maxCalls", MAX_CALLS),
     };
     this.sessionBytes = sessionBytes(this.agreed);
+  }
+
+  /** A session that has ended holds only what its application keeps. */
+  leaveTotal(): void {
+    for (const usage of [this.sending, this.unread, this.overhead, this.spare]) usage.leaveTotal();
+  }
+
+  /** A peer cannot be blamed for a lowered limit, which it may be too old to have understood. */
+  pastLimit(option: keyof typeof LOWERED_LIMITS, what: string): ProtocolError {
+    const isLowered = this.own[option] !== undefined;
+    return isLowered ? new LimitError(`${what} (${option})`) : new ProtocolError(what);
   }
 }

@@ -1,3 +1,4 @@
+import { checkValue } from "../../codec/check.ts";
 import {
   DATA_HEADER_BYTES,
   type DataHeader,
@@ -8,6 +9,7 @@ import {
 } from "../../codec/frame.ts";
 import { copyBytes, Slab } from "../../codec/slab.ts";
 import { MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
+import type { Usage } from "./budget.ts";
 import { costOf, dataTypeOf } from "./lane.ts";
 
 /** A data frame on the sending side, where it lies ready for the wire. */
@@ -24,6 +26,17 @@ export function lastOf(frame: OutFrame): number {
     (dataTypeOf(frame) === FrameType.MESSAGES
       ? frame.count
       : Number(dataTypeOf(frame) !== FrameType.END));
+}
+
+/** The messages that start in a frame: where each does, and the size of the whole of it. */
+export function* messagesOf(frame: OutFrame): Generator<{ start: number; size: number }> {
+  let start = frame.start + DATA_HEADER_BYTES;
+  if (dataTypeOf(frame) === FrameType.HEAD) yield { start, size: frame.count };
+  while (dataTypeOf(frame) === FrameType.MESSAGES && start < frame.end) {
+    const size = checkValue(frame.bytes, start) - start;
+    yield { start, size };
+    start += size;
+  }
 }
 
 /** Lets a sealed frame follow a gap. */
@@ -46,6 +59,7 @@ export class FrameWriter {
   frameLimit = 0;
   lossy = false;
   readonly #lane: number;
+  readonly #spare: Usage;
   readonly #onSeal: (frame: OutFrame) => void;
   #slab: Slab | undefined;
   #slabEnd = 0;
@@ -54,8 +68,9 @@ export class FrameWriter {
   /** A lane that sends a lot gets large slabs, and a quiet one small ones. */
   #slabHint = 0;
 
-  constructor(lane: number, onSeal: (frame: OutFrame) => void) {
+  constructor(lane: number, spare: Usage, onSeal: (frame: OutFrame) => void) {
     this.#lane = lane;
+    this.#spare = spare;
     this.#onSeal = onSeal;
   }
 
@@ -104,6 +119,7 @@ export class FrameWriter {
   rest(): void {
     if (!this.#slab) return;
     this.#slabHint = this.#slabEnd;
+    this.#spare.add(-this.#slab.bytes.length);
     this.#slab.release();
     this.#slab = undefined;
   }
@@ -154,8 +170,10 @@ export class FrameWriter {
     const old = this.#slab;
     if (old && this.#slabEnd + size <= old.bytes.length) return old;
     const hint = old ? old.bytes.length + 1 : this.#slabHint;
-    old?.release();
+    this.rest();
     this.#slabEnd = 0;
-    return this.#slab = Slab.take(Math.max(size, Math.min(hint, MAX_SLAB_BYTES)));
+    this.#slab = Slab.take(Math.max(size, Math.min(hint, MAX_SLAB_BYTES)));
+    this.#spare.add(this.#slab.bytes.length);
+    return this.#slab;
   }
 }

@@ -8,7 +8,7 @@ import {
   type RawFrame,
 } from "../../codec/frame.ts";
 import type { Unacknowledged, UnacknowledgedMessage } from "../../errors.ts";
-import type { OutFrame } from "./frame_writer.ts";
+import { messagesOf, type OutFrame } from "./frame_writer.ts";
 import { dataTypeOf, payloadBytes } from "./lane.ts";
 import type { Sender } from "./sender.ts";
 
@@ -43,6 +43,19 @@ export class Unpacker {
       if (position >= this.#acknowledged) yield value;
     }
   }
+}
+
+/** The size of the largest message that a sender still has to deliver, as far as it can tell. */
+export function largestKept(sender: Sender): number {
+  if (sender.log?.isInMemory === false) return sender.largest;
+  let largest = 0;
+  for (const frame of sender.keptFrames()) {
+    let position = frame.first;
+    for (const { size } of messagesOf(frame)) {
+      if (position++ >= sender.acknowledged) largest = Math.max(largest, size);
+    }
+  }
+  return largest;
 }
 
 interface Kept {

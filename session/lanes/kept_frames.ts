@@ -33,6 +33,14 @@ export class KeptFrames {
     if (this.resend.at(-1) === frame.offset) this.resend.pop();
   }
 
+  splitsFrame(offset: number): boolean {
+    if (offset === this.exposedOffset || this.transmitted.get(offset)) return false;
+    for (const frame of this.transmitted) {
+      if (offset < frame.offset + costOf(frame)) return offset > frame.offset;
+    }
+    return false;
+  }
+
   /** A new link has to carry the transmitted frames from this offset on. */
   rewind(received: number): void {
     const offsets = Array.from(this.transmitted, ({ offset }) => offset);

@@ -1,5 +1,5 @@
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
-import { MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
+import { LANE_END_BYTES, MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
 import type { SavedReceiver, SavedSender } from "./logs.ts";
@@ -96,10 +96,11 @@ export class Lanes implements SenderHost, ReceiverHost {
     const channel = this.channels.get(name);
     if (channel) return channel;
     const open = this.channels.size - Number(this.channels.has(""));
-    if (open < MAX_CHANNELS) return this.#addChannel(name);
+    const { maxChannels } = this.budget.agreed;
+    if (open < maxChannels) return this.#addChannel(name);
     throw new BufferFullError(
       `cannot open channel "${name}": the session has ${count(open)} channels, and the limit is ` +
-        `${count(MAX_CHANNELS)} (a channel finishes once both sides have ended it and read it all)`,
+        `${count(maxChannels)} (a channel finishes once both sides have ended it and read it all)`,
     );
   }
 
@@ -127,7 +128,7 @@ export class Lanes implements SenderHost, ReceiverHost {
   stop(): void {
     for (const { sender, receiver } of this.channels.values()) {
       sender.end();
-      receiver?.log?.finishTaken();
+      receiver?.log?.loops?.clear();
       receiver?.stop();
     }
   }
@@ -166,9 +167,10 @@ export class Lanes implements SenderHost, ReceiverHost {
 
   /** One end has finished. A channel is forgotten once both of its ends have. */
   #finished(end: Sender | Receiver): void {
+    if (end instanceof Receiver) end.rest();
     if (end.kind === "stream") {
       if (end instanceof Receiver) this.#streams--;
-      return this.log?.remove(end);
+      return this.#forget(end);
     }
     const channel = this.channels.get(end.name as string);
     if (!channel?.sender.finished || !channel.receiver?.finished) return;
@@ -177,8 +179,20 @@ export class Lanes implements SenderHost, ReceiverHost {
     this.events?.channelFinished(channel);
     // The default channel stays in the store, for its counts.
     if (channel === this.main) return;
-    this.log?.remove(channel.sender);
-    this.log?.remove(channel.receiver);
+    this.#forget(channel.sender);
+    this.#forget(channel.receiver);
+  }
+
+  #forget(end: Sender | Receiver): void {
+    this.#count(end, -1);
+    this.log?.remove(end);
+  }
+
+  /** The lanes that every session has are bounded by the number of sessions. */
+  #count({ lane, name }: Sender | Receiver, sign: 1 | -1): void {
+    // A store's logs about double it.
+    const bytes = LANE_END_BYTES * (this.log ? 2 : 1) + String(name).length;
+    if (lane > CALLS_LANE) this.budget.overhead.add(sign * bytes);
   }
 
   /** Makes one end of a lane, new or as it was saved. A channel's sender comes before its receiver. */
@@ -186,6 +200,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     const sender = new Sender(lane, name, this);
     if (saved) sender.restore(saved);
     this.senders.set(lane, sender);
+    this.#count(sender, 1);
     this.log?.add(sender, saved);
     if (sender.kind !== "channel") return sender;
     const channel = { name: name as string, sender, receiver: undefined, namedByPeer: false };
@@ -198,6 +213,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     const receiver = new Receiver(lane, name, this);
     if (saved) receiver.restore(saved);
     this.receivers.set(lane, receiver);
+    this.#count(receiver, 1);
     this.log?.add(receiver, saved);
     if (receiver.kind === "stream") this.#streams++;
     if (receiver.kind === "channel") this.channels.get(name as string)!.receiver = receiver;
@@ -216,8 +232,10 @@ export class Lanes implements SenderHost, ReceiverHost {
     }
     const channel = this.channels.get(name);
     if (channel?.receiver) throw new ProtocolError(`lane ${lane} opens a channel that is open`);
-    if (!channel && ++this.#namedByPeer > MAX_CHANNELS) {
-      throw new ProtocolError(`the peer opened over ${count(MAX_CHANNELS)} channels`);
+    const { maxChannels = MAX_CHANNELS } = this.budget.own;
+    if (!channel && ++this.#namedByPeer > maxChannels) {
+      const what = `the peer opened over ${count(maxChannels)} channels`;
+      throw this.budget.pastLimit("maxChannels", what);
     }
     if (!channel) this.#addChannel(name).namedByPeer = true;
     const receiver = this.addReceiver(lane, name);

@@ -26,14 +26,33 @@ export interface SenderLog {
   loadMore(): void;
 }
 
+/** One of the application's loops. */
+export interface Loop {
+  /** How many times it has asked for a message. */
+  asked: number;
+}
+
+/** Hears what each loop of a stored channel does, to know which messages are still being worked on. */
+export interface LoopWatcher {
+  asks(loop: Loop): void;
+  took(loop: Loop): void;
+  leaves(loop: Loop, othersWait: boolean): void;
+  /** The application is done with every message that it has taken. */
+  clear(): void;
+}
+
 export interface ReceiverLog {
+  /** Present on a channel. */
+  readonly loops: LoopWatcher | undefined;
   /** Where the lane would stand after a restart, and so all that the peer may be told. */
   readonly committed: Positions;
   /** Whether it can still commit and read. */
   readonly isOpen: boolean;
   /** Takes a new frame, before which the lane stood at offset `previous`. */
   add(header: DataHeader, frame: RawFrame, previous: number): void;
-  /** The application is done with the message that it took last. */
+  /** Offers the unfinished messages again. */
+  retake(): void;
+  /** Marks the messages that have been taken as finished, up to the first that a loop still has. */
   finishTaken(): void;
   loadMore(): void;
 }

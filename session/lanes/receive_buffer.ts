@@ -1,5 +1,6 @@
 import { DATA_HEADER_BYTES, type RawFrame } from "../../codec/frame.ts";
 import { MAX_RECEIVE_BUFFER_BYTES } from "../../limits.ts";
+import type { Usage } from "./budget.ts";
 
 /** A message that the application keeps pins its buffer, so a buffer holds only so many. */
 const FRAMES_PER_BUFFER = 16;
@@ -15,6 +16,12 @@ export class ReceiveBuffer {
   #used = 0;
   /** What the lane has received since it was last quiet. */
   #recentBytes = 0;
+  readonly #spare: Usage;
+  #size = 0;
+
+  constructor(spare: Usage) {
+    this.#spare = spare;
+  }
 
   /** Copies a frame's payload, which holds this many messages. */
   keep(frame: RawFrame, messages: number, windowBytes: number): Uint8Array {
@@ -30,6 +37,7 @@ export class ReceiveBuffer {
       if (frames < 2) return new Uint8Array(payload);
       this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
       this.#used = 0;
+      this.#count(frames * length);
     }
     this.#bytes.set(payload, this.#used);
     return new Uint8Array(this.#buffer!, (this.#used += length) - length, length);
@@ -38,5 +46,11 @@ export class ReceiveBuffer {
   rest(): void {
     this.#bytes = this.#buffer = undefined;
     this.#recentBytes = 0;
+    this.#count(0);
+  }
+
+  #count(size: number): void {
+    this.#spare.add(size - this.#size);
+    this.#size = size;
   }
 }

@@ -2,7 +2,7 @@ import { ValueReader } from "../../codec/decode.ts";
 import { DATA_HEADER_BYTES, type DataHeader, FrameType, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { count, ProtocolError } from "../../errors.ts";
-import { STREAM_WINDOW_BYTES } from "../../limits.ts";
+import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
 import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
@@ -64,14 +64,14 @@ export class Receiver {
   /** The sender waits to hear that this many messages have been taken. */
   #wanted = Infinity;
   #announcedCredit = 0;
-  readonly #buffer = new ReceiveBuffer();
+  readonly #buffer: ReceiveBuffer;
   readonly #reader = new ValueReader();
   #current: Batch | undefined;
   #oldest: Batch | undefined;
   #newest: Batch | undefined;
   #joining: Batch | undefined;
-  /** A batch whose last message the application has taken and not finished. */
-  #unfinished: Batch | undefined;
+  /** With a log, the batches that have been taken to their ends and are not finished. */
+  #taken: Batch[] | undefined;
 
   constructor(lane: number, name: LaneName, host: ReceiverHost) {
     this.lane = lane;
@@ -79,6 +79,12 @@ export class Receiver {
     this.kind = kindOfLane(name);
     this.#host = host;
     this.#budget = host.budget;
+    this.#buffer = new ReceiveBuffer(host.budget.spare);
+  }
+
+  /** The window's share of what has arrived and is not finished. */
+  get unreadBytes(): number {
+    return this.#unread;
   }
 
   /** Whether the sender may be told that the lane has been read to its end. */
@@ -115,7 +121,7 @@ export class Receiver {
   /** Takes a data frame from the link, and returns whether it was new. */
   accept(header: DataHeader, frame: RawFrame): boolean {
     const previous = this.arrivals.received;
-    if (header.offset < previous || this.#stopped) return false;
+    if (header.offset + costOf(frame) <= previous || this.#stopped) return false;
     this.#check(header, frame);
     this.#hold(chargeOf(header, frame));
     this.arrivals.add(header, frame);
@@ -155,23 +161,18 @@ export class Receiver {
     budget.receivedMessages++;
     budget.receivedBytes += reader.lastSize;
     if (this.kind === "calls") this.lastItems = reader.lastItems;
-    if (last) this.#unfinished = batch;
-    if (last && !this.log) this.finishBatch();
+    if (last) this.#endBatch(batch);
     if (last || !this.scheduled || this.position >= this.#wanted || this.#host.life.peerClosing) {
       this.#advanced();
     }
     return value;
   }
 
-  /** If a batch has been taken to its end, gives its share of the window back. */
-  finishBatch(): void {
-    const batch = this.#unfinished;
-    if (!batch) return;
-    this.#current = this.#unfinished = undefined;
-    this.#reader.load();
-    this.#hold(-batch.charge);
-    this.credit = batch.end;
-    this.#reachEnd();
+  /** With a log: the application has finished with this many messages. */
+  finishUpTo(position: number): void {
+    for (let batch; (batch = this.#taken?.[0]) && batch.first + batch.count <= position;) {
+      this.#finishBatch(this.#taken!.shift()!);
+    }
   }
 
   /** Lets go of spare space. */
@@ -209,14 +210,14 @@ export class Receiver {
     this.#current = this.#joining = undefined;
     this.#oldest = this.#newest = undefined;
     this.#reader.load();
-    return this.#unfinished?.end ?? this.credit;
+    return this.#taken?.at(-1)?.end ?? this.credit;
   }
 
   /** Goes back to a message that has not been finished. Returns what `unload` does. */
   rewind(position: number, dropped: number): number {
     this.position = position;
     this.dropped = dropped;
-    this.#unfinished = undefined;
+    this.#taken = undefined;
     return this.unload();
   }
 
@@ -238,6 +239,21 @@ export class Receiver {
     this.#reachEnd();
   }
 
+  #endBatch(batch: Batch): void {
+    this.#current = undefined;
+    this.#reader.load();
+    if (!this.log) return this.#finishBatch(batch);
+    batch.bytes = batch.next = undefined;
+    (this.#taken ??= []).push(batch);
+  }
+
+  /** Gives a batch's share of the window back. */
+  #finishBatch(batch: Batch): void {
+    this.#hold(-batch.charge);
+    this.credit = batch.end;
+    this.#reachEnd();
+  }
+
   #advanced(): void {
     // A log acknowledges at each commit, and at no other time.
     if (this.log) return;
@@ -255,7 +271,7 @@ export class Receiver {
   /** Passes the lane's end, if that is all that is left. */
   #reachEnd(): void {
     const batch = this.#oldest;
-    if (this.#current || !batch || batch.bytes) return;
+    if (this.#current || this.#taken?.length || !batch || batch.bytes) return;
     this.#oldest = this.#newest = undefined;
     this.credit = batch.end;
     this.ended = true;
@@ -308,8 +324,12 @@ export class Receiver {
       throw this.#violation("is outside the window");
     }
     // After a resume the sender can undercount split messages, though never by as much again.
-    if (unread.bytes + charge > 2 * sessionBytes(own)) {
-      throw this.#violation("is over the session's limit");
+    const limit = sessionBytes(own);
+    if (unread.bytes + charge > limit + Math.max(limit, FRAME_COST + MAX_PAYLOAD_BYTES)) {
+      const what = `a frame on lane ${this.lane} is over the session's limit of ${
+        count(limit)
+      } bytes`;
+      throw this.#budget.pastLimit("maxSessionBytes", what);
     }
   }
 

@@ -47,9 +47,8 @@ export class Sender implements Destination {
   finished = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
-  /** Where the latest message starts, for a caller that may have to take it back. */
-  lastFrame: OutFrame | undefined;
-  lastStart = 0;
+  /** Called just before a frame is transmitted for the first time, when it may still be changed. */
+  onFirstSend: ((frame: OutFrame) => void) | undefined;
   /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
   onProgress: (() => void) | undefined;
 
@@ -72,12 +71,17 @@ export class Sender implements Destination {
     this.#budget = host.budget;
     // Calls stay outside the session's total, so that stalled channels cannot stop them.
     this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : host.budget);
-    this.#writer = new FrameWriter(lane, (frame) => this.#sealed(frame));
+    this.#writer = new FrameWriter(lane, host.budget.spare, (frame) => this.#sealed(frame));
   }
 
   /** Messages that it has accepted. */
   get position(): number {
     return this.#writer.position;
+  }
+
+  /** Grows whenever the peer has received or read more. */
+  get progress(): number {
+    return this.#received + this.acknowledged + this.#peerWindow.credit;
   }
 
   /** Messages that it would hand back. */
@@ -158,11 +162,6 @@ export class Sender implements Destination {
     return true;
   }
 
-  /** Whether the message at this position may still be changed where it lies. */
-  mayRewrite(position: number): boolean {
-    return position >= (this.log ? this.#writer.open?.first ?? Infinity : this.exposed);
-  }
-
   reserve(size: number): void {
     const budget = this.#budget;
     const writer = this.#writer;
@@ -176,8 +175,7 @@ export class Sender implements Destination {
     // Several frames to a window, so that credit comes back and drops happen in small steps.
     const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
     const open = writer.open;
-    const frame = this.lastFrame = writer.begin(size, batchBytes, budget.run);
-    this.lastStart = frame.end;
+    const frame = writer.begin(size, batchBytes, budget.run);
     this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
@@ -221,6 +219,7 @@ export class Sender implements Destination {
   advance(frame: OutFrame): void {
     if (this.#kept.resend.pop() === undefined) {
       if (frame === this.#writer.open) this.seal();
+      this.onFirstSend?.(frame);
       this.#kept.expose(frame);
     }
     this.#peerWindow.sent(frame);
@@ -235,6 +234,10 @@ export class Sender implements Destination {
     }
     if (acknowledged > this.exposed || received > this.#kept.exposedOffset || credit > received) {
       throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
+    }
+    if (this.#kept.splitsFrame(received)) {
+      const where = `offset ${count(received)} on lane ${this.lane}`;
+      throw new ProtocolError(`the peer's "received" is ${where}, which is inside a frame`);
     }
     const moved = received > this.#received || acknowledged > this.acknowledged ||
       credit > this.#peerWindow.credit;
@@ -313,7 +316,6 @@ export class Sender implements Destination {
     this.#writer.rest();
     this.#kept.queued.clear();
     this.#kept.transmitted.clear();
-    this.lastFrame = undefined;
   }
 
   /** Throws unless the lane may take a message that puts the session over its limit. */
@@ -361,7 +363,6 @@ export class Sender implements Destination {
     }
     if (this.buffered > 0) return;
     this.#writer.rest();
-    this.lastFrame = undefined;
     this.largest = 0;
   }
 

@@ -14,7 +14,7 @@ import { ProtocolError } from "../../errors.ts";
 import { MAX_CALLS, MAX_CHANNELS } from "../../limits.ts";
 import type { Clock } from "../clock.ts";
 import { type Ending, readEnding, type Terms } from "../handshake.ts";
-import type { Positions } from "../lanes/lane.ts";
+import { CALLS_LANE, type Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import { Liveness } from "./liveness.ts";
@@ -91,6 +91,7 @@ export class Attachment {
   /** Returns the lanes whose acknowledgements had yet to leave. */
   stop(): Receiver[] {
     this.#liveness.stop();
+    this.#rest();
     return this.scheduler.stop();
   }
 
@@ -144,7 +145,13 @@ export class Attachment {
 
   #beat(): void {
     this.scheduler.ping();
-    for (const receiver of this.#lanes.receivers.values()) receiver.rest();
+    this.#rest();
+  }
+
+  #rest(): void {
+    for (const receiver of this.#lanes.receivers.values()) {
+      if (!receiver.hasUnread) receiver.rest();
+    }
   }
 
   #receiveData(frame: RawFrame): void {
@@ -183,6 +190,9 @@ export class Attachment {
     const listed = this.#listed;
     if (!listed) return;
     this.#listed = undefined;
+    if (lastKnown < CALLS_LANE) {
+      throw new ProtocolError(`the peer's SYNC names lane 0; lane 1 exists from the start`);
+    }
     if (lastKnown > lanes.lastOpened) {
       throw new ProtocolError(`the peer knows of lane ${lastKnown}, which was never opened`);
     }

@@ -306,9 +306,8 @@ export class Scheduler implements LaneScheduler {
         const charge = sender.kind === "calls" ? 0 : chargeOf(frame, frame);
         // Streams that nobody reads leave a quarter of the peer's room to the channels.
         const share = sender.kind === "stream" ? 0.75 : 1;
-        if (charge === 0 || budget.unreadAtPeer + charge <= share * budget.sessionBytes) {
-          return frame;
-        }
+        const fits = budget.unreadAtPeer + charge <= share * budget.sessionBytes;
+        if (fits || charge === 0 || budget.unreadAtPeer === 0) return frame;
         (this.#starved ??= new Set()).add(sender);
       }
       sender.scheduled = false;

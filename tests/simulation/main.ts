@@ -1,26 +1,14 @@
-/**
- * `deno task simulate [--seeds 10000] [--from 0]`, or `--seed N` to trace one story.
- * `--expose NAME` stops avoiding one of the faults in `known_faults.ts`.
- */
+/** `deno task simulate [--seeds 10000] [--from 0]`, or `--seed N` to trace one story. */
 import { parseArgs } from "node:util";
-import { KNOWN_FAULTS } from "./known_faults.ts";
 import { simulate, totalsOf } from "./simulate.ts";
 
-const { values: { seed, seeds = "10000", from = "0", expose = [] } } = parseArgs({
+const { values: { seed, seeds = "10000", from = "0" } } = parseArgs({
   options: {
     seed: { type: "string" },
     seeds: { type: "string" },
     from: { type: "string" },
-    expose: { type: "string", multiple: true },
   },
 });
-
-for (const name of expose) {
-  if (!Object.hasOwn(KNOWN_FAULTS, name)) {
-    throw new RangeError(`cannot expose "${name}"; known faults: ${Object.keys(KNOWN_FAULTS)}`);
-  }
-  KNOWN_FAULTS[name] = false;
-}
 
 if (seed !== undefined) console.log(await simulate(Number(seed), console.log));
 else {

@@ -5,7 +5,6 @@ const KERNEL_BYTES = 200_000;
 /** One direction of a link. */
 class Pipe {
   arrived = [];
-  firstWrite;
   buffered = 0;
   arrivesAt = 0;
   ended = false;
@@ -23,7 +22,7 @@ class SimulatedLink {
 
   constructor(wire, inbound, outbound, process) {
     this.#wire = wire;
-    this.peer = { transport: "tcp", address: "simulated:1", firstWrite: () => inbound.firstWrite };
+    this.peer = { transport: "tcp", address: "simulated:1" };
     this.#inbound = inbound;
     this.#outbound = outbound;
     this.#process = process;
@@ -52,7 +51,6 @@ class SimulatedLink {
 
   async write(bytes) {
     const wire = this.#wire, pipe = this.#outbound, { chance } = wire.world;
-    pipe.firstWrite ??= bytes.slice();
     // A slow write takes its bytes late, which shows up any that were reused in the meantime.
     if (chance.hit(0.1)) await this.#process.sleep(chance.scale(20));
     while (pipe.buffered >= KERNEL_BYTES || this.closed || wire.reset) {

@@ -23,6 +23,7 @@ export const denoPlatform: Platform | undefined = typeof Deno === "undefined" ? 
     "wss:": webSocketOver(tls, "wss"),
   },
   atEndOfTurn: process.nextTick,
+  afterIo: setImmediate,
   upgrade,
 };
 

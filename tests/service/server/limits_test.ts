@@ -82,7 +82,9 @@ test("a handshake that is too large or not valid opens no session", async () => 
 });
 
 test("a peer that cancels streams and reads none of them cannot pile them up", async () => {
+  let started;
   async function* endless() {
+    started.resolve();
     while (true) yield new Uint8Array(KiB);
   }
   await using t = await stage({ methods: { endless } });
@@ -98,15 +100,20 @@ test("a peer that cancels streams and reads none of them cannot pile them up", a
   );
   await until(() => t.accepted.size === 1);
   const [peer] = t.accepted.values();
-  for (let first = 0, offset = 0; peer.state !== "closed"; first += 2) {
-    assert.ok(first < 8 * MAX_CALLS, `${first / 2} streams are open`);
-    const payload = join(
-      encode([Kind.REQUEST, STREAMS_OUTPUT, "endless", null]),
-      encode([Kind.CANCEL, first]),
-    );
-    await conn.write(dataFrame({ lane: 1, offset, first, count: 2 }, payload));
+  let first = 0, offset = 0;
+  const send = (envelope) => {
+    const payload = encode(envelope);
+    const bytes = dataFrame({ lane: 1, offset, first: first++, count: 1 }, payload);
     offset += FRAME_COST + payload.length;
-    await new Promise(setImmediate);
+    return conn.write(bytes);
+  };
+  conn.setNoDelay(true);
+  while (peer.state !== "closed") {
+    assert.ok(first < 8 * MAX_CALLS, `${first / 2} streams are open`);
+    started = Promise.withResolvers();
+    await send([Kind.REQUEST, STREAMS_OUTPUT, "endless", null]);
+    await Promise.race([started.promise, peer.closed]);
+    await send([Kind.CANCEL, first - 1]);
   }
   assert.equal((await peer.closed).reason, "protocol");
 });

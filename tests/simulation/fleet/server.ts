@@ -1,8 +1,6 @@
 /** One server of a fleet. It talks to every session, has most of them join the group, and broadcasts. */
 import assert from "node:assert/strict";
-import { Buffer } from "node:buffer";
 import { serveOn } from "../../../service/server/serve.ts";
-import { KNOWN_FAULTS } from "../known_faults.ts";
 import { Party } from "./party.ts";
 
 class TryAgainError extends Error {}
@@ -35,7 +33,7 @@ export class FleetServer extends Party {
         signal: this.#controller.signal,
         maxBacklogBytes: story.maxBacklogBytes,
         methods: story.calls.methods(process),
-        authenticate: (name, peer) => this.#authenticate(name, peer, process),
+        authenticate: (name) => this.#authenticate(name, process),
         onSession: (session) => this.task(() => this.#use(session, process)),
       });
       this.task(() => this.#keepBroadcasting(process));
@@ -90,28 +88,14 @@ export class FleetServer extends Party {
     return super.lost(loss, session, process);
   }
 
-  async #authenticate(name, peer, process) {
+  async #authenticate(name, process) {
     const { chance } = this.world;
     if (chance.hit(0.3)) await process.sleep(chance.scale(100));
     if (this.directoryIsDown) {
       this.world.note("authenticate threw", this.name);
       throw new TryAgainError("the directory of users is down");
     }
-    if (KNOWN_FAULTS.resumesOnAbandonedOpening && this.story.hasStrangers) {
-      this.#keepToOneServer(peer);
-    }
     return name;
-  }
-
-  /** Turns away the opening of a session that another server may have opened already. */
-  #keepToOneServer(peer) {
-    const { firstServers } = this.story;
-    const hello = Buffer.from(peer.firstWrite()).toString("latin1");
-    // In CBOR, the byte F4 is `false`.
-    if (!hello.includes("resume\xf4")) return;
-    const [id] = /[0-9a-f]{32}/.exec(hello);
-    if (!firstServers.has(id)) firstServers.set(id, this);
-    if (firstServers.get(id) !== this) throw new TryAgainError("another server has this opening");
   }
 
   #checkServing(handler) {

@@ -27,8 +27,6 @@ const LAYOUTS = {
 export class FleetStory {
   failure = Promise.withResolvers();
   isStormy = true;
-  /** The server that each session's opening reached first, by ID. */
-  firstServers = new Map();
   #layout;
   #callsMayBeLost;
   #stage = "in the storm";

@@ -1,0 +1,36 @@
+/** What goes to the console. Some programs exit in `onError`, so a new kind of report comes here. */
+import { messageOf, SessionLostError } from "../../errors.ts";
+import { WatchedPromise } from "../promises.ts";
+import { atEndOfTurn } from "../runtime.ts";
+
+const loggedLosses = new WeakSet<SessionLostError>();
+const givenAdvice = new Set<string>();
+
+/** The default `onError`. A loss is logged once, and its stack would only show Holdfast's own code. */
+export function logError(error: unknown): void {
+  if (!(error instanceof SessionLostError)) return console.error(error);
+  if (loggedLosses.has(error)) return;
+  loggedLosses.add(error);
+  const { name, message, cause } = error;
+  if (cause === undefined || message.includes(messageOf(cause))) {
+    console.error(`${name}: ${message}`);
+  } else console.error(`${name}: ${message}; caused by`, cause);
+}
+
+/** `topic` must come from the program, and not from a peer, since each one is remembered. */
+export function adviseOnce(topic: string, advice: string): void {
+  if (!givenAdvice.has(topic)) console.warn(`Holdfast: ${advice}`);
+  givenAdvice.add(topic);
+}
+
+/**
+ * Refuses a send that is no mistake, as when the peer has just closed. That must not end the process,
+ * so if nobody awaits the promise it calls `onUnheard` instead.
+ */
+export function refusal(error: unknown, onUnheard: () => void): Promise<never> {
+  let heard = false;
+  const { promise, reject } = WatchedPromise.create(() => heard = true);
+  reject(error);
+  atEndOfTurn(() => heard || onUnheard());
+  return promise as Promise<never>;
+}

@@ -1,0 +1,56 @@
+import { count } from "../../errors.ts";
+import { DEFAULTS, SHED_TO } from "../../limits.ts";
+import type { Total } from "../../session/lanes/budget.ts";
+import type { ServeOptions } from "../api/option_types.ts";
+import { checkNumber } from "../api/settings.ts";
+import type { SessionHost } from "../host/session_host.ts";
+
+/**
+ * What all of a server's sessions hold, and its two limits. Past `maxBufferedBytes` the server takes
+ * no more sessions. Past `maxMemoryBytes` it ends those that hold most.
+ */
+export class Memory implements Total {
+  /** This includes backlogs that are in a store and not in memory. */
+  bytes = 0;
+  spareBytes = 0;
+  readonly limit: number;
+  readonly maxBufferedBytes: number;
+  readonly #hosts: () => SessionHost[];
+  /** How much more the sessions may take before it has to look at each of them again. */
+  #slack = 0;
+
+  constructor(options: ServeOptions, hosts: () => SessionHost[]) {
+    const buffered = options.maxBufferedBytes ?? DEFAULTS.maxBufferedBytes;
+    this.maxBufferedBytes = checkNumber("maxBufferedBytes", buffered, 1);
+    const memory = options.maxMemoryBytes ?? Math.max(DEFAULTS.maxMemoryBytes, 2 * buffered);
+    this.limit = checkNumber("maxMemoryBytes", memory, 1);
+    this.#hosts = hosts;
+  }
+
+  get isFull(): boolean {
+    return this.bytes - this.spareBytes >= this.maxBufferedBytes;
+  }
+
+  grew(bytes: number): void {
+    if ((this.#slack -= bytes) >= 0) return;
+    this.#slack = Infinity;
+    // Later, because this happens in the middle of accepting a message.
+    queueMicrotask(() => this.#shed());
+  }
+
+  #shed(): void {
+    const holders = this.#hosts().filter(({ life }) => !life.outcome).map(({ life, storage }) => (
+      { life, bytes: life.lanes.budget.heldBytes - (storage?.bytesInStoreOnly ?? 0) }
+    ));
+    let total = holders.reduce((sum, { bytes }) => sum + bytes, 0);
+    const target = total > this.limit ? SHED_TO * this.limit : total;
+    this.#slack = Math.max(this.limit - target, this.limit / 100);
+    for (const { life, bytes } of holders.sort((a, b) => b.bytes - a.bytes)) {
+      if (total <= target) return;
+      total -= bytes;
+      const message = `it held ${count(bytes)} bytes, and the server was over its limit of ` +
+        `${count(this.limit)} (maxMemoryBytes)`;
+      life.end({ reason: "aborted", message });
+    }
+  }
+}
