@@ -172,7 +172,9 @@ export const OUTBOX_POLL_MS = 4;
 
 /** How long opening a file waits for another process, which may be exiting or only inspecting. */
 export const SQLITE_BUSY_MS = 500;
-/** How long it rests between tries, at most. */
+/** How long commits wait for another process that has the write lock, as for a checkpoint. */
+export const SQLITE_LOCKED_MS = 30_000;
+/** How long either rests between tries, at most. */
 export const SQLITE_RETRY_MS = 40;
 /** What the write-ahead log is cut back to after a large transaction. */
 export const SQLITE_WAL_BYTES = 8 * MiB;

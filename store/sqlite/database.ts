@@ -1,6 +1,6 @@
 /** The one connection that a process has to a store file, and the transactions that its openings share. */
 import type { DatabaseSync } from "node:sqlite";
-import { SQLITE_BUSY_MS, SQLITE_RETRY_MS } from "../../limits.ts";
+import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../limits.ts";
 import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
 import { Tables } from "./tables.ts";
 
@@ -8,6 +8,8 @@ interface Write {
   work(tables: Tables): void;
   resolve(): void;
   reject(error: Error): void;
+  /** When it first found that another process had the write lock. */
+  lockedSince?: number;
 }
 
 export class Database {
@@ -15,6 +17,8 @@ export class Database {
 
   /** How to fence off the owner of each claimed key. No other process has the file. */
   readonly owners = new Map<string, () => void>();
+  /** For each key whose last owner left while it was committing, when that commit has settled. */
+  readonly leftBehind = new Map<string, Promise<void>>();
   readonly #path: string;
   readonly #identity: string;
   readonly #connection: DatabaseSync;
@@ -22,6 +26,7 @@ export class Database {
   #openings = 0;
   #writes: Write[] = [];
   #nextTurn: ReturnType<typeof setImmediate> | undefined;
+  #retry: ReturnType<typeof setTimeout> | undefined;
 
   /** Each call needs one `release`. If callers differ on power loss, the careful one wins. */
   static async acquire(path: string, survivePowerLoss: boolean): Promise<Database> {
@@ -69,7 +74,7 @@ export class Database {
     return new Promise((resolve, reject) => this.#writes.push({ work, resolve, reject }));
   }
 
-  /** Commits the waiting writes now. */
+  /** Commits the waiting writes now, unless another process has the write lock. */
   flush(): void {
     if (this.#writes.length > 0) this.#commit(this.#writes.splice(0));
   }
@@ -77,7 +82,13 @@ export class Database {
   release(): void {
     if (--this.#openings > 0) return;
     clearImmediate(this.#nextTurn);
-    this.flush();
+    clearTimeout(this.#retry);
+    if (this.#writes.length > 0) {
+      // This is their last try, so it waits for the lock in place.
+      this.#connection.exec(`PRAGMA busy_timeout = ${SQLITE_BUSY_MS}`);
+      this.flush();
+      this.#connection.exec("PRAGMA busy_timeout = 0");
+    }
     while (this.#tidy());
     Database.#open.delete(this.#identity);
     closeFile(this.#connection);
@@ -98,10 +109,31 @@ export class Database {
       });
       for (const write of writes) write.resolve();
     } catch (error) {
+      if (isBusy(error)) return this.#putOff(writes, error);
       if (writes.length === 1) return writes[0].reject(fileError("write to", this.#path, error));
       // One at a time, only those at fault fail.
-      for (const write of writes) this.#commit([write]);
+      for (const write of writes) {
+        // None may overtake one that was put off.
+        if (this.#writes.length > 0) this.#writes.push(write);
+        else this.#commit([write]);
+      }
     }
+  }
+
+  /** Waits for the write lock on a timer, because SQLite's own wait would stop the whole process. */
+  #putOff(writes: Write[], cause: unknown): void {
+    const now = performance.now();
+    for (const write of writes) {
+      write.lockedSince ??= now;
+      if (this.#openings > 0 && now - write.lockedSince < SQLITE_LOCKED_MS) {
+        this.#writes.push(write);
+      } else write.reject(fileError("write to", this.#path, cause));
+    }
+    if (this.#writes.length === 0) return;
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      this.#scheduleTurn();
+    }, Math.random() * SQLITE_RETRY_MS);
   }
 
   #tidy(): boolean {

@@ -1,5 +1,5 @@
 /** The file behind `sqliteStore`: its format, its lock, and what can go wrong with it. */
-import { chmodSync, closeSync, openSync, type Stats, statSync } from "node:fs";
+import { chmodSync, closeSync, openSync, type Stats, statSync, truncateSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
@@ -7,7 +7,7 @@ import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
 /** "Hold" in ASCII. */
 const APPLICATION_ID = 0x486f6c64;
 const FORMAT_VERSION = 1;
-export const FILE_PAGE_BYTES = 4096;
+const FILE_PAGE_BYTES = 4096;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 // A key whose name is null is being erased. `records` and `entries` keep their row IDs because a
@@ -58,6 +58,7 @@ export function ensureFile(path: string): string {
 
 /** Opens the file for writing, unless another process has it open. */
 export function openFile(path: string): DatabaseSync {
+  if (statFile(path).size > 0) resetIfEmpty(path);
   const database = new DatabaseSync(path);
   try {
     if (checkFormat(database) === "empty") {
@@ -130,13 +131,31 @@ export function fileError(
   cause: unknown,
 ): HoldfastError {
   const message = messageOf(cause);
-  const why = CAUSES.find(([start]) => message.startsWith(start))?.[1] ?? message;
+  const why = action === "write to" && isBusy(cause)
+    ? "another process is holding its write lock (end that program's transaction or checkpoint)"
+    : CAUSES.find(([start]) => message.startsWith(start))?.[1] ?? message;
   return new HoldfastError(`cannot ${action} the store ${path}: ${why}`, { cause });
 }
 
 /** Names are selected as blobs, because Deno cuts text short at a NUL. */
 export function nameOf(blob: unknown): string {
   return decoder.decode(blob as Uint8Array);
+}
+
+/**
+ * A tool that has touched an empty file has fixed its page size, text encoding and vacuum mode.
+ * `VACUUM` cannot change them all, and Deno allows it only to a program that has every permission.
+ */
+function resetIfEmpty(path: string): void {
+  const database = new DatabaseSync(path);
+  try {
+    if (checkFormat(database) !== "empty") return;
+    database.exec("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE");
+    // Another process may have made it a store before the lock was taken.
+    if (checkFormat(database) === "empty") truncateSync(path);
+  } finally {
+    database.close();
+  }
 }
 
 function statFile(path: string): Stats {

@@ -29,12 +29,20 @@ export class OpenSqlite implements OpenStore {
     const fenceOff = database.owners.get(key);
     if (fenceOff && !options.takeOver) return undefined;
     fenceOff?.();
+    if (database.leftBehind.has(key)) {
+      // The next owner must find whatever the last one was still committing.
+      await database.leftBehind.get(key);
+      return this.claim(key, options);
+    }
 
     let ended: ClaimEndedError | undefined;
     let lastWrite: Promise<void> | undefined;
     const end = (why: string): ClaimEndedError => {
-      // The next owner must find whatever this one is still committing.
-      if (lastWrite) database.flush();
+      if (lastWrite) {
+        const forget = (): void => void database.leftBehind.delete(key);
+        database.leftBehind.set(key, lastWrite.then(forget, forget));
+        database.flush();
+      }
       database.owners.delete(key);
       this.#claims.delete(claim);
       return ended = new ClaimEndedError("taken", `${key} ${why}`);

@@ -1,7 +1,7 @@
 /** The queries of the SQLite store. */
 import type { DatabaseSync, StatementSync } from "node:sqlite";
 import { SQLITE_ERASE_ENTRIES, SQLITE_SHRINK_BYTES, SQLITE_SLACK_BYTES } from "../../limits.ts";
-import { FILE_PAGE_BYTES, nameOf } from "./file.ts";
+import { nameOf } from "./file.ts";
 import type { Change } from "../store.ts";
 
 const KEY = "(SELECT id FROM keys WHERE name = ?)";
@@ -29,18 +29,24 @@ const QUERIES = {
   deleteKey: "DELETE FROM keys WHERE id = ?",
   freePages: "PRAGMA freelist_count",
   pages: "PRAGMA page_count",
-  shrink: `PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / FILE_PAGE_BYTES})`,
+  pageBytes: "PRAGMA page_size",
 };
 
 export class Tables {
   readonly #database: DatabaseSync;
   readonly #query: Record<keyof typeof QUERIES, StatementSync>;
+  readonly #pageBytes: number;
+  readonly #shrink: StatementSync;
 
   constructor(database: DatabaseSync) {
     this.#database = database;
     this.#query = Object.fromEntries(
       Object.entries(QUERIES).map(([name, sql]) => [name, database.prepare(sql)]),
     ) as Record<keyof typeof QUERIES, StatementSync>;
+    this.#pageBytes = this.#query.pageBytes.get()!.page_size as number;
+    this.#shrink = database.prepare(
+      `PRAGMA incremental_vacuum(${SQLITE_SHRINK_BYTES / this.#pageBytes})`,
+    );
   }
 
   keys(prefix: string): string[] {
@@ -98,15 +104,18 @@ export class Tables {
     this.#sweep();
   }
 
-  /** Does a bounded step of erasing or of giving space back. Returns whether there was any to do. */
+  /** Does a bounded step of erasing or of giving space back. Returns whether it got anywhere. */
   tidy(): boolean {
     if (this.#query.unnamedKey.get()) {
       this.transaction(() => this.#sweep());
       return true;
     }
     if (!this.#isSparse()) return false;
+    const before = this.#freePages();
     // It frees one page for each row that is asked for.
-    this.#query.shrink.all();
+    this.#shrink.all();
+    // A file without `auto_vacuum` gives nothing back. Its free pages are used again.
+    if (this.#freePages() >= before) return false;
     // The file only gets shorter at a checkpoint.
     if (!this.#isSparse()) this.#database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
     return true;
@@ -121,8 +130,12 @@ export class Tables {
 
   /** Shrinking moves live pages, so it waits until most of the file is free. */
   #isSparse(): boolean {
-    const free = this.#query.freePages.get()!.freelist_count as number;
-    if (free * FILE_PAGE_BYTES <= SQLITE_SLACK_BYTES) return false;
+    const free = this.#freePages();
+    if (free * this.#pageBytes <= SQLITE_SLACK_BYTES) return false;
     return 2 * free > (this.#query.pages.get()!.page_count as number);
+  }
+
+  #freePages(): number {
+    return this.#query.freePages.get()!.freelist_count as number;
   }
 }

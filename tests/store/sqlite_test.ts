@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { DatabaseSync } from "node:sqlite";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { readRecords } from "../../store/sqlite/file.ts";
+import { hasSettled } from "../support/barriers.ts";
 import {
   bytes,
   change,
@@ -170,4 +171,67 @@ Deno.test("sqlite: the files stay small under load, and shrink after a backlog",
   await owner.commit(change({ remove: removeTo(1200) }));
   for (let turn = 0; turn < 50; turn++) await new Promise(setImmediate);
   assert.ok(size() < 9 * MiB, `${size()}`);
+});
+
+async function drainBacklog(store) {
+  await using user = await open(store);
+  const owner = await claim(user, "é");
+  const append = [entry(0, new Uint8Array(20 * MiB))];
+  await owner.commit({ ...setRecord("x"), append });
+  await owner.commit(change({ remove: [{ log: "out", from: 0, to: 1 }] }));
+  await owner.release();
+  assert.deepEqual(await user.unowned(""), ["é"]);
+}
+
+for (
+  const settings of [
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA page_size = 65536; PRAGMA encoding = 'UTF-16'; CREATE TABLE t (a); DROP TABLE t",
+  ]
+) {
+  Deno.test(`sqlite: an empty file becomes a usual store after ${settings}`, async () => {
+    using file = scratch();
+    sql(settings)(file.path);
+    await drainBacklog(file.store);
+    assert.ok(Deno.statSync(file.path).size < 9 * MiB);
+  });
+}
+
+Deno.test("sqlite: a store that cannot shrink closes, and uses its space again", async () => {
+  using file = scratch();
+  await ours(sql("PRAGMA auto_vacuum = NONE; VACUUM"))(file.path);
+  await drainBacklog(file.store);
+  await drainBacklog(file.store);
+  assert.ok(Deno.statSync(file.path).size < 21 * MiB);
+});
+
+/** Takes the write lock, as a checkpoint does. */
+function lock(path) {
+  const tool = new DatabaseSync(path);
+  tool.exec("BEGIN IMMEDIATE");
+  return tool;
+}
+
+Deno.test("sqlite: a commit waits for the write lock, and so does the next owner", async () => {
+  using file = scratch();
+  await using user = await open(file.store);
+  const owner = await claim(user, "k");
+  using tool = lock(file.path);
+  const committed = owner.commit(setRecord("x"));
+  assert.equal(await hasSettled(committed), false);
+  const next = claim(user, "k", { takeOver: true });
+  assert.equal(await hasSettled(next), false);
+  tool.exec("ROLLBACK");
+  await committed;
+  assert.deepEqual((await next).records.get("state"), bytes("x"));
+});
+
+Deno.test("sqlite: closing gives up on a write lock that is kept, and says so", async () => {
+  using file = scratch();
+  const user = await open(file.store);
+  const owner = await claim(user, "k");
+  using _tool = lock(file.path);
+  const refused = assert.rejects(owner.commit(setRecord("x")), /holding its write lock/);
+  await user.close();
+  await refused;
 });
