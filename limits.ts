@@ -192,6 +192,14 @@ export const VALKEY_MAX_LEASE_MS = 10 * 60_000;
 export const VALKEY_RENEWALS_PER_LEASE = 4;
 /** A connection that owes an answer and stays silent this long is given up. */
 export const VALKEY_SILENCE_MS = 5_000;
+/** How many times it is checked in that time. Each check pings a socket that is idle. */
+export const VALKEY_SILENCE_CHECKS = 5;
+/** A request is given the time to travel at this rate, for as long as Valkey answers pings. */
+export const VALKEY_SLOW_BYTES_PER_MS = 64;
+/** A request fails when a Valkey that is up has hung up on it this many times. */
+export const VALKEY_MAX_HANG_UPS = 3;
+/** How long a subscription that was refused waits to be asked for again. */
+export const VALKEY_RESUBSCRIBE_MS = 1_000;
 /** The longest rest between tries to reconnect. A short lease shortens it. */
 export const VALKEY_RETRY_MS = 250;
 /** How long closing waits for Valkey to confirm the releases. */

@@ -26,17 +26,31 @@ export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): 
   const secure = url.protocol === "valkeys:" || url.protocol === "rediss:";
   // Other clients take `tls: {}` to mean "encrypt", so it must not pass for that here.
   if (tls && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
+  const ca = tls?.caCerts ? cleanPem(tls.caCerts) : undefined;
   const host = url.hostname.replace(/^\[|\]$/g, "");
   const port = Number(url.port || 6379);
   return {
     name: `${url.protocol}//${url.hostname}:${port}`,
     host,
     port,
-    tls: secure ? { servername: isIP(host) ? undefined : host, ca: tls?.caCerts } : undefined,
+    tls: secure ? { servername: isIP(host) ? undefined : host, ca } : undefined,
     username: decode(url.username),
     password: decode(url.password),
     database: Number(url.pathname.slice(1)),
   };
+}
+
+/** Editors on Windows add a byte order mark, and the TLS library skips the certificate behind one. */
+function cleanPem(caCerts: unknown): string[] {
+  // One text, or the bytes of a file, will do as well.
+  return [caCerts].flat().map((pem) => {
+    const text = pem instanceof Uint8Array ? new TextDecoder().decode(pem) : pem;
+    if (typeof text !== "string" || !text.includes("-----BEGIN ")) {
+      // The value stays out of the message, since it may be a key.
+      throw new TypeError('tls.caCerts must hold PEM texts, which start with "-----BEGIN"');
+    }
+    return text.replaceAll("\uFEFF", "").replaceAll("\r\n", "\n");
+  });
 }
 
 function decode(credential: string): string | undefined {

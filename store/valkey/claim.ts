@@ -1,7 +1,7 @@
 /** The ownership of one key in Valkey. */
 import { Buffer } from "node:buffer";
 import { type Change, type Claim, ClaimEndedError } from "../store.ts";
-import type { Argument, Script } from "./connection.ts";
+import type { Argument, Script } from "./script.ts";
 import { COMMIT, CONFIRM, ERASE, READ, RELEASE } from "./scripts.ts";
 
 export interface ClaimHost {

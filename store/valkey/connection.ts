@@ -1,25 +1,17 @@
-/** A connection to Valkey that outlasts outages: what got no answer is sent again, in order. */
-import { Buffer } from "node:buffer";
-import { createHash } from "node:crypto";
-import { createClient, ErrorReply, RESP_TYPES } from "npm:@redis/client@^6.4.0";
-import { HoldfastError, messageOf } from "../../errors.ts";
-import { VALKEY_SILENCE_MS } from "../../limits.ts";
+/**
+ * A connection to Valkey that outlasts outages: what got no answer is sent again, in order.
+ *
+ * The requests may be what ended it, so no try is the same as the last. After a fault one request goes
+ * alone, and each answer makes room for one more. After a silence the next one is borne twice as long.
+ * A request that Valkey keeps hanging up on fails.
+ */
+import { count, HoldfastError } from "../../errors.ts";
+import { VALKEY_MAX_HANG_UPS } from "../../limits.ts";
 import type { Address } from "./address.ts";
-
-export type Argument = string | number | Buffer;
-
-/** Lua source. Running it twice with the same arguments must do no more than running it once. */
-export class Script {
-  static readonly all: Script[] = [];
-  readonly source: string;
-  readonly digest: string;
-
-  constructor(source: string) {
-    this.source = source;
-    this.digest = createHash("sha1").update(source).digest("hex");
-    Script.all.push(this);
-  }
-}
+import { type Fault, LinePair } from "./line_pair.ts";
+import { describe, isPassing, isRefusal } from "./refusals.ts";
+import type { Argument, Script } from "./script.ts";
+import { Subscriptions } from "./subscriptions.ts";
 
 interface Request {
   script: Script;
@@ -28,158 +20,161 @@ interface Request {
   args(): Argument[];
   resolve(reply: unknown): void;
   reject(error: Error): void;
+  /** About how large it was when it was last sent. */
+  bytes: number;
+  hangUps: number;
 }
-
-/** Refusals that mean "not now", or "not from this node". */
-const PASSING = /^(LOADING|BUSY|READONLY|MASTERDOWN|NOREPLICAS|MISCONF|NOSCRIPT|TRYAGAIN)\b/;
-const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
-
-function newClient(
-  { host, port, tls, username, password, database }: Address,
-  signal: AbortSignal,
-) {
-  // The library's own reconnection would drop what was in flight and send what came after it.
-  const socket = { host, port, signal, reconnectStrategy: false as const };
-  return createClient({
-    socket: tls ? { ...socket, ...tls, tls: true } : socket,
-    username,
-    password,
-    database,
-    RESP: 3,
-    maintNotifications: "disabled",
-    disableClientInfo: true,
-    commandOptions: { timeout: undefined },
-  });
-}
-type Client = ReturnType<typeof newClient>;
 
 export class Connection {
-  /** Called after an outage, once the unanswered requests have been sent again. */
+  /** Called after an outage. */
   onReconnect = (): void => {};
+  /** What Valkey last said when it put a request off. */
+  lastRefusal: string | undefined;
+  readonly subscriptions = new Subscriptions();
   readonly #address: Address;
   readonly #retryMs: number;
-  readonly #requests = new Set<Request>();
-  readonly #listeners = new Map<string, (message: string) => void>();
-  #client: Client | undefined;
-  #hangUp = (): void => {};
+  readonly #silenceMs: number;
+  readonly #sent = new Set<Request>();
+  #unsent = new Set<Request>();
+  #maxSent = Infinity;
+  #patience = 1;
+  #dialled: LinePair | undefined;
+  /** The same, while it is open. */
+  #lines: LinePair | undefined;
   #retry: ReturnType<typeof setTimeout> | undefined;
-  #watchdog: ReturnType<typeof setInterval> | undefined;
-  #silent = false;
   #closed = false;
 
-  constructor(address: Address, retryMs: number) {
+  constructor(address: Address, retryMs: number, silenceMs: number) {
     this.#address = address;
     this.#retryMs = retryMs;
+    this.#silenceMs = silenceMs;
   }
 
   get connected(): boolean {
-    return this.#client !== undefined;
+    return this.#lines !== undefined;
   }
 
   /** Connects once, and rejects if it cannot. */
   async open(): Promise<void> {
-    await this.#dial();
-    this.#watchdog = setInterval(() => {
-      if (this.#silent && this.#client) this.#drop(this.#client);
-      this.#silent = this.#requests.size > 0 && this.connected;
-    }, VALKEY_SILENCE_MS);
+    const lines = this.#dialled = new LinePair(this.#address, this.#silenceMs, {
+      patience: () => this.#patience,
+      sendingBytes: () => this.#sent.values().next().value?.bytes ?? 0,
+      onFault: (fault) => this.#recover(fault),
+    });
+    await lines.open();
+    if (this.#closed) return;
+    this.#lines = lines;
+    this.subscriptions.attach(lines.control);
+    this.#sendMore();
   }
 
   run<T>(script: Script, keys: string[], args: () => Argument[]): Promise<T> {
     if (this.#closed) return Promise.reject(new HoldfastError("the store is closed"));
     return new Promise((resolve, reject) => {
-      const request = { script, keys, args, resolve, reject } as Request;
-      this.#requests.add(request);
-      if (this.#client) this.#send(this.#client, request);
+      this.#unsent.add({ script, keys, args, resolve, reject, bytes: 0, hangUps: 0 } as Request);
+      this.#sendMore();
     });
   }
 
-  /** Resolves once messages are sure to arrive, or else `onReconnect` is sure to be called. */
-  async subscribe(channel: string, listener: (message: string) => void): Promise<void> {
-    this.#listeners.set(channel, listener);
-    const client = this.#client;
-    await client?.subscribe(channel, listener).catch(() => this.#drop(client));
-  }
-
-  unsubscribe(channel: string): void {
-    const client = this.#client;
-    client?.unsubscribe(channel, this.#listeners.get(channel)).catch(() => this.#drop(client));
-    this.#listeners.delete(channel);
+  /** Tries a small script once, without waiting behind the other requests. */
+  async runAhead<T>(script: Script, args: Argument[]): Promise<T> {
+    const lines = this.#lines;
+    if (!lines) throw new HoldfastError(`Valkey at ${this.#address.name} cannot be reached`);
+    try {
+      return await lines.control.send(script.command([], args)) as T;
+    } catch (error) {
+      if (this.#lines === lines && isPassing(error)) this.#putOff(error);
+      throw this.#refused(error);
+    }
   }
 
   close(): void {
     this.#closed = true;
-    this.#client = undefined;
     clearTimeout(this.#retry);
-    clearInterval(this.#watchdog);
     this.#hangUp();
-    for (const request of this.#requests) request.reject(new HoldfastError("the store is closed"));
-    this.#requests.clear();
+    for (const request of this.#unsent) request.reject(new HoldfastError("the store is closed"));
+    this.#unsent.clear();
   }
 
-  async #dial(): Promise<void> {
-    const abort = new AbortController();
-    const client = newClient(this.#address, abort.signal);
-    client.on("error", () => this.#drop(client));
-    const hangUp = this.#hangUp = () => {
-      if (client.isOpen) client.destroy();
-      abort.abort();
-    };
-    let timedOut = false;
-    const timer = setTimeout(() => {
-      timedOut = true;
-      hangUp();
-    }, VALKEY_SILENCE_MS);
-    try {
-      await client.connect();
-      await Promise.all([
-        client.ping(),
-        ...Script.all.map(({ source }) => client.scriptLoad(source)),
-      ]);
-    } catch (error) {
-      hangUp();
-      throw timedOut ? new Error("it does not answer") : error;
-    } finally {
-      clearTimeout(timer);
+  #sendMore(): void {
+    for (const request of this.#unsent) {
+      if (!this.#lines || this.#sent.size >= this.#maxSent) return;
+      this.#unsent.delete(request);
+      this.#sent.add(request);
+      this.#send(this.#lines, request);
     }
-    if (this.#closed) return;
-    this.#client = client;
-    this.#silent = false;
-    for (const [channel, listener] of this.#listeners) this.subscribe(channel, listener);
-    for (const request of this.#requests) this.#send(client, request);
-    if (!client.isReady) this.#drop(client);
   }
 
-  #drop(client: Client): void {
-    if (this.#client !== client) return;
-    this.#client = undefined;
+  #send(lines: LinePair, request: Request): void {
+    const command = request.script.command(request.keys, request.args());
+    request.bytes = command.reduce((sum, word) => sum + word.length, 0);
+    lines.data.send(command).then((reply) => {
+      if (this.#lines !== lines) return;
+      request.resolve(reply);
+      this.#answered(request);
+    }, (error) => {
+      if (this.#lines !== lines) return;
+      // A socket that has ended reports that itself.
+      if (!isRefusal(error)) return lines.data.ready ? this.#recover("lost") : undefined;
+      if (isPassing(error)) return this.#putOff(error);
+      request.reject(this.#refused(error));
+      this.#answered(request);
+    });
+  }
+
+  #answered(request: Request): void {
+    this.#sent.delete(request);
+    this.#patience = 1;
+    this.#maxSent++;
+    this.#sendMore();
+  }
+
+  #refused(error: unknown): HoldfastError {
+    const why = describe(error, this.#address);
+    return new HoldfastError(`Valkey at ${this.#address.name} refused: ${why}`);
+  }
+
+  /** The address may lead to another node next time. */
+  #putOff(refusal: unknown): void {
+    this.lastRefusal = describe(refusal, this.#address);
+    this.#recover("lost");
+  }
+
+  #recover(fault: Fault): void {
+    const [oldest] = this.#sent;
+    if (oldest && fault === "silent") this.#patience *= 2;
+    // Only a request that went alone is sure to be at fault.
+    if (oldest && fault === "hung-up" && this.#sent.size === 1) this.#blame(oldest);
+    this.#maxSent = 1;
     this.#hangUp();
     this.#redial();
+  }
+
+  #blame(request: Request): void {
+    if (++request.hangUps < VALKEY_MAX_HANG_UPS) return;
+    this.#sent.delete(request);
+    request.reject(
+      new HoldfastError(
+        `Valkey at ${this.#address.name} hung up ${request.hangUps} times on a request of ` +
+          `${count(request.bytes)} bytes, or on its reply (raise proto-max-bulk-len, ` +
+          "client-query-buffer-limit, client-output-buffer-limit or maxmemory-clients)",
+      ),
+    );
+  }
+
+  #hangUp(): void {
+    this.#lines = undefined;
+    this.subscriptions.detach();
+    this.#dialled?.close();
+    this.#unsent = new Set([...this.#sent, ...this.#unsent]);
+    this.#sent.clear();
   }
 
   #redial(): void {
     if (this.#closed) return;
     this.#retry = setTimeout(
-      () => this.#dial().then(() => this.onReconnect(), () => this.#redial()),
+      () => this.open().then(() => this.onReconnect(), () => this.#redial()),
       this.#retryMs * (1 + Math.random()) / 2,
     );
-  }
-
-  #send(client: Client, request: Request): void {
-    const { script, keys } = request;
-    const command: (string | Buffer)[] = ["EVALSHA", script.digest, `${keys.length}`, ...keys];
-    for (const arg of request.args()) command.push(typeof arg === "number" ? `${arg}` : arg);
-    client.sendCommand(command, AS_BYTES).then((reply) => {
-      if (this.#client !== client) return;
-      this.#silent = false;
-      this.#requests.delete(request);
-      request.resolve(reply);
-    }, (cause) => {
-      if (this.#client !== client) return;
-      if (!(cause instanceof ErrorReply) || PASSING.test(cause.message)) return this.#drop(client);
-      this.#requests.delete(request);
-      const message = `Valkey at ${this.#address.name} refused: ${messageOf(cause)}`;
-      request.reject(new HoldfastError(message, { cause }));
-    });
   }
 }

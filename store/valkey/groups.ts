@@ -15,7 +15,8 @@ import {
   VALKEY_STEP,
 } from "../../limits.ts";
 import type { Broadcast, GroupCursor, SharedGroups } from "../store.ts";
-import { type Argument, type Connection, Script } from "./connection.ts";
+import type { Connection } from "./connection.ts";
+import { type Argument, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
 const GROUP = `
@@ -218,8 +219,8 @@ export class ValkeyGroups implements SharedGroups {
     if (watchers.size === 0) {
       this.#watchers.set(group, watchers);
       const wake = (): void => watchers.forEach(queueMicrotask);
-      // Something may be published before the subscription starts.
-      this.#connection.subscribe(channel, wake).then(wake);
+      // Something may be published before the subscription starts, or while it is refused.
+      this.#connection.subscriptions.add(channel, { onMessage: wake, onAnswer: wake });
     }
     const watcher = (): void => {
       if (watchers.has(watcher)) onChange();
@@ -228,7 +229,7 @@ export class ValkeyGroups implements SharedGroups {
     return () => {
       if (!watchers.delete(watcher) || watchers.size > 0) return;
       this.#watchers.delete(group);
-      this.#connection.unsubscribe(channel);
+      this.#connection.subscriptions.delete(channel);
     };
   }
 

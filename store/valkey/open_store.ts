@@ -1,6 +1,6 @@
 /** One opening of a Valkey store: a connection, and one lease that covers all of its claims. */
 import { Buffer } from "node:buffer";
-import { HoldfastError, messageOf } from "../../errors.ts";
+import { HoldfastError } from "../../errors.ts";
 import {
   VALKEY_CLOSE_MS,
   VALKEY_REFRESH_MS,
@@ -12,8 +12,10 @@ import {
 import type { Claim, ClaimOptions, OpenStore } from "../store.ts";
 import type { Address } from "./address.ts";
 import { ValkeyClaim } from "./claim.ts";
-import { type Argument, Connection, type Script } from "./connection.ts";
+import { Connection } from "./connection.ts";
 import { ValkeyGroups } from "./groups.ts";
+import { describe, isOutOfMemory, isPassing } from "./refusals.ts";
+import type { Argument, Script } from "./script.ts";
 import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED } from "./scripts.ts";
 
 export class OpenValkey implements OpenStore {
@@ -25,21 +27,22 @@ export class OpenValkey implements OpenStore {
   readonly #connection: Connection;
   /** If it takes over its own key, it has two claims on it for a moment. */
   readonly #claims = new Map<string, ValkeyClaim[]>();
+  /** The latest claim on each key that awaits its answer. */
+  readonly #claiming = new Map<string, Promise<unknown>>();
   readonly #timers: ReturnType<typeof setInterval>[] = [];
   #claimsMade = 0;
   #deadline = 0;
-  #renewing = false;
+  #renewing: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
   static async open(address: Address, prefix: string, leaseMs: number): Promise<OpenValkey> {
     const store = new OpenValkey(address, prefix, leaseMs);
     try {
-      await store.#start();
+      await store.#start(address);
       return store;
     } catch (error) {
       store.#connection.close();
-      // Some servers quote the command that they refuse, credentials and all.
-      const why = messageOf(error).replace(/, with args beginning with.*/s, "");
+      const why = describe(error, address);
       throw new HoldfastError(`cannot use the store at ${address.name}: ${why}`);
     }
   }
@@ -48,7 +51,8 @@ export class OpenValkey implements OpenStore {
     this.#prefix = prefix;
     this.#leaseMs = leaseMs;
     this.adoptEveryMs = leaseMs / VALKEY_RENEWALS_PER_LEASE;
-    this.#connection = new Connection(address, Math.min(VALKEY_RETRY_MS, this.adoptEveryMs / 2));
+    const retryMs = Math.min(VALKEY_RETRY_MS, this.adoptEveryMs / 2);
+    this.#connection = new Connection(address, retryMs, VALKEY_SILENCE_MS);
     this.groups = new ValkeyGroups(this.#connection, prefix, this.#id);
   }
 
@@ -70,7 +74,19 @@ export class OpenValkey implements OpenStore {
     return bytes ? new Uint8Array(bytes) : undefined;
   }
 
-  async claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {
+  claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {
+    const claiming = this.#claim(key, options).finally(() => {
+      if (this.#claiming.get(key) === claiming) this.#claiming.delete(key);
+    });
+    this.#claiming.set(key, claiming);
+    return claiming;
+  }
+
+  close(): Promise<void> {
+    return this.#closing ??= this.#close();
+  }
+
+  async #claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {
     const keepMs = options.keepMs < 2 ** 46 ? Math.ceil(options.keepMs) : -1;
     const run = (script: Script, args: () => Argument[]): Promise<unknown> =>
       this.#run(script, this.#partsOf(key), () => [key, keepMs, ...args()]);
@@ -90,27 +106,28 @@ export class OpenValkey implements OpenStore {
     return claim;
   }
 
-  close(): Promise<void> {
-    return this.#closing ??= this.#close();
-  }
-
-  async #start(): Promise<void> {
+  async #start(address: Address): Promise<void> {
     const connection = this.#connection;
     await connection.open();
     const first = async (): Promise<void> => {
-      await connection.subscribe(`${this.#prefix}owned:${this.#id}`, (key) => {
-        // The news can share a read with the reply to the claim that it is about.
-        setImmediate(() => this.#claims.get(key)?.forEach((claim) => claim.confirm()));
+      const refusal = await connection.subscriptions.add(`${this.#prefix}owned:${this.#id}`, {
+        onMessage: (key) => this.#confirm(key),
+        onAnswer: (subscribed) => subscribed && this.#confirmAll(),
       });
+      // A Redis that is full refuses too, and only a server that runs can drain it.
+      if (refusal && !isOutOfMemory(refusal) && !isPassing(refusal)) {
+        throw new Error(
+          `it refused SUBSCRIBE: ${describe(refusal, address)} ` +
+            `(the user needs that command, and the channels &${this.#prefix}*)`,
+        );
+      }
       [, this.#deadline] = await this.#run<number[]>(RENEW, []);
     };
     if (!await within(VALKEY_SILENCE_MS, first())) {
-      throw new Error("it takes no writes (is it a replica, or unable to save to its disk?)");
+      const { lastRefusal } = connection;
+      throw new Error(lastRefusal ? `it takes no writes: ${lastRefusal}` : "it does not answer");
     }
-    connection.onReconnect = () => {
-      this.#renew();
-      this.#confirmAll();
-    };
+    connection.onReconnect = () => this.#renew();
     this.#timers.push(
       setInterval(() => this.#renew(), this.#leaseMs / VALKEY_RENEWALS_PER_LEASE),
       setInterval(() => this.#confirmAll(), VALKEY_REFRESH_MS),
@@ -122,28 +139,39 @@ export class OpenValkey implements OpenStore {
     this.#connection.onReconnect = () => {};
     for (const claim of [...this.#claims.values()].flat()) claim.release();
     if (this.#connection.connected) {
-      await within(VALKEY_CLOSE_MS, this.#run(RESIGN, []).catch(() => {}));
+      // A renewal goes by the other socket, and must not land afterwards.
+      const resigned = Promise.resolve(this.#renewing).then(() => this.#run(RESIGN, []));
+      await within(VALKEY_CLOSE_MS, resigned.catch(() => {}));
     }
     this.#connection.close();
   }
 
-  async #renew(): Promise<void> {
-    if (this.#renewing) return;
-    this.#renewing = true;
+  #renew(): void {
+    this.#renewing ??= this.#renewOnce().finally(() => this.#renewing = undefined);
+  }
+
+  async #renewOnce(): Promise<void> {
     try {
-      const [before, after] = await this.#run<number[]>(RENEW, []);
+      // Behind a long commit, the lease would run out and another server would fence that commit off.
+      const args = [this.#prefix, this.#id, this.#leaseMs];
+      const [before, after] = await this.#connection.runAhead<number[]>(RENEW, args);
       // The lease is not as it was left: it ran out, or Valkey was away or has lost data.
       if (before !== this.#deadline) this.#confirmAll();
       this.#deadline = after;
     } catch {
       // The next renewal tries again, and fencing keeps commits safe without a lease.
-    } finally {
-      this.#renewing = false;
     }
+  }
+
+  async #confirm(key: string): Promise<void> {
+    // News of a takeover can overtake the reply to the claim that it is about.
+    await this.#claiming.get(key)?.catch(() => {});
+    this.#claims.get(key)?.forEach((claim) => claim.confirm());
   }
 
   async #confirmAll(): Promise<void> {
     this.groups.wakeAll();
+    await Promise.allSettled(this.#claiming.values());
     const claims = [...this.#claims.values()].flat();
     // In steps, so that commits and renewals do not queue behind all of them.
     for (let at = 0; at < claims.length; at += VALKEY_STEP) {

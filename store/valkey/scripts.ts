@@ -10,7 +10,7 @@
  * Every script takes the prefix, the caller's ID and its lease time first.
  */
 import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../../limits.ts";
-import { Script } from "./connection.ts";
+import { Script } from "./script.ts";
 
 export const FORMAT_VERSION = 1;
 const INDEX_MS = 12 * VALKEY_IDLE_MS;

@@ -47,6 +47,10 @@ test("errors name the cause and never the password", async (valkey) => {
       [`valkey://app:secret@127.0.0.1:${valkey.port}`, /WRONGPASS/],
       [`valkey://:secret@127.0.0.1:${freePort()}`, /127\.0\.0\.1:\d+: .*ECONNREFUSED/],
       ["valkey://:secret/@127.0.0.1", /looks like valkey:/],
+      ["valkey://127.0.0.1?password=secret", /looks like valkey:/],
+      ["valkey://:secret@127.0.0.1:99999", /looks like valkey:/],
+      ["valkey://app:12/secret@127.0.0.1", /database number/],
+      ["valkey://:secret%@127.0.0.1", /write % as %25/],
     ]
   ) {
     await assert.rejects(valkeyStore(url), (error) => {
@@ -69,6 +73,11 @@ test("TLS works with a trusted certificate only", async (valkey) => {
   ]);
   await valkeyStore(`valkeys://127.0.0.1:${port}`, { tls: { caCerts: [ca] } });
   await assert.rejects(valkeyStore(`rediss://127.0.0.1:${port}`), /certificate/i);
+  const saved = (pem) => `\uFEFF${pem}\n`.replaceAll("\n", "\r\n");
+  const trust = (pem) => valkeyStore(`valkeys://127.0.0.1:${port}`, { tls: { caCerts: [pem] } });
+  await trust(saved(ca));
+  await trust(saved((await makeCertificates()).ca) + saved(ca));
+  await assert.rejects(trust("ca.pem"), /must hold PEM texts/);
 });
 
 test("a tls option with a plain URL is refused rather than left unencrypted", async (valkey) => {

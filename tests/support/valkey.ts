@@ -96,3 +96,53 @@ export class Valkey {
     await Deno.remove(this.#folder, { recursive: true });
   }
 }
+
+/** A line to Valkey that carries about `bytesPerSecond` each way on each connection. */
+export function slowLine(valkey: Valkey, bytesPerSecond: number) {
+  const sockets = new Set<Deno.Conn>();
+  const bridges: Promise<unknown>[] = [];
+  const listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  const forward = async (from: Deno.Conn, to: Deno.Conn) => {
+    const buffer = new Uint8Array(Math.ceil(bytesPerSecond / 50));
+    try {
+      for (let length; (length = await from.read(buffer)) !== null;) {
+        if (line.swallows(bridgeOf.get(from))) continue;
+        const delayMs = line.delayMs(buffer.subarray(0, length));
+        if (delayMs > 0) await sleep(delayMs);
+        for (let at = 0; at < length;) at += await to.write(buffer.subarray(at, length));
+        await sleep(1000 * length / bytesPerSecond);
+      }
+    } catch {
+      // One end has left.
+    }
+    for (const socket of [from, to]) if (sockets.delete(socket)) socket.close();
+  };
+  const bridgeOf = new WeakMap<Deno.Conn, number>();
+  const accepting = (async () => {
+    for await (const client of listener) {
+      const server = await Deno.connect({ hostname: "127.0.0.1", port: valkey.port });
+      for (const socket of [client, server]) {
+        socket.setNoDelay(true);
+        sockets.add(socket);
+        bridgeOf.set(socket, line.accepted);
+      }
+      line.accepted++;
+      bridges.push(forward(client, server), forward(server, client));
+    }
+  })();
+  const line = {
+    url: `valkey://127.0.0.1:${listener.addr.port}`,
+    accepted: 0,
+    /** Whether a connection, numbered from 0, carries nothing. */
+    swallows: (_connection?: number) => false,
+    /** How long a chunk is held up. */
+    delayMs: (_chunk: Uint8Array) => 0,
+    async [Symbol.asyncDispose]() {
+      listener.close();
+      await accepting;
+      for (const socket of sockets) if (sockets.delete(socket)) socket.close();
+      await Promise.all(bridges);
+    },
+  };
+  return line;
+}

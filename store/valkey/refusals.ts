@@ -1,0 +1,37 @@
+/** What Valkey's errors mean, and how to repeat them without the password. */
+import { ErrorReply } from "npm:@redis/client@^6.4.0";
+import { messageOf } from "../../errors.ts";
+import type { Address } from "./address.ts";
+
+/** Codes that mean "not now", or "not from this node". */
+const PASSING = /^(LOADING|BUSY|READONLY|MASTERDOWN|NOREPLICAS|MISCONF|NOSCRIPT|TRYAGAIN)\b/;
+/** What Redis 6 puts before the error of a command that a script ran. */
+const WRAPPER = /^ERR Error running script \(.*?\): (@user_script: ?\d+: )*-?/;
+
+/** Whether Valkey said this itself. Any other error is the end of a socket. */
+export function isRefusal(error: unknown): boolean {
+  return error instanceof ErrorReply;
+}
+
+export function isPassing(refusal: unknown): boolean {
+  return PASSING.test(unwrap(refusal));
+}
+
+export function isOutOfMemory(refusal: unknown): boolean {
+  return /^OOM\b/.test(unwrap(refusal));
+}
+
+/** Text that is safe to show. The error itself is not, so it must not become a `cause`. */
+export function describe(error: unknown, { password }: Address): string {
+  if (!isRefusal(error)) return messageOf(error);
+  // Some servers quote the command that they refuse, credentials and all.
+  const text = unwrap(error).replace(/, with args beginning with.*/s, "");
+  if (/^(ERR unknown command .HELLO|NOPROTO)/i.test(text)) {
+    return "it does not speak RESP3 (use Valkey, or Redis 6.2 or later)";
+  }
+  return password ? text.replaceAll(password, "***") : text;
+}
+
+function unwrap(refusal: unknown): string {
+  return messageOf(refusal).replace(WRAPPER, "");
+}
