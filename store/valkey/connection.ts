@@ -8,8 +8,9 @@
 import { count, HoldfastError } from "../../errors.ts";
 import { VALKEY_MAX_HANG_UPS } from "../../limits.ts";
 import type { Address } from "./address.ts";
+import { isRefusal } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";
-import { describe, isPassing, isRefusal } from "./refusals.ts";
+import { describe, isPassing } from "./refusals.ts";
 import type { Argument, Script } from "./script.ts";
 import { Subscriptions } from "./subscriptions.ts";
 

@@ -2,7 +2,7 @@
 import { Buffer } from "node:buffer";
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import type { Socket } from "node:net";
-import { createClient, RESP_TYPES } from "npm:@redis/client@^6.4.0";
+import { createClient, ErrorReply, RESP_TYPES } from "npm:@redis/client@^6.4.0";
 import type { Address } from "./address.ts";
 
 const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
@@ -23,6 +23,11 @@ function newClient(
     disableClientInfo: true,
     commandOptions: { timeout: undefined },
   });
+}
+
+/** Whether Valkey said this itself. Any other error is the end of a socket. */
+export function isRefusal(error: unknown): boolean {
+  return error instanceof ErrorReply;
 }
 
 export class Line {

@@ -1,17 +1,12 @@
 /** What Valkey's errors mean, and how to repeat them without the password. */
-import { ErrorReply } from "npm:@redis/client@^6.4.0";
 import { messageOf } from "../../errors.ts";
 import type { Address } from "./address.ts";
+import { isRefusal } from "./line.ts";
 
 /** Codes that mean "not now", or "not from this node". */
 const PASSING = /^(LOADING|BUSY|READONLY|MASTERDOWN|NOREPLICAS|MISCONF|NOSCRIPT|TRYAGAIN)\b/;
 /** What Redis 6 puts before the error of a command that a script ran. */
 const WRAPPER = /^ERR Error running script \(.*?\): (@user_script: ?\d+: )*-?/;
-
-/** Whether Valkey said this itself. Any other error is the end of a socket. */
-export function isRefusal(error: unknown): boolean {
-  return error instanceof ErrorReply;
-}
 
 export function isPassing(refusal: unknown): boolean {
   return PASSING.test(unwrap(refusal));

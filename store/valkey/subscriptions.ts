@@ -1,7 +1,6 @@
 /** The channels that a connection listens to. Each is asked for again after an outage or a refusal. */
 import { VALKEY_RESUBSCRIBE_MS } from "../../limits.ts";
-import type { Line } from "./line.ts";
-import { isRefusal } from "./refusals.ts";
+import { isRefusal, type Line } from "./line.ts";
 
 export interface Subscriber {
   onMessage(message: string): void;
