@@ -79,6 +79,9 @@ export const CANCEL_GRACE_MS = 250;
 export const MAX_LEFTOVER_STREAMS = 8192;
 /** How long the message of a loop that was left stays unfinished, while other loops go on. */
 export const LEFT_MESSAGE_MS = 2_000;
+/** Bounds on how often a server looks through the ended sessions in its store. */
+export const MIN_SWEEP_MS = 250;
+export const MAX_SWEEP_MS = 3_600_000;
 /** How many ended sessions a server reads from its store at a time. */
 export const ENDED_SESSIONS_STEP = 256;
 /** How far a call's stream runs ahead of its reader. */

@@ -18,6 +18,8 @@ export interface OpenStore {
   readonly groups?: SharedGroups;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
+  /** Those that were parked, if `unowned` leaves them out. */
+  parked?(prefix: string): Promise<string[]>;
   /** One record, read without owning its key. */
   peek(key: string, record: string): Promise<Uint8Array | undefined>;
   /**
@@ -50,6 +52,8 @@ export interface Claim {
   read(log: string, from: number, maxBytes: number): Promise<Uint8Array[]>;
   /** Lets go of the key, so that another owner can have it at once. Never rejects. */
   release(): Promise<void>;
+  /** Like `release`, in a store whose other users should not adopt the key. */
+  park?(): Promise<void>;
   /** Deletes the key with all that it holds, and lets go of it. */
   erase(): Promise<void>;
 }

@@ -4,7 +4,7 @@ import { WatchedPromise } from "../promises.ts";
 import { atEndOfTurn } from "../runtime.ts";
 
 const loggedLosses = new WeakSet<SessionLostError>();
-const givenAdvice = new Set<string>();
+const givenAdvice = new WeakMap<object, Set<string>>();
 
 /** The default `onError`. A loss is logged once, and its stack would only show Holdfast's own code. */
 export function logError(error: unknown): void {
@@ -17,10 +17,11 @@ export function logError(error: unknown): void {
   } else console.error(`${name}: ${message}; caused by`, cause);
 }
 
-/** `topic` must come from the program, and not from a peer, since each one is remembered. */
-export function adviseOnce(topic: string, advice: string): void {
-  if (!givenAdvice.has(topic)) console.warn(`Holdfast: ${advice}`);
-  givenAdvice.add(topic);
+/** Warns once for each topic and owner. A peer must not choose the topic, which is remembered. */
+export function adviseOnce(owner: object, topic: string, advice: string): void {
+  const topics = givenAdvice.get(owner) ?? new Set();
+  if (!topics.has(topic)) console.warn(`Holdfast: ${advice}`);
+  givenAdvice.set(owner, topics.add(topic));
 }
 
 /**

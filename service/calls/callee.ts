@@ -169,14 +169,14 @@ export class Callee {
   }
 
   #cancel(call: IncomingCall, reason: unknown): void {
-    const { outcome, clock } = this.#host.context.life;
+    const { settings, life: { outcome, clock } } = this.#host.context;
     if (!call.cancelled) this.#cancelled++;
     call.cancel(reason);
     if (outcome) call.grace?.cancel();
     // A generator that is waiting for something else cannot be made to return.
     else if (call.streamsOutput && call.stage === "running") {
       call.grace ??= clock.after(CANCEL_GRACE_MS, () => {
-        if (!call.usesSignal) adviseOnce(`signal ${call.method}`, adviceFor(call.method));
+        if (!call.usesSignal) adviseOnce(settings.methods!, call.method, adviceFor(call.method));
         this.#abandon(call);
       });
     }

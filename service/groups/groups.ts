@@ -57,7 +57,7 @@ export class Groups {
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#owner.isClosing) {
           const error = shutDownError(name);
-          return refusal(error, () => adviseOnce("late broadcast", error.message));
+          return refusal(error, () => adviseOnce(this, "late broadcast", error.message));
         }
         const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
           if (!(error instanceof NotStoredError)) throw error;

@@ -36,6 +36,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly loss: Loss = new Loss(this);
   readonly channels: ChannelTable;
   storage: StoragePart | undefined;
+  /** On a server, the identity as a resume has to match it. */
+  identityBytes: Uint8Array | undefined;
   /** Names the server that opened the session, unless that was of the first release. */
   origin: string | undefined;
   readonly #endpoint: Endpoint;

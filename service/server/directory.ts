@@ -59,8 +59,9 @@ export class Directory implements GroupsOwner {
   storage: DirectoryStorage | undefined;
   #phase: Phase = "starting";
   readonly #started = Promise.withResolvers<void>();
-  /** A stored session stays here after its end, for as long as this server owns its key. */
-  readonly #entries = new Map<string, Proof & { host: SessionHost }>();
+  readonly #open = new Map<string, SessionHost>();
+  /** Stored sessions that have ended, whose keys this server owns while the application has them. */
+  readonly #ended = new Map<string, WeakRef<SessionHost>>();
   readonly #steps = new SerialQueue<string>();
   readonly #onSession: ServeOptions["onSession"];
   readonly #maxSessions: number;
@@ -81,7 +82,7 @@ export class Directory implements GroupsOwner {
     this.endings = new Endings(clock);
     this.#onSession = options.onSession;
     this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
-    this.usage = new Memory(options, () => this.hosts);
+    this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
   }
 
@@ -102,7 +103,8 @@ export class Directory implements GroupsOwner {
   }
 
   get hosts(): SessionHost[] {
-    return Array.from(this.#entries.values(), (entry) => entry.host);
+    const ended = [...this.#ended.values()].flatMap((host) => host.deref() ?? []);
+    return [...this.#open.values(), ...ended];
   }
 
   hasReached(phase: Phase): boolean {
@@ -120,7 +122,7 @@ export class Directory implements GroupsOwner {
   }
 
   hostOf(id: string): SessionHost | undefined {
-    const host = this.#entries.get(id)?.host;
+    const host = this.#open.get(id) ?? this.#ended.get(id)?.deref();
     return host?.storage?.isOwned === false ? undefined : host;
   }
 
@@ -148,14 +150,16 @@ export class Directory implements GroupsOwner {
     return this.inOrder(id, async () => {
       const obstacle = this.storage && await this.storage.fetch(id, proof, connection);
       if (obstacle || connection.isClosed) return obstacle;
-      const known = this.hostOf(id) ? this.#entries.get(id) : this.endings.get(id);
+      const here = this.hostOf(id);
+      const ending = here ? undefined : this.endings.get(id);
+      const known = here ? proofOf(here) : ending;
       const rejection = known ? checkProof(known, proof) : this.checkNewcomer(hello);
       if (rejection) return rejection;
-      if (known && "farewell" in known) return this.#tellEnding(connection, id, known);
-      const host = known?.host ??
+      if (ending) return this.#tellEnding(connection, id, ending);
+      const host = here ??
         (this.storage
           ? await this.storage.open(hello, proof, identity)
-          : this.add(new SessionHost(this, hello, identity), proof));
+          : this.add(new SessionHost(this, hello, identity), proof.identity));
       if (!(host instanceof SessionHost)) return host;
       const { life, storage } = host;
       if (!known) host.origin = this.#origin;
@@ -187,15 +191,17 @@ export class Directory implements GroupsOwner {
     return message === undefined ? undefined : { reason: "unavailable", message };
   }
 
-  add(host: SessionHost, { secret, identity }: Proof): SessionHost {
-    this.#entries.set(host.id, { secret, identity, host });
+  add(host: SessionHost, identityBytes: Uint8Array): SessionHost {
+    host.identityBytes = identityBytes;
+    this.#open.set(host.id, host);
     this.sessions.add(host.session as Session<Protocol, "server">);
     host.watch(this.#rememberEnd);
     return host;
   }
 
-  remove(host: SessionHost): void {
-    if (this.#entries.get(host.id)?.host === host) this.#entries.delete(host.id);
+  /** Forgets a stored session that has ended, if it has been let go of. */
+  tidy(id: string): void {
+    if (!this.#ended.get(id)?.deref()?.storage!.isOwned) this.#ended.delete(id);
   }
 
   /** Hands a session to the application. */
@@ -210,10 +216,11 @@ export class Directory implements GroupsOwner {
   readonly #rememberEnd: Watcher = (host, transition) => {
     if (transition !== "ended") return;
     const { id, origin, life, storage } = host;
-    const { secret, identity } = this.#entries.get(id)!;
+    const { secret, identity } = proofOf(host);
     const { reason, byPeer } = life.outcome!;
     this.sessions.delete(host.session as Session<Protocol, "server">);
-    if (!storage) this.remove(host);
+    this.#open.delete(id);
+    if (storage) this.#ended.set(id, new WeakRef(host));
     if (byPeer || reason === "suspended" || storage?.endIsConfirmed) return;
     // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
     life.lanes.afterCommit(() => {
@@ -241,6 +248,10 @@ export class Directory implements GroupsOwner {
     this.endings.confirm(id);
     this.hostOf(id)?.storage?.confirmEnd();
   }
+}
+
+function proofOf({ secret, identityBytes }: SessionHost): Proof {
+  return { secret, identity: identityBytes! };
 }
 
 /** With no `onSession`, a message on the default channel would wait unread for ever. */

@@ -15,6 +15,7 @@ export class Memory implements Total {
   spareBytes = 0;
   readonly limit: number;
   readonly maxBufferedBytes: number;
+  /** The sessions that have not ended. */
   readonly #hosts: () => SessionHost[];
   /** How much more the sessions may take before it has to look at each of them again. */
   #slack = 0;
@@ -39,7 +40,7 @@ export class Memory implements Total {
   }
 
   #shed(): void {
-    const holders = this.#hosts().filter(({ life }) => !life.outcome).map(({ life, storage }) => (
+    const holders = this.#hosts().map(({ life, storage }) => (
       { life, bytes: life.lanes.budget.heldBytes - (storage?.bytesInStoreOnly ?? 0) }
     ));
     let total = holders.reduce((sum, { bytes }) => sum + bytes, 0);

@@ -11,6 +11,8 @@ export const LANES_RECORD = "lanes";
 /** A lane's record and its log of frames have the same name: one of these, and its number. */
 export const SENDER_PREFIX = "out:";
 export const RECEIVER_PREFIX = "in:";
+/** Present once a server has offered an ended session, and left it to the store. */
+export const PARKED_RECORD = "parked";
 export const GROUP_PREFIX = "group:";
 
 export interface SessionRecord {
@@ -59,4 +61,16 @@ export function readPrefixed<T>(records: Records, prefix: string): [string, T][]
 export function readLanes<T>(records: Records, prefix: string): [number, T][] {
   const lanes = readPrefixed<T>(records, prefix).map(([lane, end]): [number, T] => [+lane, end]);
   return lanes.sort(([a], [b]) => a - b);
+}
+
+/** When an ended session's messages go, and when a server stops waiting for its client to ask. */
+export function deadlinesOf(
+  { endedAt, linkLostAt, peer, outcome, confirmed }: SessionRecord,
+  { keepLostMs = Infinity, resumeTimeoutMs }: { keepLostMs?: number; resumeTimeoutMs: number },
+): { messages: number; confirmation: number } {
+  const mayAsk = peer && linkLostAt !== undefined && !outcome?.byPeer && !confirmed;
+  return {
+    messages: (endedAt ?? Infinity) + keepLostMs,
+    confirmation: mayAsk ? linkLostAt + Math.min(resumeTimeoutMs, peer.resumeTimeoutMs) : Infinity,
+  };
 }

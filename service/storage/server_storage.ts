@@ -1,18 +1,27 @@
 import { decode } from "../../codec/decode.ts";
 import { SessionClosedError } from "../../errors.ts";
+import { ENDED_SESSIONS_STEP, KEEP_LOST_MS } from "../../limits.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
+import { adviseOnce } from "../api/log.ts";
 import type { Groups } from "../groups/groups.ts";
-import type { SessionHost } from "../host/session_host.ts";
+import type { SessionHost, Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { atEndOfTurn } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
+import { EndedSessions } from "./ended_sessions.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
-import { GROUP_PREFIX, readPrefixed, SERVER_PREFIX, SESSION_RECORD } from "./records.ts";
+import {
+  GROUP_PREFIX,
+  PARKED_RECORD,
+  readPrefixed,
+  SERVER_PREFIX,
+  SESSION_RECORD,
+} from "./records.ts";
 import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
 import { SharedRoster } from "./shared_roster.ts";
@@ -25,13 +34,19 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly spoolBytes = 0;
   readonly #groups: Groups;
   readonly #random: Random;
+  readonly #ended: EndedSessions;
+  /** The sessions that have come from the store and been offered, and those whose `onSession` runs. */
+  readonly #offered = new WeakSet<SessionStorage>();
+  readonly #running = new WeakSet<SessionStorage>();
   #nextAdoption: Timer | undefined;
+  #lastFullAdoption = -Infinity;
 
   constructor(store: OpenStore, directory: Directory, groups: Groups, random: Random) {
     this.store = store;
     this.endpoint = directory;
     this.#groups = groups;
     this.#random = random;
+    this.#ended = new EndedSessions(store, directory, (id) => this.#takeIfFree(id));
     groups.newRoster = (name, fanOut) =>
       store.groups
         ? new SharedRoster(name, fanOut, store, groups.report)
@@ -40,20 +55,27 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async adopt(): Promise<void> {
     const directory = this.endpoint;
+    const ended = this.#ended;
     const keys = await this.store.unowned(SERVER_PREFIX);
-    const adopted = await Promise.all(keys.map((key) => {
-      const id = key.slice(SERVER_PREFIX.length);
-      // One session that cannot be read must not keep the others from being served.
-      return directory.inOrder(id, () => this.#take(id, false)).catch((error) =>
-        directory.settings.report(error)
-      );
-    }));
+    let ids = keys.map((key) => key.slice(SERVER_PREFIX.length));
+    // Parked sessions are offered at a start, and again long before a store would let them expire.
+    const isFull = directory.clock.now() - this.#lastFullAdoption >= KEEP_LOST_MS / 2;
+    if (isFull) this.#lastFullAdoption = directory.clock.now();
+    const later = new Set(isFull && this.store.parked ? await ended.parked() : []);
+    // No limit bounds the ended sessions, so they must not all be in memory at once.
+    if (ids.length > ENDED_SESSIONS_STEP) {
+      await ended.each(ids, async (id) => await ended.peek(id) && later.add(id));
+      ids = ids.filter((id) => !later.has(id));
+    }
+    // One session that cannot be read must not keep the others from being served.
+    const adopted = await Promise.all(ids.map((id) => this.#takeIfFree(id).catch(ended.report)));
     // Every one is back in its groups before the application sees any of them.
     directory.whenStarted(() => {
-      if (!directory.isDraining) {
-        for (const storage of adopted) if (storage) this.#offer(storage);
-      }
+      if (directory.isDraining) return;
+      for (const storage of adopted.splice(0)) if (storage) this.#offer(storage);
+      ended.each([...later], (id) => this.#offerEnded(id));
     });
+    if (this.store.parked) ended.sweepLater();
     this.#adoptLater();
   }
 
@@ -68,7 +90,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const rejection = checkProof(decode(bytes) as Proof, proof);
     if (rejection) return rejection;
     const storage = await this.#take(id, true);
-    if (storage) this.#offer(storage);
+    if (storage && !storage.committer.claim.records.has(PARKED_RECORD)) this.#offer(storage);
     await this.#untilEndIsCommitted(id);
     // If it has gone again without a recorded end, it is still somewhere.
     return storage?.isOwned || storage?.endIsCommitted ? undefined : MOVING;
@@ -87,8 +109,12 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     return this.#list(new SessionStorage(this, key, committer, { record, identity }));
   }
 
-  run(host: SessionHost, onSession: () => unknown): void {
-    runUntilDone(host.storage as SessionStorage, onSession, this.endpoint, this.#random);
+  async run(host: SessionHost, onSession: () => unknown): Promise<void> {
+    const storage = host.storage as SessionStorage;
+    this.#running.add(storage);
+    await runUntilDone(storage, onSession, this.endpoint, this.#random);
+    this.#running.delete(storage);
+    this.#warnIfUnread(storage);
   }
 
   /** Its record is all that says which groups it is in, so it has to leave them first. */
@@ -100,6 +126,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async close(deadline: Promise<void>): Promise<void> {
     const storages = this.endpoint.hosts.map((host) => host.storage!);
     this.#nextAdoption?.cancel();
+    this.#ended.close();
     await Promise.race([Promise.all(storages.map((storage) => storage.suspend())), deadline]);
     for (const storage of storages) storage.abandon();
     await this.store.close();
@@ -118,6 +145,18 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       if (storage) atEndOfTurn(() => this.#offer(storage));
       else if (directory.isDraining) throw new SessionClosedError("the server is shutting down");
     });
+  }
+
+  #takeIfFree(id: string): Promise<SessionStorage | undefined> {
+    return this.endpoint.inOrder(id, () => this.#take(id, false));
+  }
+
+  async #offerEnded(id: string): Promise<void> {
+    // Its client may have asked for it in the meantime.
+    const storage = await this.#takeIfFree(id) ?? this.endpoint.hostOf(id)?.storage;
+    if (!storage) return;
+    this.#offer(storage as SessionStorage);
+    await storage.committed();
   }
 
   async #take(id: string, takeOver: boolean): Promise<SessionStorage | undefined> {
@@ -140,11 +179,32 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   }
 
   #list({ host, record, released }: SessionStorage): SessionHost {
-    released.then(() => this.endpoint.remove(host));
-    return this.endpoint.add(host, record as Proof);
+    released.then(() => this.endpoint.tidy(host.id));
+    host.watch(this.#keepAfterEnd);
+    return this.endpoint.add(host, record.identity!);
   }
 
-  #offer({ host, hasUnfinished, isOwned }: SessionStorage): void {
+  readonly #keepAfterEnd: Watcher = async (host, transition) => {
+    if (transition !== "ended") return;
+    const storage = host.storage as SessionStorage;
+    await host.loss.closed;
+    if (!storage.isOwned || this.endpoint.hasReached("closed")) return;
+    this.#ended.add(storage);
+    this.#warnIfUnread(storage);
+  };
+
+  #warnIfUnread(storage: SessionStorage): void {
+    const { host: { id }, endIsCommitted, isOwned, hasUnfinished } = storage;
+    if (!endIsCommitted || !isOwned || !hasUnfinished || this.#running.has(storage)) return;
+    const advice = `session ${id} has ended with messages that were not read. Such sessions stay ` +
+      "in the store, and go to onSession at every start, until they are read or keepLostMs passes.";
+    adviseOnce(this, "unread", advice);
+  }
+
+  #offer(storage: SessionStorage): void {
+    const { host, hasUnfinished, isOwned } = storage;
+    if (this.#offered.has(storage)) return;
+    this.#offered.add(storage);
     if (!host.life.outcome || (hasUnfinished && isOwned)) this.endpoint.start(host);
     else host.loss.handOver();
   }
@@ -159,7 +219,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     if (adoptEveryMs === Infinity || directory.isDraining) return;
     this.#nextAdoption = directory.clock.after(adoptEveryMs, () => {
       this.adopt().catch((error) => {
-        if (!directory.isDraining) directory.settings.report(error);
+        this.#ended.report(error);
         this.#adoptLater();
       });
     });

@@ -6,7 +6,13 @@
  */
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
-import { HoldfastError, messageOf, SessionLostError, type Unacknowledged } from "../../errors.ts";
+import {
+  count,
+  HoldfastError,
+  messageOf,
+  SessionLostError,
+  type Unacknowledged,
+} from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import { type Terms, termsOf } from "../../session/handshake.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
@@ -19,7 +25,13 @@ import type { Recorded } from "./journal.ts";
 import { KeptMessages } from "./kept_messages.ts";
 import { LaneLogs } from "./lane_logs.ts";
 import type { SavedSession } from "./load.ts";
-import { GROUP_PREFIX, readPrefixed, SESSION_RECORD, type SessionRecord } from "./records.ts";
+import {
+  deadlinesOf,
+  GROUP_PREFIX,
+  readPrefixed,
+  SESSION_RECORD,
+  type SessionRecord,
+} from "./records.ts";
 import type { StorageContext } from "./storage_context.ts";
 
 const SUSPENDED: Outcome = {
@@ -152,6 +164,22 @@ export class SessionStorage implements StoragePart, Recorded {
     this.#save();
   }
 
+  /** Gives up on what an ended session has been kept for, once it is too late for that. */
+  checkDeadlines(): void {
+    const { record, host: { id, life, settings, session, channels } } = this;
+    const { messages, confirmation } = deadlinesOf(record, settings);
+    if (Math.min(messages, confirmation) > life.clock.date()) return;
+    this.confirmEnd();
+    if (messages > life.clock.date() || !(this.hasUnfinished || this.#hasUndiscarded)) return;
+    const error = new HoldfastError(
+      `the unread and undelivered messages of session ${id} were deleted, ` +
+        `${count(settings.keepLostMs!)} ms after it ended (keepLostMs)`,
+    );
+    record.discarded = record.unreadDropped = true;
+    channels.interrupt({ error });
+    settings.report(error, session);
+  }
+
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
     for (const { loops } of this.#logs.channelLogs) loops!.clear();
@@ -251,15 +279,14 @@ export class SessionStorage implements StoragePart, Recorded {
     if (reason === "suspended") return;
     record.outcome = { reason, message, byPeer };
     record.farewell ??= life.farewell;
+    record.endedAt ??= life.clock.date();
+    if (this.#endedBefore) this.checkDeadlines();
     committer.journal.afterCommit(() => {
       this.endIsCommitted = true;
       // What is left may wait a long time for the application, outside every limit on memory.
       for (const sender of life.lanes.senders.values()) sender.unload();
       for (const log of logs) log.unload();
     });
-    if (!this.#awaitsConfirmation) return;
-    const timer = life.clock.after(life.resumeLeftMs, () => this.confirmEnd());
-    committer.stopped.then(() => timer.cancel());
   }
 
   /**

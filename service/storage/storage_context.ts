@@ -15,11 +15,11 @@ export interface StorageContext {
 }
 
 export function claimOptions(
-  { resumeTimeoutMs }: Settings,
+  { resumeTimeoutMs, keepLostMs = 0 }: Settings,
   takeOver: boolean,
   onEnded: ClaimOptions["onEnded"],
 ): ClaimOptions {
-  return { takeOver, keepMs: resumeTimeoutMs + KEEP_LOST_MS, onEnded };
+  return { takeOver, keepMs: resumeTimeoutMs + Math.max(KEEP_LOST_MS, keepLostMs), onEnded };
 }
 
 /** Owns a key, or resolves to `undefined` if another owner has it and `takeOver` is false. */
@@ -28,8 +28,12 @@ export async function own(
   key: string,
   takeOver: boolean,
 ): Promise<Committer | undefined> {
-  const owner: { committer?: Committer } = {};
-  const options = claimOptions(settings, takeOver, (error) => owner.committer?.fail(error));
-  const claim = await store.claim(key, options);
-  return owner.committer = claim && new Committer(claim, clock);
+  // The store keeps this callback, and must not keep a session that has ended with it.
+  const owner: { committer?: WeakRef<Committer> } = {};
+  const onEnded = (error: Error): void => owner.committer?.deref()?.fail(error);
+  const claim = await store.claim(key, claimOptions(settings, takeOver, onEnded));
+  if (!claim) return;
+  const committer = new Committer(claim, clock);
+  owner.committer = new WeakRef(committer);
+  return committer;
 }

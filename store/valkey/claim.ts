@@ -4,6 +4,9 @@ import { type Change, type Claim, ClaimEndedError } from "../store.ts";
 import type { Argument, Script } from "./script.ts";
 import { COMMIT, CONFIRM, ERASE, READ, RELEASE } from "./scripts.ts";
 
+/** Where a key that has no owner is listed. */
+export type KeySet = "free" | "parked";
+
 export interface ClaimHost {
   /** Runs a script on this claim's key. */
   run(script: Script, args: () => Argument[]): Promise<unknown>;
@@ -69,10 +72,12 @@ export class ValkeyClaim implements Claim {
     await this.#run(CONFIRM, []).catch(() => {});
   }
 
-  async release(): Promise<void> {
-    if (this.#ended) return;
-    // If Valkey never hears of it, the key is free when the lease ends.
-    await this.#letGo(RELEASE, "released").catch(() => {});
+  release(): Promise<void> {
+    return this.#releaseTo("free");
+  }
+
+  park(): Promise<void> {
+    return this.#releaseTo("parked");
   }
 
   async erase(): Promise<void> {
@@ -81,10 +86,16 @@ export class ValkeyClaim implements Claim {
     if (await this.#letGo(ERASE, "erased") === "taken") throw this.#endedBy("taken");
   }
 
-  async #letGo(script: Script, how: string): Promise<string> {
+  async #releaseTo(set: KeySet): Promise<void> {
+    if (this.#ended) return;
+    // If Valkey never hears of it, the key is free when the lease ends.
+    await this.#letGo(RELEASE, "released", set).catch(() => {});
+  }
+
+  async #letGo(script: Script, how: string, ...args: Argument[]): Promise<string> {
     this.#ended = new ClaimEndedError("taken", `${this.#key} was ${how}`);
     this.#host.onOver();
-    return String(await this.#host.run(script, () => [this.#fence, this.#version]));
+    return String(await this.#host.run(script, () => [this.#fence, this.#version, ...args]));
   }
 
   async #run(script: Script, args: Argument[]): Promise<unknown> {

@@ -11,7 +11,7 @@ import {
 } from "../../limits.ts";
 import type { Claim, ClaimOptions, OpenStore } from "../store.ts";
 import type { Address } from "./address.ts";
-import { ValkeyClaim } from "./claim.ts";
+import { type KeySet, ValkeyClaim } from "./claim.ts";
 import { Connection } from "./connection.ts";
 import { ValkeyGroups } from "./groups.ts";
 import { describe, isOutOfMemory, isPassing } from "./refusals.ts";
@@ -58,15 +58,11 @@ export class OpenValkey implements OpenStore {
 
   async unowned(prefix: string): Promise<string[]> {
     while (await this.#run(REAP, []));
-    // No UTF-8 text holds the byte FF, so it bounds everything that has the prefix.
-    const to = Buffer.concat([Buffer.from(`(${prefix}`), Buffer.of(0xff)]);
-    const keys: string[] = [];
-    for (let from = `[${prefix}`;;) {
-      const [found, last] = await this.#run<[Buffer[], Buffer?]>(UNOWNED, [], () => [from, to]);
-      keys.push(...found.map(String));
-      if (!last) return keys;
-      from = `(${last}`;
-    }
+    return await this.#list("free", prefix);
+  }
+
+  parked(prefix: string): Promise<string[]> {
+    return this.#list("parked", prefix);
   }
 
   async peek(key: string, record: string): Promise<Uint8Array | undefined> {
@@ -84,6 +80,22 @@ export class OpenValkey implements OpenStore {
 
   close(): Promise<void> {
     return this.#closing ??= this.#close();
+  }
+
+  async #list(set: KeySet, prefix: string): Promise<string[]> {
+    // No UTF-8 text holds the byte FF, so it bounds everything that has the prefix.
+    const to = Buffer.concat([Buffer.from(`(${prefix}`), Buffer.of(0xff)]);
+    const keys: string[] = [];
+    for (let from = `[${prefix}`;;) {
+      const [found, last] = await this.#run<[Buffer[], Buffer?]>(
+        UNOWNED,
+        [],
+        () => [from, to, set],
+      );
+      keys.push(...found.map(String));
+      if (!last) return keys;
+      from = `(${last}`;
+    }
   }
 
   async #claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {

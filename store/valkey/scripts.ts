@@ -5,6 +5,7 @@
  * - `{k:KEY}:logs`, a set in byte order: each entry behind its log's name and its offset.
  * - `leases`, owners by deadline. One lease covers all of an owner's keys, listed in `owned:OWNER`.
  * - `free`, the keys that were released or whose owner's lease ran out, in byte order.
+ * - `parked`, the same for keys that were let go of and that no server needs to adopt.
  * - `store`, a hash: the format, and when Valkey was last seen running.
  *
  * Every script takes the prefix, the caller's ID and its lease time first.
@@ -19,6 +20,7 @@ const LEASES = `
 local call = redis.call
 local prefix, me, lease = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local leases, free, store = prefix .. 'leases', prefix .. 'free', prefix .. 'store'
+local parked = prefix .. 'parked'
 local function owned(owner) return prefix .. 'owned:' .. owner end
 local function now()
   local time = call('TIME')
@@ -26,7 +28,7 @@ local function now()
 end
 -- The indexes go once no server has used the store for about a year.
 local function keepIndexes()
-  for _, name in ipairs({leases, free, owned(me)}) do call('PEXPIRE', name, ${INDEX_MS}) end
+  for _, name in ipairs({leases, free, parked, owned(me)}) do call('PEXPIRE', name, ${INDEX_MS}) end
 end
 local function live(owner)
   return owner and (tonumber(call('ZSCORE', leases, owner)) or 0) > now()
@@ -66,6 +68,7 @@ local function hold()
   evenIfFull()
   call('SADD', owned(me), key)
   call('ZREM', free, key)
+  call('ZREM', parked, key)
   keepIndexes()
   expire(${VALKEY_EXPIRY_SLACK_MS})
 end
@@ -77,6 +80,7 @@ end
 local function wipe()
   call('UNLINK', state, logs)
   call('ZREM', free, key)
+  call('ZREM', parked, key)
 end
 `;
 
@@ -133,12 +137,16 @@ keepIndexes()
 return 1
 `);
 
-/** Takes a range of free keys. Returns those to adopt, and the last one seen if there may be more. */
+/**
+ * Takes a range of keys, and which set to look in. Returns those with no owner, and the last one seen
+ * if there may be more.
+ */
 export const UNOWNED = new Script(`${LEASES}
-local page, found = call('ZRANGEBYLEX', free, ARGV[4], ARGV[5], 'LIMIT', 0, ${VALKEY_STEP}), {}
+local set = prefix .. ARGV[6]
+local page, found = call('ZRANGEBYLEX', set, ARGV[4], ARGV[5], 'LIMIT', 0, ${VALKEY_STEP}), {}
 for _, key in ipairs(page) do
   local owner, records = unpack(call('HMGET', prefix .. '{k:' .. key .. '}:state', 'owner', 'records'))
-  if (tonumber(records) or 0) == 0 then call('ZREM', free, key)
+  if (tonumber(records) or 0) == 0 then call('ZREM', set, key)
   elseif not live(owner) then found[#found + 1] = key end
 end
 return {found, page[${VALKEY_STEP}]}
@@ -210,10 +218,11 @@ while true do
 end
 `);
 
+/** Takes the set that the key goes into. */
 export const RELEASE = new Script(`${OWNER}
 call('HDEL', state, 'owner')
 call('SREM', owned(me), key)
-if call('HGET', state, 'records') ~= '0' then call('ZADD', free, 0, key)
+if call('HGET', state, 'records') ~= '0' then call('ZADD', prefix .. ARGV[8], 0, key)
 elseif entries == '0' and not ousted then wipe() end
 keepIndexes()
 expire(0)

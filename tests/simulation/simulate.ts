@@ -9,10 +9,19 @@ import { World } from "./world.ts";
 
 const LIMIT_MS = 900_000;
 
+/** The collector does not run by the seed, so in a story nothing that is held weakly goes. */
+class StrongRef {
+  constructor(target) {
+    this.deref = () => target;
+  }
+}
+
 /** Rejects with an error that names the seed. Resolves to a summary of the story. */
 export async function simulate(seed, trace) {
   const world = new World(seed, trace);
   const story = seed % 2 === 0 ? new PairStory(world) : new FleetStory(world);
+  const { WeakRef } = globalThis;
+  Object.assign(globalThis, { WeakRef: StrongRef });
   try {
     await world.run(Promise.race([story.tell(), story.failure.promise]), LIMIT_MS);
     story.check();
@@ -23,6 +32,8 @@ export async function simulate(seed, trace) {
         `Repeat it with: deno task simulate --seed ${seed}`,
       { cause },
     );
+  } finally {
+    Object.assign(globalThis, { WeakRef });
   }
 }
 

@@ -118,7 +118,7 @@ export function slowLine(valkey: Valkey, bytesPerSecond: number) {
     for (const socket of [from, to]) if (sockets.delete(socket)) socket.close();
   };
   const bridgeOf = new WeakMap<Deno.Conn, number>();
-  const accepting = (async () => {
+  const accepting: Promise<void> = (async () => {
     for await (const client of listener) {
       const server = await Deno.connect({ hostname: "127.0.0.1", port: valkey.port });
       for (const socket of [client, server]) {
