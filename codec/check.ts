@@ -4,10 +4,12 @@
  */
 import { count, ProtocolError } from "../errors.ts";
 import { MAX_BIGINT_BYTES, MAX_DEPTH, MAX_ITEMS } from "../limits.ts";
+import { losesMark } from "./misread.ts";
 
 const UNSIGNED = 0, NEGATIVE = 1, BYTES = 2, TEXT = 3, ARRAY = 4, MAP = 5, TAG = 6, SIMPLE = 7;
 const INDEFINITE = 31;
 const BREAK = 0xff;
+const LONG_INTEGER_HEADS = [0x1b, 0x3b];
 const TYPED_ARRAY_TAGS = [64, 68, 69, 70, 71, 72, 77, 78, 79, 85, 86];
 
 /** The tags that are allowed, and the major types that each may stand before. */
@@ -22,10 +24,15 @@ const TAGS = new Map<number, number[]>([
 ]);
 
 let items = 0;
+let misread: number[] | undefined;
 
-/** Returns where the value at `start` ends, or throws `ProtocolError`. */
-export function checkValue(bytes: Uint8Array, start: number): number {
+/**
+ * Returns where the value at `start` ends, or throws `ProtocolError`. It adds to `misreadAt` where
+ * each item starts that cbor-x would get wrong.
+ */
+export function checkValue(bytes: Uint8Array, start: number, misreadAt?: number[]): number {
   items = 0;
+  misread = misreadAt;
   const end = skip(bytes, start, 0, -1);
   if (end > bytes.length) throw truncated();
   return end;
@@ -62,6 +69,7 @@ function skip(bytes: Uint8Array, at: number, depth: number, tag: number): number
   if (++items > MAX_ITEMS) throw tooManyItems();
   switch (major) {
     case TEXT:
+      if (losesMark(bytes, at, argument)) misread?.push(at - 1 - (1 << (info - 24)));
       return at + argument;
     case BYTES:
       if (tag === 2 || tag === 3) countBignum(argument);
@@ -94,6 +102,7 @@ function skipTagged(bytes: Uint8Array, at: number, depth: number, tag: number): 
   if (!majors.includes(bytes[at] >> 5)) {
     throw new ProtocolError(`CBOR tag ${tag} stands before the wrong type of item`);
   }
+  if (tag === 1 && LONG_INTEGER_HEADS.includes(bytes[at])) misread?.push(at);
   return skip(bytes, at, depth, tag);
 }
 

@@ -3,6 +3,7 @@ import { messageOf, ProtocolError } from "../errors.ts";
 import { DECODE_AHEAD_BYTES } from "../limits.ts";
 import { decodeChecked } from "./cbor_x.ts";
 import { checkedItems, checkValue } from "./check.ts";
+import { respell } from "./misread.ts";
 
 const NO_BYTES = new Uint8Array(0);
 const NO_VALUES: unknown[] = [];
@@ -84,10 +85,16 @@ export class ValueReader {
     }
     const stop = Math.min(this.#length, this.#at + DECODE_AHEAD_BYTES);
     const sizes: number[] = [];
+    const misreadAt: number[] = [];
     let end = this.#at;
-    do sizes.push(end = checkValue(this.#bytes, end), checkedItems()); while (end < stop);
+    do {
+      end = checkValue(this.#bytes, end, misreadAt);
+      sizes.push(end, checkedItems());
+    } while (end < stop);
     try {
-      const run = new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at);
+      const run = misreadAt.length === 0
+        ? new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at)
+        : respell(this.#bytes, this.#at, end, misreadAt);
       this.#ahead = decodeChecked(run);
     } catch (cause) {
       throw new ProtocolError(`a CBOR value is malformed: ${messageOf(cause)}`, { cause });

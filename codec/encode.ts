@@ -1,8 +1,10 @@
 /** Values to CBOR. */
-import { count, EncodeError, HoldfastError, messageOf, MessageTooLargeError } from "../errors.ts";
+import { count, EncodeError, messageOf, MessageTooLargeError } from "../errors.ts";
 import { type Arena, encodeToArena } from "./cbor_x.ts";
-import { inspect } from "./inspect.ts";
+import { inspect, inspectedBytes, inspectedItems } from "./inspect.ts";
+import { review } from "./review.ts";
 import { Scratch } from "./scratch.ts";
+import { hasToJSON } from "./to_json.ts";
 
 /** The caller's scratch space. */
 export interface Destination {
@@ -25,15 +27,28 @@ const byteStringHead = new Uint8Array(5);
 let encoding = false;
 
 /** Encodes a value into a buffer of its own, of exactly the right size. */
-export function encode(value: unknown, maxBytes: number = Infinity): Uint8Array {
+export function encode(
+  value: unknown,
+  maxBytes: number = Infinity,
+  useToJSON?: boolean,
+): Uint8Array {
   const scratch = new Scratch();
-  encodeInto(value, scratch, maxBytes);
+  encodeInto(value, scratch, maxBytes, useToJSON);
   return scratch.finish();
 }
 
-/** If this throws `EncodeError` or `MessageTooLargeError`, `destination` has not been touched. */
-export function encodeInto(value: unknown, destination: Destination, maxBytes: number): void {
-  if (value instanceof Uint8Array) {
+/**
+ * If this throws `EncodeError` or `MessageTooLargeError`, `destination` has not been touched.
+ * An object that has a `toJSON` is sent as what that returns if `useToJSON` is true, and otherwise
+ * as its fields, with a warning if `useToJSON` is undefined.
+ */
+export function encodeInto(
+  value: unknown,
+  destination: Destination,
+  maxBytes: number,
+  useToJSON?: boolean,
+): void {
+  if (isBytePayload(value)) {
     // cbor-x would copy the payload through its arena, and takes ten times as long over 64 bytes.
     const headLength = writeByteStringHead(value.length, byteStringHead, 0);
     destination.reserve(checkSize(headLength + value.length, maxBytes));
@@ -43,22 +58,32 @@ export function encodeInto(value: unknown, destination: Destination, maxBytes: n
     destination.reserve(checkSize(value.bytes.length, maxBytes));
     destination.put(value.bytes, 0, value.bytes.length);
   } else {
-    const arena = encodeStructure(value, maxBytes);
+    const arena = encodeStructure(value, maxBytes, useToJSON);
     const { start, end } = arena;
     destination.reserve(checkSize(end - start, maxBytes));
     destination.put(arena, start, end);
   }
 }
 
-function encodeStructure(value: unknown, maxBytes: number): Arena {
+/** Whether a value is sent as its own bytes, whatever the options. */
+export function isBytePayload(value: unknown): value is Uint8Array {
+  return value instanceof Uint8Array && !hasToJSON(value);
+}
+
+function encodeStructure(value: unknown, maxBytes: number, useToJSON?: boolean): Arena {
   // cbor-x is not re-entrant: the inner value would silently corrupt the outer one.
-  if (encoding) throw new EncodeError("cannot send from a getter of a value that is being sent");
+  if (encoding) {
+    throw new EncodeError("cannot send from a getter or toJSON of a value that is being sent");
+  }
   encoding = true;
   try {
-    checkSize(inspect(value), maxBytes, "at least ");
-    return encodeToArena(value);
+    const sent = inspect(value, useToJSON);
+    checkSize(inspectedBytes(), maxBytes, "at least ");
+    const arena = encodeToArena(sent);
+    review(arena, inspectedItems());
+    return arena;
   } catch (cause) {
-    if (cause instanceof HoldfastError) throw cause;
+    if (cause instanceof EncodeError || cause instanceof MessageTooLargeError) throw cause;
     throw new EncodeError(`cannot send value: ${messageOf(cause)}`, { cause });
   } finally {
     encoding = false;

@@ -130,7 +130,13 @@ export function writeDataHeader({ bytes, start, end }: RawFrame, header: DataHea
 }
 
 /** Writes a control frame: its numbers, then its CBOR value if it has one. */
-export function writeFrame(out: Scratch, type: number, fields: number[], value?: unknown): void {
+export function writeFrame(
+  out: Scratch,
+  type: number,
+  fields: number[],
+  value?: unknown,
+  useToJSON?: boolean,
+): void {
   const start = out.length;
   const bytes = out.reserve(HEADER_BYTES + 8 * fields.length);
   bytes[start + 4] = type;
@@ -138,7 +144,7 @@ export function writeFrame(out: Scratch, type: number, fields: number[], value?:
   for (let index = 0; index < fields.length; index++, out.length += 8) {
     writeUint64(bytes, out.length, fields[index]);
   }
-  if (value !== undefined) encodeInto(value, out, Infinity);
+  if (value !== undefined) encodeInto(value, out, Infinity, useToJSON);
   // Encoding may have moved the contents to a larger slab.
   writeUint32(out.reserve(0), start, out.length - start - 4);
 }

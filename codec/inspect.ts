@@ -1,29 +1,44 @@
-/** Decides whether a value can be carried. It counts exactly as the peer's `check.ts` does. */
+/**
+ * Decides whether a value can be carried, and what cbor-x is given for it. That is the value itself,
+ * unless a part has to be replaced: an object from another realm, or one with a `toJSON`. Then the
+ * containers above that part are copied. It counts as the peer's `check.ts` does.
+ */
 import { count, EncodeError } from "../errors.ts";
 import { MAX_BIGINT_BYTES, MAX_DEPTH, MAX_ITEMS } from "../limits.ts";
 import { Tag } from "./cbor_x.ts";
+import { kindOf, localBuiltIn, localView } from "./realms.ts";
+import { callToJSON, hasToJSON, warnOfToJSON } from "./to_json.ts";
 
 const BIGNUM = 2n ** 64n;
 const BIGINT_BOUND = 2n ** BigInt(8 * MAX_BIGINT_BYTES);
 const SHOWN_STEPS = 8;
 
 /** Why a value is refused. Each level adds its step to the path on the way out. */
-interface Refusal {
-  what: string;
-  path: string[];
+class Refusal {
+  readonly what: string;
+  readonly path: string[] = [];
+
+  constructor(what: string) {
+    this.what = what;
+  }
 }
 
 let items = 0;
 let bytes = 0;
+let usingToJSON: boolean | undefined;
 
-/** Throws `EncodeError`, or returns a number of bytes that the encoding is no shorter than. */
-export function inspect(value: unknown): number {
+/** Returns what to encode, or throws `EncodeError`. It never changes `value`. */
+export function inspect(value: unknown, useToJSON?: boolean): unknown {
   items = bytes = 0;
-  const refusal = visit(value, 0);
-  if (!refusal) return bytes;
-  const { what, path } = refusal;
-  const shown = path.slice(0, SHOWN_STEPS).join("") + (path.length > SHOWN_STEPS ? "…" : "");
-  throw new EncodeError(`cannot send value${shown}: ${what}`);
+  usingToJSON = useToJSON;
+  try {
+    return visit(value, 0, "");
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    const { what, path } = error;
+    const shown = path.slice(0, SHOWN_STEPS).join("") + (path.length > SHOWN_STEPS ? "…" : "");
+    throw new EncodeError(`cannot send value${shown}: ${what}`);
+  }
 }
 
 /** How many items the value that was last inspected has. */
@@ -31,106 +46,179 @@ export function inspectedItems(): number {
   return items;
 }
 
-function refuse(what: string): Refusal {
-  return { what, path: [] };
+/** A number of bytes that the encoding of that value is no shorter than. */
+export function inspectedBytes(): number {
+  return bytes;
 }
 
-function within(refusal: Refusal, step: string): Refusal {
-  refusal.path.unshift(step);
-  return refusal;
+function within(error: unknown, step: string): unknown {
+  if (error instanceof Refusal) error.path.unshift(step);
+  return error;
 }
 
-function visit(value: unknown, depth: number): Refusal | undefined {
-  if (++items > MAX_ITEMS) return tooManyItems();
-  if (typeof value === "string") bytes += value.length;
-  else if (typeof value === "object") return value === null ? undefined : visitObject(value, depth);
-  else if (typeof value === "bigint") return visitBigint(value);
-  else if (typeof value === "function" || typeof value === "symbol") {
-    return refuse(`it is a ${typeof value}`);
-  }
+function countItems(more: number): void {
+  if ((items += more) > MAX_ITEMS) throw tooManyItems();
 }
 
 function tooManyItems(): Refusal {
-  return refuse(
+  return new Refusal(
     `the message has over ${count(MAX_ITEMS)} items (split it, or use a typed array for numbers)`,
   );
 }
 
-function visitBigint(value: bigint): Refusal | undefined {
+function visit(value: unknown, depth: number, key: string | number): unknown {
+  countItems(1);
+  if (typeof value !== "object" || value === null) return visitPrimitive(value);
+  if (usingToJSON === false || !hasToJSON(value)) return visitObject(value, depth);
+  if (usingToJSON) {
+    const json = callToJSON(value, key);
+    return typeof json === "object" && json ? visitObject(json, depth) : visitPrimitive(json);
+  }
+  const sent = visitObject(value, depth);
+  warnOfToJSON(value);
+  return sent;
+}
+
+/** Counts a primitive without the call of `visit`, which recurses and so is not inlined. */
+function countsAsLeaf(value: unknown): boolean {
+  if (typeof value === "object") return false;
+  countItems(1);
+  visitPrimitive(value);
+  return true;
+}
+
+function visitPrimitive(value: unknown): unknown {
+  if (typeof value === "string") bytes += value.length;
+  else if (typeof value === "bigint") visitBigint(value);
+  else if (typeof value === "function" || typeof value === "symbol") {
+    throw new Refusal(`it is a ${typeof value}`);
+  }
+  return value;
+}
+
+function visitBigint(value: bigint): void {
   if (value < BIGNUM && value > -BIGNUM) return;
   const magnitude = value < 0n ? -1n - value : value;
   if (magnitude >= BIGINT_BOUND) {
-    return refuse(`it is a bigint of over ${count(MAX_BIGINT_BYTES)} bytes`);
+    throw new Refusal(`it is a bigint of over ${count(MAX_BIGINT_BYTES)} bytes`);
   }
-  items += Math.ceil(magnitude.toString(16).length / 2);
-  if (items > MAX_ITEMS) return tooManyItems();
+  countItems(Math.ceil(magnitude.toString(16).length / 2));
 }
 
-function visitObject(value: object, depth: number): Refusal | undefined {
-  const plain = value.constructor === Object;
-  if (!plain && !Array.isArray(value)) {
-    if (ArrayBuffer.isView(value) || value instanceof ArrayBuffer) return visitBinary(value);
-    if (value instanceof Date) return;
-  }
-  if (++depth > MAX_DEPTH) {
-    return refuse(`it is nested over ${MAX_DEPTH} levels deep, or contains itself`);
-  }
-  if (plain) return visitFields(value, depth);
-  if (Array.isArray(value)) return visitElements(value, depth);
-  if (value instanceof Set) return visitElements([...value], depth);
-  if (value.constructor === Map) return visitEntries(value as Map<unknown, unknown>, depth);
-  return isRecord(value) ? visitFields(value, depth) : unsupported(value);
+function visitObject(value: object, depth: number): object {
+  const { constructor } = value;
+  if (constructor === Object) return visitFields(value, deeper(depth));
+  if (!Array.isArray(value)) return visitInstance(localBuiltIn(value), depth);
+  const elements = visitElements(value, deeper(depth));
+  // cbor-x reads any other array through its iterator, if it has one.
+  return constructor === Array ? elements : copyOf(elements);
 }
 
-function visitBinary(value: ArrayBufferView | ArrayBuffer): Refusal | undefined {
-  bytes += value.byteLength;
-  if (kindOf(value) === "Float16Array") return unsupported(value);
+function deeper(depth: number): number {
+  if (depth < MAX_DEPTH) return depth + 1;
+  throw new Refusal(`it is nested over ${MAX_DEPTH} levels deep, or contains itself`);
+}
+
+function visitInstance(value: object, depth: number): object {
+  if (ArrayBuffer.isView(value) || value instanceof ArrayBuffer) {
+    bytes += value.byteLength;
+    return ArrayBuffer.isView(value) ? localView(value) ?? refuseInstance(value) : value;
+  }
+  if (value instanceof Date) return value;
+  if (value instanceof Set) {
+    const members = [...value];
+    const sent = visitElements(members, deeper(depth));
+    return sent === members ? value : new Set(sent);
+  }
+  if (value.constructor === Map) return visitEntries(value as Map<unknown, unknown>, deeper(depth));
+  return isRecord(value) ? visitFields(value, deeper(depth)) : refuseInstance(value);
 }
 
 /** Whether an object's own fields are all that there is to it. */
 function isRecord(value: object): boolean {
   if (kindOf(value) !== "Object" || value instanceof Tag || value instanceof Error) return false;
   if (Symbol.iterator in value || Symbol.asyncIterator in value) return false;
-  return Object.getPrototypeOf(value) === null || Object.keys(value).length > 0;
+  if (Object.keys(value).length > 0) return true;
+  // An empty instance may have private fields. Another realm's `{}` has none.
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
-function kindOf(value: object): string {
-  return Object.prototype.toString.call(value).slice(8, -1);
-}
-
-function unsupported(value: object): Refusal {
+function refuseInstance(value: object): never {
   const name = value.constructor?.name || kindOf(value);
-  const advice = value instanceof Promise ? "await it first" : "send plain data instead";
-  return refuse(`an instance of ${name} would not arrive whole (${advice})`);
+  let advice = kindOf(value) === "Promise" ? "await it first" : "send plain data instead";
+  if (!usingToJSON && hasToJSON(value)) advice += ", or set useToJSON to true";
+  throw new Refusal(`an instance of ${name} would not arrive whole (${advice})`);
 }
 
-function visitFields(value: object, depth: number): Refusal | undefined {
+function visitFields(value: object, depth: number): object {
   const before = items;
+  let replaced: Map<string, unknown> | undefined;
   for (const key in value) {
     // V8 compiles this form of the test away inside `for…in`, and `Object.hasOwn` it does not.
     if (!Object.prototype.hasOwnProperty.call(value, key)) continue;
     items++;
     bytes += key.length;
-    const refusal = visit((value as Record<string, unknown>)[key], depth);
-    if (refusal) return within(refusal, `.${key.slice(0, 40)}`);
+    try {
+      const field = (value as Record<string, unknown>)[key];
+      if (countsAsLeaf(field)) continue;
+      const sent = visit(field, depth, key);
+      if (sent !== field) (replaced ??= new Map()).set(key, sent);
+    } catch (error) {
+      throw within(error, `.${key.slice(0, 40)}`);
+    }
   }
   if (items === before && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
-    return refuse("an iterable would arrive empty (send an array instead)");
+    throw new Refusal("an iterable would arrive empty (send an array instead)");
   }
+  return replaced ? withFields(value, replaced) : value;
 }
 
-function visitElements(value: unknown[], depth: number): Refusal | undefined {
+function withFields(value: object, replaced: Map<string, unknown>): object {
+  return Object.fromEntries(
+    Object.keys(value).map((key) => [
+      key,
+      replaced.has(key) ? replaced.get(key) : Reflect.get(value, key),
+    ]),
+  );
+}
+
+function visitElements(value: unknown[], depth: number): unknown[] {
+  let copy: unknown[] | undefined;
   for (let index = 0; index < value.length; index++) {
-    const refusal = visit(value[index], depth);
-    if (refusal) return within(refusal, `[${index}]`);
+    try {
+      const element = value[index];
+      if (countsAsLeaf(element)) continue;
+      const sent = visit(element, depth, index);
+      if (sent !== element) (copy ??= copyOf(value))[index] = sent;
+    } catch (error) {
+      throw within(error, `[${index}]`);
+    }
   }
+  return copy ?? value;
 }
 
-function visitEntries(value: Map<unknown, unknown>, depth: number): Refusal | undefined {
+/** Unlike `slice` and spreading, this runs none of a subclass's code. */
+function copyOf(array: unknown[]): unknown[] {
+  // A sparse array can be billions long.
+  if (array.length > MAX_ITEMS) throw tooManyItems();
+  return Array.from(Array.prototype.values.call(array));
+}
+
+function visitEntries(value: Map<unknown, unknown>, depth: number): object {
+  let copy: [unknown, unknown][] | undefined;
   let index = 0;
   for (const [key, entry] of value) {
-    const refusal = visit(key, depth) ?? visit(entry, depth);
-    if (refusal) return within(refusal, `[entry ${index}]`);
+    try {
+      const sentKey = visit(key, depth, "");
+      const sent = visit(entry, depth, typeof key === "string" ? key : "");
+      if (!Object.is(sentKey, key) || !Object.is(sent, entry)) {
+        (copy ??= [...value])[index] = [sentKey, sent];
+      }
+    } catch (error) {
+      throw within(error, `[entry ${index}]`);
+    }
     index++;
   }
+  return copy ? new Map(copy) : value;
 }

@@ -11,8 +11,8 @@ import { hex, join } from "../support/wire.ts";
 const RUNS = { seed: 1, numRuns: 500 };
 const REFUSED = { name: "ProtocolError" };
 
-// The documented exceptions are left out: -0, a leading U+FEFF, lone surrogates and `__proto__`.
-const text = fc.string({ unit: "binary", maxLength: 90 }).filter((s) => s[0] !== "\uFEFF");
+// The documented exceptions are left out: -0, lone surrogates and `__proto__`.
+const text = fc.string({ unit: "binary", maxLength: 90 });
 const key = fc.oneof(text, fc.constantFrom("constructor", "toJSON", "then", "length", "0"));
 const number = fc.oneof(fc.double(), fc.maxSafeInteger(), fc.integer()).map((n) => n + 0);
 // So are dates over 139,000 years away, where CBOR's seconds no longer hold every millisecond.

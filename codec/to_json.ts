@@ -1,0 +1,43 @@
+/** Which objects the `useToJSON` option applies to, and the warning for when it is unset. */
+import { kindOf } from "./realms.ts";
+
+interface HasToJSON {
+  toJSON(key: string): unknown;
+}
+
+const warned = new WeakSet<object>();
+
+/** `Date` and `Buffer` do not count, since CBOR carries them better than their JSON would. */
+export function hasToJSON(value: object): value is HasToJSON {
+  return typeof (value as HasToJSON).toJSON === "function" && !isDateOrBuffer(value);
+}
+
+function isDateOrBuffer(value: object): boolean {
+  if (!ArrayBuffer.isView(value)) return value instanceof Date || kindOf(value) === "Date";
+  // A browser has no global `Buffer`, but a bundle may bring its own.
+  return "isBuffer" in value.constructor;
+}
+
+/** Calls `toJSON` as `JSON.stringify` does: with the key, and not again on what it returns. */
+export function callToJSON(value: HasToJSON, key: string | number): unknown {
+  const result = value.toJSON(String(key));
+  if (typeof result !== "object" || result === null || !hasToJSON(result)) return result;
+  if (!Object.prototype.propertyIsEnumerable.call(result, "toJSON")) return result;
+  // `{ ...this }` copies an object literal's method along with its fields.
+  const { toJSON: _, ...fields } = result;
+  return fields;
+}
+
+export function warnOfToJSON(value: object): void {
+  const Class = typeof value.constructor === "function" ? value.constructor : Object;
+  if (warned.has(Class)) return;
+  warned.add(Class);
+  // A console that forwards its lines over a session must not send in the middle of this message.
+  queueMicrotask(() =>
+    console.warn(
+      `holdfast: an instance of ${Class.name || "a class with no name"} was sent with all its ` +
+        "fields, and its toJSON was not called (set useToJSON to true to send what toJSON " +
+        "returns, or to false to go on sending the fields)",
+    )
+  );
+}
