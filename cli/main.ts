@@ -1,6 +1,7 @@
 /** The `holdfast` command. */
 import manifest from "../deno.json" with { type: "json" };
 import { type Command, parseCommand } from "./arguments.ts";
+import { makeStandardStreamsBlock } from "./blocking.ts";
 import { demoCommand } from "./demo.ts";
 import { demoClientCommand } from "./demo_client.ts";
 import { demoServerCommand } from "./demo_server.ts";
@@ -25,6 +26,7 @@ const RUN: Record<Command["name"], (command: Command, signal: AbortSignal) => un
   "inspect": inspectCommand,
 };
 
+makeStandardStreamsBlock();
 const signal = interruptSignal();
 try {
   const command = parseCommand(Deno.args);
