@@ -4,6 +4,7 @@ import { copyFileSync, readFileSync } from "node:fs";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { describeApi } from "./api.ts";
+import { breakingChanges } from "./api_changes.ts";
 import { CONVERSATIONS } from "./conversations.ts";
 import { parseRecording } from "./frames.ts";
 import { replay } from "./replay.ts";
@@ -54,6 +55,6 @@ Deno.test("sessions in version 1 Valkey keys carry on with nothing missing", {
   await checkStores(await valkeyStore(valkey.url), client.store);
 });
 
-Deno.test("the public API is as pinned (after an addition, run tests/fixtures/v1/record.ts)", () => {
-  assert.deepEqual(describeApi().split("\n"), read("api.txt").split(/\r?\n/));
+Deno.test("the public API has all that version 1 had, unchanged", () => {
+  assert.deepEqual(breakingChanges(read("api.txt"), describeApi()), []);
 });
