@@ -1,5 +1,6 @@
 /** From the words on the command line to a command that makes sense. */
 import { parseArgs } from "node:util";
+import { showUrl } from "../transport/show_url.ts";
 import { EXIT, Failure, messageOf } from "./failure.ts";
 
 const DEMO_URL = "tcp://127.0.0.1:7400";
@@ -54,16 +55,19 @@ export function parseCommand(args: string[]): Command {
   const name = (Object.keys(COMMANDS) as (keyof typeof COMMANDS)[])
     .find((name) => name.split(" ").every((word, i) => word === words[i]?.toLowerCase()));
   if (!name) {
-    throw usageError(`"${words[0]}" is not a command; try listen, connect, demo or inspect`);
+    throw usageError(
+      `"${showUrl(words[0])}" is not a command; try listen, connect, demo or inspect`,
+    );
   }
 
   const operands = words.slice(name.split(" ").length);
   const { flags: known, maxOperands } = COMMANDS[name];
   const stray = Object.keys(flags).find((flag) => !known.includes(flag));
   if (operands.length > maxOperands) {
-    throw usageError(`${name} does not take "${operands[maxOperands]}"`);
+    throw usageError(`${name} does not take "${showUrl(operands[maxOperands])}"`);
   }
   if (stray) throw usageError(`${name} does not take --${stray}`);
+  refuseUrlValues(flags);
   if (name === "inspect") {
     if (!operands[0]) throw usageError("inspect needs the file of a store");
     return { name, urls: [], file: storePath(name, operands[0]), flags };
@@ -72,6 +76,14 @@ export function parseCommand(args: string[]): Command {
     throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
   }
   return { name, urls: operands.length > 0 ? operands.map(urlOf) : [DEMO_URL], flags };
+}
+
+/** A flag whose value was left out takes the URL after it, which its own error would then quote. */
+function refuseUrlValues(flags: Flags): void {
+  for (const flag of ["resume-timeout", "heartbeat", "ca", "cert", "key"] as const) {
+    const url = [flags[flag]].flat().find((value) => value?.includes("://"));
+    if (url) throw usageError(`--${flag} needs a value, and "${showUrl(url)}" is a URL`);
+  }
 }
 
 export function storePath(taker: string, path: string): string {
@@ -85,7 +97,9 @@ function split(args: string[]): { values: Flags; positionals: string[] } {
     return parseArgs({ args, options: FLAGS, allowPositionals: true });
   } catch (error) {
     // The sentences after the first are advice on positional arguments that start with a dash.
-    throw usageError(messageOf(error).split(/\.\s/)[0]);
+    const [sentence] = messageOf(error).split(/\.\s/);
+    // With no space before it, a URL is part of an unknown option's name.
+    throw usageError(sentence.replace(/(?<=')-.*(?=')/s, showUrl));
   }
 }
 
@@ -94,10 +108,10 @@ function urlOf(word: string): string {
   const text = bare ? `tcp://${word}` : word;
   const url = URL.parse(text);
   if (url?.username || url?.password) {
-    throw usageError(`the URL for ${url.host} has a user or password; set HOLDFAST_TOKEN instead`);
+    throw usageError(`"${showUrl(text)}" has a user or password; set HOLDFAST_TOKEN instead`);
   }
   if (bare && !url?.port) {
-    throw usageError(`"${word}" is neither host:port, as in 127.0.0.1:7000, nor a URL`);
+    throw usageError(`"${showUrl(word)}" is neither host:port, as in 127.0.0.1:7000, nor a URL`);
   }
   return text;
 }

@@ -1,6 +1,7 @@
 /** `holdfast demo client`: sends the lines of stdin, and prints what comes back. */
 import { createInterface } from "node:readline";
 import { connect, type Session, SessionClosedError, type SessionLostError } from "../mod.ts";
+import { showUrl } from "../transport/show_url.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { formatCount, plural } from "./format.ts";
@@ -17,7 +18,7 @@ export async function demoClientCommand(command: Command, signal: AbortSignal): 
     opening(() => connect(command.urls, { ...options, ...ending })),
     aborted(signal),
   ]);
-  note(`${session.state} to ${command.urls.join(", ")}`);
+  note(`${session.state} to ${command.urls.map(showUrl).join(", ")}`);
   if (Deno.stdin.isTerminal()) note("Type a line and it comes back. Ctrl-D ends the session.");
   session.addEventListener("statechange", () => {
     if (session.state !== "closed") note(`[${session.state}]`);

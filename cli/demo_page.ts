@@ -1,5 +1,6 @@
 /** Serves the demo page. Its files are imports, so an installed or compiled command has them. */
 import type { ServeOptions, Server } from "../mod.ts";
+import { showUrl } from "../transport/show_url.ts";
 import script from "./page/bundle.js" with { type: "text" };
 import html from "./page/index.html" with { type: "text" };
 import style from "./page/style.css" with { type: "text" };
@@ -17,7 +18,8 @@ export interface Page extends Disposable {
 
 /** Serves both the page and the server's WebSocket at the host, port and path of `socketUrl`. */
 export function servePage(server: Server, socketUrl: string, tls: ServeOptions["tls"]): Page {
-  const url = new URL(socketUrl);
+  const url = URL.parse(socketUrl);
+  if (!url) throw new TypeError(`"${showUrl(socketUrl)}" is not a valid URL`);
   const secure = url.protocol === "wss:";
   const http = Deno.serve({
     hostname: url.hostname.replace(/^\[|\]$/g, ""),

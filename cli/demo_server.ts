@@ -1,5 +1,6 @@
 /** `holdfast demo server`: an echo server that logs its sessions, and a page that uses it. */
 import { type Protocol, serve, type Session } from "../mod.ts";
+import { showUrl } from "../transport/show_url.ts";
 import type { Command } from "./arguments.ts";
 import { servePage } from "./demo_page.ts";
 import { opening } from "./failure.ts";
@@ -25,8 +26,8 @@ export async function demoServerCommand(command: Command, signal: AbortSignal): 
     })
   );
   using page = await opening(() => servePage(server, shared ? url : PAGE_URL, options.tls));
-  print(`echo server on ${shared ? page.socketUrl : server.url}`);
-  print(`live page on ${page.url}`);
+  print(`echo server on ${showUrl(shared ? page.socketUrl : server.url)}`);
+  print(`live page on ${showUrl(page.url)}`);
   // Being stopped is how a server is meant to end.
   await aborted(signal).catch(() => {});
 }

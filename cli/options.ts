@@ -2,6 +2,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import { type ConnectOptions, RefusedError, type ServeOptions, type Store } from "../mod.ts";
 import { sqliteStore } from "../store/sqlite.ts";
+import { showUrl } from "../transport/show_url.ts";
 import { type Command, type Flags, storePath, usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
 import { readAuthority, readKeyPair } from "./pem_files.ts";
@@ -54,7 +55,7 @@ function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOption
     if (cert ?? key) throw usageError("--cert and --key need a tls:// or wss:// URL");
     return undefined;
   }
-  if (!cert || !key) throw usageError(`${secure} needs --cert and --key`);
+  if (!cert || !key) throw usageError(`${showUrl(secure)} needs --cert and --key`);
   return readKeyPair(cert, key);
 }
 
@@ -83,5 +84,5 @@ function milliseconds(flags: Flags, flag: "heartbeat" | "resume-timeout"): numbe
   if (text === undefined) return undefined;
   const ms = Math.round(Number(text) * 1000);
   if (ms > 0 && Number.isFinite(ms)) return ms;
-  throw usageError(`--${flag} takes a positive number of seconds, not "${text}"`);
+  throw usageError(`--${flag} takes a positive number of seconds, not "${showUrl(text)}"`);
 }

@@ -1,11 +1,8 @@
 /** Reads the files of `--ca`, `--cert` and `--key`, so that a fault names its flag and its file. */
 import { createPrivateKey, X509Certificate } from "node:crypto";
+import { certificatesIn, hasPassphrase, privateKeyIn } from "../transport/pem.ts";
 import { usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
-
-// One file often holds a key and its certificates, in either order.
-const CERTIFICATE = /-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----/gs;
-const KEY = /-----BEGIN (\w+ )?PRIVATE KEY-----.*?-----END (\w+ )?PRIVATE KEY-----/s;
 
 export function readAuthority(path: string): string {
   return readCertificates("ca", path).join("");
@@ -13,8 +10,8 @@ export function readAuthority(path: string): string {
 
 export function readKeyPair(certPath: string, keyPath: string): { cert: string; key: string } {
   const chain = readCertificates("cert", certPath);
-  const key = KEY.exec(readText("key", keyPath))?.[0] ?? "";
-  if (/ENCRYPTED(-----|\s)/.test(key)) {
+  const key = privateKeyIn(readText("key", keyPath)) ?? "";
+  if (hasPassphrase(key)) {
     throw usageError(`--key ${keyPath} has a passphrase; remove it with openssl pkey`);
   }
   let matches: boolean;
@@ -30,8 +27,8 @@ export function readKeyPair(certPath: string, keyPath: string): { cert: string; 
 }
 
 function readCertificates(flag: string, path: string): X509Certificate[] {
-  const blocks = readText(flag, path).match(CERTIFICATE);
-  if (!blocks) throw usageError(`--${flag} ${path} is not a PEM certificate`);
+  const blocks = certificatesIn(readText(flag, path));
+  if (blocks.length === 0) throw usageError(`--${flag} ${path} is not a PEM certificate`);
   return blocks.map((block, index) => {
     try {
       return new X509Certificate(block);
@@ -43,9 +40,7 @@ function readCertificates(flag: string, path: string): X509Certificate[] {
 
 function readText(flag: string, path: string): string {
   try {
-    // Pasted PEM brings white space around its lines, which Deno's key parser refuses.
-    return new TextDecoder().decode(Deno.readFileSync(path)).split(/[\r\n]/)
-      .map((line) => line.trim()).filter(Boolean).join("\n");
+    return Deno.readTextFileSync(path);
   } catch (error) {
     throw usageError(`cannot read --${flag} ${path}: ${messageOf(error)}`);
   }

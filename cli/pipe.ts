@@ -1,5 +1,6 @@
 /** `holdfast listen` and `holdfast connect`. */
 import { connect, serve } from "../mod.ts";
+import { showUrl } from "../transport/show_url.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { formatBytes, plural } from "./format.ts";
@@ -22,7 +23,7 @@ export async function listenCommand(command: Command, signal: AbortSignal): Prom
       },
     })
   );
-  if (!command.flags.quiet) server.urls.forEach((url) => note(`listening on ${url}`));
+  if (!command.flags.quiet) server.urls.forEach((url) => note(`listening on ${showUrl(url)}`));
   await pipe(await Promise.race([first.promise, aborted(signal)]), command, signal);
 }
 

@@ -78,7 +78,8 @@ export class FrameReader {
   #readMagic(): boolean {
     const seen = this.#slab.view(0, Math.min(this.#end, SHOWN_BYTES));
     if (seen.some((byte, index) => index < MAGIC.length && byte !== MAGIC[index])) {
-      const text = String.fromCharCode(...seen).replace(/[^ -~]/g, ".");
+      // What follows the ? of an HTTP request may be a secret.
+      const text = String.fromCharCode(...seen).replace(/[^ -~]/g, ".").replace(/\?.*/, "?…");
       throw new ProtocolError(`the peer does not speak Holdfast: it sent "${text}"`);
     }
     this.#sawMagic = seen.length >= MAGIC.length;

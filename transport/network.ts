@@ -3,6 +3,8 @@ import { browserPlatform } from "./browser.ts";
 import { denoPlatform } from "./deno/platform.ts";
 import type { Transport } from "./link.ts";
 import type { Platform } from "./platform.ts";
+import { showUrl } from "./show_url.ts";
+import { checkTlsOptions } from "./tls_options.ts";
 
 const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:"];
 
@@ -13,14 +15,13 @@ export function parseUrl(text: string | URL): URL {
   const url = URL.parse(text);
   if (!url || !SCHEMES.includes(url.protocol)) {
     const schemes = SCHEMES.map((scheme) => `${scheme}//`).join(", ");
-    throw new TypeError(`"${text}" is not a valid URL that starts with one of ${schemes}`);
+    throw new TypeError(`"${showUrl(text)}" is not a valid URL that starts with one of ${schemes}`);
   }
   if (url.username || url.password) {
-    // URLs end up in logs and errors, so this one is not quoted.
-    throw new TypeError(`the URL for ${url.host} has a user or password; pass credentials instead`);
+    throw new TypeError(`"${showUrl(text)}" has a user or password; pass credentials instead`);
   }
   const fault = faultOf(url);
-  if (fault) throw new TypeError(`"${text}" ${fault}`);
+  if (fault) throw new TypeError(`"${showUrl(text)}" ${fault}`);
   return url;
 }
 
@@ -33,7 +34,8 @@ function faultOf(url: URL): string | undefined {
   if (url.protocol !== "unix:") {
     return url.port ? undefined : `has no port (as in ${url.protocol}//127.0.0.1:7000)`;
   }
-  if (url.host || url.search || !/^\/./.test(url.pathname)) {
+  if (url.search) return "has a ? part (write a ? in a path as %3F)";
+  if (url.host || !/^\/./.test(url.pathname)) {
     return "is not an absolute path (as in unix:///run/app.sock)";
   }
   try {
@@ -45,8 +47,12 @@ function faultOf(url: URL): string | undefined {
 
 /** Takes URLs that came from `parseUrl`. */
 export const network: Transport = {
-  dial: (url, options, signal) => platform.transports[url.protocol].dial(url, options, signal),
-  // Some transports throw before they have a promise to return.
-  listen: async (url, options, acceptor) =>
-    await platform.transports[url.protocol].listen(url, options, acceptor),
+  async dial(url, options, signal) {
+    checkTlsOptions([url], options, "client");
+    return await platform.transports[url.protocol].dial(url, options, signal);
+  },
+  async listen(url, options, acceptor) {
+    checkTlsOptions([url], options, "server");
+    return await platform.transports[url.protocol].listen(url, options, acceptor);
+  },
 };

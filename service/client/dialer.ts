@@ -3,6 +3,7 @@ import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../../limits.t
 import { Backoff } from "../../session/backoff.ts";
 import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
+import { showUrl } from "../../transport/show_url.ts";
 import { onAbort } from "../abort.ts";
 import type { ConnectOptions } from "../api/option_types.ts";
 import type { Endpoint, SessionHost } from "../host/session_host.ts";
@@ -73,7 +74,7 @@ export class Dialer {
     }
     if (failures.length === 0) return;
     const advice = mayPass(failures) ? " (pass startOffline to wait for the server)" : "";
-    const each = failures.map(({ url, message }) => `${nameOf(url)}: ${message}`);
+    const each = failures.map(({ url, message }) => `${showUrl(url)}: ${message}`);
     const { cause } = failures.at(-1)!;
     throw new ConnectError(`cannot connect to ${each.join("; nor to ")}${advice}`, { cause });
   }
@@ -121,13 +122,13 @@ export class Dialer {
         startWith(this.#urls, url);
         return [];
       }
-      this.#life.lastLinkError = `${nameOf(url)}: ${failure.message}`;
+      this.#life.lastLinkError = `${showUrl(url)}: ${failure.message}`;
       failures.push(failure);
       if (failure.reason === "refused") return failures;
     }
     const verdict = this.#finalUnknown(failures);
     if (!verdict) return failures;
-    const message = `${nameOf(verdict.url)}: ${verdict.message}`;
+    const message = `${showUrl(verdict.url)}: ${verdict.message}`;
     this.#life.end({ reason: "unknown-session", message });
     return [];
   }
@@ -248,9 +249,4 @@ async function describeHangUp(url: URL, connection: Connection): Promise<Failure
 function mayPass(failures: Failure[]): boolean {
   return failures.every(({ reason }) => reason !== "refused") &&
     failures.some(({ cause }) => !(cause instanceof ProtocolError || cause instanceof TypeError));
-}
-
-/** Leaves out a password or a query, which may be secret. */
-function nameOf(url: URL): string {
-  return `${url.protocol}//${url.host}${url.pathname}`;
 }

@@ -4,6 +4,7 @@ import type { Random } from "../../session/clock.ts";
 import type { Acceptor, Listener } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
 import { platform } from "../../transport/network.ts";
+import { showUrl } from "../../transport/show_url.ts";
 import type { OpenStore } from "../../store/store.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
@@ -128,7 +129,7 @@ class RunningServer implements Server {
       this.#listeners.push(listener);
       this.urls.push(listener.url);
     } catch (cause) {
-      throw new HoldfastError(`cannot listen on ${url}: ${messageOf(cause)}`, { cause });
+      throw new HoldfastError(`cannot listen on ${showUrl(url)}: ${messageOf(cause)}`, { cause });
     }
   }
 

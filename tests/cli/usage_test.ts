@@ -77,3 +77,29 @@ Deno.test("byte counts round up into the next unit", () => {
   const counts = [0, 999, 1000, 999_990, 2e8];
   assert.deepEqual(counts.map(formatBytes), ["0 B", "999 B", "1.0 kB", "1.0 MB", "200.0 MB"]);
 });
+
+Deno.test("no output has the password or the query of a URL", async () => {
+  const url = "wss://127.0.0.1:0/?token=hunter2";
+  for (
+    const line of [
+      ...[url, `demo ${url}`, `listen ${url}`, `listen --heartbeat ${url} x:1`],
+      ...[
+        `connect --ca ${url} tls://x:1`,
+        "connect me:hunter2@x:99999",
+        "connect htp://me:hunter2@[/",
+      ],
+      `connect --${url}`,
+      "demo server ws://[/?token=hunter2",
+    ]
+  ) {
+    await using command = holdfast(line.split(" "));
+    const { stderr, code } = await command.done;
+    assert.doesNotMatch(stderr, /hunter2/);
+    assert.equal(code, 2, stderr);
+  }
+  await using server = holdfast(["demo", "server", url.replace("wss", "ws")]);
+  await using client = holdfast(["demo", "client", `${await server.url()}?token=hunter2`]);
+  for (const { stdout, stderr } of [await client.done, await server.kill("SIGTERM")]) {
+    assert.doesNotMatch(stdout + stderr, /hunter2/);
+  }
+});

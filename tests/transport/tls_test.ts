@@ -44,14 +44,76 @@ Deno.test("an authority that is not PEM text is named as the cause", async () =>
   await assert.rejects(dial(listener.url, { tls: { caCerts: ca } }), /must be an array/);
 });
 
-Deno.test("PEM text with Windows line endings works", async () => {
-  const crlf = (pem) => pem.replaceAll("\n", "\r\n");
-  await using listener = await listen(freeUrl("tls"), {
-    tls: { cert: crlf(cert), key: crlf(key) },
+for (const scheme of ["tls", "wss"]) {
+  Deno.test(`${scheme}: a key that asks for a check which is not made is refused`, async () => {
+    const refused = (name) => ({ name: "TypeError", message: new RegExp(`^tls.${name} is not`) });
+    await using listener = await listen(freeUrl(scheme));
+    for (
+      const [name, value] of Object.entries({
+        requestCert: true,
+        rejectUnauthorized: true,
+        clientCaCerts: [ca],
+        clientCAs: [],
+        client_auth: "require",
+        requireClientCert: true,
+        verifyClient: true,
+        crl: "…",
+      })
+    ) {
+      await assert.rejects(
+        listen(freeUrl(scheme), { tls: { cert, key, [name]: value } }),
+        refused(name),
+      );
+    }
+    for (
+      const [name, value] of Object.entries({ checkServerIdentity() {}, fingerprint256: "AB", ca })
+    ) await assert.rejects(dial(listener.url, { tls: { [name]: value } }), refused(name));
   });
+}
+
+async function assertLinks(url, serverTls, clientTls) {
+  await using listener = await listen(url, { tls: serverTls });
   const heard = listener.next().then(readToEnd);
-  const link = await dial(listener.url, { tls: { caCerts: [crlf(ca)] } });
+  const link = await dial(listener.url, { tls: clientTls });
   await link.write(Uint8Array.of(65));
   link.close();
   assert.equal(await heard, "A");
+}
+
+Deno.test("harmless keys work, as does one object for both sides, and any key without TLS", async () => {
+  const harmless = { requestCert: false, minVersion: "TLSv1.2", servername: "localhost", ca };
+  const shared = { ...harmless, cert, key, caCerts: [ca], rejectUnauthorized: true };
+  await assertLinks(freeUrl("tls"), shared, shared);
+  await assertLinks(freeUrl("tls"), { ...harmless, cert, key }, { ...harmless, caCerts: [ca] });
+  await assertLinks(freeUrl("tcp"), { requestCert: true }, { requestCert: true });
+});
+
+const SAVED = {
+  "a byte order mark": (pem) => `\ufeff${pem}`,
+  "Windows line endings": (pem) => pem.replaceAll("\n", "\r\n"),
+  "indentation": (pem) => pem.replace(/^/gm, " \t"),
+  "no final newline": (pem) => pem.trimEnd(),
+  "text around it": (pem) => `Bag Attributes\n  name: é\n${pem}\nThat is all.`,
+  "its line breaks spelt out": (pem) => pem.replaceAll("\n", "\\n"),
+  "spaces for line breaks": (pem) => pem.replaceAll("\n", " "),
+  "an old block commented out": (pem) => `${other.cert.replace(/^/gm, "# ")}\n${pem}`,
+};
+
+for (const [name, save] of Object.entries(SAVED)) {
+  Deno.test(`PEM text with ${name} works`, async () => {
+    const caCerts = [save(other.ca) + save(ca)];
+    await assertLinks(freeUrl("tls"), { cert: save(cert), key: save(key) }, { caCerts });
+  });
+}
+
+Deno.test("an entry of caCerts with no usable certificate is named, and not quoted", async () => {
+  await using listener = await listen(freeUrl("tls"));
+  const damaged = ca.replace(/\n.*\n/, "\n");
+  for (const entry of [key, damaged, ca.slice(0, 200), ca.replace(/^/gm, "#"), ""]) {
+    await assert.rejects(dial(listener.url, { tls: { caCerts: [ca, entry] } }), {
+      name: "TypeError",
+      message: /^the TLS authority caCerts\[1\] .{9,60}$/,
+    });
+  }
+  await assertLinks(freeUrl("tls"), { cert, key }, { caCerts: [`${damaged}\n${ca}`] });
 });

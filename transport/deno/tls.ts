@@ -1,6 +1,8 @@
 import { messageOf, ProtocolError } from "../../errors.ts";
 import { LISTEN_BACKLOG } from "../../limits.ts";
 import { abortable, type Link, type Transport } from "../link.ts";
+import { showUrl } from "../show_url.ts";
+import { authoritiesOf, keyPairOf } from "./certificates.ts";
 import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
 
 /** What the TLS library says, and what that means for whoever has to fix it. */
@@ -19,9 +21,7 @@ function toLink(conn: Deno.TlsConn, dialled = false): Link {
 
 export const tls: Transport = {
   async dial(url, options, signal) {
-    const caCerts = options.tls?.caCerts ?? [];
-    if (!Array.isArray(caCerts)) throw new TypeError("tls.caCerts must be an array of PEM texts");
-    for (const pem of caCerts) checkPem("authority", pem);
+    const caCerts = authoritiesOf(options.tls?.caCerts ?? []);
     // `Deno.connectTls` can neither be aborted nor turn off Nagle's algorithm.
     const endpoint = endpointOf(url);
     using plain = await Deno.connect({ ...endpoint, signal });
@@ -36,20 +36,13 @@ export const tls: Transport = {
 
   listen(url, options, acceptor) {
     const { cert, key } = options.tls ?? {};
-    if (!cert || !key) throw new TypeError(`${url} needs the option tls: { cert, key }`);
-    checkPem("cert", cert);
-    checkPem("key", key);
-    const listener = listenTls({ ...endpointOf(url), cert, key, tcpBacklog: LISTEN_BACKLOG });
+    if (!cert || !key) throw new TypeError(`${showUrl(url)} needs the option tls: { cert, key }`);
+    const pair = keyPairOf(cert, key);
+    const listener = listenTls({ ...endpointOf(url), ...pair, tcpBacklog: LISTEN_BACKLOG });
     // The handshake happens under the first read, so the acceptor's limits cover it.
     return Promise.resolve(acceptLinks(boundUrl(url, listener.addr), listener, toLink, acceptor));
   },
 };
-
-function checkPem(name: string, pem: unknown): void {
-  if (typeof pem === "string" && pem.includes("-----BEGIN ")) return;
-  // The value stays out of the message, since it may be a key.
-  throw new TypeError(`the TLS ${name} is not PEM text, which starts with "-----BEGIN"`);
-}
 
 function listenTls(options: Deno.ListenTlsOptions & Deno.TlsCertifiedKeyPem): Deno.TlsListener {
   try {

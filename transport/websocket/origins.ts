@@ -2,15 +2,20 @@
  * Which web pages may connect. Any page can open a WebSocket to any server, with the visitor's
  * cookies, so the server has to check.
  */
+import { showUrl } from "../show_url.ts";
 
 /** Throws a `TypeError` for an entry that could never match. */
 export function parseOrigins(origins: readonly string[] = []): string[] {
-  if (!Array.isArray(origins)) throw new TypeError(`origins must be an array, not "${origins}"`);
+  if (!Array.isArray(origins)) {
+    throw new TypeError(`origins must be an array, not "${showUrl(String(origins))}"`);
+  }
   return origins.map((text) => {
     if (text === "*") return text;
     const url = URL.parse(text);
     if (!url?.host || url.host.includes("*") || url.pathname.length > 1) {
-      throw new TypeError(`"${text}" is not an origin (as in https://app.example.com) or "*"`);
+      throw new TypeError(
+        `"${showUrl(text)}" is not an origin (as in https://app.example.com) or "*"`,
+      );
     }
     return originOf(url);
   });
