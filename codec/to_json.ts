@@ -35,7 +35,7 @@ export function warnOfToJSON(value: object): void {
   // A console that forwards its lines over a session must not send in the middle of this message.
   queueMicrotask(() =>
     console.warn(
-      `holdfast: an instance of ${Class.name || "a class with no name"} was sent with all its ` +
+      `Holdfast: an instance of ${Class.name || "a class with no name"} was sent with all its ` +
         "fields, and its toJSON was not called (set useToJSON to true to send what toJSON " +
         "returns, or to false to go on sending the fields)",
     )

@@ -81,10 +81,10 @@ export function sameBytes(a: Uint8Array, b: Uint8Array): boolean {
   return difference === 0;
 }
 
-function greeting(type: number, fields: object): Uint8Array {
+function greeting(type: number, fields: object, useToJSON?: boolean): Uint8Array {
   const out = new Scratch();
   out.put(MAGIC);
-  writeFrame(out, type, [], { version: VERSION, ...fields });
+  writeFrame(out, type, [], { version: VERSION, ...fields }, useToJSON);
   return out.finish();
 }
 
@@ -95,8 +95,10 @@ export function termsOf(terms: Terms): Terms {
   return told;
 }
 
-export function writeHello({ id, secret, resume, terms, credentials }: Hello): Uint8Array {
-  const bytes = greeting(FrameType.HELLO, { id, secret, resume, ...termsOf(terms), credentials });
+export function writeHello(hello: Hello, useToJSON?: boolean): Uint8Array {
+  const { id, secret, resume, terms, credentials } = hello;
+  const fields = { id, secret, resume, ...termsOf(terms), credentials };
+  const bytes = greeting(FrameType.HELLO, fields, useToJSON);
   if (bytes.length - MAGIC.length <= MAX_HANDSHAKE_BYTES) return bytes;
   throw new MessageTooLargeError(
     `the handshake is ${count(bytes.length)} bytes with these credentials; ` +

@@ -65,12 +65,12 @@ export class Caller implements CallOwner {
     if (life.outcome || !this.#host.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }
-    const { agreed, sessionBytes } = life.lanes.budget;
+    const { own, agreed, sessionBytes } = life.lanes.budget;
     call.owner = this;
     const goesNow = this.#waiting.size === 0 && this.#hasRoom();
     // The input is captured now, whenever and wherever the request leaves.
     if ((!goesNow || call.router.next) && !(call.request instanceof Encoded)) {
-      call.request = new Encoded(encode(call.request, agreed.maxMessageBytes));
+      call.request = new Encoded(encode(call.request, agreed.maxMessageBytes, own.useToJSON));
       call.requestItems = inspectedItems();
     }
     if (goesNow) return this.#transmit(call);

@@ -1,5 +1,5 @@
 import { encode, Encoded } from "../../codec/encode.ts";
-import { inspect } from "../../codec/inspect.ts";
+import { inspect, inspectedBytes } from "../../codec/inspect.ts";
 import { messageOf } from "../../errors.ts";
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
@@ -37,9 +37,13 @@ export class Verdicts {
     // may be the result of every call, and copies of it would fill the memory.
     const captures = this.#waitingBytes < this.#budget.sessionBytes;
     const waiting = this.#write(call, verdict, (value, most) => {
-      if (!captures) return { verdict: value, size: inspect(value) };
-      const bytes = encode(value, most);
-      return { verdict: new Encoded(bytes), size: bytes.length };
+      const { useToJSON } = this.#budget.own;
+      if (captures) {
+        const bytes = encode(value, most, useToJSON);
+        return { verdict: new Encoded(bytes), size: bytes.length };
+      }
+      inspect(value, useToJSON);
+      return { verdict: value, size: inspectedBytes() };
     });
     this.#waiting.set(call, waiting);
     this.#count(waiting.size);

@@ -39,7 +39,8 @@ export function targetOf(
   const { credentials } = options;
   // Credentials that can never be sent fail here, and not at every redial.
   if (typeof credentials !== "function") {
-    writeHello({ ...newTicket(runtime.random), resume: false, terms: settings, credentials });
+    const hello = { ...newTicket(runtime.random), resume: false, terms: settings, credentials };
+    writeHello(hello, settings.useToJSON);
   }
   options.signal?.throwIfAborted();
   return { ...runtime, urls: list, options, settings };

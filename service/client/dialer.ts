@@ -221,13 +221,8 @@ export class Dialer {
       throw new Error(`the credentials function threw: ${messageOf(cause)}`, { cause });
     }
     const { id, secret, settings: terms } = this.#host;
-    return writeHello({
-      id,
-      secret,
-      resume: this.#life.state !== "connecting",
-      terms,
-      credentials,
-    });
+    const resume = this.#life.state !== "connecting";
+    return writeHello({ id, secret, resume, terms, credentials }, terms.useToJSON);
   }
 }
 

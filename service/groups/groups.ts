@@ -133,9 +133,9 @@ export class Groups {
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
     checkName(channel);
-    const { beforeSend, maxMessageBytes } = this.#owner.settings;
+    const { beforeSend, maxMessageBytes, useToJSON } = this.#owner.settings;
     const message = new Encoded(
-      encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes),
+      encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes, useToJSON),
     );
     return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
   }

@@ -201,7 +201,7 @@ export class Directory implements GroupsOwner {
 
   /** Forgets a stored session that has ended, if it has been let go of. */
   tidy(id: string): void {
-    if (!this.#ended.get(id)?.deref()?.storage!.isOwned) this.#ended.delete(id);
+    if (!this.#ended.get(id)?.deref()?.storage?.isOwned) this.#ended.delete(id);
   }
 
   /** Hands a session to the application. */

@@ -26,7 +26,7 @@ export function checkProof(known: Proof, shown: Proof): Rejection | undefined {
 /** Bytes that are equal for equal identities, whatever the order of their keys. */
 export function encodeIdentity(identity: unknown): Uint8Array {
   try {
-    return encode(withSortedKeys(decode(encode(identity))));
+    return encode(withSortedKeys(decode(encode(identity, Infinity, false))));
   } catch (cause) {
     throw new EncodeError(
       `authenticate must return plain data, to compare at a resume: ${messageOf(cause)}`,

@@ -44,10 +44,14 @@ export function sessionBytes({ windowBytes, maxMessageBytes, maxSessionBytes }: 
   return Math.min(fixed, maxSessionBytes ?? fixed);
 }
 
+export interface OwnOptions extends Terms {
+  useToJSON?: boolean;
+}
+
 /** What all the lanes of one session share: its limits, and how much of them is in use. */
 export class Budget {
   /** This side's options, which bound what it receives. */
-  readonly own: Terms;
+  readonly own: OwnOptions;
   /** The smaller of the two sides' options, which bound what it sends. */
   agreed!: Required<Terms>;
   /** The most that the session sends without hearing that it was read. */
@@ -73,7 +77,7 @@ export class Budget {
   sentBytes = 0;
   receivedBytes = 0;
 
-  constructor(own: Terms, total?: Total) {
+  constructor(own: OwnOptions, total?: Total) {
     this.own = own;
     this.agree(own);
     this.sending = new Usage(total);

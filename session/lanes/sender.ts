@@ -3,6 +3,7 @@ import {
   type Destination,
   encodeBytesAt,
   encodeInto,
+  isBytePayload,
 } from "../../codec/encode.ts";
 import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
@@ -126,7 +127,7 @@ export class Sender implements Destination {
     const writer = this.#writer;
     const frame = writer.open;
     const before = budget.sentBytes;
-    encodeInto(value, this, maxBytes);
+    encodeInto(value, this, maxBytes, budget.own.useToJSON);
     const size = budget.sentBytes - before;
     if (writer.lossy) this.#shed();
     this.#untoldBytes += size;
@@ -143,7 +144,7 @@ export class Sender implements Destination {
     const budget = this.#budget;
     const writer = this.#writer;
     const frame = writer.open;
-    if (frame === undefined || this.log || !(value instanceof Uint8Array)) return false;
+    if (frame === undefined || this.log || !isBytePayload(value)) return false;
     const most = value.length + BYTE_STRING_HEAD_BYTES;
     const { windowBytes, maxMessageBytes } = budget.agreed;
     if (

@@ -118,18 +118,6 @@ export function slowLine(valkey: Valkey, bytesPerSecond: number) {
     for (const socket of [from, to]) if (sockets.delete(socket)) socket.close();
   };
   const bridgeOf = new WeakMap<Deno.Conn, number>();
-  const accepting: Promise<void> = (async () => {
-    for await (const client of listener) {
-      const server = await Deno.connect({ hostname: "127.0.0.1", port: valkey.port });
-      for (const socket of [client, server]) {
-        socket.setNoDelay(true);
-        sockets.add(socket);
-        bridgeOf.set(socket, line.accepted);
-      }
-      line.accepted++;
-      bridges.push(forward(client, server), forward(server, client));
-    }
-  })();
   const line = {
     url: `valkey://127.0.0.1:${listener.addr.port}`,
     accepted: 0,
@@ -144,5 +132,17 @@ export function slowLine(valkey: Valkey, bytesPerSecond: number) {
       await Promise.all(bridges);
     },
   };
+  const accepting: Promise<void> = (async () => {
+    for await (const client of listener) {
+      const server = await Deno.connect({ hostname: "127.0.0.1", port: valkey.port });
+      for (const socket of [client, server]) {
+        socket.setNoDelay(true);
+        sockets.add(socket);
+        bridgeOf.set(socket, line.accepted);
+      }
+      line.accepted++;
+      bridges.push(forward(client, server), forward(server, client));
+    }
+  })();
   return line;
 }
