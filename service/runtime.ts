@@ -46,6 +46,11 @@ export const realRuntime: Runtime = {
 export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
 export const afterIo: (callback: () => void) => void = platform.afterIo;
 
+/** Like `atEndOfTurn`, for a callback that may ask again: promises get to settle in between. */
+export function afterPromises(callback: () => void): void {
+  queueMicrotask(() => atEndOfTurn(callback));
+}
+
 /** Resolves after `ms`, or as soon as `until` does. It leaves no timer behind. */
 export function pause(clock: Clock, ms: number, until: Promise<unknown>): Promise<void> {
   return new Promise((resolve) => {

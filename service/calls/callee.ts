@@ -13,7 +13,7 @@ import {
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { adviseOnce } from "../api/log.ts";
-import { atEndOfTurn } from "../runtime.ts";
+import { afterPromises } from "../runtime.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, weightOf } from "./envelope.ts";
 import { failure } from "./failures.ts";
@@ -132,7 +132,7 @@ export class Callee {
     }
     if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
     if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
-    if (this.#startsThisTurn++ === 0) atEndOfTurn(this.#turnEnded);
+    if (this.#startsThisTurn++ === 0) afterPromises(this.#turnEnded);
     result.then(
       (value) => this.#conclude(call, [Kind.RESULT, id, value]),
       (error) => this.#fail(call, error),

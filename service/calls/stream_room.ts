@@ -1,6 +1,6 @@
 import { STARTS_PER_TURN } from "../../limits.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
-import { atEndOfTurn } from "../runtime.ts";
+import { afterPromises } from "../runtime.ts";
 
 /**
  * The room that a session's streams share. An item cannot be refused once its source has made it, so
@@ -31,7 +31,7 @@ export class StreamRoom {
     if (this.#waiting.size === 0 || this.#waking || this.isFull) return;
     for (const wake of [...this.#waiting].slice(0, STARTS_PER_TURN)) wake();
     this.#waking = true;
-    atEndOfTurn(() => {
+    afterPromises(() => {
       this.#waking = false;
       this.freed();
     });
