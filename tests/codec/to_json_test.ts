@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { runInNewContext } from "node:vm";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
+import { captureConsole } from "../support/console.ts";
 
 const carried = (value, useToJSON) => decode(encode(value, Infinity, useToJSON));
 const everywhere = (v) => [v, { v }, new Map([[v, v]]), new Set([v])];
@@ -16,15 +17,9 @@ const userClass = () =>
   };
 
 async function warningsOf(action) {
-  const { warn } = console;
-  const warnings = [];
-  console.warn = (text) => warnings.push(text);
-  try {
-    await action();
-  } finally {
-    console.warn = warn;
-  }
-  return warnings;
+  using logged = captureConsole();
+  await action();
+  return logged.warnings;
 }
 
 Deno.test("useToJSON sends what toJSON returns, wherever the object stands", () => {

@@ -101,7 +101,8 @@ Deno.test("transports know nothing of sessions, and stores nothing of either", (
 });
 
 Deno.test("the command and the examples use only the public entry points", () => {
-  const open = [...ENTRY_POINTS, "deno.json"];
+  // The two helpers only format and parse text.
+  const open = [...ENTRY_POINTS, "deno.json", "transport/show_url.ts", "transport/pem.ts"];
   check(PROGRAMS, (from, to) => !isOurs(to) || partOf(to) === partOf(from) || open.includes(to));
 });
 

@@ -2,26 +2,8 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { FRAME_COST } from "../../limits.ts";
-import { Running } from "../support/cli.ts";
-import { PATIENCE_MS, stage, take, test } from "../support/pair.ts";
-
-const ROOT = new URL("../../", import.meta.url);
-
-/** Runs a program from an empty folder. It must exit by itself, with nothing on stderr. */
-async function run(source, flags = []) {
-  const cwd = await Deno.makeTempDir();
-  await using cleanUp = new AsyncDisposableStack();
-  cleanUp.defer(() => Deno.remove(cwd, { recursive: true }));
-  await Deno.writeTextFile(`${cwd}/main.ts`, source);
-  const args = ["run", "-q", "--no-config", "--allow-net=127.0.0.1", ...flags, "main.ts"];
-  const program = cleanUp.use(new Running(Deno.execPath(), args, { cwd }));
-  const timer = setTimeout(() => program.kill("SIGKILL"), PATIENCE_MS);
-  const { code, stdout, stderr } = await program.done.finally(() => clearTimeout(timer));
-  assert.deepEqual({ code, stderr }, { code: 0, stderr: "" });
-  return stdout;
-}
-
-const IMPORT = `import { connect, createClient, serve } from "${new URL("mod.ts", ROOT)}";`;
+import { stage, take, test } from "../support/pair.ts";
+import { IMPORT, ROOT, run } from "../support/programs.ts";
 
 /** Runs a file's first example with the library served over HTTP. */
 async function runExample(path) {

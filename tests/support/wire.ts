@@ -38,6 +38,13 @@ export function hello(fields) {
   return join(MAGIC, frame(FrameType.HELLO, [], encode({ ...TERMS, ...TICKET, ...fields })));
 }
 
+/** What a new session's first link carries after the handshake. */
+export const OPENING = join(
+  frame(FrameType.ACK, [0, 0, 0, 0]),
+  frame(FrameType.ACK, [1, 0, 0, 0]),
+  frame(FrameType.SYNC, [1]),
+);
+
 export function dial(server) {
   return Deno.connect({ hostname: "127.0.0.1", port: Number(new URL(server.url).port) });
 }

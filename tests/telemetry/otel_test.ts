@@ -91,6 +91,5 @@ test(
 
 test("with no exporter, a program with telemetry works as usual", async () => {
   await using app = program("tests/fixtures/observed.ts", [], { env: { OTEL_DENO: "false" } });
-  const [, answer] = await app.sees(/^(.*)\n/);
-  assert.equal(answer, "answered");
+  await app.sees(/^answered\n/);
 });

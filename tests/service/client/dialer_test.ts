@@ -103,3 +103,18 @@ test("a silent server does not hold up the next, and a slow one is still waited 
   assert.ok(slow.accepted.has(client.id) && clock.now() < options.handshakeTimeoutMs);
   await client.close();
 });
+
+test("a session never resumes into what a lost answer left on another server", async () => {
+  await using a = await stage({ authenticate: () => void (a.accepted.size || a.proxy.silence()) });
+  await using b = await stage();
+  const connecting = libraryOn().connect([a.proxy.url, b.proxy.url]);
+  await until(() => a.accepted.size === 1);
+  a.proxy.cut();
+  await using client = await connecting;
+  const { accepted } = a.proxy;
+  b.proxy.refuse();
+  b.proxy.cut();
+  await a.proxy.until(() => a.proxy.accepted >= accepted + 2);
+  b.proxy.restore();
+  await assertResumesOnA({ a: b, client });
+});

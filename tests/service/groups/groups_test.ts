@@ -8,13 +8,14 @@ import {
   pattern,
   range,
   reaches,
+  stage,
   take,
   test,
   until,
 } from "../../support/pair.ts";
 import { sendAll, site } from "../../support/site.ts";
-import { SteadyClock } from "../../support/steady_clock.ts";
-import { startValkey, valkeyMissing } from "../../support/valkey.ts";
+import { libraryOn, SteadyClock } from "../../support/steady_clock.ts";
+import { slowLine, startValkey, valkeyMissing } from "../../support/valkey.ts";
 
 for (const kind of ["no store", "SQLite", "Valkey"]) {
   /** Runs `body` with a server and a way to add clients to its group. */
@@ -165,4 +166,18 @@ test("a pause of the server's own does not count against a member that is behind
   await clock.pass(100);
   assert.equal((await take(t.client, 200)).length, 200);
   await sending;
+});
+
+test("a member that takes longer than a stall over each broadcast is still waited for", async () => {
+  using clock = new SteadyClock();
+  await using t = await stage({ maxBacklogBytes: 3000 * KiB }, {}, clock);
+  await using line = slowLine({ port: Number(new URL(t.server.url).port) }, 4000 * KiB);
+  // By the library's clock, each broadcast spends two stalls on this line.
+  line.delayMs = ({ length }) => (clock.advance(2 * BROADCAST_STALL_MS * length / (1000 * KiB)), 0);
+  await using client = await libraryOn(clock).connect(line.url.replace("valkey", "tcp"), {});
+  const group = t.server.group("g");
+  await group.add(t.accepted.get(client.id));
+  const reading = take(client, 8);
+  for (const _ of range(8)) assert.equal(await group.send(new Uint8Array(1000 * KiB)), 1);
+  assert.equal((await reading).length, 8);
 });

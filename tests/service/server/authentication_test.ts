@@ -143,3 +143,34 @@ test("an authenticate that never answers does not keep its place for ever", asyn
   await answerTo(t.server, hello({ credentials: "stuck" }));
   assert.equal((await t.join({ credentials: "ada" })).peer.identity, "ada");
 });
+
+test("false refuses a client, and null and undefined admit one", async () => {
+  await using t = await stage({ authenticate: (verdict) => verdict });
+  await assert.rejects(
+    t.join({ credentials: false }),
+    /refused: the credentials were not accepted/,
+  );
+  for (const credentials of [null, undefined, true, 0, ""]) {
+    assert.equal((await t.join({ credentials })).peer.identity, credentials);
+  }
+});
+
+test("an identity is the same in whatever order its sets and maps are", async () => {
+  const roles = ["read", "write"];
+  const authenticate = () => {
+    roles.reverse();
+    return { roles: new Set(roles), levels: [new Map(roles.map((role) => [role, role.length]))] };
+  };
+  await using t = await pair({ server: { authenticate, methods: { echo: (input) => input } } });
+  t.proxy.cut();
+  assert.equal(await t.client.call("echo", "resumed"), "resumed");
+  assert.equal(t.client.stats.reconnects, 1);
+});
+
+test("a credentials function that hangs is named as the cause", async () => {
+  await using t = await stage();
+  await assert.rejects(
+    t.join({ credentials: () => new Promise(() => {}), handshakeTimeoutMs: 20 }),
+    /the credentials function did not return in 20 ms/,
+  );
+});

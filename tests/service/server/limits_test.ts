@@ -1,10 +1,9 @@
 import assert from "node:assert/strict";
 import { encode } from "../../../codec/encode.ts";
-import { FrameType } from "../../../codec/frame.ts";
 import { FRAME_COST, MAX_CALLS } from "../../../limits.ts";
 import { Kind, STREAMS_OUTPUT } from "../../../service/calls/envelope.ts";
 import { echo, KiB, pair, range, reaches, stage, take, test, until } from "../../support/pair.ts";
-import { answerTo, dataFrame, dial, frame, hello, join, lastWords } from "../../support/wire.ts";
+import { answerTo, dataFrame, dial, hello, join, lastWords, OPENING } from "../../support/wire.ts";
 
 async function assertGoesOn({ proxy, client }) {
   proxy.cut();
@@ -90,14 +89,7 @@ test("a peer that cancels streams and reads none of them cannot pile them up", a
   await using t = await stage({ methods: { endless } });
   using conn = await dial(t.server);
   lastWords(conn);
-  await conn.write(
-    join(
-      hello(),
-      frame(FrameType.ACK, [0, 0, 0, 0]),
-      frame(FrameType.ACK, [1, 0, 0, 0]),
-      frame(FrameType.SYNC, [1]),
-    ),
-  );
+  await conn.write(join(hello(), OPENING));
   await until(() => t.accepted.size === 1);
   const [peer] = t.accepted.values();
   let first = 0, offset = 0;
@@ -116,4 +108,15 @@ test("a peer that cancels streams and reads none of them cannot pile them up", a
     await send([Kind.CANCEL, first - 1]);
   }
   assert.equal((await peer.closed).reason, "protocol");
+});
+
+test("an envelope of an unknown kind is ignored, whatever it holds", async () => {
+  const { promise: called, resolve: note } = Promise.withResolvers();
+  await using t = await stage({ methods: { note } });
+  using conn = await dial(t.server);
+  lastWords(conn);
+  const envelopes = [[99], [99, "text"], [Kind.REQUEST, 0, "note", "after"]].map((e) => encode(e));
+  const data = dataFrame({ lane: 1, offset: 0, first: 0, count: 3 }, join(...envelopes));
+  await conn.write(join(hello(), OPENING, data));
+  assert.equal(await called, "after");
 });

@@ -8,7 +8,9 @@ import {
   MiB,
   pair,
   range,
+  reaches,
   sleep,
+  stage,
   take,
   test,
 } from "../../support/pair.ts";
@@ -197,4 +199,18 @@ test("a channel can turn to drop-oldest while it has messages queued", async () 
   const arrived = await Array.fromAsync(t.peer.channel("c"), ([n]) => n);
   assert.ok(channel.dropped > 0 && channel.dropped < 5);
   assert.deepEqual(arrived, range(8).slice(channel.dropped));
+});
+
+test("a message over the peer's limit ends nothing once drop-oldest has dropped it", async () => {
+  await using t = await stage({ maxMessageBytes: KiB });
+  const { promise, resolve: letDial } = Promise.withResolvers();
+  const credentials = () => promise;
+  const { client } = await t.join({ startOffline: true, windowBytes: 16 * KiB, credentials });
+  const channel = client.channel("latest", { overflow: "drop-oldest" });
+  await channel.send(new Uint8Array(8 * KiB));
+  for (const _ of range(100)) await channel.send(new Uint8Array(512));
+  letDial();
+  await reaches(client, "connected");
+  const [first] = await take(t.accepted.get(client.id).channel("latest"), 1);
+  assert.equal(first.length, 512);
 });

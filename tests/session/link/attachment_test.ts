@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { encode } from "../../../codec/encode.ts";
 import { FrameType } from "../../../codec/frame.ts";
-import { MAX_CALLS, MAX_CHANNELS } from "../../../limits.ts";
+import { FRAME_COST, MAX_CALLS, MAX_CHANNELS } from "../../../limits.ts";
 import { Budget } from "../../../session/lanes/budget.ts";
 import { Lifecycle } from "../../../session/lifecycle.ts";
 import { dataFrame, frame, TERMS } from "../../support/wire.ts";
@@ -48,4 +48,38 @@ Deno.test("a peer that reads its acknowledgements may go through any number of l
 
 Deno.test("a peer may not end the calls lane, which the session needs for all of its life", () => {
   assert.throws(() => attach().receive(endOf(1)), /ProtocolError: .* ends the calls lane/);
+});
+
+const message = (offset, first) => dataFrame({ lane: 0, offset, first, count: 1 }, encode("hello"));
+const AFTER_ONE = FRAME_COST + 6;
+
+Deno.test("a frame in the wrong place is refused with the field that is wrong", () => {
+  const faults = [
+    [message(AFTER_ONE, 7), /has 7 as its "first", not 1/],
+    [message(AFTER_ONE - 1, 1), /starts at offset 261, not 262/],
+    [message(AFTER_ONE + 1, 1), /starts at offset 263, not 262/],
+  ];
+  for (const [bytes, fault] of faults) {
+    const { receive } = attach();
+    receive(message(0, 0));
+    receive(message(0, 0));
+    assert.throws(() => receive(bytes), fault);
+  }
+});
+
+Deno.test("an acknowledgement must fall between frames", () => {
+  const { lanes, link, receive } = attach();
+  receive(frame(FrameType.ACK, [0, 0, 0, 0]));
+  receive(frame(FrameType.ACK, [1, 0, 0, 0]));
+  receive(frame(FrameType.SYNC, [1]));
+  lanes.main.sender.append("hello");
+  link.scheduler.pull(false);
+  assert.throws(
+    () => receive(frame(FrameType.ACK, [0, 3, 0, 0])),
+    /ProtocolError: .* inside a frame/,
+  );
+});
+
+Deno.test("a SYNC must cover the two lanes that every session has", () => {
+  assert.throws(() => attach().receive(frame(FrameType.SYNC, [0])), /ProtocolError: .*SYNC/);
 });

@@ -1,0 +1,115 @@
+/** What goes to the console when the application has not asked to be told. */
+import assert from "node:assert/strict";
+import { RemoteError } from "../../../mod.ts";
+import { roundTrip } from "../../support/barriers.ts";
+import { captureConsole } from "../../support/console.ts";
+import { pair, range, reaches, rejection, test } from "../../support/pair.ts";
+import { endOfTurn } from "../../support/steady_clock.ts";
+
+/** Everything that is logged while `story` runs on a pair, and until both have let go. */
+async function logsOf(options, story) {
+  using logged = captureConsole();
+  {
+    await using t = await pair(options);
+    await story(t);
+    await endOfTurn();
+  }
+  await endOfTurn();
+  return logged.errors;
+}
+
+async function sendThenLose({ client, peer }) {
+  for (const number of range(100)) await peer.send(number);
+  client.abort("gone");
+  await reaches(peer, "closed");
+}
+
+test("a loss that nobody hears of is logged once, with no stack", async () => {
+  assert.deepEqual(await logsOf({}, sendThenLose), [[
+    "SessionLostError: session lost (aborted): the peer says: gone; 100 messages handed back",
+  ]]);
+});
+
+test("a loss that reaches the application in any way is not logged", async () => {
+  let lost = 0;
+  assert.deepEqual(await logsOf({ server: { onLost: () => lost++ } }, sendThenLose), []);
+  assert.equal(lost, 1);
+  const ways = [(peer) => peer.closed, (peer) => rejection(Array.fromAsync(peer))];
+  for (const hear of ways) {
+    assert.deepEqual(await logsOf({}, (t) => Promise.all([hear(t.peer), sendThenLose(t)])), []);
+  }
+});
+
+test("sends on a lost session are logged once, unless one is awaited", async () => {
+  const lose = (send) => async ({ client, peer }) => {
+    peer.abort("gone");
+    await reaches(client, "closed");
+    await send(client);
+    await client.close();
+  };
+  const logs = await logsOf({}, lose((client) => range(5).forEach((n) => client.send(n))));
+  assert.deepEqual(logs, [["SessionLostError: session lost (aborted): the peer says: gone"]]);
+  assert.deepEqual(await logsOf({}, lose((client) => rejection(client.send(0)))), []);
+});
+
+test("a deliberate abort under a handler's loop logs no stack on either side", async () => {
+  const onSession = (session) => Array.fromAsync(session);
+  for (const side of ["client", "peer"]) {
+    const logs = await logsOf({ server: { onSession, onError: undefined } }, async (t) => {
+      t[side].abort("enough");
+      await Promise.all([t.client.closed, t.peer.closed]);
+    });
+    assert.equal(logs.length, 1);
+    assert.match(...logs[0], /^SessionLostError: session lost \(aborted\): .*enough$/);
+  }
+});
+
+const methods = {
+  bug: (input) => input.x,
+  expected() {
+    throw new RemoteError("no such user", "not-found", { data: { tried: [1n] } });
+  },
+  private() {
+    throw Object.assign(new Error("upstream failed"), { code: 502, data: "secret" });
+  },
+  missingFile: () => Deno.readTextFile("/no/such/file"),
+  unsendable: () => () => {},
+};
+
+test("a method's bug is logged on its side, and an error with its own code is not", async () => {
+  const logs = await logsOf({ server: { methods } }, async ({ client }) => {
+    for (const name of [...Object.keys(methods), "unknown"]) {
+      await rejection(client.call(name, null));
+    }
+  });
+  assert.deepEqual(logs.map(([text, error]) => [text, error.name]), [
+    ['Holdfast: method "bug" failed:', "TypeError"],
+    ['Holdfast: method "missingFile" failed:', "NotFound"],
+    ['Holdfast: method "unsendable" failed:', "EncodeError"],
+  ]);
+});
+
+test("onCallError gets every throw in place of the log, and its own throw goes to onError", async () => {
+  const seen = [];
+  const thrown = new Error("the hook failed");
+  const onCallError = (error, { method, input }) => {
+    seen.push([error.name, method, input]);
+    throw thrown;
+  };
+  const logs = await logsOf({ server: { methods, onCallError } }, async (t) => {
+    for (const name of ["bug", "expected"]) await rejection(t.client.call(name, null));
+    await roundTrip(t);
+    assert.deepEqual(t.errors, [thrown, thrown]);
+  });
+  assert.deepEqual(seen, [["TypeError", "bug", null], ["RemoteError", "expected", null]]);
+  assert.deepEqual(logs, []);
+});
+
+test("a RemoteError's data reaches the caller, and no other error's does", async () => {
+  await using t = await pair({ server: { methods } });
+  const [expected, other] = await Promise.all(
+    ["expected", "private"].map((name) => rejection(t.client.call(name))),
+  );
+  assert.deepEqual([expected.code, expected.data], ["not-found", { tried: [1n] }]);
+  assert.deepEqual([other.code, "data" in other], [502, false]);
+});
