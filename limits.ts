@@ -77,8 +77,10 @@ export const ITEMS_PER_CLOCK_READ = 16;
 export const CANCEL_GRACE_MS = 250;
 /** Cancelled streams of one session whose methods have not stopped. */
 export const MAX_LEFTOVER_STREAMS = 8192;
-/** How long the message of a loop that was left stays unfinished, while other loops go on. */
-export const LEFT_MESSAGE_MS = 2_000;
+/** How long a stored message stays unfinished when its loop may or may not be done with it. */
+export const MIN_DOUBT_MS = 2_000;
+export const MAX_DOUBT_MS = 60_000;
+export const MAX_LOOPS_IN_DOUBT = 64;
 /** Bounds on how often a server looks through the ended sessions in its store. */
 export const MIN_SWEEP_MS = 250;
 export const MAX_SWEEP_MS = 3_600_000;

@@ -82,7 +82,6 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   readonly #unannounced: Transition[] = [];
   #resumeDeadline: Timer | undefined;
   #closeDeadline: Timer | undefined;
-  #otherDeadlines: Timer[] | undefined;
   #progressAt = 0;
   #roundTripMs: number | undefined;
 
@@ -157,11 +156,6 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.checkDone();
   }
 
-  /** Calls back unless the session has ended by then. */
-  setDeadline(ms: number, callback: () => void): void {
-    if (!this.outcome) (this.#otherDeadlines ??= []).push(this.clock.after(ms, callback));
-  }
-
   /** Finishes a close that has nothing left to wait for. */
   checkDone(): void {
     if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
@@ -186,7 +180,6 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
       this.outcome = forgotten ? { ...outcome, reason: "closed" } : outcome;
       this.#resumeDeadline?.cancel();
       this.#closeDeadline?.cancel();
-      this.#otherDeadlines?.forEach((timer) => timer.cancel());
       for (const sender of lanes.channelSenders) sender.seal();
       lanes.budget.leaveTotal();
       if (!suspends) lanes.log?.assumeCommitted();

@@ -20,6 +20,8 @@ export interface OpenStore {
   unowned(prefix: string): Promise<string[]>;
   /** Those that were parked, if `unowned` leaves them out. */
   parked?(prefix: string): Promise<string[]>;
+  /** Puts them among those that `unowned` lists. */
+  unpark?(): Promise<void>;
   /** One record, read without owning its key. */
   peek(key: string, record: string): Promise<Uint8Array | undefined>;
   /**
@@ -115,6 +117,8 @@ export interface SharedGroups {
   ): Promise<(Broadcast & { cursor: GroupCursor })[] | "gap">;
   /** These members have safely queued everything up to `cursor`, so the log need not keep it for them. */
   advance(group: string, members: string[], cursor: GroupCursor): Promise<void>;
+  /** Tells the group's senders that a member is still receiving, though no cursor has moved. */
+  keepWaiting?(group: string): Promise<void>;
   /** Calls back whenever there may be more to read, as after an outage. Returns how to stop. */
   watch(group: string, onChange: () => void): () => void;
 }

@@ -30,8 +30,6 @@ const TOO_MANY_LEFTOVERS = {
  * while too many results wait for the peer, or they would pile up faster than the link takes them.
  */
 export class Callee {
-  /** Whether the code that is running is the start of a method. */
-  isStarting = false;
   readonly #host: CallsHost;
   readonly #budget: Budget;
   readonly #verdicts: Verdicts;
@@ -122,13 +120,11 @@ export class Callee {
     }
     let result: unknown;
     call.stage = "running";
-    this.isStarting = true;
+    const { methodScope, session } = this.#host.context;
     try {
-      result = call.run();
+      result = methodScope ? methodScope.run(session.id, () => call.run()) : call.run();
     } catch (error) {
       return this.#fail(call, error);
-    } finally {
-      this.isStarting = false;
     }
     if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
     if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);

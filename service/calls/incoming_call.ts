@@ -212,7 +212,8 @@ export class IncomingCall {
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
-    const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id));
+    const report = (error: unknown): void => this.report(error);
+    const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id), report);
     try {
       await output.write(items, transform);
     } finally {

@@ -10,15 +10,18 @@ export class StreamWriter {
   readonly #sender: Sender;
   readonly #room: StreamRoom;
   readonly #slice: TimeSlice;
+  readonly #onCloseError: ((error: unknown) => void) | undefined;
   #stopped = false;
   #abandoned = false;
   #source: AsyncIterator<unknown> | undefined;
   #sourceClosed: Promise<void> | undefined;
   #woken: PromiseWithResolvers<void> | undefined;
 
-  constructor(room: StreamRoom, name: number) {
+  /** `onCloseError` gets what the source throws when it is stopped early. */
+  constructor(room: StreamRoom, name: number, onCloseError?: (error: unknown) => void) {
     const { lanes, clock } = room.life;
     this.#room = room;
+    this.#onCloseError = onCloseError;
     const sender = this.#sender = lanes.open(name);
     this.#slice = TimeSlice.of(clock);
     sender.onProgress = () => {
@@ -92,7 +95,7 @@ export class StreamWriter {
 
   #closeSource(): Promise<void> | undefined {
     const source = this.#source;
-    return this.#sourceClosed ??= source && quietly(() => source.return?.());
+    return this.#sourceClosed ??= source && cleanUp(() => source.return?.(), this.#onCloseError);
   }
 
   #progress(): Promise<void> {
@@ -103,12 +106,12 @@ export class StreamWriter {
 
 /** Lets a source that will never be read free what it holds. */
 export function closeUnread(items: AsyncIterable<unknown>): Promise<void> {
-  return quietly(() => iterate(items).return?.());
+  return cleanUp(() => iterate(items).return?.());
 }
 
-/** Runs a clean-up outside the caller's stack. Its call has an outcome already, so a throw is dropped. */
-function quietly(cleanUp: () => unknown): Promise<void> {
-  return Promise.resolve().then(cleanUp).then(() => {}, () => {});
+/** Runs a clean-up outside the caller's stack. Its call has an outcome already, which stands. */
+function cleanUp(run: () => unknown, onError = (_: unknown): void => {}): Promise<void> {
+  return Promise.resolve().then(run).then(() => {}, onError);
 }
 
 /** A `ReadableStream`'s own iterator does not cancel until a pending read has finished. */

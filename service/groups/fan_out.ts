@@ -72,13 +72,14 @@ export class FanOut {
 
   /**
    * Holds a fast sender to the pace of the fastest member. Without this, a loop of broadcasts would
-   * never let the links run, and would end every member for falling behind.
+   * never let the links run, and would end every member for falling behind. `onProgress` hears now
+   * and then that a member is still receiving.
    */
-  pace(members: Members, size: number): Promise<void> | undefined {
+  pace(members: Members, size: number, onProgress?: () => void): Promise<void> | undefined {
     this.#burstBytes += size;
     const burst = Math.min(WRITE_BYTES, BROADCAST_BURST_BYTES / members.size);
     if (this.#burstBytes < Math.min(burst, this.#limits.maxBacklogBytes / 4)) return;
-    return this.#resting ??= this.#rest(members);
+    return this.#resting ??= this.#rest(members, onProgress);
   }
 
   #checkLimits(size: number, backlog: number, { maxMessageBytes, windowBytes }: Terms): void {
@@ -106,11 +107,12 @@ export class FanOut {
     return moved;
   }
 
-  async #rest(members: Members): Promise<void> {
+  async #rest(members: Members, onProgress?: () => void): Promise<void> {
     const clock = this.#clock;
     const share = BROADCAST_AHEAD_BYTES / members.size;
     const ahead = Math.min(4 * WRITE_BYTES, this.#limits.maxBacklogBytes / 4, share);
     let waitedMs = 0;
+    let toldAt = clock.now();
     do {
       const before = clock.now();
       await new Promise<void>((resolve) => clock.after(1, resolve));
@@ -126,6 +128,10 @@ export class FanOut {
       if (this.#anyProgress(connected)) {
         waitedMs = 0;
         this.#stalled = false;
+        if (clock.now() - toldAt >= BROADCAST_STALL_MS / 4) {
+          toldAt = clock.now();
+          onProgress?.();
+        }
       }
       this.#stalled ||= waitedMs >= BROADCAST_STALL_MS;
     } while (!this.#stalled);

@@ -1,5 +1,5 @@
 import { count, SessionClosedError } from "../../errors.ts";
-import { CANCEL_GRACE_MS } from "../../limits.ts";
+import { ABORT_GRACE_MS, CANCEL_GRACE_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Ticket } from "../../session/handshake.ts";
 import { Budget, type Total } from "../../session/lanes/budget.ts";
@@ -10,18 +10,20 @@ import { Lifecycle, type LifecycleOwner, type Transition } from "../../session/l
 import { type AnySession, checkNumber, type Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
 import { guard } from "../promises.ts";
+import { pause } from "../runtime.ts";
 import { ChannelTable } from "../session/channel_table.ts";
 import type { StoragePart } from "../session/storage.ts";
-import { Loss } from "../session/loss.ts";
+import { Loss, type MethodScope } from "../session/loss.ts";
 import { PublicSession, type SessionDelegate } from "./public_session.ts";
 
-/** What the sessions of one client or server have in common. Only a server has the last three. */
+/** What the sessions of one client or server have in common. Only a server has the last four. */
 export interface Endpoint {
   readonly settings: Settings;
   readonly clock: Clock;
   readonly server?: unknown;
   readonly usage?: Total;
   readonly isDraining?: boolean;
+  readonly methodScope?: MethodScope;
 }
 
 export type Watcher = (host: SessionHost, transition: Transition) => void;
@@ -43,7 +45,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly #endpoint: Endpoint;
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
-  #closeResult: Promise<void> | undefined;
+  #closeResult: PromiseWithResolvers<void> | undefined;
   #refreshQueued = false;
 
   constructor(
@@ -83,9 +85,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     return this.#endpoint.isDraining ?? false;
   }
 
-  get methodRuns(): "now" | "meanwhile" | undefined {
-    const callee = this.#exchange?.callee;
-    return callee?.isStarting ? "now" : callee?.busy ? "meanwhile" : undefined;
+  get methodScope(): MethodScope | undefined {
+    return this.#endpoint.methodScope;
   }
 
   get closeWasCalled(): boolean {
@@ -116,19 +117,16 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   close(options?: { timeoutMs?: number }): Promise<void> {
     try {
-      if (options?.timeoutMs !== undefined) this.#limitClose(options.timeoutMs);
+      const timeoutMs = options?.timeoutMs;
+      if (timeoutMs !== undefined) this.#limitClose(checkNumber("timeoutMs", timeoutMs, 0));
     } catch (error) {
       return Promise.reject(error);
     }
-    if (this.#closeResult) return this.#closeResult;
-    const { promise, resolve, reject } = this.loss.watchedPromise();
-    this.#closeResult = promise;
+    if (this.#closeResult) return this.#closeResult.promise;
+    this.#closeResult = this.loss.watchedPromise();
     this.life.close();
-    this.released().then(() => {
-      const { error } = this.loss;
-      if (error?.unacknowledged.length || error?.reason === "suspended") throw error;
-    }).then(resolve, reject);
-    return promise;
+    this.released().then(() => this.#settleClose(), this.#closeResult.reject);
+    return this.#closeResult.promise;
   }
 
   /** Suspends a stored session. Closes any other, and throws only a loss that is news. */
@@ -189,15 +187,26 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     });
   }
 
-  /** With its calls cancelled the close can still be orderly, so it then gets a moment more. */
-  #limitClose(timeoutMs: number): void {
+  #settleClose(): void {
+    const { error } = this.loss;
+    const { resolve, reject } = this.#closeResult!;
+    if (error?.unacknowledged.length || error?.reason === "suspended") reject(error);
+    else resolve();
+  }
+
+  async #limitClose(timeoutMs: number): Promise<void> {
     const { life } = this;
-    const message = `close did not finish in ${count(checkNumber("timeoutMs", timeoutMs, 0))} ms`;
-    const abort = (): void => life.end({ reason: "aborted", message });
-    life.setDeadline(timeoutMs, () => {
-      if (!this.busy) return abort();
+    const released = this.released();
+    const message = `close did not finish in ${count(timeoutMs)} ms`;
+    await pause(life.clock, timeoutMs, released);
+    if (this.busy && !life.outcome) {
+      // With its calls cancelled the close can still be orderly, so it gets a moment more.
       this.exchange.cancelAll(new DOMException(message, "TimeoutError"));
-      life.setDeadline(CANCEL_GRACE_MS + 4 * (life.roundTripMs ?? 0), abort);
-    });
+      await pause(life.clock, CANCEL_GRACE_MS + 4 * (life.roundTripMs ?? 0), released);
+    }
+    life.end({ reason: "aborted", message });
+    // A dead link or a store that is down is let go of later, with nobody waiting.
+    await pause(life.clock, ABORT_GRACE_MS, released);
+    this.#settleClose();
   }
 }

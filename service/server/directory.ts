@@ -18,6 +18,7 @@ import { SessionHost, type Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { SerialQueue } from "../promises.ts";
 import type { Runtime } from "../runtime.ts";
+import type { MethodScope } from "../session/loss.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { Memory } from "./memory.ts";
 import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
@@ -57,6 +58,7 @@ export class Directory implements GroupsOwner {
   /** The sessions that have not ended. */
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
   storage: DirectoryStorage | undefined;
+  methodScope: MethodScope | undefined;
   #phase: Phase = "starting";
   readonly #started = Promise.withResolvers<void>();
   readonly #open = new Map<string, SessionHost>();

@@ -45,7 +45,9 @@ export class Memory implements Total {
     ));
     let total = holders.reduce((sum, { bytes }) => sum + bytes, 0);
     const target = total > this.limit ? SHED_TO * this.limit : total;
-    this.#slack = Math.max(this.limit - target, this.limit / 100);
+    // Growth below the limit is not told here, so a large slack could be out of date by its next use.
+    const room = Math.min(this.limit - target, (1 - SHED_TO) * this.limit);
+    this.#slack = Math.max(room, this.limit / 100);
     for (const { life, bytes } of holders.sort((a, b) => b.bytes - a.bytes)) {
       if (total <= target) return;
       total -= bytes;

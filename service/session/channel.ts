@@ -32,8 +32,8 @@ export class OpenChannel implements Channel {
   #endWasCalled = false;
   /** While the peer is closing: how much may be buffered, and how many messages that is for. */
   #extraRoom: { bytes: number; taken: number } | undefined;
-  /** Whether `onSession` has, or may have, loops here, and whether those are to give way to the next. */
-  #handlerReads: "yes" | "perhaps" | "failed" | undefined;
+  /** Whether it has loops that are not a method's. */
+  #handlerReads = false;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
@@ -144,12 +144,15 @@ export class OpenChannel implements Channel {
 
   /**
    * A stored `onSession` has thrown. Its loops get no more, and its next run starts from the first
-   * unfinished message. A loop that may be a method's goes on until another starts in its place.
+   * unfinished message.
    */
   handlerFailed(): void {
-    if (this.#handlerReads) this.#readable = undefined;
-    if (this.#handlerReads === "yes") this.#retake();
-    else this.#handlerReads &&= "failed";
+    if (!this.#handlerReads) return;
+    this.#handlerReads = false;
+    this.#readable = undefined;
+    this.#inbox.supersede();
+    this.#lanes.receiver?.log?.retake();
+    this.#inbox.poll();
   }
 
   /** Ends every loop now, whatever is unread. */
@@ -174,19 +177,11 @@ export class OpenChannel implements Channel {
   }
 
   #startLoop(transform: Transform): AsyncIterableIterator<unknown> {
-    const { methodRuns } = this.#context;
+    const { methodScope, session } = this.#context;
+    const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
-    if (methodRuns === "now") return this.#inbox.iterator(transform, true);
-    if (this.#handlerReads === "failed") this.#retake();
-    if (this.#handlerReads !== "yes") this.#handlerReads = methodRuns ? "perhaps" : "yes";
-    return this.#inbox.iterator(transform);
-  }
-
-  #retake(): void {
-    this.#handlerReads = undefined;
-    this.#inbox.supersede();
-    this.#lanes.receiver?.log?.retake();
-    this.#inbox.poll();
+    this.#handlerReads ||= !inMethod;
+    return this.#inbox.iterator(transform, inMethod);
   }
 
   get #isOpen(): boolean {

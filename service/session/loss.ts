@@ -18,6 +18,12 @@ import type { StoragePart } from "./storage.ts";
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
 
+/** An `AsyncLocalStorage`, which holds a session's ID while one of its methods runs. */
+export interface MethodScope {
+  run<T>(id: string, method: () => T): T;
+  getStore(): string | undefined;
+}
+
 /** What channels and calls need of their session. */
 export interface SessionContext {
   readonly session: AnySession;
@@ -29,8 +35,8 @@ export interface SessionContext {
   readonly busy: boolean;
   /** Whether the application itself has called `close`. */
   readonly closeWasCalled: boolean;
-  /** Whether a loop that starts now is a method's: certainly, possibly or not. */
-  readonly methodRuns: "now" | "meanwhile" | undefined;
+  /** Present where a throw in `onSession` has to spare the loops of methods. */
+  readonly methodScope: MethodScope | undefined;
   /** Whether it belongs to a server that is shutting down. */
   readonly isDraining: boolean;
   /** Resolves once the session has ended and holds no link. */

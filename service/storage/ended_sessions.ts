@@ -4,7 +4,7 @@
  *
  * The application may go on reading one for as long as it likes, and nothing says when it has
  * finished. So the server holds each only weakly. Once it has been collected its key is parked: let go
- * of, and left alone until a server starts or a deadline of the session passes.
+ * of, and left alone until a server starts or stops, or a deadline of the session passes.
  */
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";

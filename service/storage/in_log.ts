@@ -33,7 +33,7 @@ export class InLog implements ReceiverLog, Recorded {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
     this.#context = context;
-    if (receiver.kind === "channel") this.loops = new InHand(receiver, context.life.clock);
+    if (receiver.kind === "channel") this.loops = new InHand(receiver, context);
     this.committed = this.positions();
     this.#position = receiver.position;
     this.#dropped = receiver.dropped;
@@ -91,6 +91,7 @@ export class InLog implements ReceiverLog, Recorded {
 
   /** Offers the unfinished messages again, decoded afresh from the store. */
   retake(): void {
+    this.loops?.finishOvertaken();
     this.loops?.forgetAll();
     if (this.#position === this.receiver.position) return;
     this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);

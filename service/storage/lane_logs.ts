@@ -16,6 +16,7 @@ export class LaneLogs implements LanesLog, LogContext, Recorded {
   readonly committer: Committer;
   readonly spoolBytes: number;
   lastOpened = 0;
+  handlerRuns = false;
 
   constructor(life: Lifecycle, committer: Committer, spoolBytes: number) {
     this.life = life;

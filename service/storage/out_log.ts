@@ -15,6 +15,8 @@ export interface LogContext {
   readonly committer: Committer;
   /** How much the session may hold in the store while it has no link. */
   readonly spoolBytes: number;
+  /** Whether `onSession` is running, and so would be run again if it threw. */
+  readonly handlerRuns: boolean;
 }
 
 /** A sender's record and frames in the store. It reads them back a page at a time. */

@@ -18,8 +18,7 @@ export async function runUntilDone(
   while (storage.isOwned) {
     const received = life.lanes.budget.receivedMessages;
     try {
-      await onSession();
-      return storage.finishTaken();
+      return await storage.runHandler(onSession);
     } catch (error) {
       const suspended = error instanceof SessionLostError && error.reason === "suspended";
       if (suspended && life.outcome) return;

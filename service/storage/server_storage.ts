@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { decode } from "../../codec/decode.ts";
 import { SessionClosedError } from "../../errors.ts";
 import { ENDED_SESSIONS_STEP, KEEP_LOST_MS } from "../../limits.ts";
@@ -38,6 +39,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   /** The sessions that have come from the store and been offered, and those whose `onSession` runs. */
   readonly #offered = new WeakSet<SessionStorage>();
   readonly #running = new WeakSet<SessionStorage>();
+  readonly #methodScope = new AsyncLocalStorage<string>();
   #nextAdoption: Timer | undefined;
   #lastFullAdoption = -Infinity;
 
@@ -111,8 +113,12 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async run(host: SessionHost, onSession: () => unknown): Promise<void> {
     const storage = host.storage as SessionStorage;
+    // Only a server that has an `onSession` needs this, and on Node 22 it slows every promise.
+    const scope = this.endpoint.methodScope = this.#methodScope;
+    // A method's broadcast can be what brings a session back.
+    const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
     this.#running.add(storage);
-    await runUntilDone(storage, onSession, this.endpoint, this.#random);
+    await runUntilDone(storage, outsideMethods, this.endpoint, this.#random);
     this.#running.delete(storage);
     this.#warnIfUnread(storage);
   }
@@ -127,7 +133,10 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const storages = this.endpoint.hosts.map((host) => host.storage!);
     this.#nextAdoption?.cancel();
     this.#ended.close();
-    await Promise.race([Promise.all(storages.map((storage) => storage.suspend())), deadline]);
+    // The servers that stay may want what this one did not read.
+    const unparked = this.store.unpark?.().catch(() => {});
+    const suspended = Promise.all(storages.map((storage) => storage.suspend()));
+    await Promise.race([suspended.then(() => unparked), deadline]);
     for (const storage of storages) storage.abandon();
     await this.store.close();
   }

@@ -180,6 +180,16 @@ export class SessionStorage implements StoragePart, Recorded {
     settings.report(error, session);
   }
 
+  async runHandler(onSession: () => unknown): Promise<void> {
+    this.#logs.handlerRuns = true;
+    try {
+      await onSession();
+      this.finishTaken();
+    } finally {
+      this.#logs.handlerRuns = false;
+    }
+  }
+
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
     for (const { loops } of this.#logs.channelLogs) loops!.clear();
@@ -308,6 +318,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   async #suspend(): Promise<void> {
     const { life } = this.host;
+    for (const { loops } of this.#logs.channelLogs) loops!.finishOvertaken();
     // First, so that the sends in progress resolve.
     await this.committed();
     if (!life.outcome) life.end(SUSPENDED);

@@ -165,10 +165,10 @@ export class SharedRoster implements Roster {
     for (const host of served) this.#place(host, last);
     await committed(served);
     const safe = served.filter((host) => host.storage!.isOwned).map((host) => host.id);
-    this.#shared.advance(this.#name, safe, last).catch((error) =>
-      this.#readers().length > 0 && this.#onError(error)
-    );
-    await this.#fanOut.pace(this.#here, size);
+    const report = (error: unknown) => this.#readers().length > 0 && this.#onError(error);
+    this.#shared.advance(this.#name, safe, last).catch(report);
+    const keepSendersWaiting = () => this.#shared.keepWaiting?.(this.#name).catch(report);
+    await this.#fanOut.pace(this.#here, size, keepSendersWaiting);
     return true;
   }
 }

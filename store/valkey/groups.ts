@@ -1,7 +1,8 @@
 /**
  * Groups in Valkey. After the prefix:
  *
- * - `{g:NAME}:log`, a hash: broadcast N as `b:N`, its stamp as `s:N`, and the range that is kept.
+ * - `{g:NAME}:log`, a hash: broadcast N as `b:N`, its stamp as `s:N`, the range that is kept, and
+ *   `moves`, which grows while a member is receiving.
  * - `{g:NAME}:members`, members by cursor.
  * - `{g:NAME}:senders`, a hash: the number and time of each sender's latest broadcast.
  */
@@ -27,11 +28,12 @@ local function stamp(sequence) return call('HGET', log, 's:' .. sequence) end
 local function touch()
   for _, name in ipairs(KEYS) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
 end
--- The fastest member's cursor, and about how many bytes it has yet to queue.
+-- A number that changes while members get on, and about how many bytes the fastest has yet to queue.
 local function lead()
   local fastest = tonumber(call('ZRANGE', members, -1, -1, 'WITHSCORES')[2])
   if not fastest or not last or last == base then return 0, 0 end
-  return fastest, math.floor(size * (last - math.max(fastest, base)) / (last - base))
+  local moves = tonumber(call('HGET', log, 'moves')) or 0
+  return fastest + moves, math.floor(size * (last - math.max(fastest, base)) / (last - base))
 end
 -- The stamp at the base stays, to vouch for a cursor that is there.
 local function trim()
@@ -96,6 +98,10 @@ const LEAD = new Script(`${GROUP}
 return {lead()}
 `);
 
+const MOVE = new Script(`${GROUP}
+if last then call('HINCRBY', log, 'moves', 1) end
+`);
+
 const READ = new Script(`${GROUP}
 if stamp(ARGV[1]) ~= ARGV[2] then return false end
 touch()
@@ -151,15 +157,15 @@ export class ValkeyGroups implements SharedGroups {
    * its limit. Members that have all stopped are waited for once.
    */
   async publish(group: string, broadcast: Broadcast): Promise<number> {
-    let [count, fastest, lead] = await this.#append(group, broadcast);
+    let [count, progress, lead] = await this.#append(group, broadcast);
     for (let since = performance.now(); lead > MAX_GROUP_LOG_BYTES / 8;) {
-      if (this.#stalledAt.get(group) === fastest) return count;
+      if (this.#stalledAt.get(group) === progress) return count;
       await sleep(VALKEY_PACE_MS);
-      const before = fastest;
-      [fastest, lead] = await this.#run<[number, number]>(LEAD, group, []);
-      if (fastest !== before) since = performance.now();
+      const before = progress;
+      [progress, lead] = await this.#run<[number, number]>(LEAD, group, []);
+      if (progress !== before) since = performance.now();
       else if (performance.now() - since > 2 * BROADCAST_STALL_MS) {
-        this.#stalledAt.set(group, fastest);
+        this.#stalledAt.set(group, progress);
       }
     }
     this.#stalledAt.delete(group);
@@ -169,7 +175,7 @@ export class ValkeyGroups implements SharedGroups {
   async #append(
     group: string,
     { channel, except, bytes }: Broadcast,
-  ): Promise<[count: number, fastest: number, lead: number]> {
+  ): Promise<[count: number, progress: number, lead: number]> {
     const entry = Buffer.concat([Buffer.from(`${JSON.stringify([channel, except])}\n`), bytes]);
     const excepted = [...new Set(except)];
     const number = ++this.#published;
@@ -211,6 +217,10 @@ export class ValkeyGroups implements SharedGroups {
       steps.push(this.#run(ADVANCE, group, [cursor.sequence, cursor.stamp, ...some]));
     }
     await Promise.all(steps);
+  }
+
+  async keepWaiting(group: string): Promise<void> {
+    await this.#run(MOVE, group, []);
   }
 
   watch(group: string, onChange: () => void): () => void {

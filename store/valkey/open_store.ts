@@ -16,7 +16,7 @@ import { Connection } from "./connection.ts";
 import { ValkeyGroups } from "./groups.ts";
 import { describe, isOutOfMemory, isPassing } from "./refusals.ts";
 import type { Argument, Script } from "./script.ts";
-import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED } from "./scripts.ts";
+import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
 
 export class OpenValkey implements OpenStore {
   readonly adoptEveryMs: number;
@@ -63,6 +63,10 @@ export class OpenValkey implements OpenStore {
 
   parked(prefix: string): Promise<string[]> {
     return this.#list("parked", prefix);
+  }
+
+  async unpark(): Promise<void> {
+    while (this.#connection.connected && await this.#run(UNPARK, []));
   }
 
   async peek(key: string, record: string): Promise<Uint8Array | undefined> {

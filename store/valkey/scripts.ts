@@ -152,6 +152,14 @@ end
 return {found, page[${VALKEY_STEP}]}
 `);
 
+/** Frees some parked keys. Returns 1 if there may be more. */
+export const UNPARK = new Script(`${LEASES}
+local page = call('ZPOPMIN', parked, ${VALKEY_STEP})
+for at = 1, #page, 2 do call('ZADD', free, 0, page[at]) end
+keepIndexes()
+return call('EXISTS', parked)
+`);
+
 export const PEEK = new Script(`${LEASES}
 return checkFormat(KEYS[1]) or call('HGET', KEYS[1], 'r:' .. ARGV[4])
 `);

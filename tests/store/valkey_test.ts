@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MAX_GROUP_LOG_BYTES } from "../../limits.ts";
+import { BROADCAST_STALL_MS, MAX_GROUP_LOG_BYTES } from "../../limits.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { hasSettled } from "../support/barriers.ts";
 import { makeCertificates } from "../support/certificates.ts";
@@ -228,6 +228,22 @@ test("a member that falls behind the cap finds a gap", async (_, { groups }) => 
   const large = { ...broadcast(""), bytes: new Uint8Array(MAX_GROUP_LOG_BYTES / 8) };
   for (let n = 0; n < 9; n++) await groups.publish("g", large);
   assert.equal(await groups.read("g", start, 1), "gap");
+}, FORGETFUL);
+
+test("a sender waits for a member that another server says is receiving", async (_, { groups }) => {
+  const start = await groups.join("g", "a");
+  await groups.publish("g", { ...broadcast(""), bytes: new Uint8Array(MAX_GROUP_LOG_BYTES / 16) });
+  const [{ cursor }] = await groups.read("g", start, 1);
+  const held = groups.publish("g", {
+    ...broadcast(""),
+    bytes: new Uint8Array(MAX_GROUP_LOG_BYTES / 15),
+  });
+  for (const end = Date.now() + 2.5 * BROADCAST_STALL_MS; Date.now() < end; await sleep(50)) {
+    await groups.keepWaiting("g");
+  }
+  assert.equal(await hasSettled(held), false);
+  await groups.advance("g", ["a"], cursor);
+  assert.equal(await held, 1);
 }, FORGETFUL);
 
 test("watchers wake after a rollback, and histories do not mix", async (valkey, { groups }) => {

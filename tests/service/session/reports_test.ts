@@ -113,3 +113,17 @@ test("a RemoteError's data reaches the caller, and no other error's does", async
   assert.deepEqual([expected.code, expected.data], ["not-found", { tried: [1n] }]);
   assert.deepEqual([other.code, "data" in other], [502, false]);
 });
+
+test("a bug in the clean-up of a cancelled stream reaches onCallError", async () => {
+  const { promise: reported, resolve: onCallError } = Promise.withResolvers();
+  async function* count(input) {
+    try {
+      while (true) yield 0;
+    } finally {
+      input.release();
+    }
+  }
+  await using t = await pair({ server: { methods: { count }, onCallError } });
+  for await (const _ of t.client.stream("count", null)) break;
+  assert.equal((await reported).name, "TypeError");
+});

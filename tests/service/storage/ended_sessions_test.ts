@@ -94,3 +94,30 @@ for (const kind of ["SQLite", "Valkey"]) {
     },
   );
 }
+
+(valkeyMissing ? Deno.test.ignore : test)(
+  "what a server has left unread in Valkey goes to another when it shuts down",
+  async () => {
+    await using valkey = await startValkey();
+    const output = await run(
+      `${IMPORT}
+      import { valkeyStore } from "${new URL("store/valkey.ts", ROOT)}";
+      console.warn = () => {};
+      const store = await valkeyStore("${valkey.url}", { leaseMs: 1000 });
+      const { promise: read, resolve } = Promise.withResolvers();
+      const start = (onSession) => serve("tcp://127.0.0.1:0", { store, onSession });
+      await using stays = await start((session) => Array.fromAsync(session).then(resolve));
+      const leaves = await start(() => {});
+      const client = await connect(leaves.url);
+      await client.send("unread");
+      await client.close();
+      const opened = await store.open();
+      while ((await opened.parked("session/")).length === 0) gc();
+      await opened.close();
+      await leaves.shutdown();
+      console.log(...await read);`,
+      ["-A", "--v8-flags=--expose-gc"],
+    );
+    assert.equal(output, "unread\n");
+  },
+);

@@ -70,3 +70,18 @@ test("a failure to save a client's counts is reported", async () => {
   await client.close();
   assert.deepEqual(at.errors, [FULL]);
 });
+
+test("a close keeps to its timeout while the store does not answer", async () => {
+  await using at = site();
+  await at.serve({ onSession() {} });
+  const outage = Promise.withResolvers();
+  let isDown = false;
+  const client = await at.connect({
+    store: beforeCommits(at.store("client"), () => isDown && outage.promise),
+  });
+  isDown = true;
+  client.send("unsent");
+  const error = await rejection(client.close({ timeoutMs: 10 }));
+  outage.resolve();
+  assert.deepEqual([error.reason, error.unacknowledged.length], ["aborted", 1]);
+});
