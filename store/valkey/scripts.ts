@@ -154,8 +154,10 @@ return {found, page[${VALKEY_STEP}]}
 
 /** Frees some parked keys. Returns 1 if there may be more. */
 export const UNPARK = new Script(`${LEASES}
-local page = call('ZPOPMIN', parked, ${VALKEY_STEP})
-for at = 1, #page, 2 do call('ZADD', free, 0, page[at]) end
+for _, key in ipairs(call('ZRANGE', parked, 0, ${VALKEY_STEP} - 1)) do
+  call('ZREM', parked, key)
+  call('ZADD', free, 0, key)
+end
 keepIndexes()
 return call('EXISTS', parked)
 `);
