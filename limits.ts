@@ -158,6 +158,8 @@ export const LINGER_MS = 2_000;
 export const MAX_ENDINGS_BYTES = 16 * MiB;
 /** Finished channels that stay reachable by name because the application has not read their end. */
 export const UNREAD_ENDS_KEPT = 64;
+/** The most that a socket of Node reads at once, and about the most that it reads ahead. */
+export const SOCKET_READ_BYTES = 256 * KiB;
 /** How long a listener rests after a failed accept, such as one for lack of file descriptors. */
 export const ACCEPT_RETRY_MS = 50;
 

@@ -63,4 +63,4 @@ export type {
   Session,
   SessionStats,
 } from "./service/api/session_types.ts";
-export type { Peer } from "./transport/link.ts";
+export type { HttpServer, Peer } from "./transport/link.ts";

@@ -1,6 +1,6 @@
 /** From the words on the command line to a command that makes sense. */
 import { parseArgs } from "node:util";
-import { showUrl } from "../transport/show_url.ts";
+import { showUrl } from "../transport/urls.ts";
 import { EXIT, Failure, messageOf } from "./failure.ts";
 
 const DEMO_URL = "tcp://127.0.0.1:7400";

@@ -15,7 +15,7 @@ interface Bindings {
 }
 
 export function makeStandardStreamsBlock(): void {
-  if (Deno.build.os === "windows") return;
+  if (!process.versions.deno || process.platform === "win32") return;
   const { Pipe } = (process as unknown as Bindings).binding("pipe_wrap");
   for (const descriptor of [0, 1, 2]) {
     const pipe = new Pipe(0);

@@ -1,7 +1,7 @@
 /** `holdfast demo`: numbered messages cross a real socket that keeps being cut. */
 import { connect, serve } from "../mod.ts";
 import type { Command } from "./arguments.ts";
-import { CuttingRelay } from "./cutting_relay.ts";
+import { startRelay } from "./cutting_relay.ts";
 import { formatCount, plural } from "./format.ts";
 import { Tally } from "./tally.ts";
 import { liveStatus, print } from "./terminal.ts";
@@ -28,7 +28,7 @@ export async function demoCommand(_command: Command, signal: AbortSignal): Promi
     // The client reports the same loss.
     onError() {},
   });
-  using relay = new CuttingRelay(server.url, BYTES_BETWEEN_CUTS);
+  using relay = await startRelay(server.url, BYTES_BETWEEN_CUTS);
   print(`Sending ${plural(MESSAGES, "message")} over a TCP link that is cut about every megabyte.`);
 
   const start = performance.now();

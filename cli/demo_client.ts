@@ -1,14 +1,16 @@
 /** `holdfast demo client`: sends the lines of stdin, and prints what comes back. */
 import { createInterface } from "node:readline";
+import { isatty } from "node:tty";
+import { inspect } from "node:util";
 import { connect, type Session, SessionClosedError, type SessionLostError } from "../mod.ts";
-import { showUrl } from "../transport/show_url.ts";
+import { showUrl } from "../transport/urls.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { formatCount, plural } from "./format.ts";
 import { aborted } from "./interrupt.ts";
 import { clientOptions } from "./options.ts";
+import { input, writeOutput } from "./streams.ts";
 import { escape, note } from "./terminal.ts";
-import { writeOutput } from "./transfer.ts";
 
 export async function demoClientCommand(command: Command, signal: AbortSignal): Promise<void> {
   const options = clientOptions(command);
@@ -19,7 +21,7 @@ export async function demoClientCommand(command: Command, signal: AbortSignal): 
     aborted(signal),
   ]);
   note(`${session.state} to ${command.urls.map(showUrl).join(", ")}`);
-  if (Deno.stdin.isTerminal()) note("Type a line and it comes back. Ctrl-D ends the session.");
+  if (isatty(0)) note("Type a line and it comes back. Ctrl-D ends the session.");
   session.addEventListener("statechange", () => {
     if (session.state !== "closed") note(`[${session.state}]`);
   });
@@ -36,9 +38,7 @@ export async function demoClientCommand(command: Command, signal: AbortSignal): 
 }
 
 async function sendLines(session: Session, stored: boolean): Promise<void> {
-  const lines = createInterface({ input: process.stdin, crlfDelay: Infinity });
-  // Once `lines` has closed, nothing else would take the error of the read that exiting cancels.
-  process.stdin.on("error", () => {});
+  const lines = createInterface({ input: input(), crlfDelay: Infinity });
   session.closed.then(() => lines.close());
   for await (const line of lines) {
     await session.send(line).catch((error) => {
@@ -56,7 +56,7 @@ async function showUndelivered(error: SessionLostError): Promise<void> {
 
 async function printReplies(session: Session): Promise<void> {
   for await (const reply of session) {
-    const text = typeof reply === "string" ? reply : Deno.inspect(reply, { compact: true });
-    await writeOutput(new TextEncoder().encode(`echo: ${escape(text)}\n`));
+    const text = typeof reply === "string" ? reply : inspect(reply, { compact: true });
+    await writeOutput(`echo: ${escape(text)}\n`);
   }
 }

@@ -1,6 +1,10 @@
 /** Serves the demo page. Its files are imports, so an installed or compiled command has them. */
+import { once } from "node:events";
+import * as http from "node:http";
+import * as https from "node:https";
+import type { AddressInfo } from "node:net";
 import type { ServeOptions, Server } from "../mod.ts";
-import { showUrl } from "../transport/show_url.ts";
+import { boundUrl, endpointOf, showUrl } from "../transport/urls.ts";
 import script from "./page/bundle.js" with { type: "text" };
 import html from "./page/index.html" with { type: "text" };
 import style from "./page/style.css" with { type: "text" };
@@ -17,33 +21,33 @@ export interface Page extends Disposable {
 }
 
 /** Serves both the page and the server's WebSocket at the host, port and path of `socketUrl`. */
-export function servePage(server: Server, socketUrl: string, tls: ServeOptions["tls"]): Page {
+export async function servePage(
+  server: Server,
+  socketUrl: string,
+  tls: ServeOptions["tls"],
+): Promise<Page> {
   const url = URL.parse(socketUrl);
   if (!url) throw new TypeError(`"${showUrl(socketUrl)}" is not a valid URL`);
-  const secure = url.protocol === "wss:";
-  const http = Deno.serve({
-    hostname: url.hostname.replace(/^\[|\]$/g, ""),
-    port: Number(url.port || (secure ? 443 : 80)),
-    ...secure ? tls : {},
-    onListen() {},
-  }, (request, info) => {
-    const path = URL.parse(request.url)?.pathname ?? "";
+  const answer: http.RequestListener = (request, response) => {
+    const [path] = request.url!.split("?");
     const file = path === url.pathname ? PAGE : FILES.get(path);
-    if (!file) return new Response(`The page is at ${url.pathname}\n`, { status: 404 });
-    if (file === PAGE && request.headers.has("upgrade")) return server.upgrade(request, info);
-    return new Response(file.body, {
-      headers: {
-        "content-type": `${file.type}; charset=utf-8`,
-        "content-security-policy": "default-src 'self'; img-src data:",
-        "cache-control": "no-cache",
-      },
-    });
-  });
-  url.port = String(http.addr.port);
+    response.writeHead(file ? 200 : 404, {
+      "content-type": `${file?.type ?? "text/plain"}; charset=utf-8`,
+      "content-security-policy": "default-src 'self'; img-src data:",
+      "cache-control": "no-cache",
+    }).end(file?.body ?? `The page is at ${url.pathname}\n`);
+  };
+  const site = url.protocol === "wss:"
+    ? https.createServer(tls!, answer)
+    : http.createServer(answer);
+  const { hostname, port } = endpointOf(url);
+  server.attach(site, { path: url.pathname });
+  await once(site.listen(port, hostname), "listening");
+  const bound = boundUrl(url, site.address() as AddressInfo);
   return {
-    url: url.href.replace(/^ws/, "http"),
-    socketUrl: url.href,
+    url: bound.replace(/^ws/, "http"),
+    socketUrl: bound,
     // Not awaited, because an open tab can hold a shutdown up.
-    [Symbol.dispose]: () => void http.shutdown(),
+    [Symbol.dispose]: () => void site.close(),
   };
 }

@@ -1,6 +1,6 @@
 /** `holdfast demo server`: an echo server that logs its sessions, and a page that uses it. */
 import { type Protocol, serve, type Session } from "../mod.ts";
-import { showUrl } from "../transport/show_url.ts";
+import { showUrl } from "../transport/urls.ts";
 import type { Command } from "./arguments.ts";
 import { servePage } from "./demo_page.ts";
 import { opening } from "./failure.ts";

@@ -5,8 +5,8 @@ import { EXIT, Failure } from "./failure.ts";
 export function interruptSignal(): AbortSignal {
   const controller = new AbortController();
   for (const name of ["SIGINT", "SIGTERM"] as const) {
-    Deno.addSignalListener(name, () => {
-      if (controller.signal.aborted) Deno.exit(EXIT[name]);
+    process.on(name, () => {
+      if (controller.signal.aborted) process.exit(EXIT[name]);
       controller.abort(new Failure(`interrupted by ${name}`, EXIT[name]));
     });
   }

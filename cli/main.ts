@@ -1,5 +1,6 @@
 /** The `holdfast` command. */
 import manifest from "../deno.json" with { type: "json" };
+import { checkRuntime } from "../versions.ts";
 import { type Command, parseCommand } from "./arguments.ts";
 import { makeStandardStreamsBlock } from "./blocking.ts";
 import { demoCommand } from "./demo.ts";
@@ -10,6 +11,7 @@ import { HELP } from "./help.ts";
 import { inspectCommand } from "./inspect.ts";
 import { interruptSignal } from "./interrupt.ts";
 import { connectCommand, listenCommand } from "./pipe.ts";
+import { closeInput } from "./streams.ts";
 import { note } from "./terminal.ts";
 
 /** How long a finished command stays for its last words to reach the peer. */
@@ -29,13 +31,14 @@ const RUN: Record<Command["name"], (command: Command, signal: AbortSignal) => un
 makeStandardStreamsBlock();
 const signal = interruptSignal();
 try {
-  const command = parseCommand(Deno.args);
+  checkRuntime();
+  const command = parseCommand(process.argv.slice(2));
   await RUN[command.name](command, signal);
 } catch (thrown) {
   const error = signal.aborted ? signal.reason : thrown;
   note(`holdfast: ${messageOf(error)}`);
-  Deno.exitCode = exitCodeOf(error);
+  process.exitCode = exitCodeOf(error);
 }
 // The process exits by itself once the links are closed, unless a standard stream is stuck.
-Deno.stdin.close();
-Deno.unrefTimer(setTimeout(() => Deno.exit(), EXIT_GRACE_MS));
+closeInput();
+setTimeout(() => process.exit(), EXIT_GRACE_MS).unref();

@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import { type ConnectOptions, RefusedError, type ServeOptions, type Store } from "../mod.ts";
 import { sqliteStore } from "../store/sqlite.ts";
-import { showUrl } from "../transport/show_url.ts";
+import { showUrl } from "../transport/urls.ts";
 import { type Command, type Flags, storePath, usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
 import { readAuthority, readKeyPair } from "./pem_files.ts";
@@ -60,12 +60,12 @@ function serverCertificate({ urls, flags: { cert, key } }: Command): ServeOption
 }
 
 function isSecure(url: string): boolean {
-  return /^(tls|wss):/i.test(url);
+  return /^(tls|wss|https):/i.test(url);
 }
 
 function token(): string | undefined {
   // A token read from a file often brings its line ending along.
-  const token = Deno.env.get("HOLDFAST_TOKEN")?.trim();
+  const token = process.env.HOLDFAST_TOKEN?.trim();
   // A misspelt variable in a script must not open the server to everyone.
   if (token === "") throw usageError("HOLDFAST_TOKEN is empty; give it a value or unset it");
   return token;

@@ -1,5 +1,6 @@
 /** Reads the files of `--ca`, `--cert` and `--key`, so that a fault names its flag and its file. */
 import { createPrivateKey, X509Certificate } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { certificatesIn, hasPassphrase, privateKeyIn } from "../transport/pem.ts";
 import { usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
@@ -40,7 +41,7 @@ function readCertificates(flag: string, path: string): X509Certificate[] {
 
 function readText(flag: string, path: string): string {
   try {
-    return Deno.readTextFileSync(path);
+    return readFileSync(path, "utf8");
   } catch (error) {
     throw usageError(`cannot read --${flag} ${path}: ${messageOf(error)}`);
   }

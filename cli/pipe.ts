@@ -1,6 +1,7 @@
 /** `holdfast listen` and `holdfast connect`. */
+import { isatty } from "node:tty";
 import { connect, serve } from "../mod.ts";
-import { showUrl } from "../transport/show_url.ts";
+import { showUrl } from "../transport/urls.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { formatBytes, plural } from "./format.ts";
@@ -40,7 +41,7 @@ async function pipe(
   const transfer = new Transfer(session);
   // A stalled output must not outlast Ctrl-C.
   const run = () => Promise.race([transfer.run(), aborted(signal)]);
-  if (flags.quiet || !Deno.stderr.isTerminal()) return await run();
+  if (flags.quiet || !isatty(2)) return await run();
 
   const start = performance.now();
   const describe = () => {
@@ -51,8 +52,7 @@ async function pipe(
   };
   {
     // A line that redraws itself would wipe out a conversation on the same screen.
-    const conversation = () =>
-      Deno.stdout.isTerminal() && (Deno.stdin.isTerminal() || transfer.received > 0);
+    const conversation = () => isatty(1) && (isatty(0) || transfer.received > 0);
     using _status = liveStatus(() => conversation() ? null : `${describe()} (${session.state})`);
     session.addEventListener("statechange", () => {
       if (conversation() && session.state !== "closed") note(`[${session.state}]`);

@@ -1,8 +1,8 @@
 /** Everything that the command says, as opposed to the data that it carries. */
+import { isatty } from "node:tty";
 
 const CLEAR_LINE = "\r\x1b[K";
 const REDRAW_MS = 200;
-const encoder = new TextEncoder();
 let statusShown = false;
 
 /** Spells out whatever could move the cursor, start a line or reverse the text after it. */
@@ -16,13 +16,13 @@ export function escape(text: string): string {
 /** One line on stdout. Like `note`, it escapes the text, since a peer may have chosen some. */
 export function print(text: string): void {
   clearStatus();
-  console.log("%s", escape(text));
+  process.stdout.write(`${escape(text)}\n`);
 }
 
 /** One line on stderr. */
 export function note(text: string): void {
   clearStatus();
-  console.error("%s", escape(text));
+  process.stderr.write(`${escape(text)}\n`);
 }
 
 /** Keeps a line up to date on stderr, if that is a terminal, while `describe` gives one. */
@@ -32,10 +32,10 @@ export function liveStatus(describe: () => string | null): Disposable {
     if (text === null) return;
     // A line that wraps cannot be overwritten. A terminal of unknown size reports 0 columns.
     const width = (process.stderr.columns || 80) - 1;
-    Deno.stderr.writeSync(encoder.encode(CLEAR_LINE + text.slice(0, width)));
+    process.stderr.write(CLEAR_LINE + text.slice(0, width));
     statusShown = true;
   };
-  const timer = Deno.stderr.isTerminal() ? setInterval(draw, REDRAW_MS) : undefined;
+  const timer = isatty(2) ? setInterval(draw, REDRAW_MS) : undefined;
   return {
     [Symbol.dispose]() {
       clearInterval(timer);
@@ -46,6 +46,6 @@ export function liveStatus(describe: () => string | null): Disposable {
 
 /** Makes way for other output. The line returns when it is next drawn. */
 export function clearStatus(): void {
-  if (statusShown) Deno.stderr.writeSync(encoder.encode(CLEAR_LINE));
+  if (statusShown) process.stderr.write(CLEAR_LINE);
   statusShown = false;
 }

@@ -1,4 +1,5 @@
 /** Copies stdin to a session and the session to stdout, until both are done. */
+import { isatty } from "node:tty";
 import {
   type Protocol,
   type Session,
@@ -7,9 +8,8 @@ import {
   type Side,
 } from "../mod.ts";
 import { messageOf } from "./failure.ts";
+import { inputChunks, writeOutput } from "./streams.ts";
 import { clearStatus } from "./terminal.ts";
-
-const READ_BYTES = 64 * 1024;
 
 /**
  * A message is acknowledged when the peer's loop takes it, which is before the peer has written it
@@ -47,12 +47,9 @@ export class Transfer {
   }
 
   async #copyInput(): Promise<void> {
-    const buffer = new Uint8Array(READ_BYTES);
-    while (true) {
-      const length = await Deno.stdin.read(buffer).catch(failedTo("read the input"));
-      if (length === null) return;
-      this.sent += length;
-      await this.#session.send(buffer.subarray(0, length)).catch((error) => {
+    for await (const chunk of inputChunks()) {
+      this.sent += chunk.length;
+      await this.#session.send(chunk).catch((error) => {
         if (!(error instanceof SessionClosedError)) throw error;
         throw new Error("the peer closed the session before the end of the input");
       });
@@ -60,7 +57,7 @@ export class Transfer {
   }
 
   async #copyOutput(): Promise<void> {
-    const toTerminal = Deno.stdout.isTerminal();
+    const toTerminal = isatty(1);
     for await (const message of this.#session) {
       const bytes = typeof message === "string" ? new TextEncoder().encode(message) : message;
       if (!(bytes instanceof Uint8Array)) {
@@ -74,9 +71,9 @@ export class Transfer {
 
   /** After the peer's end: resolves when the rest of the input is no longer worth waiting for. */
   async #inputUnwanted(): Promise<void> {
-    const typed = Deno.stdin.isTerminal();
+    const typed = isatty(0);
     // Someone who came to receive should not have to press Ctrl-D.
-    if (typed && (this.received > 0 || !Deno.stdout.isTerminal())) return;
+    if (typed && (this.received > 0 || !isatty(1))) return;
     await this.#delivered();
     // Only its next read can tell whether a pipe or a file had more to deliver.
     if (!typed) await new Promise(() => {});
@@ -91,17 +88,4 @@ export class Transfer {
       if ((value as Uint8Array).length > 0) throw lost;
     }
   }
-}
-
-/** Unlike `console.log`, this fails when the reader has gone. */
-export async function writeOutput(bytes: Uint8Array): Promise<void> {
-  for (let written = 0; written < bytes.length;) {
-    written += await Deno.stdout.write(bytes.subarray(written)).catch(failedTo("write the output"));
-  }
-}
-
-function failedTo(action: string): (error: unknown) => never {
-  return (error) => {
-    throw new Error(`cannot ${action}: ${messageOf(error)}`);
-  };
 }

@@ -49,7 +49,7 @@ async function runServer(urls: string[], storeUrl?: string): Promise<void> {
   });
   console.log(`listening on ${server.url}`);
   for (const signal of ["SIGINT", "SIGTERM"] as const) {
-    Deno.addSignalListener(signal, () => server.shutdown());
+    process.on(signal, () => server.shutdown());
   }
 }
 
@@ -78,7 +78,6 @@ function isWord(value: unknown): value is string {
 }
 
 const { positionals: [role, ...urls], values } = parseArgs({
-  args: Deno.args,
   allowPositionals: true,
   options: {
     store: { type: "string" },
@@ -91,5 +90,5 @@ if (role === "server") await runServer(urls, values.store);
 else if (role === "client") await runClient(urls, values.name, values.room);
 else {
   console.error("usage: chat.ts server [url] [--store <url>] | client [url]... [--name] [--room]");
-  Deno.exit(2);
+  process.exit(2);
 }

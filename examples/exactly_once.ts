@@ -6,6 +6,7 @@
  *     deno run -A examples/exactly_once.ts server tcp://127.0.0.1:7000 /tmp/shop
  *     deno run -A examples/exactly_once.ts client tcp://127.0.0.1:7000 /tmp/shop 100000
  */
+import { mkdirSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import { connect, serve, type Session } from "../mod.ts";
 import { sqliteStore } from "../store/sqlite.ts";
@@ -17,13 +18,13 @@ interface Shop {
 
 const BATCH = 250;
 
-const [role, url, folder, count = "100000"] = Deno.args;
+const [role, url, folder, count = "100000"] = process.argv.slice(2);
 if ((role !== "server" && role !== "client") || !folder || !/^\d+$/.test(count)) {
   console.error("usage: exactly_once.ts server|client <url> <folder> [number of orders]");
-  Deno.exit(2);
+  process.exit(2);
 }
 
-Deno.mkdirSync(folder, { recursive: true });
+mkdirSync(folder, { recursive: true });
 const database = new DatabaseSync(`${folder}/${role}-ledger.db`);
 // NORMAL survives a killed process. To survive a power cut as well, the ledger needs FULL.
 database.exec(`

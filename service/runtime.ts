@@ -1,7 +1,8 @@
 /** Everything that Holdfast takes from the world outside. The simulator supplies its own. */
 import type { Clock, Random, Timer } from "../session/clock.ts";
 import type { Transport } from "../transport/link.ts";
-import { network, platform } from "../transport/network.ts";
+import { network } from "../transport/network.ts";
+import { platform } from "../transport/this_platform.ts";
 
 export interface Runtime {
   clock: Clock;

@@ -6,6 +6,7 @@
 import { resolve } from "node:path";
 import { inspect } from "node:util";
 import { withSessions } from "../service/storage/with_sessions.ts";
+import { checkRuntime } from "../versions.ts";
 import { OpenSqlite } from "./sqlite/open_store.ts";
 import { Database } from "./sqlite/database.ts";
 import type { Store } from "./store.ts";
@@ -26,6 +27,7 @@ export interface SqliteStoreOptions {
  * first use, and one process at a time can use it. It needs read and write permission for that path.
  */
 export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
+  checkRuntime({ deno: "2.6.8" }, "sqliteStore");
   const { survivePowerLoss = true } = options;
   if (typeof path !== "string" || path === "" || path === ":memory:") {
     throw new TypeError(`sqliteStore needs the path of a file, not ${inspect(path)}`);

@@ -7,6 +7,7 @@ import { inspect } from "node:util";
 import { count } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
+import { checkRuntime } from "../versions.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";
 import { OpenValkey } from "./valkey/open_store.ts";
@@ -29,6 +30,7 @@ export async function valkeyStore(
   url: string | URL,
   options: ValkeyStoreOptions = {},
 ): Promise<Store> {
+  checkRuntime();
   const { prefix = VALKEY_DEFAULTS.prefix, leaseMs = VALKEY_DEFAULTS.leaseMs } = options;
   if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
     throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);

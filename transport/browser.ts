@@ -3,14 +3,18 @@ import type { Platform } from "./platform.ts";
 import { dialBuiltinWebSocket } from "./websocket/builtin.ts";
 
 const webSocket: Transport = {
-  dial: (url, _options, signal) => dialBuiltinWebSocket(url, signal),
+  dial(url, { headers }, signal) {
+    if (headers) throw new TypeError("a browser cannot send headers; use credentials or a cookie");
+    return dialBuiltinWebSocket(url, signal);
+  },
   listen: cannotServe,
 };
 let waiting: (() => void)[] = [];
 
 /** A runtime that has only the Web's APIs, and so can dial a WebSocket and nothing else. */
-export const browserPlatform: Platform = {
+export const platform: Platform = {
   transports: { "ws:": webSocket, "wss:": webSocket },
+  attach: cannotServe,
   upgrade: cannotServe,
   atEndOfTurn: inNextTask,
   afterIo: inNextTask,
@@ -29,5 +33,5 @@ function inNextTask(callback: () => void): void {
 }
 
 function cannotServe(): never {
-  throw new TypeError("a server needs Deno's sockets");
+  throw new TypeError("a server needs Deno, Node or Bun, and a bundle that is not for browsers");
 }

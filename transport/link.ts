@@ -1,3 +1,8 @@
+/**
+ * @internal
+ * @ts-ignore: a program for browsers has no types of Node, and no use for this one. */
+type Certificate = import("node:crypto").X509Certificate;
+
 /** Who is at the other end of a link, as far as the transport can tell. */
 export interface Peer {
   /** The scheme of the URL that the link came through. */
@@ -6,13 +11,29 @@ export interface Peer {
   readonly address: string;
   /** On a server, the headers of the request that opened a WebSocket, such as its cookies. */
   readonly headers?: Headers;
+  /** On a server, the URL of that request, with its query. The client chose all of it. */
+  readonly url?: string;
+  /** The client's `X509Certificate`, if the server demanded one. Its authority has been checked. */
+  readonly certificate?: Certificate;
+}
+
+/** A server of `node:http` or `node:https`. */
+export interface HttpServer {
+  /** Adds a listener. */
+  // deno-lint-ignore no-explicit-any
+  on(event: "upgrade", listener: (...args: any[]) => void): unknown;
+  /** Removes one. */
+  // deno-lint-ignore no-explicit-any
+  off(event: "upgrade", listener: (...args: any[]) => void): unknown;
+  /** Counts them. */
+  listenerCount(event: "upgrade"): number;
 }
 
 /** One connection: an ordered stream of bytes each way, which may break at any byte. */
 export interface Link {
   readonly peer: Peer;
   /**
-   * Whether to follow every read with a write. Deno's TLS servers cannot turn off Nagle's algorithm,
+   * Whether to follow every read with a write. Deno's own TLS servers leave Nagle's algorithm on,
    * so they hold a write back until TCP acknowledges the last one. That takes 40 ms, unless the
    * acknowledgement has a write to share.
    */
@@ -40,11 +61,15 @@ export interface Listener {
   readonly url: string;
   /** Stops accepting. Links that were accepted stay open. */
   close(): Promise<void>;
+  /** Present with TLS. It applies to new links, or throws and changes nothing. */
+  setTls?(tls: NonNullable<TransportOptions["tls"]>): void;
 }
 
 /** The options of `connect` and `serve` that transports read. */
 export interface TransportOptions {
-  tls?: { cert?: string; key?: string; caCerts?: string[] };
+  tls?: { cert?: string; key?: string; caCerts?: string[]; clientCaCerts?: string[] };
+  /** For the request that opens a WebSocket. */
+  headers?: Headers;
   origins?: string[];
 }
 

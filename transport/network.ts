@@ -1,18 +1,21 @@
-/** Picks the platform that this program runs on, and the transport that a URL names. */
-import { browserPlatform } from "./browser.ts";
-import { denoPlatform } from "./deno/platform.ts";
+/** Checks URLs, and picks the transport that each names. */
 import type { Transport } from "./link.ts";
-import type { Platform } from "./platform.ts";
-import { showUrl } from "./show_url.ts";
+import { platform } from "./this_platform.ts";
 import { checkTlsOptions } from "./tls_options.ts";
+import { pathOf, showUrl, tryUrl } from "./urls.ts";
 
 const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:"];
 
-export const platform: Platform = denoPlatform ?? browserPlatform;
+/** Like `parseUrl`. A client may also give the address as HTTP has it, or in a page only a path. */
+export function parseClientUrl(text: string | URL): URL {
+  const isPath = /^\s*\.{0,2}\//.test(String(text));
+  const url = tryUrl(text, isPath ? globalThis.location?.href : undefined);
+  return parseUrl(url && /^https?:$/.test(url.protocol) ? url.href.replace("http", "ws") : text);
+}
 
 /** Throws a `TypeError` that says what is wrong with the URL. */
 export function parseUrl(text: string | URL): URL {
-  const url = URL.parse(text);
+  const url = tryUrl(text);
   if (!url || !SCHEMES.includes(url.protocol)) {
     const schemes = SCHEMES.map((scheme) => `${scheme}//`).join(", ");
     throw new TypeError(`"${showUrl(text)}" is not a valid URL that starts with one of ${schemes}`);
@@ -29,7 +32,7 @@ function faultOf(url: URL): string | undefined {
   if (url.hash) return "has a # part, which no transport uses";
   if (url.protocol === "ws:" || url.protocol === "wss:") return;
   if (!platform.transports[url.protocol]) {
-    return "needs Deno's sockets; here only ws:// and wss:// work";
+    return "needs sockets; here only ws:// and wss:// work";
   }
   if (url.protocol !== "unix:") {
     return url.port ? undefined : `has no port (as in ${url.protocol}//127.0.0.1:7000)`;
@@ -39,7 +42,7 @@ function faultOf(url: URL): string | undefined {
     return "is not an absolute path (as in unix:///run/app.sock)";
   }
   try {
-    decodeURIComponent(url.pathname);
+    pathOf(url);
   } catch {
     return "has a stray % (write it as %25)";
   }
@@ -48,11 +51,11 @@ function faultOf(url: URL): string | undefined {
 /** Takes URLs that came from `parseUrl`. */
 export const network: Transport = {
   async dial(url, options, signal) {
-    checkTlsOptions([url], options, "client");
+    checkTlsOptions(url, options, "client");
     return await platform.transports[url.protocol].dial(url, options, signal);
   },
   async listen(url, options, acceptor) {
-    checkTlsOptions([url], options, "server");
+    checkTlsOptions(url, options, "server");
     return await platform.transports[url.protocol].listen(url, options, acceptor);
   },
 };

@@ -1,6 +1,6 @@
-import type { Acceptor, Transport, TransportOptions } from "./link.ts";
+import type { Acceptor, HttpServer, Transport, TransportOptions } from "./link.ts";
 
-/** All that differs from one JavaScript runtime to the next. `network.ts` picks the one in use. */
+/** All that differs from one JavaScript runtime to the next. `this_platform.ts` picks the one in use. */
 export interface Platform {
   /** By the scheme of their URLs, as in `"tcp:"`. */
   readonly transports: Record<string, Transport>;
@@ -8,6 +8,8 @@ export interface Platform {
   atEndOfTurn(callback: () => void): void;
   /** Calls back once the sockets have had their turn. It adds no delay either. */
   afterIo(callback: () => void): void;
+  /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */
+  attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
   /** Answers a request to the runtime's own HTTP server, and gives the acceptor its link. */
   upgrade(request: Request, options: TransportOptions, to: Acceptor, remote?: object): Response;
 }

@@ -116,8 +116,12 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   name?: string;
   /** With a store, how much `send` takes without waiting while there is no link. Default 1 GiB. */
   maxSpoolBytes?: number;
-  /** Authorities to trust besides the usual ones, as PEM text. */
-  tls?: { caCerts?: string[] };
+  /** Authorities to trust besides the usual ones, and this client's own certificate, as PEM text. */
+  tls?: { caCerts?: string[]; cert?: string; key?: string };
+  /** For the request that opens a WebSocket, outside a browser. A function is called before each dial. */
+  headers?:
+    | Record<string, string>
+    | (() => Record<string, string> | Promise<Record<string, string>>);
 }
 
 /** The options of `createClient`. */
@@ -139,8 +143,11 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
     credentials: unknown,
     peer: Peer,
   ): Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>;
-  /** The certificate chain and key for `tls://` and `wss://`, as PEM text. */
-  tls?: { cert: string; key: string };
+  /**
+   * The certificate chain and key for `tls://` and `wss://`, as PEM text. With `clientCaCerts`, a
+   * client needs a certificate that one of those authorities has signed.
+   */
+  tls?: { cert: string; key: string; clientCaCerts?: string[] };
   /** The origins of other sites whose pages may connect. */
   origins?: string[];
   /** New sessions are turned away past this many. Default 100,000. */

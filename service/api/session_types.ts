@@ -1,5 +1,6 @@
 /** The public shape of sessions and servers, each of which leads to the other. */
 import type { SessionLostError } from "../../errors.ts";
+import type { HttpServer } from "../../transport/link.ts";
 import type {
   ChannelMessage,
   Channels,
@@ -31,6 +32,8 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
    * arrived. Leaving the loop early loses nothing.
    */
   [Symbol.asyncIterator](): AsyncIterableIterator<Received>;
+  /** The same loop, which ends without taking another message once `signal` aborts. */
+  messages(options?: { signal?: AbortSignal }): AsyncIterableIterator<Received>;
   /** The incoming messages as a Web Stream. It never reads ahead. */
   readonly readable: ReadableStream<Received>;
   /** The outgoing messages as a Web Stream. Closing it is `end`. */
@@ -161,7 +164,11 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   /** The group of this name. It exists for as long as it has members. */
   group(name: string): Group<P>;
   /** Answers a WebSocket request inside `Deno.serve`. `info` gives `authenticate` the address. */
-  upgrade(request: Request, info?: { remoteAddr: Deno.Addr }): Response;
+  upgrade(request: Request, info?: { remoteAddr: object }): Response;
+  /** Takes the WebSockets of one path (default `/`) from a `node:http` server, until `shutdown`. */
+  attach(httpServer: HttpServer, options?: { path?: string }): void;
+  /** Replaces the `tls` option for new links, and drops none. Left out, `clientCaCerts` stays. */
+  setTls(tls: { cert: string; key: string; clientCaCerts?: string[] }): void;
   /**
    * Takes no new sessions or calls, lets running calls finish, closes every session, and aborts
    * what is left after `timeoutMs` (default 10,000). Stored sessions are suspended instead.

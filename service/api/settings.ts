@@ -2,7 +2,6 @@
 import { count } from "../../errors.ts";
 import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_OPTION_BYTES } from "../../limits.ts";
 import { LOWERED_LIMITS, LOWERED_NAMES, type Terms } from "../../session/handshake.ts";
-import { parseUrl } from "../../transport/network.ts";
 import { guard, handled } from "../promises.ts";
 import { logError } from "./log.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
@@ -69,10 +68,6 @@ function synchronous(name: string, hook: Hook): Hook {
     handled(result);
     throw new TypeError(`${name} returned a promise; it must be synchronous`);
   });
-}
-
-export function parseUrls(urls: string | URL | readonly (string | URL)[]): URL[] {
-  return [urls].flat().map(parseUrl);
 }
 
 export function settingsOf(options: SessionOptions): Settings {

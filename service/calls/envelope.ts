@@ -66,5 +66,7 @@ export function outputLane(id: number): number {
 }
 
 export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
-  return typeof value === "object" && value !== null && Symbol.asyncIterator in value;
+  if (typeof value !== "object" || value === null) return false;
+  // Safari's streams have no iterator.
+  return Symbol.asyncIterator in value || ("getReader" in value && value instanceof ReadableStream);
 }

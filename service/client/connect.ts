@@ -2,14 +2,17 @@ import { messageOf } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import { newTicket, writeHello } from "../../session/handshake.ts";
 import type { OpenStore, Store } from "../../store/store.ts";
+import { parseClientUrl } from "../../transport/network.ts";
+import { checkRuntime } from "../../versions.ts";
 import type { ConnectOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Session } from "../api/session_types.ts";
-import { checkNumber, parseUrls, settingsOf } from "../api/settings.ts";
+import { checkNumber, settingsOf } from "../api/settings.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { checkName } from "../session/channel_table.ts";
 import { Dialer, type Target } from "./dialer.ts";
+import { toHeaders } from "./headers.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ClientStore extends OpenStore {
@@ -33,7 +36,8 @@ export function targetOf(
   urls: Parameters<typeof connect>[0],
   options: ConnectOptions,
 ): Target {
-  const list = parseUrls(urls);
+  checkRuntime();
+  const list = [urls].flat().map(parseClientUrl);
   const settings = settingsOf(options as SessionOptions);
   if (list.length === 0) throw new TypeError("the list of URLs to connect to is empty");
   const { credentials } = options;
@@ -42,6 +46,7 @@ export function targetOf(
     const hello = { ...newTicket(runtime.random), resume: false, terms: settings, credentials };
     writeHello(hello, settings.useToJSON);
   }
+  if (typeof options.headers !== "function") toHeaders(options.headers);
   options.signal?.throwIfAborted();
   return { ...runtime, urls: list, options, settings };
 }

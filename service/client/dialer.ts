@@ -3,12 +3,14 @@ import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../../limits.t
 import { Backoff } from "../../session/backoff.ts";
 import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
-import { showUrl } from "../../transport/show_url.ts";
+import { CERTIFICATE_DOUBT } from "../../transport/tls_errors.ts";
+import { isSecure, showUrl } from "../../transport/urls.ts";
 import { onAbort } from "../abort.ts";
 import type { ConnectOptions } from "../api/option_types.ts";
 import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Connection } from "../link/connection.ts";
 import type { Runtime } from "../runtime.ts";
+import { toHeaders } from "./headers.ts";
 
 /** Everything that a client needs to open sessions. */
 export interface Target extends Endpoint, Readonly<Runtime> {
@@ -177,8 +179,13 @@ export class Dialer {
     let connection: Connection | undefined;
     try {
       const hello = await Promise.race([this.#hello(), aborted]);
+      ifLate = `the headers function did not return ${waited}`;
+      const headers = toHeaders(await Promise.race([resultOf("headers", options), aborted]));
       ifLate = `no connection was made ${waited}; is the host up, and is it a Holdfast server?`;
-      connection = new Connection(await transport.dial(url, options, signal), clock);
+      connection = new Connection(
+        await transport.dial(url, { tls: options.tls, headers }, signal),
+        clock,
+      );
       ifLate = `no answer ${waited}; is it a Holdfast server?`;
       connection.greet(hello);
       const greeting = await Promise.race([aborted, connection.greeting()]);
@@ -214,15 +221,23 @@ export class Dialer {
   }
 
   async #hello(): Promise<Uint8Array> {
-    let { credentials } = this.#target.options;
-    try {
-      if (typeof credentials === "function") credentials = await credentials();
-    } catch (cause) {
-      throw new Error(`the credentials function threw: ${messageOf(cause)}`, { cause });
-    }
+    const credentials = await resultOf("credentials", this.#target.options);
     const { id, secret, settings: terms } = this.#host;
     const resume = this.#life.state !== "connecting";
     return writeHello({ id, secret, resume, terms, credentials }, terms.useToJSON);
+  }
+}
+
+/** The value of an option that may be a function. */
+async function resultOf(
+  name: "credentials" | "headers",
+  options: ConnectOptions,
+): Promise<unknown> {
+  const option = options[name];
+  try {
+    return typeof option === "function" ? await option() : option;
+  } catch (cause) {
+    throw new Error(`the ${name} function threw: ${messageOf(cause)}`, { cause });
   }
 }
 
@@ -236,7 +251,8 @@ async function describeHangUp(url: URL, connection: Connection): Promise<Failure
     return { url, reason: "unreachable", message: cause.message, cause };
   }
   const detail = cause === undefined ? "" : ` (${messageOf(cause)})`;
-  const message = `it hung up without an answer${detail}; is it a Holdfast server?`;
+  const doubt = isSecure(url) ? `, and ${CERTIFICATE_DOUBT}` : "";
+  const message = `it hung up without an answer${detail}; is it a Holdfast server${doubt}?`;
   return { url, reason: "cut", message, cause };
 }
 

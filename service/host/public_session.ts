@@ -94,6 +94,10 @@ export class PublicSession extends GuardedTarget {
     return this.#main[Symbol.asyncIterator]();
   }
 
+  messages(options?: { signal?: AbortSignal }): AsyncIterableIterator<unknown> {
+    return this.#main.messages(options);
+  }
+
   channel(name: string, options?: ChannelOptions): Channel {
     return this.#host.channels.get(name, options);
   }

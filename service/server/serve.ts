@@ -1,15 +1,18 @@
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { ABORT_GRACE_MS, DEFAULTS } from "../../limits.ts";
 import type { Random } from "../../session/clock.ts";
-import type { Acceptor, Listener } from "../../transport/link.ts";
+import type { Acceptor, HttpServer, Listener } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
-import { platform } from "../../transport/network.ts";
-import { showUrl } from "../../transport/show_url.ts";
+import { parseUrl } from "../../transport/network.ts";
+import { platform } from "../../transport/this_platform.ts";
+import { checkTlsOptions } from "../../transport/tls_options.ts";
+import { isSecure, showUrl } from "../../transport/urls.ts";
+import { checkRuntime } from "../../versions.ts";
 import type { OpenStore } from "../../store/store.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Group, Server, Session } from "../api/session_types.ts";
-import { checkNumber, parseUrls, settingsOf } from "../api/settings.ts";
+import { checkNumber, settingsOf } from "../api/settings.ts";
 import { Groups } from "../groups/groups.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
@@ -20,7 +23,7 @@ export interface ServerStore extends OpenStore {
   keepSessions(directory: Directory, groups: Groups, random: Random): DirectoryStorage;
 }
 
-/** Listens on these URLs. With none, it takes only the links that `server.upgrade` gives it. */
+/** Listens on these URLs. With none, it takes only the links that `attach` or `upgrade` gives it. */
 export function serve<P extends Protocol = Protocol>(
   urls: string | URL | readonly (string | URL)[],
   options: ServeOptions<P> = {},
@@ -35,7 +38,11 @@ export async function serveOn(
   urls: Parameters<typeof serve>[0],
   options: ServeOptions,
 ): Promise<Server> {
-  const addresses = parseUrls(urls);
+  checkRuntime();
+  const addresses = [urls].flat().map(parseUrl);
+  if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
+    throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
+  }
   parseOrigins(options.origins);
   options.signal?.throwIfAborted();
   const server = new RunningServer(runtime, options);
@@ -52,15 +59,18 @@ class RunningServer implements Server {
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
+  readonly #detachments: (() => void)[] = [];
   /** Resolves when a shutdown's time is up. */
   readonly #deadline = Promise.withResolvers<void>();
   #stopping: Promise<void> | undefined;
+  #clientCaCerts: string[] | undefined;
 
   constructor(runtime: Runtime, options: ServeOptions) {
     const settings = settingsOf(options as SessionOptions);
     const directory = this.#directory = new Directory(this, settings, options, runtime);
     this.#runtime = runtime;
     this.#options = options;
+    this.#clientCaCerts = options.tls?.clientCaCerts;
     this.#groups = new Groups(directory, options);
     this.#gate = new Gate(directory, options);
     this.#acceptor = {
@@ -106,6 +116,33 @@ class RunningServer implements Server {
       return new Response("The server has shut down.\n", { status: 503 });
     }
     return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
+  }
+
+  attach(http: HttpServer, { path = "/" }: { path?: string } = {}): void {
+    // An Express app has `on` too, and never fires "upgrade".
+    if (typeof http !== "object" || typeof http?.listenerCount !== "function") {
+      throw new TypeError(
+        "attach needs a node:http server: what Express's listen returns, or Fastify's app.server",
+      );
+    }
+    if (typeof path !== "string" || !/^\/[^?#]*$/.test(path)) {
+      throw new TypeError(`path is "${showUrl(String(path))}"; it must start with / and have no ?`);
+    }
+    if (this.#directory.hasReached("closed")) {
+      throw new HoldfastError("cannot attach: the server has shut down");
+    }
+    const { pathname } = new URL(`ws://host${path}`);
+    this.#detachments.push(platform.attach(http, pathname, this.#options, this.#acceptor));
+  }
+
+  setTls(tls: NonNullable<ServeOptions["tls"]>): void {
+    const secure = this.#listeners.filter(({ setTls }) => setTls);
+    if (secure.length === 0) throw new TypeError("setTls needs a server on tls:// or wss://");
+    // Renewing only the certificate must not open the door.
+    const next = { ...tls, clientCaCerts: tls?.clientCaCerts ?? this.#clientCaCerts };
+    checkTlsOptions(new URL(secure[0].url), { tls: next }, "server");
+    for (const listener of secure) listener.setTls!(next);
+    this.#clientCaCerts = next.clientCaCerts;
   }
 
   async shutdown(
@@ -173,6 +210,7 @@ class RunningServer implements Server {
     await directory.endings.confirmations(deadline);
     directory.enter("closed");
     this.#options.signal?.removeEventListener("abort", this.#abort);
+    for (const detach of this.#detachments) detach();
     this.#gate.closeHandshakes();
     const connections = [...this.#gate.connections];
     const closed = Promise.all(connections.map((connection) => connection.closed));

@@ -101,6 +101,13 @@ export class OpenChannel implements Channel {
     return this.#startLoop(this.#afterReceive());
   }
 
+  messages({ signal }: { signal?: AbortSignal } = {}): AsyncIterableIterator<unknown> {
+    if (signal !== undefined && typeof signal?.addEventListener !== "function") {
+      throw new TypeError("signal must be an AbortSignal, such as controller.signal");
+    }
+    return this.#startLoop(this.#afterReceive(), signal);
+  }
+
   get readable(): ReadableStream<unknown> {
     if (this.#readable) return this.#readable;
     // A stream's consumer may transfer its chunks, as byte streams do.
@@ -176,12 +183,12 @@ export class OpenChannel implements Channel {
     return afterReceive && ((value) => afterReceive(value, this.#hookContext));
   }
 
-  #startLoop(transform: Transform): AsyncIterableIterator<unknown> {
+  #startLoop(transform: Transform, signal?: AbortSignal): AsyncIterableIterator<unknown> {
     const { methodScope, session } = this.#context;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
     this.#handlerReads ||= !inMethod;
-    return this.#inbox.iterator(transform, inMethod);
+    return this.#inbox.iterator(transform, inMethod, signal);
   }
 
   get #isOpen(): boolean {

@@ -1,5 +1,6 @@
 import type { Loop } from "../../session/lanes/logs.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
+import { onAbort } from "../abort.ts";
 
 const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
 
@@ -23,6 +24,8 @@ interface OpenLoop extends Loop {
   generation: number | undefined;
   /** Its latest call of `next` that is still waiting. */
   waiter: Waiter | undefined;
+  /** It listens to its signal only while it waits, so a loop that is dropped leaves nothing there. */
+  stopListening: (() => void) | undefined;
 }
 
 /** A call of `next`. Waiters form a list, so that any number come and go in constant time each. */
@@ -73,9 +76,19 @@ export class Inbox {
     }
   }
 
-  iterator(transform: Transform, outlivesSupersede = false): AsyncIterableIterator<unknown> {
+  iterator(
+    transform: Transform,
+    outlivesSupersede = false,
+    signal?: AbortSignal,
+  ): AsyncIterableIterator<unknown> {
     const generation = outlivesSupersede ? undefined : this.#generation;
-    const loop: OpenLoop = { transform, generation, asked: 0, waiter: undefined };
+    const loop: OpenLoop = {
+      transform,
+      generation,
+      asked: 0,
+      waiter: undefined,
+      stopListening: undefined,
+    };
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {
@@ -84,11 +97,14 @@ export class Inbox {
         }
         loop.asked++;
         this.#receiver?.log?.loops?.asks(loop);
+        if (signal?.aborted) return Promise.resolve(DONE);
         const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
-        return value === NOTHING ? this.#wait(loop) : Promise.resolve({ done: false, value });
+        if (value !== NOTHING) return Promise.resolve({ done: false, value });
+        if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
+        return this.#wait(loop);
       },
       return: () => {
-        while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
+        this.#endWaits(loop);
         this.#receiver?.log?.loops?.leaves(loop, this.#first !== undefined);
         this.#owner.left?.();
         return Promise.resolve(DONE);
@@ -127,6 +143,10 @@ export class Inbox {
     });
   }
 
+  #endWaits(loop: OpenLoop): void {
+    while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
+  }
+
   #remove(waiter: Waiter): Waiter {
     const { loop, before, after, earlier, later } = waiter;
     if (before) before.after = after;
@@ -136,6 +156,10 @@ export class Inbox {
     if (earlier) earlier.later = later;
     if (later) later.earlier = earlier;
     else loop.waiter = earlier;
+    if (loop.stopListening && !loop.waiter) {
+      loop.stopListening();
+      loop.stopListening = undefined;
+    }
     return waiter;
   }
 

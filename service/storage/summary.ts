@@ -14,6 +14,7 @@ import {
   type SessionRecord,
 } from "./records.ts";
 import { fileError, readRecords } from "../../store/sqlite/file.ts";
+import { checkRuntime } from "../../versions.ts";
 
 /** One session as of its last commit. It holds no secret, identity or message. */
 export interface StoredSession {
@@ -41,6 +42,7 @@ export interface StoredSession {
 
 /** The sessions in a file, oldest first. It changes nothing, and works while the file is in use. */
 export function inspectStore(path: string): StoredSession[] {
+  checkRuntime({ deno: "2.6.8" }, "inspectStore");
   const keys = [...readRecords(resolve(path))].filter(([, records]) => records.has(SESSION_RECORD));
   try {
     return keys.map(([key, records]) => describe(key, records))

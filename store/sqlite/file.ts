@@ -1,6 +1,6 @@
 /** The file behind `sqliteStore`: its format, its lock, and what can go wrong with it. */
 import { chmodSync, closeSync, openSync, type Stats, statSync, truncateSync } from "node:fs";
-import { DatabaseSync } from "node:sqlite";
+import type { DatabaseSync } from "node:sqlite";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
 
@@ -59,7 +59,7 @@ export function ensureFile(path: string): string {
 /** Opens the file for writing, unless another process has it open. */
 export function openFile(path: string): DatabaseSync {
   if (statFile(path).size > 0) resetIfEmpty(path);
-  const database = new DatabaseSync(path);
+  const database = newDatabase(path);
   try {
     if (checkFormat(database) === "empty") {
       chmodSync(path, 0o600);
@@ -102,7 +102,7 @@ export function readRecords(path: string): Map<string, Map<string, Uint8Array>> 
   let database: DatabaseSync | undefined;
   try {
     statFile(path);
-    database = new DatabaseSync(path, { readOnly: true });
+    database = newDatabase(path, { readOnly: true });
     database.exec(`PRAGMA busy_timeout = ${SQLITE_BUSY_MS}`);
     if (checkFormat(database) === "empty") return keys;
     const rows = database.prepare(
@@ -147,7 +147,7 @@ export function nameOf(blob: unknown): string {
  * `VACUUM` cannot change them all, and Deno allows it only to a program that has every permission.
  */
 function resetIfEmpty(path: string): void {
-  const database = new DatabaseSync(path);
+  const database = newDatabase(path);
   try {
     if (checkFormat(database) !== "empty") return;
     database.exec("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE");
@@ -182,4 +182,9 @@ function checkFormat(database: DatabaseSync): "empty" | "current" {
     );
   }
   return "current";
+}
+
+/** With an import, a runtime that lacks the module would fail before it could be told why. */
+function newDatabase(path: string, options = {}): DatabaseSync {
+  return new (process.getBuiltinModule("node:sqlite").DatabaseSync)(path, options);
 }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { findProgram, holdfast, MAIN, Running } from "../support/cli.ts";
+import { RUN } from "../support/runtime.ts";
 
 const PERL = findProgram("perl");
 const NON_BLOCKING = "fcntl($_, F_SETFL, fcntl($_, F_GETFL, 0) | O_NONBLOCK) " +
@@ -7,7 +8,7 @@ const NON_BLOCKING = "fcntl($_, F_SETFL, fcntl($_, F_GETFL, 0) | O_NONBLOCK) " +
 
 /** `dd` takes the output one byte at a time, so that the pipe fills. */
 function nonBlocking(args, options) {
-  const command = [PERL.path, "-MFcntl", "-e", NON_BLOCKING, Deno.execPath(), "run", "-qA", MAIN];
+  const command = [PERL.path, "-MFcntl", "-e", NON_BLOCKING, process.execPath, ...RUN, MAIN];
   const line = '{ "$@" 2>&1; echo "exit $?" >&2; } | dd bs=1 2>/dev/null';
   return new Running("sh", ["-c", line, "sh", ...command, ...args], options);
 }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { createPrivateKey } from "node:crypto";
+import { writeFileSync } from "node:fs";
 import { makeCertificates } from "../support/certificates.ts";
 import { holdfast } from "../support/cli.ts";
 import { ca, cert, key, tempFolder } from "../support/transports.ts";
@@ -9,7 +10,7 @@ const other = await makeCertificates();
 function folderWith(files) {
   const folder = tempFolder();
   for (const [name, text] of Object.entries(files)) {
-    Deno.writeTextFileSync(`${folder.path}/${name}`, text);
+    writeFileSync(`${folder.path}/${name}`, text);
   }
   return folder;
 }

@@ -3,10 +3,13 @@ import { Tally } from "../../cli/tally.ts";
 import { connect } from "../../mod.ts";
 import { holdfast, MAIN, Running } from "../support/cli.ts";
 import { startProxy } from "../support/proxy.ts";
+import { onDeno } from "../support/runtime.ts";
 import { tempFolder } from "../support/transports.ts";
 
-Deno.test("deno task demo survives its cuts and prints the counts", async () => {
-  await using demo = new Running(Deno.execPath(), ["task", "-q", "demo"]);
+Deno.test("the demo survives its cuts and prints the counts", async () => {
+  await using demo = onDeno
+    ? new Running(Deno.execPath(), ["task", "-q", "demo"])
+    : holdfast(["demo"]);
   const { code, stdout, stderr } = await demo.done;
   assert.equal(code, 0, stderr);
   assert.match(stdout, /received +1,000,000\n +lost +0\n +repeated +0\n +reordered +0\n/);
@@ -63,7 +66,7 @@ Deno.test("what a peer says cannot forge a log line or drive the terminal", asyn
   assert.equal(line, String.raw`bye\u000a\u001b[2J\u009b\u202eforged`);
 });
 
-Deno.test("an installed command serves its page from any folder", async () => {
+Deno.test("an installed command serves its page from any folder", { ignore: !onDeno }, async () => {
   using root = tempFolder();
   const args = ["install", "-q", "-g", "-A", "--root", root.path, "-n", "holdfast", MAIN];
   await using install = new Running(Deno.execPath(), args, { cwd: root.path });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { serve } from "../../mod.ts";
 import { holdfast, SCRIPT, shell, terminal } from "../support/cli.ts";
 import { startProxy } from "../support/proxy.ts";
@@ -12,10 +12,10 @@ const codesOf = (...results) => results.map(({ code }) => code);
 
 // HOLDFAST_TEST_MB=200 runs this at full size.
 Deno.test("a file crosses a link that is cut at least 50 times, byte for byte", async () => {
-  const size = Number(Deno.env.get("HOLDFAST_TEST_MB") ?? 16) * 1e6;
+  const size = Number(process.env.HOLDFAST_TEST_MB ?? 16) * 1e6;
   using folder = tempFolder();
   const file = noise(size);
-  Deno.writeFileSync(`${folder.path}/in`, file);
+  writeFileSync(`${folder.path}/in`, file);
 
   await using listener = shell(`holdfast listen ${ANY_PORT} > out`, { cwd: folder.path });
   const cutAfterBytes = [Math.floor(size / 100), Math.floor(size / 55)];
@@ -25,7 +25,7 @@ Deno.test("a file crosses a link that is cut at least 50 times, byte for byte", 
   const sender = await client.done;
   assert.equal(sender.code, 0, sender.stderr);
   // The sender's exit alone vouches for the file.
-  assert.equal(sha256(Deno.readFileSync(`${folder.path}/out`)), sha256(file));
+  assert.equal(sha256(readFileSync(`${folder.path}/out`)), sha256(file));
   assert.equal((await listener.done).code, 0);
   assert.ok(proxy.cuts >= 50, `only ${proxy.cuts} cuts`);
 });
@@ -35,7 +35,7 @@ for (const scheme of SCHEMES) {
     using folder = tempFolder();
     const cwd = folder.path;
     for (const [name, pem] of Object.entries({ ca, cert, key })) {
-      Deno.writeTextFileSync(`${cwd}/${name}`, pem);
+      writeFileSync(`${cwd}/${name}`, pem);
     }
     const secure = scheme === "tls" || scheme === "wss";
     const [up, down] = [noise(6_000_000, 1), noise(5_000_000, 2)];
@@ -69,7 +69,7 @@ Deno.test("the sender fails if the receiver cannot write even the last byte", {
   await using client = holdfast(["connect", await listener.url()], { input: "x" });
   for (const { code, stderr } of [await listener.done, await client.done]) {
     assert.equal(code, 1);
-    assert.match(stderr, /cannot write the output: No space left/);
+    assert.match(stderr, /cannot write the output: .*no space left/i);
   }
 });
 
@@ -86,7 +86,7 @@ Deno.test("an input that cannot be read fails both sides", async () => {
   await using listener = holdfast(["listen", ANY_PORT]);
   await using client = shell(`holdfast connect ${await listener.url()} < /`);
   assert.deepEqual(codesOf(await listener.done, await client.done), [1, 1]);
-  assert.match((await client.done).stderr, /cannot read the input: Is a directory/);
+  assert.match((await client.done).stderr, /cannot read the input: it is a directory/);
 });
 
 for (const side of ["listener", "client"]) {
@@ -186,7 +186,7 @@ Deno.test("in a terminal, listen > file shows its progress and exits with the se
   await listener.sees(/1 reconnect /);
   await client.endInput();
   assert.deepEqual(codesOf(await listener.done, await client.done), [0, 0]);
-  assert.equal(Deno.readTextFileSync(`${folder.path}/out`), "hello");
+  assert.equal(readFileSync(`${folder.path}/out`, "utf8"), "hello");
 });
 
 Deno.test("in a terminal, typing goes on when the peer has nothing to say", {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
 import { formatDuration } from "../../cli/format.ts";
 import { inspectStore } from "../../store/sqlite.ts";
 import { holdfast } from "../support/cli.ts";
@@ -106,7 +107,7 @@ test("inspect lists the sessions of a store that is in use, as a table and as JS
 test("a file that is not a store gets one line that says so, and is left alone", async () => {
   await using at = site();
   const text = "some notes\n".repeat(100);
-  Deno.writeTextFileSync(at.file("notes"), text);
+  writeFileSync(at.file("notes"), text);
   for (
     const [args, exit, cause] of [
       [["inspect"], 2, /needs the file/],
@@ -121,7 +122,7 @@ test("a file that is not a store gets one line that says so, and is left alone",
     assert.match(stderr, cause);
     assert.equal(code, exit);
   }
-  assert.equal(Deno.readTextFileSync(at.file("notes")), text);
+  assert.equal(readFileSync(at.file("notes"), "utf8"), text);
 });
 
 Deno.test("an age is shown in the largest unit of which there are two", () => {

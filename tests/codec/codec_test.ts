@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { inspect } from "node:util";
 import * as cborg from "npm:cborg@^4.2.0";
 import fc from "npm:fast-check@^4.3.0";
 import { checkValue } from "../../codec/check.ts";
@@ -32,7 +33,10 @@ const { plain, value } = fc.letrec((tie) => ({
     fc.array(tie("value"), { maxLength: 5 }),
     record(tie("value")),
     fc.array(tie("value"), { maxLength: 5 }).map((items) => new Set(items)),
-    fc.array(fc.tuple(tie("value"), tie("value")), { maxLength: 4 }).map((all) => new Map(all)),
+    fc.uniqueArray(fc.tuple(tie("value"), tie("value")), {
+      maxLength: 4,
+      selector: ([key]) => fc.stringify(key),
+    }).map((all) => new Map(all)),
   ),
 }));
 
@@ -128,7 +132,8 @@ Deno.test("a value that would not arrive whole is an EncodeError that says where
   cycle.self = cycle;
   const values = [
     ...[Promise.resolve(), new URL("tcp://a"), new WeakMap(), new Blob([]), new Error(), /a/],
-    ...[() => {}, Symbol(), cycle, Object(1), new SharedArrayBuffer(1), new Float16Array(1)],
+    ...[() => {}, Symbol(), cycle, Object(1), new SharedArrayBuffer(1)],
+    ...globalThis.Float16Array ? [new Float16Array(1)] : [],
     ...[new Headers(), new ReadableStream(), [1].values(), (async function* () {})()],
     new (class {
       #hidden;
@@ -142,7 +147,7 @@ Deno.test("a value that would not arrive whole is an EncodeError that says where
     assert.throws(
       () => encodeInto({ list: [0, bad] }, untouched, Infinity),
       error,
-      Deno.inspect(bad),
+      inspect(bad),
     );
     assertRoundTrip({ still: "fit" });
   }

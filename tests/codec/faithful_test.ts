@@ -89,7 +89,8 @@ Deno.test("odd views and arrays arrive as bytes and arrays", () => {
 Deno.test("what is refused from this realm is refused from another", () => {
   for (
     const source of [
-      ...["new Error()", "/a/", "Promise.resolve()", "new WeakMap()", "new Float16Array(1)"],
+      ...["new Error()", "/a/", "Promise.resolve()", "new WeakMap()"],
+      ...globalThis.Float16Array ? ["new Float16Array(1)"] : [],
       ...["new (class extends Map {})()", "new (class { #a })()", "[].values()", "Object(1)"],
       ...["({ [Symbol.toStringTag]: 'ArrayBuffer' })", "({ *[Symbol.iterator]() {} })"],
     ]

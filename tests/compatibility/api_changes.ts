@@ -7,10 +7,13 @@ const CLOSERS = new Map([["(", ")"], ["{", "}"], ["[", "]"], ["<", ">"]]);
 /** Applications write these themselves, so a new member that is required would break them. */
 const INPUTS = /^interface (\w*Options|Protocol)\b/;
 
+/** Parameters that take more than they did. A program for Node cannot name Deno's types. */
+const WIDENED = ["{ remoteAddr: Deno.Addr }", "{ remoteAddr: object }"];
+
 /** A line for each thing in `pinned` that `current` has changed or removed. */
 export function breakingChanges(pinned, current) {
-  const now = declarationsIn(current);
-  return declarationsIn(pinned).flatMap((old) => {
+  const now = declarationsIn(current.replace(...WIDENED));
+  return declarationsIn(pinned.replace(...WIDENED)).flatMap((old) => {
     const keeps = old.section === COMMAND ? keepsCommand : keepsLine;
     const match = now.find(({ section, head }) =>
       (section === old.section || old.section === UNEXPORTED) && keeps(old.head, head)

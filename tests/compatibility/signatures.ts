@@ -55,6 +55,7 @@ const TYPES = {
   literal: (value) => JSON.stringify(value[value.kind]),
   typeRef: ({ typeName, typeParams }) => typeName + typeArguments(typeParams),
   typeQuery: (name) => `typeof ${name}`,
+  importType: ({ specifier, qualifier }) => `import("${specifier}").${qualifier}`,
   union: (types) => list(types, type, " | "),
   intersection: (types) => list(types, type, " & "),
   array: (item) => `${type(item)}[]`,

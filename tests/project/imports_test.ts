@@ -9,7 +9,17 @@ const ROOT = new URL("../../", import.meta.url);
 const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./".length));
 /** Each may import from itself and from those before it. */
 const LAYERS = [
-  ...["limits.ts", "errors.ts", "codec", "session", "transport", "store", "service", "telemetry"],
+  ...[
+    "limits.ts",
+    "errors.ts",
+    "versions.ts",
+    "codec",
+    "session",
+    "transport",
+    "store",
+    "service",
+    "telemetry",
+  ],
   ...["mod.ts", "otel.ts"],
 ];
 /** The same, for the folders of `service/`. Its loose files are helpers, which come before them all. */
@@ -36,7 +46,7 @@ function filesOf(part) {
     .filter((name) => name.endsWith(".ts")).map((name) => `${part}/${name}`);
 }
 
-/** Every `[from, to]` that these files lead to, type-only and dynamic imports included. */
+/** Every `[from, to]` that these files lead to, with dynamic imports and imports of our own types. */
 function importsFrom(files) {
   const source = files.map((file) => `import "${new URL(file, ROOT)}";`).join("");
   const root = `data:application/typescript,${encodeURIComponent(source)}`;
@@ -44,9 +54,10 @@ function importsFrom(files) {
   const { modules } = JSON.parse(execFileSync(Deno.execPath(), ["info", "--json", root], options));
   assert.deepEqual(modules.filter(({ error }) => error), []);
   return modules.filter(({ specifier }) => specifier.startsWith("file:")).flatMap((module) =>
-    (module.dependencies ?? []).map(({ code, type }) =>
-      [module.specifier, (code ?? type).specifier].map(shorten)
+    (module.dependencies ?? []).filter(({ code, type }) =>
+      code || type.specifier.startsWith("file:")
     )
+      .map(({ code, type }) => [module.specifier, (code ?? type).specifier].map(shorten))
   );
 }
 
@@ -101,8 +112,14 @@ Deno.test("transports know nothing of sessions, and stores nothing of either", (
 });
 
 Deno.test("the command and the examples use only the public entry points", () => {
-  // The two helpers only format and parse text.
-  const open = [...ENTRY_POINTS, "deno.json", "transport/show_url.ts", "transport/pem.ts"];
+  // The helpers have nothing to do with sessions.
+  const open = [
+    ...ENTRY_POINTS,
+    "deno.json",
+    "transport/urls.ts",
+    "transport/pem.ts",
+    "versions.ts",
+  ];
   check(PROGRAMS, (from, to) => !isOurs(to) || partOf(to) === partOf(from) || open.includes(to));
 });
 
@@ -121,8 +138,7 @@ Deno.test("the codec and the session logic touch no socket, real timer or random
 });
 
 Deno.test("only one folder of the library calls on Deno", () => {
-  // The type of `server.upgrade` names `Deno.Addr`, which is part of the API and is gone at run time.
-  const isDeno = (text, { parent }) => text === "Deno" && parent.type !== "TSQualifiedName";
+  const isDeno = (text) => text === "Deno";
   const files = LAYERS.flatMap(filesOf).filter((file) => usesIn(file, isDeno).length > 0);
   assert.deepEqual([...new Set(files.map(dirname))], ["transport/deno"]);
 });

@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
-import { pair, range, test } from "../support/pair.ts";
+import { KiB, pair, range, test } from "../support/pair.ts";
 
 test("a million messages each way survive 100 cuts, each once and in order", async () => {
   const total = 1_000_000;
-  await using t = await pair({ proxy: { cutAfterBytes: [70_000, 110_000] } });
+  // With this window, a link lasts for a frame each way, however the proxy interleaves them.
+  const both = { windowBytes: 256 * KiB };
+  await using t = await pair({ both, proxy: { cutAfterBytes: [70_000, 110_000] } });
   async function write(session) {
     for (let n = 0; n < total; n++) await session.send(n);
     await session.end();

@@ -1,8 +1,11 @@
 import assert from "node:assert/strict";
+import { readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { readRecords } from "../../store/sqlite/file.ts";
 import { hasSettled } from "../support/barriers.ts";
+import { Running } from "../support/cli.ts";
+import { onDeno, tempFolder } from "../support/runtime.ts";
 import {
   bytes,
   change,
@@ -16,14 +19,14 @@ import {
 const MiB = 1024 * 1024;
 
 function scratch() {
-  const folder = Deno.makeTempDirSync();
+  const folder = tempFolder().path;
   const path = `${folder}/store.db`;
   return {
     folder,
     path,
     store: sqliteStore(path),
-    files: () => [...Deno.readDirSync(folder)].map(({ name }) => `${folder}/${name}`),
-    [Symbol.dispose]: () => Deno.removeSync(folder, { recursive: true }),
+    files: () => readdirSync(folder).map((name) => `${folder}/${name}`),
+    [Symbol.dispose]: () => rmSync(folder, { recursive: true }),
   };
 }
 
@@ -31,17 +34,20 @@ function scratch() {
 function inProcess(path, body, shell = ":") {
   const source = `
     import { sqliteStore } from "${import.meta.resolve("../../store/sqlite.ts")}";
-    const user = await sqliteStore(Deno.args[0]).open();
+    const user = await sqliteStore(${JSON.stringify(path)}).open();
     const owner = await user.claim("k", { takeOver: false, keepMs: 1, onEnded() {} });
     ${body}`;
-  return new Deno.Command("sh", {
-    args: [
-      ...["-c", `${shell}; exec "$@"`, "sh", Deno.execPath(), "run", "--no-config"],
-      ...[`--allow-read=${path}`, `--allow-write=${path}`],
-      ...[`data:text/javascript,${encodeURIComponent(source)}`, path],
-    ],
-    stdout: "piped",
-  }).spawn();
+  const permissions = [`--allow-read=${path}`, `--allow-write=${path}`];
+  const args = onDeno
+    ? [
+      "run",
+      "-q",
+      "--no-config",
+      ...permissions,
+      `data:text/javascript,${encodeURIComponent(source)}`,
+    ]
+    : ["--input-type=module", "-e", source];
+  return new Running("sh", ["-c", `${shell}; exec "$@"`, "sh", process.execPath, ...args]);
 }
 
 storeConformance("sqlite", scratch);
@@ -54,10 +60,10 @@ Deno.test("sqlite: a second process can read, but cannot open until the first is
      console.log("ready");
      setInterval(() => {}, 1000);`,
   );
-  for await (const _ of first.stdout) break;
+  await first.sees(/ready/);
   await assert.rejects(file.store.open(), /store\.db: another process has it open/);
   assert.deepEqual(readRecords(file.path), new Map([["k", new Map([["state", bytes("x")]])]]));
-  assert.deepEqual(file.files().map((path) => Deno.statSync(path).mode & 0o777), [
+  assert.deepEqual(file.files().map((path) => statSync(path).mode & 0o777), [
     0o600,
     0o600,
     0o600,
@@ -88,7 +94,7 @@ Deno.test("sqlite: commits made together share a transaction", async () => {
   const owners = await Promise.all(Array.from({ length: 200 }, (_, n) => claim(user, `${n}`)));
   await Promise.all(owners.map((owner) => owner.commit(setRecord("x"))));
   // Each transaction adds at least a page to the log.
-  assert.ok(Deno.statSync(`${file.path}-wal`).size < 50 * 4096);
+  assert.ok(statSync(`${file.path}-wal`).size < 50 * 4096);
 });
 
 const sql = (text) => (path) => {
@@ -101,21 +107,21 @@ const ours = (damage) => async (path) => {
 };
 for (
   const [kind, make, message] of [
-    ["text", (path) => Deno.writeTextFileSync(path, "notes\n".repeat(99)), /not a Holdfast store/],
+    ["text", (path) => writeFileSync(path, "notes\n".repeat(99)), /not a Holdfast store/],
     ["foreign", sql("PRAGMA journal_mode = WAL; CREATE TABLE t (a)"), /another program's SQLite/],
     ["newer", ours(sql("PRAGMA user_version = 2")), /version 2.*upgrade Holdfast/],
-    ["truncated", ours((path) => Deno.truncateSync(path, 5000)), /corrupt/],
+    ["truncated", ours((path) => truncateSync(path, 5000)), /corrupt/],
   ]
 ) {
   Deno.test(`sqlite: a ${kind} file is refused and left as it was`, async () => {
     using file = scratch();
     await make(file.path);
-    const before = Deno.readFileSync(file.path);
+    const before = readFileSync(file.path);
     await assert.rejects(file.store.open(), (error) => {
       assert.match(error.message, message);
       return error.message.includes(file.path);
     });
-    assert.deepEqual(Deno.readFileSync(file.path), before);
+    assert.deepEqual(readFileSync(file.path), before);
     assert.deepEqual(file.files(), [file.path]);
     assert.throws(() => readRecords(file.path), message);
   });
@@ -147,7 +153,7 @@ Deno.test("sqlite: a file that cannot grow refuses the commit and keeps the earl
      await user.close();`,
     "trap '' XFSZ; ulimit -f 4096",
   );
-  const [committed, message] = JSON.parse(new TextDecoder().decode((await child.output()).stdout));
+  const [committed, message] = JSON.parse((await child.done).stdout);
   assert.match(message, /cannot write to the store .*store\.db: .*file size limit/);
   await using user = await open(file.store);
   assert.ok(committed > 0);
@@ -157,7 +163,7 @@ Deno.test("sqlite: a file that cannot grow refuses the commit and keeps the earl
 Deno.test("sqlite: the files stay small under load, and shrink after a backlog", async () => {
   using file = scratch();
   await using user = await open(sqliteStore(file.path, { survivePowerLoss: false }));
-  const size = () => file.files().reduce((sum, path) => sum + Deno.statSync(path).size, 0);
+  const size = () => file.files().reduce((sum, path) => sum + statSync(path).size, 0);
   const owner = await claim(user, "k");
   const append = (offset) => [entry(offset, new Uint8Array(64 * 1024))];
   const removeTo = (to) => [{ log: "out", from: 0, to }];
@@ -193,7 +199,7 @@ for (
     using file = scratch();
     sql(settings)(file.path);
     await drainBacklog(file.store);
-    assert.ok(Deno.statSync(file.path).size < 9 * MiB);
+    assert.ok(statSync(file.path).size < 9 * MiB);
   });
 }
 
@@ -202,7 +208,7 @@ Deno.test("sqlite: a store that cannot shrink closes, and uses its space again",
   await ours(sql("PRAGMA auto_vacuum = NONE; VACUUM"))(file.path);
   await drainBacklog(file.store);
   await drainBacklog(file.store);
-  assert.ok(Deno.statSync(file.path).size < 21 * MiB);
+  assert.ok(statSync(file.path).size < 21 * MiB);
 });
 
 /** Takes the write lock, as a checkpoint does. */

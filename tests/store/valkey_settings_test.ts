@@ -1,6 +1,8 @@
 /** The Valkey store on servers, users and lines that are not the easy case. */
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { readFileSync } from "node:fs";
+import { inspect } from "node:util";
 import { valkeyStore } from "../../store/valkey.ts";
 import { parseAddress } from "../../store/valkey/address.ts";
 import { Connection } from "../../store/valkey/connection.ts";
@@ -30,7 +32,7 @@ async function impatient(url, silenceMs = SILENCE_MS) {
 
 /** Makes the user that the manual gives, with further `rules`, and returns its URL. */
 async function documentedUser(valkey, ...rules) {
-  const page = await Deno.readTextFile(new URL("../../docs/scaling.md", import.meta.url));
+  const page = readFileSync(new URL("../../docs/scaling.md", import.meta.url), "utf8");
   await valkey.command(...page.match(/ACL SETUSER[^`]+/)[0].trim().split(/\s+/), ...rules);
   return `valkey://holdfast:PASSWORD@127.0.0.1:${valkey.port}/1`;
 }
@@ -146,7 +148,7 @@ test("the rights in the manual are enough, and cover every script", async (valke
   await user.close();
   assert.deepEqual(await valkey.command("ACL", "LOG"), []);
 
-  const page = await Deno.readTextFile(new URL("../../docs/scaling.md", import.meta.url));
+  const page = readFileSync(new URL("../../docs/scaling.md", import.meta.url), "utf8");
   for (const [, name] of Script.all.map(({ source }) => source).join().matchAll(/call\('(\w+)/g)) {
     assert.match(page, new RegExp(`\\+${name}\\s`, "i"));
   }
@@ -206,7 +208,7 @@ Deno.test("valkey: a server that quotes the password does not get it into an err
     const opening = valkeyStore(`valkey://:sesame@127.0.0.1:${listener.addr.port}`);
     const refused = assert.rejects(opening, (error) => {
       assert.match(error.message, cause);
-      return !Deno.inspect(error).includes("sesame");
+      return !inspect(error).includes("sesame");
     });
     using socket = await listener.accept();
     await socket.read(new Uint8Array(1024));

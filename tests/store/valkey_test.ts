@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { inspect } from "node:util";
 import { BROADCAST_STALL_MS, MAX_GROUP_LOG_BYTES } from "../../limits.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { hasSettled } from "../support/barriers.ts";
@@ -55,7 +57,7 @@ test("errors name the cause and never the password", async (valkey) => {
   ) {
     await assert.rejects(valkeyStore(url), (error) => {
       assert.match(error.message, cause);
-      return !Deno.inspect(error).includes("secret");
+      return !inspect(error).includes("secret");
     });
   }
   await valkey.command("HSET", "new:store", "format", "2");
@@ -65,7 +67,7 @@ test("errors name the cause and never the password", async (valkey) => {
 test("TLS works with a trusted certificate only", async (valkey) => {
   const { ca, cert, key } = await makeCertificates();
   const { dir } = await valkey.command("CONFIG", "GET", "dir");
-  await Deno.writeTextFile(`${dir}/tls.pem`, `${cert}\n${key}\n`);
+  writeFileSync(`${dir}/tls.pem`, `${cert}\n${key}\n`);
   const port = freePort();
   await using _secure = await startValkey([
     ...["--tls-port", `${port}`, "--tls-auth-clients", "no"],

@@ -1,66 +1,70 @@
 /** Runs the `holdfast` command as a real process. */
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { constants } from "node:os";
 import { fileURLToPath } from "node:url";
+import { RUN } from "./runtime.ts";
 
 export const MAIN = fileURLToPath(new URL("../../cli/main.ts", import.meta.url));
 
 /** The path of a program on the PATH. Tests skip without it, except in CI, where they fail. */
 export function findProgram(...names) {
-  const folders = Deno.env.get("PATH").split(":");
+  const folders = process.env.PATH.split(":");
   const path = names.flatMap((name) => folders.map((folder) => `${folder}/${name}`)).find(
     existsSync,
   );
-  return { path: path ?? names[0], ignore: !path && Deno.env.get("CI") !== "true" };
+  return { path: path ?? names[0], ignore: !path && process.env.CI !== "true" };
 }
 
 /** `input` is all of stdin. `null` leaves stdin open, for `write` and `endInput`. */
 export function holdfast(args, options) {
-  return new Running(Deno.execPath(), ["run", "-q", "-A", MAIN, ...args], options);
+  return new Running(process.execPath, [...RUN, MAIN, ...args], options);
 }
 
 export class Running {
   #child;
-  #stdin;
   #chunks = { stdout: [], stderr: [] };
-  #readers = {};
   #changed = Promise.withResolvers();
   #over = false;
 
   constructor(program, args, { input = "", env = {}, cwd } = {}) {
-    const { HOLDFAST_TOKEN: _, ...inherited } = Deno.env.toObject();
-    this.#child = new Deno.Command(program, {
-      args,
+    const { HOLDFAST_TOKEN: _, ...inherited } = process.env;
+    const child = this.#child = spawn(program, args, {
       cwd,
-      clearEnv: true,
       env: { ...inherited, NO_COLOR: "1", ...env },
-      stdin: "piped",
-      stdout: "piped",
-      stderr: "piped",
-    }).spawn();
-    this.#stdin = this.#child.stdin.getWriter();
-    if (input !== null) this.write(input).then(() => this.endInput());
-    /** Resolves to `{ code, bytes, stdout, stderr }`. */
-    this.done = Promise.all([this.#child.status, this.#collect("stdout"), this.#collect("stderr")])
-      .then(([{ code }]) => {
-        this.#over = true;
+    });
+    // A process that has exited takes no input, which is for the test to judge by other means.
+    child.stdin.on("error", () => {});
+    if (input !== null) child.stdin.end(input);
+    for (const [name, chunks] of Object.entries(this.#chunks)) {
+      child[name].on("data", (chunk) => {
+        chunks.push(chunk);
         this.#changed.resolve();
-        const bytes = Buffer.concat(this.#chunks.stdout);
-        return { code, bytes, stdout: String(bytes), stderr: this.#text("stderr") };
+        this.#changed = Promise.withResolvers();
       });
+    }
+    /** Resolves to `{ code, bytes, stdout, stderr }`. */
+    this.done = once(child, "close").then(([code, signal]) => {
+      this.#over = true;
+      this.#changed.resolve();
+      const bytes = Buffer.concat(this.#chunks.stdout);
+      code ??= 128 + constants.signals[signal];
+      return { code, bytes, stdout: String(bytes), stderr: this.#text("stderr") };
+    });
   }
 
-  /** A process that has exited takes no input, which is for the test to judge by other means. */
   write(data) {
-    return this.#stdin.write(Buffer.from(data)).catch(() => {});
+    return new Promise((resolve) => this.#child.stdin.write(data, () => resolve()));
   }
 
   endInput() {
-    return this.#stdin.close().catch(() => {});
+    return Promise.resolve(void this.#child.stdin.end());
   }
 
   /** As `| head` does. */
   closeOutput() {
-    return this.#readers.stdout.cancel();
+    this.#child.stdout.destroy();
   }
 
   /** Resolves to the first match in stdout or stderr. */
@@ -80,22 +84,20 @@ export class Running {
   }
 
   kill(signal) {
-    if (!this.#over) this.#child.kill(signal);
+    // On Deno, the child's own `kill` would close its streams first.
+    const { pid, exitCode, signalCode } = this.#child;
+    if (pid && exitCode === null && signalCode === null) {
+      try {
+        process.kill(pid, signal);
+      } catch (error) {
+        if (error.code !== "ESRCH") throw error;
+      }
+    }
     return this.done;
   }
 
   async [Symbol.asyncDispose]() {
-    await this.#child[Symbol.asyncDispose]();
-    await Promise.all([this.endInput(), this.done]);
-  }
-
-  async #collect(name) {
-    const reader = this.#readers[name] = this.#child[name].getReader();
-    for (let next; !(next = await reader.read()).done;) {
-      this.#chunks[name].push(next.value);
-      this.#changed.resolve();
-      this.#changed = Promise.withResolvers();
-    }
+    await Promise.all([this.kill("SIGKILL"), this.endInput()]);
   }
 
   #text(name) {
@@ -108,7 +110,7 @@ export function shell(line, options) {
   return new Running("sh", ["-c", expand(line)], withPaths(options));
 }
 
-export const SCRIPT = Deno.build.os === "linux" ? findProgram("script") : { ignore: true };
+export const SCRIPT = process.platform === "linux" ? findProgram("script") : { ignore: true };
 
 /** Like `shell`, on a terminal that stays open. What it shows arrives as stdout. */
 export function terminal(line, options) {
@@ -117,9 +119,9 @@ export function terminal(line, options) {
 }
 
 function expand(line) {
-  return line.replace("holdfast", 'exec "$DENO" run -q -A "$MAIN"');
+  return line.replace("holdfast", `exec "$RUNTIME" ${RUN.join(" ")} "$MAIN"`);
 }
 
 function withPaths(options) {
-  return { ...options, env: { DENO: Deno.execPath(), MAIN, SHELL: "/bin/sh" } };
+  return { ...options, env: { RUNTIME: process.execPath, MAIN, SHELL: "/bin/sh" } };
 }

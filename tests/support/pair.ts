@@ -1,5 +1,6 @@
 /** The set-up that tests over real sockets share. */
 import assert from "node:assert/strict";
+import { inspect } from "node:util";
 import { startProxy } from "./proxy.ts";
 import { libraryOn } from "./steady_clock.ts";
 
@@ -33,7 +34,9 @@ export async function stage(serverOptions = {}, proxyOptions = {}, clock) {
     accepted.set(session.id, session);
     return serverOptions.onSession?.(session);
   };
-  const servers = [await serve(ANY_PORT, { onError, ...serverOptions, onSession })];
+  const servers = [
+    await serve(ANY_PORT, { onError, onCallError() {}, ...serverOptions, onSession }),
+  ];
   const proxy = startProxy(servers[0].url, proxyOptions);
   return {
     server: servers[0],
@@ -109,7 +112,7 @@ export function range(count) {
 
 /** Resolves to the error, and fails if there is none. */
 export function rejection(promise) {
-  return promise.then((value) => assert.fail(`resolved to ${Deno.inspect(value)}`), (e) => e);
+  return promise.then((value) => assert.fail(`resolved to ${inspect(value)}`), (e) => e);
 }
 
 export async function handedBack(error) {

@@ -1,9 +1,11 @@
 /** Runs examples and fixtures as real processes. */
 import assert from "node:assert/strict";
+import { rmSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { Running } from "./cli.ts";
 import { PATIENCE_MS } from "./pair.ts";
 import { freePort } from "./ports.ts";
+import { RUN } from "./runtime.ts";
 
 export const ROOT = new URL("../../", import.meta.url);
 export const IMPORT = `import { connect, createClient, serve } from "${new URL("mod.ts", ROOT)}";`;
@@ -12,8 +14,8 @@ export const IMPORT = `import { connect, createClient, serve } from "${new URL("
 export async function run(source, flags = []) {
   const cwd = await Deno.makeTempDir();
   await using cleanUp = new AsyncDisposableStack();
-  cleanUp.defer(() => Deno.remove(cwd, { recursive: true }));
-  await Deno.writeTextFile(`${cwd}/main.ts`, source);
+  cleanUp.defer(() => rmSync(cwd, { recursive: true }));
+  writeFileSync(`${cwd}/main.ts`, source);
   const net = flags.includes("-A") ? [] : ["--allow-net=127.0.0.1"];
   const args = ["run", "-q", "--no-config", ...net, ...flags, "main.ts"];
   const program = cleanUp.use(new Running(Deno.execPath(), args, { cwd }));
@@ -26,7 +28,7 @@ export async function run(source, flags = []) {
 /** `path` is relative to the project's root. */
 export function program(path, args = [], options) {
   const file = fileURLToPath(new URL(path, ROOT));
-  return new Running(Deno.execPath(), ["run", "-q", "-A", file, ...args.map(String)], options);
+  return new Running(process.execPath, [...RUN, file, ...args.map(String)], options);
 }
 
 /** For a server that has to come back at the same address. */

@@ -1,18 +1,22 @@
 /** Every way of making a link, for the suites that run over all of them. */
-import { network, parseUrl, platform } from "../../transport/network.ts";
+import { once } from "node:events";
+import * as http from "node:http";
+import * as https from "node:https";
+import { network, parseUrl } from "../../transport/network.ts";
+import { platform } from "../../transport/this_platform.ts";
 import { dialBuiltinWebSocket } from "../../transport/websocket/builtin.ts";
 import { makeCertificates } from "./certificates.ts";
+import { onDeno, tempFolder } from "./runtime.ts";
 
 export const SCHEMES = ["tcp", "tls", "unix", "ws", "wss"];
+/** The HTTP servers that can give Holdfast its WebSockets. */
+export const HOSTS = onDeno ? ["node:http", "Deno.serve"] : ["node:http"];
 export const { ca, cert, key } = await makeCertificates();
 export const SERVER = { tls: { cert, key } };
 export const CLIENT = { tls: { caCerts: [ca] } };
 export const NEVER = new AbortController().signal;
 
-export function tempFolder() {
-  const path = Deno.makeTempDirSync({ prefix: "holdfast-" });
-  return { path, [Symbol.dispose]: () => Deno.removeSync(path, { recursive: true }) };
-}
+export { tempFolder };
 
 export function freeUrl(scheme, folder) {
   if (scheme === "unix") return `unix://${folder.path}/test.sock`;
@@ -20,7 +24,7 @@ export function freeUrl(scheme, folder) {
 }
 
 /** A listener with no session layer above it. `next()` gives the next link that it accepts. */
-export async function listen(url, options = SERVER, { insideServe = false } = {}) {
+export async function listen(url, options = SERVER, { inside } = {}) {
   const links = [];
   const { readable, writable } = new TransformStream();
   const [reader, writer] = [readable.getReader(), writable.getWriter()];
@@ -33,12 +37,11 @@ export async function listen(url, options = SERVER, { insideServe = false } = {}
       throw error;
     },
   };
-  const listener = insideServe
-    ? serveHttp(
-      url,
-      options,
-      (request, info) => platform.upgrade(request, options, acceptor, info.remoteAddr),
-    )
+  const listener = inside
+    ? await host(inside, url, options, {
+      upgrade: (request, info) => platform.upgrade(request, options, acceptor, info.remoteAddr),
+      attach: (http, { path }) => platform.attach(http, path, options, acceptor),
+    })
     : await network.listen(parseUrl(url), options, acceptor);
   return {
     url: listener.url,
@@ -50,6 +53,28 @@ export async function listen(url, options = SERVER, { insideServe = false } = {}
       await listener.close();
     },
   };
+}
+
+/** One of `HOSTS` at a WebSocket URL with port 0, which gives that path to `server`. */
+export async function host(kind, url, options, server) {
+  if (kind === "Deno.serve") {
+    return serveHttp(url, options, (request, info) => server.upgrade(request, info));
+  }
+  const site = await startSite(url, (_, response) => response.end("welcome"), options);
+  server.attach(site.http, { path: new URL(url).pathname });
+  return site;
+}
+
+/** A `node:http` app at a URL with port 0. */
+export async function startSite(url, handler, options) {
+  const bound = new URL(url);
+  const site = /^(wss|https):/.test(url)
+    ? https.createServer(options.tls, handler)
+    : http.createServer(handler);
+  await once(site.listen(0, bound.hostname), "listening");
+  bound.port = site.address().port;
+  const close = () => Promise.resolve(void site.close().closeIdleConnections());
+  return { http: site, url: bound.href, close, [Symbol.asyncDispose]: close };
 }
 
 /** A `Deno.serve` app at a WebSocket URL with port 0. */
@@ -67,10 +92,10 @@ export function dial(url, options = CLIENT, signal = NEVER) {
 }
 
 /** Both ends of one link, after a first byte has crossed it. */
-export async function linkPair({ scheme, insideServe, builtinClient }) {
+export async function linkPair({ scheme, inside, builtinClient }) {
   const stack = new AsyncDisposableStack();
   const listener = stack.use(
-    await listen(freeUrl(scheme, stack.use(tempFolder())), SERVER, { insideServe }),
+    await listen(freeUrl(scheme, stack.use(tempFolder())), SERVER, { inside }),
   );
   const [client, server] = await Promise.all([
     (builtinClient ? dialBuiltinWebSocket(new URL(listener.url), NEVER) : dial(listener.url))

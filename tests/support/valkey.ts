@@ -1,13 +1,15 @@
 /** A real Valkey or Redis server on a port of its own, and the faults that it can have. */
-import { spawnSync } from "node:child_process";
+import { type ChildProcess, spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "npm:@redis/client@^6.4.0";
 import { freePort } from "./ports.ts";
+import { tempFolder } from "./runtime.ts";
 
 const PROGRAM = ["valkey-server", "redis-server"].find((name) => !spawnSync(name, ["-v"]).error);
 
 /** For a test's `ignore`. In CI a missing server fails the test instead. */
-export const valkeyMissing = !PROGRAM && Deno.env.get("CI") !== "true";
+export const valkeyMissing = !PROGRAM && process.env.CI !== "true";
 
 export { freePort };
 
@@ -21,9 +23,9 @@ export async function startValkey(args: string[] = []): Promise<Valkey> {
 export class Valkey {
   readonly port = freePort();
   readonly url = `valkey://127.0.0.1:${this.port}`;
-  readonly #folder = Deno.makeTempDirSync({ prefix: "holdfast-valkey-" });
+  readonly #folder = tempFolder();
   readonly #args: string[];
-  #process: Deno.ChildProcess | undefined;
+  #process: ChildProcess | undefined;
 
   constructor(args: string[]) {
     this.#args = args;
@@ -32,13 +34,19 @@ export class Valkey {
   /** Starts it with whatever it had on disk, and resolves once it has loaded that. */
   async start(): Promise<void> {
     if (!PROGRAM) throw new Error("neither valkey-server nor redis-server is on PATH");
-    this.#process = new Deno.Command(PROGRAM, {
-      args: [
-        ...["--bind", "127.0.0.1", "--port", `${this.port}`, "--dir", this.#folder, "--save", ""],
-        ...["--appendonly", "yes", "--appendfsync", "always", ...this.#args],
+    this.#process = spawn(PROGRAM, [
+      ...[
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        `${this.port}`,
+        "--dir",
+        this.#folder.path,
+        "--save",
+        "",
       ],
-      stdout: "null",
-    }).spawn();
+      ...["--appendonly", "yes", "--appendfsync", "always", ...this.#args],
+    ], { stdio: ["ignore", "ignore", "inherit"] });
     for (const deadline = Date.now() + 60_000;; await sleep(10)) {
       try {
         return void await this.command("PING");
@@ -54,8 +62,7 @@ export class Valkey {
   async stop(): Promise<void> {
     const process = this.#process;
     this.#process = undefined;
-    process?.kill("SIGKILL");
-    await process?.status;
+    if (process?.kill("SIGKILL")) await once(process, "exit");
   }
 
   async restart(): Promise<void> {
@@ -93,7 +100,7 @@ export class Valkey {
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.stop();
-    await Deno.remove(this.#folder, { recursive: true });
+    this.#folder[Symbol.dispose]();
   }
 }
 

@@ -3,7 +3,7 @@ import { encode } from "../../codec/encode.ts";
 import { FrameType, MAGIC } from "../../codec/frame.ts";
 
 export function hex(text) {
-  return Uint8Array.fromHex(text.replaceAll(" ", ""));
+  return new Uint8Array(Buffer.from(text.replaceAll(" ", ""), "hex"));
 }
 
 export function join(...parts) {

@@ -1,20 +1,17 @@
-/** The library and the demo page in real Chromium. `CHROMIUM` names one that is not on the PATH. */
+/** The library and the demo page in real Chromium. */
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { FrameType } from "../../codec/frame.ts";
 import { MISSED_HEARTBEATS } from "../../limits.ts";
 import { serve } from "../../mod.ts";
-import { findProgram, holdfast, Running } from "../support/cli.ts";
+import { CHROMIUM, startChromium } from "../support/browsers.ts";
+import { holdfast, Running } from "../support/cli.ts";
 import { PATIENCE_MS } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
 import { frame } from "../support/wire.ts";
 
 const PING = frame(FrameType.PING, []);
-
-const { path: executablePath, ignore } = Deno.env.has("CHROMIUM")
-  ? { path: Deno.env.get("CHROMIUM"), ignore: false }
-  : findProgram("chromium", "chromium-browser", "google-chrome");
 
 async function bundle() {
   const entry = fileURLToPath(new URL("../../mod.ts", import.meta.url));
@@ -67,124 +64,143 @@ async function failureOf(url) {
 }
 
 // Playwright leaves timers and pipes of its own behind.
-Deno.test("Chromium", { ignore, sanitizeOps: false, sanitizeResources: false }, async (t) => {
-  const { chromium } = await import("npm:playwright-core@^1.56.0");
-  await using browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
-  const script = await bundle();
-  await using site = serveHttp(
-    "ws://127.0.0.1:0/",
-    {},
-    ({ url }) =>
-      url.endsWith(".js")
-        ? new Response(script, { headers: { "content-type": "text/javascript" } })
-        : new Response("<!doctype html><link rel=icon href=data:,>", {
-          headers: { "content-type": "text/html" },
-        }),
-  );
-  const origins = [site.url.replace("ws", "http")];
+Deno.test(
+  "Chromium",
+  { ignore: CHROMIUM.ignore, sanitizeOps: false, sanitizeResources: false },
+  async (t) => {
+    await using browser = await startChromium();
+    const script = await bundle();
+    await using site = serveHttp(
+      "ws://127.0.0.1:0/",
+      {},
+      ({ url }) =>
+        url.endsWith(".js")
+          ? new Response(script, { headers: { "content-type": "text/javascript" } })
+          : new Response("<!doctype html><link rel=icon href=data:,>", {
+            headers: { "content-type": "text/html" },
+          }),
+    );
+    const origins = [site.url.replace("ws", "http")];
 
-  /** Runs `test` in a fresh tab, and fails on any error that the page leaves uncaught. */
-  const inTab = (name, test) =>
-    t.step(name, async () => {
-      await using page = await browser.newPage();
-      page.setDefaultTimeout(PATIENCE_MS);
-      const errors = [];
-      page.on("pageerror", (error) => errors.push(error));
-      await test(page);
-      assert.deepEqual(errors, []);
+    /** Runs `test` in a fresh tab, and fails on any error that the page leaves uncaught. */
+    const inTab = (name, test) =>
+      t.step(name, async () => {
+        await using page = await browser.newPage();
+        page.setDefaultTimeout(PATIENCE_MS);
+        const errors = [];
+        page.on("pageerror", (error) => errors.push(error));
+        await test(page);
+        assert.deepEqual(errors, []);
+      });
+
+    await inTab("a bundle's session survives cuts with nothing lost or repeated", async (page) => {
+      await using server = await echoServer({ origins });
+      await using proxy = startProxy(server.url, { cutAfterBytes: [400_000, 900_000] });
+      await page.goto(origins[0]);
+      const { intact, reconnects } = await page.evaluate(exchange, {
+        url: proxy.url,
+        count: 20_000,
+      });
+      assert.equal(intact, 20_000);
+      assert.ok(reconnects >= 10, `only ${reconnects} reconnects`);
     });
 
-  await inTab("a bundle's session survives cuts with nothing lost or repeated", async (page) => {
-    await using server = await echoServer({ origins });
-    await using proxy = startProxy(server.url, { cutAfterBytes: [400_000, 900_000] });
-    await page.goto(origins[0]);
-    const { intact, reconnects } = await page.evaluate(exchange, { url: proxy.url, count: 20_000 });
-    assert.equal(intact, 20_000);
-    assert.ok(reconnects >= 10, `only ${reconnects} reconnects`);
-  });
+    await inTab(
+      "a background tab's slow timers cost neither the link nor a resume",
+      async (page) => {
+        // A hidden tab's timers fire once a minute, far past the three heartbeats that a link may miss.
+        // This scales both down, but not so far that a busy browser would miss three.
+        const heartbeatMs = 1500;
+        await page.addInitScript((tickMs) => {
+          const { setTimeout, setInterval } = globalThis;
+          globalThis.setTimeout = (run, ms = 0) =>
+            setTimeout(
+              run,
+              Math.ceil((performance.now() + ms) / tickMs) * tickMs - performance.now(),
+            );
+          globalThis.setInterval = (run, ms) => setInterval(run, Math.max(ms, tickMs));
+        }, 4 * heartbeatMs);
+        await using server = await echoServer({ origins, heartbeatMs });
+        await using proxy = startProxy(server.url);
+        await page.goto(origins[0]);
+        const idling = page.evaluate(async ([url, heartbeatMs]) => {
+          const { connect } = await import("/holdfast.js");
+          globalThis.session = await connect(url, { heartbeatMs });
+          // The library's timers in the tab fire on the same ticks as these.
+          for (let tick = 0; tick < 2; tick++) {
+            await new Promise((resolve) => setTimeout(resolve, 50));
+          }
+        }, [proxy.url, heartbeatMs]);
+        // The first ping opens the link. A server that heard no answers would stop before the last.
+        for (let pings = 0; pings < MISSED_HEARTBEATS + 2; pings++) {
+          await proxy.sees(
+            "server",
+            PING,
+          );
+        }
+        await idling;
+        await page.evaluate(async () => {
+          await session.send("barrier");
+          for await (const _ of session) break;
+        });
+        assert.equal(proxy.accepted, 1, "the idle link was replaced");
+        proxy.cut();
+        assert.deepEqual(await page.evaluate(exchange, { count: 5000 }), {
+          intact: 5000,
+          reconnects: 1,
+        });
+      },
+    );
 
-  await inTab("a background tab's slow timers cost neither the link nor a resume", async (page) => {
-    // A hidden tab's timers fire once a minute, far past the three heartbeats that a link may miss.
-    // This scales both down, but not so far that a busy browser would miss three.
-    const heartbeatMs = 1500;
-    await page.addInitScript((tickMs) => {
-      const { setTimeout, setInterval } = globalThis;
-      globalThis.setTimeout = (run, ms = 0) =>
-        setTimeout(run, Math.ceil((performance.now() + ms) / tickMs) * tickMs - performance.now());
-      globalThis.setInterval = (run, ms) => setInterval(run, Math.max(ms, tickMs));
-    }, 4 * heartbeatMs);
-    await using server = await echoServer({ origins, heartbeatMs });
-    await using proxy = startProxy(server.url);
-    await page.goto(origins[0]);
-    const idling = page.evaluate(async ([url, heartbeatMs]) => {
-      const { connect } = await import("/holdfast.js");
-      globalThis.session = await connect(url, { heartbeatMs });
-      // The library's timers in the tab fire on the same ticks as these.
-      for (let tick = 0; tick < 2; tick++) await new Promise((resolve) => setTimeout(resolve, 50));
-    }, [proxy.url, heartbeatMs]);
-    // The first ping opens the link. A server that heard no answers would stop before the last.
-    for (let pings = 0; pings < MISSED_HEARTBEATS + 2; pings++) await proxy.sees("server", PING);
-    await idling;
-    await page.evaluate(async () => {
-      await session.send("barrier");
-      for await (const _ of session) break;
+    await inTab("a page from an unlisted origin cannot connect", async (page) => {
+      await using server = await echoServer();
+      await page.goto(origins[0]);
+      assert.match(await page.evaluate(failureOf, server.url), /^ConnectError: .*did not open/);
     });
-    assert.equal(proxy.accepted, 1, "the idle link was replaced");
-    proxy.cut();
-    assert.deepEqual(await page.evaluate(exchange, { count: 5000 }), {
-      intact: 5000,
-      reconnects: 1,
+
+    await inTab("a tcp:// URL is refused with the schemes that work", async (page) => {
+      await using server = await echoServer();
+      await page.goto(origins[0]);
+      const url = server.url.replace("ws", "tcp");
+      assert.match(await page.evaluate(failureOf, url), /only ws:\/\/ and wss:\/\//);
     });
-  });
 
-  await inTab("a page from an unlisted origin cannot connect", async (page) => {
-    await using server = await echoServer();
-    await page.goto(origins[0]);
-    assert.match(await page.evaluate(failureOf, server.url), /^ConnectError: .*did not open/);
-  });
+    const countOf = async (page, id) => Number((await page.textContent(id)).replaceAll(",", ""));
+    const pageOf = async (server) => (await server.sees(/live page on (\S+)\n/))[1];
 
-  await inTab("a tcp:// URL is refused with the schemes that work", async (page) => {
-    await using server = await echoServer();
-    await page.goto(origins[0]);
-    const url = server.url.replace("ws", "tcp");
-    assert.match(await page.evaluate(failureOf, url), /only ws:\/\/ and wss:\/\//);
-  });
+    await inTab(
+      "the demo page counts, plots, survives its button and keeps text as text",
+      async (page) => {
+        await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
+        await page.goto(await pageOf(server));
+        for (const cuts of [1, 2, 3]) {
+          await page.click("#cut");
+          await page.waitForSelector(`#reconnects:text-is("${cuts}")`);
+        }
+        await server.sees(/dropped\n.*resumed\n/);
+        const before = await countOf(page, "#echoed");
+        await page.waitForSelector(`#echoed:not(:text-is("${before.toLocaleString("en-US")}"))`);
+        for (const id of ["#lost", "#repeated", "#reordered"]) {
+          assert.equal(await countOf(page, id), 0);
+        }
+        await page.waitForSelector('#line[d*="L"]', { state: "attached" });
+        assert.match(await page.getAttribute("#line", "d"), /^M[\d. ]+(L[\d. ]+)+$/);
 
-  const countOf = async (page, id) => Number((await page.textContent(id)).replaceAll(",", ""));
-  const pageOf = async (server) => (await server.sees(/live page on (\S+)\n/))[1];
+        const markup = "<img src=x onerror=alert(1)> &amp;";
+        await page.fill("#text", markup);
+        await page.press("#text", "Enter");
+        assert.equal(await page.textContent("#log .own"), `you: ${markup}`);
+      },
+    );
 
-  await inTab(
-    "the demo page counts, plots, survives its button and keeps text as text",
-    async (page) => {
-      await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
+    await inTab("the demo page asks for the server's token", async (page) => {
+      const env = { HOLDFAST_TOKEN: "sesame" };
+      await using server = holdfast(["demo", "server", "ws://127.0.0.1:0/echo"], { env });
       await page.goto(await pageOf(server));
-      for (const cuts of [1, 2, 3]) {
-        await page.click("#cut");
-        await page.waitForSelector(`#reconnects:text-is("${cuts}")`);
-      }
-      await server.sees(/dropped\n.*resumed\n/);
-      const before = await countOf(page, "#echoed");
-      await page.waitForSelector(`#echoed:not(:text-is("${before.toLocaleString("en-US")}"))`);
-      for (const id of ["#lost", "#repeated", "#reordered"]) {
-        assert.equal(await countOf(page, id), 0);
-      }
-      await page.waitForSelector('#line[d*="L"]', { state: "attached" });
-      assert.match(await page.getAttribute("#line", "d"), /^M[\d. ]+(L[\d. ]+)+$/);
-
-      const markup = "<img src=x onerror=alert(1)> &amp;";
-      await page.fill("#text", markup);
-      await page.press("#text", "Enter");
-      assert.equal(await page.textContent("#log .own"), `you: ${markup}`);
-    },
-  );
-
-  await inTab("the demo page asks for the server's token", async (page) => {
-    const env = { HOLDFAST_TOKEN: "sesame" };
-    await using server = holdfast(["demo", "server", "ws://127.0.0.1:0/echo"], { env });
-    await page.goto(await pageOf(server));
-    await page.waitForSelector('#problem:has-text("a token is required")');
-    await page.fill("#token", "sesame");
-    await page.press("#token", "Enter");
-    await page.waitForSelector('#echoed:not(:text-is("0"))');
-  });
-});
+      await page.waitForSelector('#problem:has-text("a token is required")');
+      await page.fill("#token", "sesame");
+      await page.press("#token", "Enter");
+      await page.waitForSelector('#echoed:not(:text-is("0"))');
+    });
+  },
+);

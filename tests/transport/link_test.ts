@@ -3,10 +3,12 @@ import assert from "node:assert/strict";
 import { parseUrl } from "../../transport/network.ts";
 import { writeAll } from "../../transport/link.ts";
 import { hasSettled } from "../support/barriers.ts";
+import { onDeno } from "../support/runtime.ts";
 import {
   carryOnAnotherLink,
   dial,
   freeUrl,
+  HOSTS,
   linkPair,
   listen,
   noise,
@@ -18,8 +20,11 @@ import {
 
 const KINDS = {
   ...Object.fromEntries(SCHEMES.map((scheme) => [scheme, { scheme }])),
-  "ws inside Deno.serve": { scheme: "ws", insideServe: true },
-  "wss inside Deno.serve": { scheme: "wss", insideServe: true },
+  ...Object.fromEntries(
+    HOSTS.flatMap((inside) =>
+      ["ws", "wss"].map((scheme) => [`${scheme} inside ${inside}`, { scheme, inside }])
+    ),
+  ),
   "ws from a built-in WebSocket": { scheme: "ws", builtinClient: true },
 };
 
@@ -82,7 +87,7 @@ for (const scheme of SCHEMES) {
   Deno.test(`${scheme}: a closed listener refuses dials, and its links go on`, async () => {
     await using pair = await linkPair({ scheme });
     await pair.listener.close();
-    await assert.rejects(dial(pair.listener.url), /refused|No such file/i);
+    await assert.rejects(dial(pair.listener.url), /refused|No such file|ENOENT/i);
     await pair.client.write(Uint8Array.of(7));
     assert.deepEqual(await readExactly(pair.server, 1), Uint8Array.of(7));
   });
@@ -90,7 +95,7 @@ for (const scheme of SCHEMES) {
   Deno.test(`${scheme}: an address that is in use rejects`, async () => {
     using folder = tempFolder();
     await using first = await listen(freeUrl(scheme, folder));
-    await assert.rejects(listen(first.url), Deno.errors.AddrInUse);
+    await assert.rejects(listen(first.url), /in use/);
   });
 
   Deno.test(`${scheme}: a dial that is already aborted rejects with the reason`, async () => {
@@ -101,8 +106,8 @@ for (const scheme of SCHEMES) {
 }
 
 for (const scheme of ["tls", "ws", "wss"]) {
-  // Deno lets go of a socket in the middle of a TLS handshake only once the peer closes it.
-  const hangsUp = scheme === "ws";
+  // Deno's client lets go of a socket in the middle of a TLS handshake only once the peer closes it.
+  const hangsUp = scheme === "ws" || !onDeno;
 
   Deno.test(`${scheme}: aborting a dial to a silent server rejects it`, async () => {
     await using silent = await listen(freeUrl("tcp"));
@@ -122,7 +127,7 @@ for (const scheme of ["tls", "ws", "wss"]) {
     const reading = link.read(new Uint8Array(1));
     link.close();
     await assert.rejects(reading);
-    if (hangsUp) assert.equal(await readToEnd(silent), "");
+    assert.equal(await readToEnd(silent), "");
   });
 }
 

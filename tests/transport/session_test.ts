@@ -5,20 +5,22 @@ import { writeAll } from "../../transport/link.ts";
 import { Running } from "../support/cli.ts";
 import { reaches } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
+import { onDeno } from "../support/runtime.ts";
 import {
   CLIENT,
   dial,
   freeUrl,
+  host,
+  HOSTS,
   noise,
   readToEnd,
   SCHEMES,
-  serveHttp,
   SERVER,
   tempFolder,
 } from "../support/transports.ts";
 import { impostor } from "../support/wire.ts";
 
-const KINDS = [...SCHEMES, "ws inside Deno.serve", "wss inside Deno.serve"];
+const KINDS = [...SCHEMES, ...HOSTS.flatMap((host) => [`ws inside ${host}`, `wss inside ${host}`])];
 
 async function echo(session) {
   for await (const message of session) await session.send(message);
@@ -28,12 +30,11 @@ async function echoServer(kind, options = {}) {
   const stack = new AsyncDisposableStack();
   // Proxies close after the server, which waits to hear its clients confirm the end.
   const proxies = stack.use(new AsyncDisposableStack());
-  const [scheme, insideServe] = kind.split(" ");
+  const [scheme, inside] = kind.split(" inside ");
   const url = freeUrl(scheme, stack.use(tempFolder()));
   const onSession = (session) => echo(session).then(() => session.close());
-  const server = await serve(insideServe ? [] : url, { ...SERVER, onSession, ...options });
-  const http = insideServe &&
-    stack.use(serveHttp(url, SERVER, (request, info) => server.upgrade(request, info)));
+  const server = await serve(inside ? [] : url, { ...SERVER, onSession, ...options });
+  const http = inside && stack.use(await host(inside, url, SERVER, server));
   stack.use(server);
   const bound = (http || server).url;
   return {
@@ -101,8 +102,8 @@ for (const kind of KINDS) {
     });
     await assertEchoes(await connect(server.url, CLIENT), []);
     assert.deepEqual(peers.map(({ transport }) => transport), [kind.split(" ")[0]]);
-    const host = kind.startsWith("ws") ? new URL(server.url).host : undefined;
-    assert.equal(peers[0].headers?.get("host"), host);
+    const authority = kind.startsWith("ws") ? new URL(server.url).host : undefined;
+    assert.equal(peers[0].headers?.get("host"), authority);
   });
 }
 
@@ -140,7 +141,9 @@ Deno.test("ws: a client that never finishes its request is dropped in time", asy
   assert.equal(await readToEnd(conn), "");
 });
 
-Deno.test("ws: both sides need only net permission, and the process exits by itself", async () => {
+Deno.test("ws: both sides need only net permission, and the process exits by itself", {
+  ignore: !onDeno,
+}, async () => {
   const input = `
     import { connect, serve } from "${import.meta.resolve("../../mod.ts")}";
     await using server = await serve("ws://127.0.0.1:0", { onSession: (s) => s.send("hi") });

@@ -10,7 +10,7 @@ for (const scheme of ["tls", "wss"]) {
     const [what, tls, caCerts, cause] of [
       ["from an unknown authority", { cert, key }, undefined, /no trusted authority/],
       ["from another authority", { cert, key }, [other.ca], /no trusted authority/],
-      ["for another host", other, [other.ca], /for another host.*other\.example/],
+      ["for another host", other, [other.ca], /for another host/],
       ["that has expired", expired, [expired.ca], /has expired/],
     ]
   ) {
@@ -52,7 +52,6 @@ for (const scheme of ["tls", "wss"]) {
       const [name, value] of Object.entries({
         requestCert: true,
         rejectUnauthorized: true,
-        clientCaCerts: [ca],
         clientCAs: [],
         client_auth: "require",
         requireClientCert: true,

@@ -1,14 +1,16 @@
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { existsSync, lstatSync, readFileSync, writeFileSync } from "node:fs";
+import { onDeno } from "../support/runtime.ts";
 import { dial, listen, tempFolder } from "../support/transports.ts";
 
 Deno.test("a socket file left by a crashed server does not block a restart", async () => {
   using folder = tempFolder();
   const path = `${folder.path}/app.sock`;
-  const crash =
-    `Deno.listen({ transport: "unix", path: Deno.args[0] }); Deno.kill(Deno.pid, "SIGKILL")`;
-  await new Deno.Command(Deno.execPath(), { args: ["eval", crash, path] }).output();
-  assert.ok(Deno.lstatSync(path).isSocket);
+  const crash = `process.getBuiltinModule("node:net").createServer()
+    .listen(${JSON.stringify(path)}, () => process.kill(process.pid, "SIGKILL"))`;
+  spawnSync(process.execPath, [onDeno ? "eval" : "-e", crash]);
+  assert.ok(lstatSync(path).isSocket());
 
   await using listener = await listen(`unix://${path}`);
   (await dial(listener.url)).close();
@@ -18,9 +20,9 @@ Deno.test("a socket file left by a crashed server does not block a restart", asy
 Deno.test("a file that is not a socket is left alone", async () => {
   using folder = tempFolder();
   const path = `${folder.path}/notes.txt`;
-  Deno.writeTextFileSync(path, "precious");
-  await assert.rejects(listen(`unix://${path}`), Deno.errors.AddrInUse);
-  assert.equal(Deno.readTextFileSync(path), "precious");
+  writeFileSync(path, "precious");
+  await assert.rejects(listen(`unix://${path}`), /in use/);
+  assert.equal(readFileSync(path, "utf8"), "precious");
 });
 
 Deno.test("a path may have spaces and accents, and closing removes the file", async () => {

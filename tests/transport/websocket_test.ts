@@ -4,16 +4,18 @@ import { MAX_HTTP_HEAD_BYTES, MAX_INBOX_BYTES } from "../../limits.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
 import { writeAll } from "../../transport/link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
+import { onDeno } from "../support/runtime.ts";
 import {
   carryOnAnotherLink,
   dial,
   freeUrl,
+  HOSTS,
   linkPair,
   listen,
   noise,
   readExactly,
   readToEnd,
-  serveHttp,
+  startSite,
 } from "../support/transports.ts";
 
 const bytesOf = (text) => new TextEncoder().encode(text);
@@ -42,12 +44,12 @@ async function readResponse(conn) {
   return text;
 }
 
-for (const insideServe of [false, true]) {
-  const where = insideServe ? "upgrade" : "ws listener";
+for (const inside of [undefined, ...HOSTS]) {
+  const where = inside ?? "ws listener";
 
   Deno.test(`${where}: admits its own origin, listed ones and programs, and no others`, async () => {
     const origins = ["https://App.example/"];
-    await using listener = await listen(freeUrl("ws"), { origins }, { insideServe });
+    await using listener = await listen(freeUrl("ws"), { origins }, { inside });
     const statusFor = async (origin) => {
       using conn = await request(listener.url, origin ? `Origin: ${origin}\r\n` : "");
       return Number((await readResponse(conn)).split(" ")[1]);
@@ -68,21 +70,24 @@ for (const insideServe of [false, true]) {
   });
 
   Deno.test(`${where}: the peer has the request's headers`, async () => {
-    await using listener = await listen(freeUrl("ws"), {}, { insideServe });
+    await using listener = await listen(freeUrl("ws"), {}, { inside });
     using conn = await request(listener.url, "Cookie: user=ada\r\n");
     assert.match(await readResponse(conn), /sec-websocket-accept: s3pPLMBiTxaQ9kYGzzhZRbK\+xOo=/i);
     assert.equal((await listener.next()).peer.headers.get("cookie"), "user=ada");
   });
 
-  Deno.test(`${where}: a plain HTTP request is told what the endpoint is`, async () => {
-    await using listener = await listen(freeUrl("ws"), {}, { insideServe });
-    const response = await fetch(listener.url.replace("ws", "http"));
-    assert.equal(response.status, 426);
-    assert.match(await response.text(), /Holdfast endpoint/);
-  });
+  // An attached server never sees one.
+  if (inside !== "node:http") {
+    Deno.test(`${where}: a plain HTTP request is told what the endpoint is`, async () => {
+      await using listener = await listen(freeUrl("ws"), {}, { inside });
+      const response = await fetch(listener.url.replace("ws", "http"));
+      assert.equal(response.status, 426);
+      assert.match(await response.text(), /Holdfast endpoint/);
+    });
+  }
 
   Deno.test(`${where}: a text message fails the link`, async () => {
-    await using listener = await listen(freeUrl("ws"), {}, { insideServe });
+    await using listener = await listen(freeUrl("ws"), {}, { inside });
     using conn = await request(listener.url);
     await readResponse(conn);
     await conn.write(frame(OPCODE.text, bytesOf("hello")));
@@ -90,25 +95,29 @@ for (const insideServe of [false, true]) {
   });
 }
 
-Deno.test("upgrade: a peer that floods an unread link fails it", async () => {
-  await using pair = await linkPair({ scheme: "ws", insideServe: true });
+Deno.test("upgrade: a peer that floods an unread link fails it", { ignore: !onDeno }, async () => {
+  await using pair = await linkPair({ scheme: "ws", inside: "Deno.serve" });
   const hungUp = readToEnd(pair.client);
   await writeAll(pair.client, new Uint8Array(MAX_INBOX_BYTES + 1)).catch(() => {});
   await hungUp;
   await assert.rejects(pair.server.read(new Uint8Array(1)), /unread bytes/);
 });
 
-Deno.test("upgrade: writes wait for a peer that does not read, then go on", async () => {
-  await using pair = await linkPair({ scheme: "ws", insideServe: true });
-  const chunk = new Uint8Array(2 ** 18);
-  let written = 0;
-  const writing = (async () => {
-    while (written < 2 ** 26) written += await pair.server.write(chunk);
-  })();
-  await carryOnAnotherLink({ scheme: "ws", insideServe: true }, "server", 2 ** 26);
-  assert.ok(written < 2 ** 25, `${written} bytes were taken`);
-  await Promise.all([readExactly(pair.client, 2 ** 26), writing]);
-});
+Deno.test(
+  "upgrade: writes wait for a peer that does not read, then go on",
+  { ignore: !onDeno },
+  async () => {
+    await using pair = await linkPair({ scheme: "ws", inside: "Deno.serve" });
+    const chunk = new Uint8Array(2 ** 18);
+    let written = 0;
+    const writing = (async () => {
+      while (written < 2 ** 26) written += await pair.server.write(chunk);
+    })();
+    await carryOnAnotherLink({ scheme: "ws", inside: "Deno.serve" }, "server", 2 ** 26);
+    assert.ok(written < 2 ** 25, `${written} bytes were taken`);
+    await Promise.all([readExactly(pair.client, 2 ** 26), writing]);
+  },
+);
 
 Deno.test("a terabyte message is passed on as it arrives, not gathered first", async () => {
   await using listener = await listen(freeUrl("ws"));
@@ -141,7 +150,7 @@ Deno.test("a dial to the wrong path or the wrong kind of server says which", asy
   await assert.rejects(dial(`${listener.url}/typo`), /HTTP 404.*path/);
   (await dial(`${listener.url}?queries=are-ignored`)).close();
 
-  await using site = serveHttp(freeUrl("ws"), {}, () => new Response("welcome"));
+  await using site = await startSite(freeUrl("ws"), (_, response) => response.end("welcome"));
   await assert.rejects(dial(site.url), /HTTP 200, not a WebSocket/);
 
   await using ssh = await listen(freeUrl("tcp"));

@@ -1,10 +1,11 @@
 import type { Acceptor, TransportOptions } from "../link.ts";
+import { nodePlatform } from "../node/platform.ts";
 import type { Platform } from "../platform.ts";
+import { hostAndPort } from "../urls.ts";
 import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
 import { parseOrigins } from "../websocket/origins.ts";
 import { NOT_A_WEBSOCKET, REFUSAL_HEADERS, refusalOf } from "../websocket/refusal.ts";
 import { webSocketOver } from "../websocket/transport.ts";
-import { hostAndPort } from "./socket.ts";
 import { tcp } from "./tcp.ts";
 import { tls } from "./tls.ts";
 import { unix } from "./unix.ts";
@@ -14,18 +15,17 @@ import { unix } from "./unix.ts";
  * buffers a message of any size before anyone can refuse it, cannot stop reading, and leaves Nagle's
  * algorithm on in clients, at 40 ms a stall.
  */
-export const denoPlatform: Platform | undefined = typeof Deno === "undefined" ? undefined : {
-  transports: {
+export function denoPlatform(): Platform | undefined {
+  if (typeof Deno === "undefined") return;
+  const transports = {
     "tcp:": tcp,
     "tls:": tls,
     "unix:": unix,
     "ws:": webSocketOver(tcp, "ws"),
     "wss:": webSocketOver(tls, "wss"),
-  },
-  atEndOfTurn: process.nextTick,
-  afterIo: setImmediate,
-  upgrade,
-};
+  };
+  return { ...nodePlatform(), transports, upgrade };
+}
 
 function upgrade(
   request: Request,
@@ -35,7 +35,8 @@ function upgrade(
 ): Response {
   // Deno closes the request when it upgrades it.
   const headers = new Headers(request.headers);
-  const secure = request.url.startsWith("https:");
+  const url = request.url.replace(/^http/, "ws");
+  const secure = url.startsWith("wss:");
   const origins = parseOrigins(options.origins);
   const refusal = request.method === "GET" ? refusalOf(headers, secure, origins) : NOT_A_WEBSOCKET;
   if (refusal) {
@@ -44,7 +45,7 @@ function upgrade(
   const { socket, response } = Deno.upgradeWebSocket(request);
   const address = remote && "hostname" in remote ? hostAndPort(remote) : "unknown";
   acceptor.link(
-    new BuiltinWebSocketLink(socket, { transport: secure ? "wss" : "ws", address, headers }),
+    new BuiltinWebSocketLink(socket, { transport: secure ? "wss" : "ws", address, headers, url }),
   );
   return response;
 }

@@ -59,20 +59,3 @@ export function acceptLinks<Conn extends Deno.Conn>(
     },
   };
 }
-
-/** A URL's host and port as Deno takes them: an IPv6 address loses its brackets. */
-export function endpointOf(url: URL): { hostname: string; port: number } {
-  // Only WebSocket URLs may be without a port, and the parser drops their default one.
-  const port = Number(url.port || (url.protocol === "wss:" ? 443 : 80));
-  return { hostname: url.hostname.replace(/^\[|\]$/g, ""), port };
-}
-
-export function boundUrl(url: URL, { port }: Deno.NetAddr): string {
-  const bound = new URL(url);
-  bound.port = String(port);
-  return bound.href;
-}
-
-export function hostAndPort({ hostname, port }: Deno.NetAddr): string {
-  return hostname.includes(":") ? `[${hostname}]:${port}` : `${hostname}:${port}`;
-}

@@ -1,6 +1,7 @@
 import { LISTEN_BACKLOG } from "../../limits.ts";
 import type { Link, Transport } from "../link.ts";
-import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
+import { boundUrl, endpointOf, hostAndPort } from "../urls.ts";
+import { acceptLinks, SocketLink } from "./socket.ts";
 
 function toLink(conn: Deno.TcpConn): Link {
   // Holdfast gathers its own writes, so Nagle's algorithm would only add delay.

@@ -1,64 +1,84 @@
-import { messageOf, ProtocolError } from "../../errors.ts";
-import { LISTEN_BACKLOG } from "../../limits.ts";
-import { abortable, type Link, type Transport } from "../link.ts";
-import { showUrl } from "../show_url.ts";
-import { authoritiesOf, keyPairOf } from "./certificates.ts";
-import { acceptLinks, boundUrl, endpointOf, hostAndPort, SocketLink } from "./socket.ts";
-
-/** What the TLS library says, and what that means for whoever has to fix it. */
-const CAUSES: [RegExp, string][] = [
-  [/UnknownIssuer|BadSignature/, "no trusted authority signed the server's certificate"],
-  [/CaUsedAsEndEntity/, "the server's certificate is an authority's; sign a separate one with it"],
-  [/not valid for name|NotValidForName/, "the server's certificate is for another host"],
-  [/expired/i, "the server's certificate has expired"],
-  [/corrupt message/i, "the server does not speak TLS"],
-];
-const HUNG_UP = /eof|end of file|reset|broken pipe/i;
-
-function toLink(conn: Deno.TlsConn, dialled = false): Link {
-  return new SocketLink(conn, { transport: "tls", address: hostAndPort(conn.remoteAddr) }, dialled);
-}
+/**
+ * Deno's own TLS dials, because it trusts what `--cert` names. It cannot show or ask for a client's
+ * certificate, change a server's, or let go of a socket whose handshake has stalled. So a server runs
+ * `node:tls`, on Deno's own sockets: a `node:net` listener stops for good once descriptors run out.
+ */
+import type { Duplex } from "node:stream";
+import { Slab } from "../../codec/slab.ts";
+import { SOCKET_READ_BYTES } from "../../limits.ts";
+import { abortable, type Link, type Transport, writeAll } from "../link.ts";
+import { authoritiesOf } from "../node/certificates.ts";
+import * as modules from "../node/modules.ts";
+import { StreamLink } from "../node/stream_link.ts";
+import { admit, serverSettings, tls as nodeTls } from "../node/tls.ts";
+import { explainHandshake } from "../tls_errors.ts";
+import { endpointOf, hostAndPort } from "../urls.ts";
+import { SocketLink } from "./socket.ts";
+import { tcp } from "./tcp.ts";
 
 export const tls: Transport = {
   async dial(url, options, signal) {
-    const caCerts = authoritiesOf(options.tls?.caCerts ?? []);
+    if (options.tls?.cert || options.tls?.key) return await nodeTls.dial(url, options, signal);
+    const caCerts = authoritiesOf("caCerts", options.tls?.caCerts ?? []);
     // `Deno.connectTls` can neither be aborted nor turn off Nagle's algorithm.
     const endpoint = endpointOf(url);
-    using plain = await Deno.connect({ ...endpoint, signal });
-    plain.setNoDelay(true);
-    // If the handshake is given up, Deno holds the socket until the peer closes it or is found dead.
-    plain.setKeepAlive(true);
-    const conn = await Deno.startTls(plain, { hostname: endpoint.hostname, caCerts });
-    const link = toLink(conn, true);
-    await abortable(conn.handshake().catch(explain), link, signal);
-    return link;
+    const plain = await Deno.connect({ ...endpoint, signal });
+    try {
+      plain.setNoDelay(true);
+      // If the handshake is given up, Deno holds the socket until the peer closes it or is found dead.
+      plain.setKeepAlive(true);
+      const conn = await Deno.startTls(plain, { hostname: endpoint.hostname, caCerts });
+      const peer = { transport: "tls", address: hostAndPort(conn.remoteAddr) } as const;
+      const link = new SocketLink(conn, peer, true);
+      const handshake = conn.handshake().catch((cause) => Promise.reject(explainHandshake(cause)));
+      await abortable(handshake, link, signal);
+      return link;
+    } finally {
+      plain[Symbol.dispose]();
+    }
   },
 
-  listen(url, options, acceptor) {
-    const { cert, key } = options.tls ?? {};
-    if (!cert || !key) throw new TypeError(`${showUrl(url)} needs the option tls: { cert, key }`);
-    const pair = keyPairOf(cert, key);
-    const listener = listenTls({ ...endpointOf(url), ...pair, tcpBacklog: LISTEN_BACKLOG });
-    // The handshake happens under the first read, so the acceptor's limits cover it.
-    return Promise.resolve(acceptLinks(boundUrl(url, listener.addr), listener, toLink, acceptor));
+  async listen(url, options, acceptor) {
+    let settings = serverSettings(url, options.tls);
+    const listener = await tcp.listen(url, options, {
+      link(plain) {
+        const demanded = settings;
+        const stream = streamOf(plain);
+        const link = new StreamLink(stream, { ...plain.peer, transport: "tls" });
+        // A TLS server that does not listen costs little, and this one can only mean this link.
+        modules.tls().createServer(settings, (socket) => {
+          socket.on("pause", () => stream.pause()).on("resume", () => stream.resume());
+          admit(link, socket, demanded);
+        }).on("tlsClientError", () => link.close())
+          .emit("connection", stream);
+        acceptor.link(link);
+      },
+      error: (error) => acceptor.error(error),
+    });
+    return { ...listener, setTls: (next) => void (settings = serverSettings(url, next)) };
   },
 };
 
-function listenTls(options: Deno.ListenTlsOptions & Deno.TlsCertifiedKeyPem): Deno.TlsListener {
-  try {
-    return Deno.listenTls(options);
-  } catch (cause) {
-    // Deno gives these faults no class that sets them apart from those of the address.
-    if (!/key|cert/i.test(messageOf(cause))) throw cause;
-    throw new TypeError(`cannot use the TLS cert and key: ${messageOf(cause)}`, { cause });
-  }
-}
-
-function explain(cause: unknown): never {
-  const detail = messageOf(cause);
-  if (HUNG_UP.test(detail)) {
-    throw new Error(`the server hung up or does not speak TLS (${detail})`, { cause });
-  }
-  const meaning = CAUSES.find(([pattern]) => pattern.test(detail))?.[1] ?? "TLS handshake failed";
-  throw new ProtocolError(`${meaning} (${detail})`, { cause });
+function streamOf(link: Link): Duplex {
+  let size = 0;
+  let last: Slab | undefined;
+  return new (modules.stream().Duplex)({
+    // It then reads only when all of the last read has been taken.
+    readableHighWaterMark: 0,
+    read() {
+      last?.release();
+      const slab = last = Slab.take(size);
+      link.read(slab.bytes).then((length) => {
+        if (length !== null) size = Math.min(4 * length, SOCKET_READ_BYTES);
+        this.push(length === null ? null : slab.view(0, length));
+      }, (error) => this.destroy(error));
+    },
+    write(bytes, _encoding, done) {
+      writeAll(link, bytes).then(() => done(), done);
+    },
+    destroy(error, done) {
+      link.close();
+      done(error);
+    },
+  });
 }

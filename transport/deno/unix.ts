@@ -1,4 +1,5 @@
 import type { Link, Transport } from "../link.ts";
+import { pathOf } from "../urls.ts";
 import { acceptLinks, SocketLink } from "./socket.ts";
 
 function toLink(conn: Deno.UnixConn, path: string): Link {
@@ -7,7 +8,7 @@ function toLink(conn: Deno.UnixConn, path: string): Link {
 
 export const unix: Transport = {
   async dial(url, _options, signal) {
-    const path = decodeURIComponent(url.pathname);
+    const path = pathOf(url);
     // A Unix socket connects or fails at once, so there is no wait to abort.
     const link = toLink(await Deno.connect({ transport: "unix", path }), path);
     if (signal.aborted) link.close();
@@ -16,7 +17,7 @@ export const unix: Transport = {
   },
 
   async listen(url, _options, acceptor) {
-    const path = decodeURIComponent(url.pathname);
+    const path = pathOf(url);
     if (await isStale(path)) await Deno.remove(path);
     const listener = Deno.listen({ transport: "unix", path });
     return acceptLinks(url.href, listener, (conn) => toLink(conn, path), acceptor);

@@ -151,7 +151,7 @@ function applyMask(bytes: Uint8Array, start: number, end: number, key: number): 
   const aligned = start + (-(bytes.byteOffset + start) & 3);
   key = maskBytes(bytes, start, aligned, key);
   const words = new Int32Array(bytes.buffer, bytes.byteOffset + aligned, (end - aligned) >> 4 << 2);
-  // Words are little-endian wherever Deno runs.
+  // Words are little-endian wherever these runtimes run.
   for (let at = 0; at < words.length; at += 4) {
     words[at] ^= key;
     words[at + 1] ^= key;

@@ -2,19 +2,15 @@
  * The HTTP exchange that opens a WebSocket (RFC 6455, section 4). Each side resolves to the bytes
  * that it read past the end of the exchange.
  */
-import { count } from "../../errors.ts";
+import { count, messageOf } from "../../errors.ts";
 import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
 import { type Link, writeAll } from "../link.ts";
-import { NOT_A_WEBSOCKET, type Refusal, REFUSAL_HEADERS, refusalOf } from "./refusal.ts";
+import { CERTIFICATE_DOUBT } from "../tls_errors.ts";
+import { isSecure, tryUrl } from "../urls.ts";
+import { NOT_A_WEBSOCKET, NOT_FOUND, type Refusal, REFUSAL_HEADERS, refusalOf } from "./refusal.ts";
 
 const KEY_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const UPGRADE = { upgrade: "websocket", connection: "Upgrade" };
-
-const NOT_FOUND: Refusal = {
-  status: 404,
-  statusText: "Not Found",
-  text: "There is no Holdfast endpoint at this path.\n",
-};
 
 const HINTS: Record<string, string> = {
   403: "; the server may not accept this origin",
@@ -27,16 +23,22 @@ interface Head {
   rest: Uint8Array;
 }
 
-export async function requestUpgrade(socket: Link, url: URL): Promise<Uint8Array> {
+export async function requestUpgrade(socket: Link, url: URL, added?: Headers): Promise<Uint8Array> {
+  const hungUp = (cause?: unknown): never => {
+    const detail = cause === undefined ? "" : ` (${messageOf(cause)})`;
+    const doubt = isSecure(url) ? `; ${CERTIFICATE_DOUBT}?` : "";
+    throw new Error(`the server hung up or does not speak WebSocket${detail}${doubt}`, { cause });
+  };
   const key = toBase64(crypto.getRandomValues(new Uint8Array(16)));
   await writeHead(socket, `GET ${url.pathname}${url.search} HTTP/1.1`, {
     host: url.host,
+    ...Object.fromEntries(added ?? []),
     ...UPGRADE,
     "sec-websocket-version": "13",
     "sec-websocket-key": key,
-  });
-  const head = await readHead(socket, "HTTP/1.");
-  if (!head) throw new Error("the server hung up or does not speak WebSocket");
+  }).catch(hungUp);
+  const head = await readHead(socket, "HTTP/1.").catch(hungUp);
+  if (!head) return hungUp();
   const status = /^\S+ (\d{3})\b/.exec(head.firstLine)?.[1] ?? "with no status";
   if (status !== "101") {
     throw new Error(`the server answered HTTP ${status}, not a WebSocket${HINTS[status] ?? ""}`);
@@ -47,27 +49,45 @@ export async function requestUpgrade(socket: Link, url: URL): Promise<Uint8Array
   return head.rest;
 }
 
-/** Copies the request's headers into `headers`. `origins` comes from `parseOrigins`. */
+/** Reads a request for `url`, and answers it. `origins` comes from `parseOrigins`. */
 export async function acceptUpgrade(
   socket: Link,
   url: URL,
   origins: string[],
-  headers: Headers,
 ): Promise<Uint8Array> {
   const head = await readHead(socket, "GET ");
   if (!head) return refuse(socket, NOT_A_WEBSOCKET);
-  if (head.firstLine.split(/[ ?]/)[1] !== url.pathname) return refuse(socket, NOT_FOUND);
-  const refusal = refusalOf(head.headers, url.protocol === "wss:", origins);
+  const [method, target] = head.firstLine.split(" ");
+  if (pathOfTarget(target) !== url.pathname) return refuse(socket, NOT_FOUND);
+  await answerUpgrade(socket, () => ({ method, target, headers: head.headers }), origins);
+  return head.rest;
+}
+
+/** Answers a request that has been read, and adds what it says to the link's `peer`. */
+export async function answerUpgrade(
+  socket: Link,
+  readRequest: () => { method: string; target: string; headers: Headers },
+  origins: string[],
+): Promise<void> {
+  const { method, target, headers } = readRequest();
+  const { transport } = socket.peer;
+  const refusal = method === "GET"
+    ? refusalOf(headers, transport === "wss", origins)
+    : NOT_A_WEBSOCKET;
   if (refusal) return refuse(socket, refusal);
-  for (const [name, value] of head.headers) headers.append(name, value);
+  const host = tryUrl(`${transport}://${headers.get("host") ?? ""}`)?.host ?? "unknown";
+  Object.assign(socket.peer, { headers, url: `${transport}://${host}${target}` });
   await writeHead(socket, "HTTP/1.1 101 Switching Protocols", {
     ...UPGRADE,
     "sec-websocket-accept": await answerTo(headers.get("sec-websocket-key")!),
   });
-  return head.rest;
 }
 
-async function refuse(socket: Link, { status, statusText, text }: Refusal): Promise<never> {
+export function pathOfTarget(target: string): string {
+  return target.split("?", 1)[0];
+}
+
+export async function refuse(socket: Link, { status, statusText, text }: Refusal): Promise<never> {
   const headers = { ...REFUSAL_HEADERS, "content-length": `${text.length}`, connection: "close" };
   await writeHead(socket, `HTTP/1.1 ${status} ${statusText}`, headers, text);
   throw new Error(`the request was refused with HTTP ${status}`);
@@ -105,7 +125,8 @@ function writeHead(
   body = "",
 ): Promise<void> {
   const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}`);
-  return writeAll(socket, new TextEncoder().encode([firstLine, ...lines, "", body].join("\r\n")));
+  const text = [firstLine, ...lines, "", body].join("\r\n");
+  return writeAll(socket, Uint8Array.from(text, (character) => character.charCodeAt(0)));
 }
 
 async function answerTo(key: string): Promise<string> {

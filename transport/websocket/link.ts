@@ -22,8 +22,8 @@ export class WebSocketLink implements Link {
   #writing: Promise<void> | undefined;
 
   /** Reads and writes wait for `handshake`, and fail if it does. */
-  constructor(socket: Link, peer: Peer, side: Side, handshake: Promise<Uint8Array>) {
-    this.peer = peer;
+  constructor(socket: Link, side: Side, handshake: Promise<Uint8Array>) {
+    this.peer = socket.peer;
     this.needsReplies = socket.needsReplies;
     this.#socket = socket;
     this.#side = side;

@@ -2,7 +2,7 @@
  * Which web pages may connect. Any page can open a WebSocket to any server, with the visitor's
  * cookies, so the server has to check.
  */
-import { showUrl } from "../show_url.ts";
+import { showUrl, tryUrl } from "../urls.ts";
 
 /** Throws a `TypeError` for an entry that could never match. */
 export function parseOrigins(origins: readonly string[] = []): string[] {
@@ -11,7 +11,7 @@ export function parseOrigins(origins: readonly string[] = []): string[] {
   }
   return origins.map((text) => {
     if (text === "*") return text;
-    const url = URL.parse(text);
+    const url = tryUrl(text);
     if (!url?.host || url.host.includes("*") || url.pathname.length > 1) {
       throw new TypeError(
         `"${showUrl(text)}" is not an origin (as in https://app.example.com) or "*"`,
@@ -25,12 +25,12 @@ export function parseOrigins(origins: readonly string[] = []): string[] {
 export function allowsOrigin(headers: Headers, secure: boolean, allowed: string[]): boolean {
   const origin = headers.get("origin");
   if (origin === null || allowed.includes("*")) return true;
-  const page = URL.parse(origin);
+  const page = tryUrl(origin);
   if (!page) return false;
   if (allowed.includes(originOf(page))) return true;
   // A plain request may come from an https page, through a proxy that has removed the TLS.
   if (page.protocol !== "https:" && (secure || page.protocol !== "http:")) return false;
-  return URL.parse(`${page.protocol}//${headers.get("host") ?? ""}`)?.host === page.host;
+  return tryUrl(`${page.protocol}//${headers.get("host") ?? ""}`)?.host === page.host;
 }
 
 /** `URL.origin` is "null" for the schemes of browser extensions and packaged apps. */

@@ -19,6 +19,12 @@ export const NOT_A_WEBSOCKET: Refusal = {
   text: "This is a Holdfast endpoint. Connect to it with a ws:// or wss:// URL.\n",
 };
 
+export const NOT_FOUND: Refusal = {
+  status: 404,
+  statusText: "Not Found",
+  text: "There is no Holdfast endpoint at this path.\n",
+};
+
 const FOREIGN_ORIGIN: Refusal = {
   status: 403,
   statusText: "Forbidden",

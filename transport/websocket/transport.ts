@@ -8,9 +8,10 @@ export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Tran
   return {
     async dial(url, options, signal) {
       const socket = await sockets.dial(url, options, signal);
-      const handshake = requestUpgrade(socket, url);
+      const handshake = requestUpgrade(socket, url, options.headers);
       await abortable(handshake, socket, signal);
-      return new WebSocketLink(socket, { ...socket.peer, transport }, "client", handshake);
+      Object.assign(socket.peer, { transport });
+      return new WebSocketLink(socket, "client", handshake);
     },
 
     listen(url, options, acceptor) {
@@ -18,9 +19,8 @@ export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Tran
       return sockets.listen(url, options, {
         // The link is handed over before its request has come, so the acceptor's limits cover that.
         link(socket: Link) {
-          const peer = { ...socket.peer, transport, headers: new Headers() };
-          const handshake = acceptUpgrade(socket, url, origins, peer.headers);
-          acceptor.link(new WebSocketLink(socket, peer, "server", handshake));
+          Object.assign(socket.peer, { transport });
+          acceptor.link(new WebSocketLink(socket, "server", acceptUpgrade(socket, url, origins)));
         },
         error: (error) => acceptor.error(error),
       });

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { inspect } from "node:util";
 import { encode } from "../../../codec/encode.ts";
 import { MAX_REDIAL_MS } from "../../../limits.ts";
 import { RefusedError } from "../../../mod.ts";
@@ -49,7 +50,7 @@ test("a refusal carries its reason and not the secret, with no retry", async () 
   client.send("unsent");
   const loss = await client.closed;
   assert.deepEqual([loss.reason, await handedBack(loss)], ["refused", ["unsent"]]);
-  for (const text of [error, loss].map((error) => Deno.inspect(error))) {
+  for (const text of [error, loss].map((error) => inspect(error))) {
     assert.match(text, /bad token/);
     assert.doesNotMatch(text, /hunter2/);
   }
@@ -93,7 +94,7 @@ test("what authenticate throws stays on the server", async () => {
   await using t = await stage({ authenticate: () => assert.fail("db password is hunter2") });
   const error = await rejection(t.join());
   assert.equal(error.name, "ConnectError");
-  assert.doesNotMatch(Deno.inspect(error), /hunter2/);
+  assert.doesNotMatch(inspect(error), /hunter2/);
 });
 
 test("a session's id is not enough to resume it, or to end it", async () => {

@@ -87,13 +87,13 @@ test("a session stays open until its named channels have finished too", async ()
 });
 
 test("past the limit on channels there is a clear error, and a finished one frees its place", async () => {
-  await using t = await pair();
+  using clock = new SteadyClock();
+  await using t = await pair({ clock });
   const channels = range(MAX_CHANNELS).map((n) => t.client.channel(`c${n}`));
   assert.throws(() => t.client.channel("extra"), { name: "BufferFullError", message: /4,096/ });
   const ends = [channels[0], t.peer.channel("c0")];
   await Promise.all(ends.flatMap((channel) => [channel.end(), Array.fromAsync(channel)]));
-  t.peer.send("a round trip");
-  await take(t.client, 1);
+  await catchUp(t, "");
   t.client.channel("extra").send("fits");
   assert.deepEqual(await take(t.peer.channel("extra"), 1), ["fits"]);
 });
@@ -213,4 +213,22 @@ test("a message over the peer's limit ends nothing once drop-oldest has dropped 
   await reaches(client, "connected");
   const [first] = await take(t.accepted.get(client.id).channel("latest"), 1);
   assert.equal(first.length, 512);
+});
+
+test("a loop ends when its signal aborts, and leaves every message to the next", async () => {
+  await using t = await pair();
+  for (const stream of [(session) => session, (session) => session.channel("named")]) {
+    const [from, to] = [stream(t.client), stream(t.peer)];
+    const [waiting, busy] = [new AbortController(), new AbortController()];
+    const nothing = Array.fromAsync(to.messages({ signal: waiting.signal }));
+    waiting.abort();
+    for (const number of range(4)) from.send(number);
+    from.end();
+    const read = await nothing;
+    for await (const number of to.messages({ signal: busy.signal })) {
+      if (read.push(number) === 2) busy.abort();
+    }
+    assert.deepEqual([read, await Array.fromAsync(to.messages())], [[0, 1], [2, 3]]);
+  }
+  assert.throws(() => t.peer.messages({ signal: new AbortController() }), /an AbortSignal/);
 });

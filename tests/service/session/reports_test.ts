@@ -1,5 +1,6 @@
 /** What goes to the console when the application has not asked to be told. */
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { RemoteError } from "../../../mod.ts";
 import { roundTrip } from "../../support/barriers.ts";
 import { captureConsole } from "../../support/console.ts";
@@ -72,19 +73,19 @@ const methods = {
   private() {
     throw Object.assign(new Error("upstream failed"), { code: 502, data: "secret" });
   },
-  missingFile: () => Deno.readTextFile("/no/such/file"),
+  missingFile: () => readFile("/no/such/file"),
   unsendable: () => () => {},
 };
 
 test("a method's bug is logged on its side, and an error with its own code is not", async () => {
-  const logs = await logsOf({ server: { methods } }, async ({ client }) => {
+  const logs = await logsOf({ server: { methods, onCallError: undefined } }, async ({ client }) => {
     for (const name of [...Object.keys(methods), "unknown"]) {
       await rejection(client.call(name, null));
     }
   });
   assert.deepEqual(logs.map(([text, error]) => [text, error.name]), [
     ['Holdfast: method "bug" failed:', "TypeError"],
-    ['Holdfast: method "missingFile" failed:', "NotFound"],
+    ['Holdfast: method "missingFile" failed:', "Error"],
     ['Holdfast: method "unsendable" failed:', "EncodeError"],
   ]);
 });

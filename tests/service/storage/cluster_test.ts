@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { connect } from "../../../mod.ts";
 import { PATIENCE_MS, range, sleep, test } from "../../support/pair.ts";
 import { program, seeded, unusedUrl } from "../../support/programs.ts";
@@ -88,9 +89,7 @@ const PAUSE_MS = 2000;
     await Promise.all(servers.map((server) => server.endInput().then(() => server.sees(/quiet/))));
     await everyClient(({ session }) => session.receivedCount === session.sentCount);
 
-    const log = Deno.readTextFileSync(logPath).trimEnd().split("\n").map((line) =>
-      JSON.parse(line)
-    );
+    const log = readFileSync(logPath, "utf8").trimEnd().split("\n").map((line) => JSON.parse(line));
     const handled = {};
     const broadcast = {};
     let repeats = 0;

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { statSync } from "node:fs";
 import { inspectStore } from "../../../store/sqlite.ts";
 import { readRecords } from "../../../store/sqlite/file.ts";
 import { catchUp, hasSettled } from "../../support/barriers.ts";
@@ -110,7 +111,7 @@ test("a killed client's offline spool was on disk, not in memory, and arrives wh
     at.proxy.url,
     at.file("client"),
   ], {
-    env: { DENO_V8_FLAGS: "--expose-gc" },
+    env: { DENO_V8_FLAGS: "--expose-gc", NODE_OPTIONS: "--expose-gc" },
   });
   const [, held] = await spooler.sees(/holding (\d+) bytes/);
   assert.ok(held < 48 * MiB, `${held} bytes`);
@@ -447,7 +448,7 @@ test("the files stay small while far more than their size passes through", async
   const replies = Array.fromAsync(client, (bytes) => bytes.length);
   const chunk = pattern(32 * KiB);
   while (client.sentCount < 1000) await client.send(chunk);
-  const sizes = ["client", "server"].map((side) => Deno.statSync(at.file(side)).size);
+  const sizes = ["client", "server"].map((side) => statSync(at.file(side)).size);
   await client.end();
   assert.deepEqual(await replies, Array(1000).fill(32 * KiB));
   assert.ok(Math.max(...sizes) < 3 * MiB, `${sizes}`);

@@ -5,7 +5,7 @@ import { writeWelcome } from "../../../session/handshake.ts";
 import { ANY_PORT, KiB, pattern, range, take, test } from "../../support/pair.ts";
 import { beforeCommits, sendAll, site } from "../../support/site.ts";
 import { endOfTurn } from "../../support/steady_clock.ts";
-import { TERMS } from "../../support/wire.ts";
+import { lastWords, TERMS } from "../../support/wire.ts";
 
 test("a client whose link is cut just after the welcome goes on spooling", async () => {
   await using at = site();
@@ -15,7 +15,8 @@ test("a client whose link is cut just after the welcome goes on spooling", async
     at.proxy.refuse();
     await conn.write(writeWelcome(TERMS));
     await conn.closeWrite();
-    await Array.fromAsync(conn.readable);
+    await lastWords(conn);
+    conn.close();
   });
   // The link goes while the client is committing the welcome.
   const store = beforeCommits(at.store("client"), async () => at.proxy.accepted && await hungUp);

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
+import { inspect } from "node:util";
 import fc from "npm:fast-check@^4.3.0";
 import { FrameReader } from "../../codec/frame_reader.ts";
 import { connect, serve } from "../../mod.ts";
-import { showUrl } from "../../transport/show_url.ts";
+import { showUrl } from "../../transport/urls.ts";
 import { rejection } from "../support/pair.ts";
 
 Deno.test("a URL is shown with all that is not secret", () => {
@@ -64,7 +65,7 @@ Deno.test("the errors of connect and serve, and their causes, quote no secret", 
     ]
   ) attempts.push(() => connect(url), () => serve(url));
   for (const attempt of attempts) {
-    assert.doesNotMatch(Deno.inspect(await rejection(attempt()), { depth: 9 }), /hunter2/);
+    assert.doesNotMatch(inspect(await rejection(attempt()), { depth: 9 }), /hunter2/);
   }
 });
 

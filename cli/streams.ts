@@ -1,0 +1,39 @@
+/** The data on standard input and output. */
+import { fstatSync } from "node:fs";
+import { messageOf } from "./failure.ts";
+
+let isReading = false;
+
+// A failed write rejects. Without a listener it would end the process as well.
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+
+export function input(): NodeJS.ReadStream {
+  isReading = true;
+  // Once its reader has stopped, nothing else would take the error of a read that exiting cancels.
+  return process.stdin.on("error", () => {});
+}
+
+export async function* inputChunks(): AsyncGenerator<Uint8Array> {
+  try {
+    // `process.stdin` would take a folder for an empty file.
+    if (fstatSync(0).isDirectory()) throw new Error("it is a directory");
+    yield* input();
+  } catch (error) {
+    throw new Error(`cannot read the input: ${messageOf(error)}`);
+  }
+}
+
+export function closeInput(): void {
+  if (isReading) process.stdin.destroy();
+}
+
+/** Unlike `console.log`, this fails when the reader has gone. */
+export async function writeOutput(data: Uint8Array | string): Promise<void> {
+  try {
+    await new Promise<void>((resolve, reject) => {
+      process.stdout.write(data, (error) => error ? reject(error) : resolve());
+    });
+  } catch (error) {
+    throw new Error(`cannot write the output: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,66 @@
+/** Takes the WebSockets of one path from an application's `node:http` or `node:https` server. */
+import type { IncomingMessage } from "node:http";
+import type { Socket } from "node:net";
+import type { TLSSocket } from "node:tls";
+import type { Acceptor, HttpServer, Peer, TransportOptions } from "../link.ts";
+import { answerUpgrade, pathOfTarget, refuse } from "../websocket/handshake.ts";
+import { WebSocketLink } from "../websocket/link.ts";
+import { parseOrigins } from "../websocket/origins.ts";
+import { NOT_FOUND } from "../websocket/refusal.ts";
+import { addressOf } from "./sockets.ts";
+import { StreamLink } from "./stream_link.ts";
+import { certificateOf } from "./tls.ts";
+
+type Take = (request: IncomingMessage, socket: Socket, early: Uint8Array) => void;
+
+/** Each HTTP server has one listener, for the paths of all Holdfast servers. */
+const attached = new WeakMap<HttpServer, { paths: Map<string, Take>; listener: Take }>();
+
+/** Returns how to detach. */
+export function attach(
+  http: HttpServer,
+  path: string,
+  options: TransportOptions,
+  acceptor: Acceptor,
+): () => void {
+  const origins = parseOrigins(options.origins);
+  const { paths, listener } = attached.get(http) ?? listenForUpgrades(http);
+  if (paths.has(path)) throw new TypeError(`a server is attached at "${path}" already`);
+  paths.set(path, (request, socket, early) => {
+    const certificate = certificateOf(socket as TLSSocket);
+    const transport = "encrypted" in socket && socket.encrypted ? "wss" : "ws";
+    const peer: Peer = { transport, address: addressOf(socket), ...certificate && { certificate } };
+    const link = new StreamLink(socket.setNoDelay(true).setTimeout(0), peer).start();
+    const answered = answerUpgrade(link, () => requestOf(request), origins);
+    acceptor.link(new WebSocketLink(link, "server", answered.then(() => early)));
+  });
+  return () => {
+    paths.delete(path);
+    if (paths.size > 0) return;
+    http.off("upgrade", listener);
+    attached.delete(http);
+  };
+}
+
+function listenForUpgrades(http: HttpServer): { paths: Map<string, Take>; listener: Take } {
+  const paths = new Map<string, Take>();
+  const listener: Take = (request, socket, early) => {
+    const take = paths.get(pathOfTarget(request.url!));
+    if (take) return take(request, socket, early);
+    if (http.listenerCount("upgrade") > 1) return;
+    // Once a server has a listener it answers no upgrade itself, so this one would hang.
+    const link = new StreamLink(socket, { transport: "tcp", address: "" });
+    refuse(link, NOT_FOUND).catch(() => link.close());
+  };
+  http.on("upgrade", listener);
+  attached.set(http, { paths, listener });
+  return { paths, listener };
+}
+
+function requestOf({ method, url, rawHeaders }: IncomingMessage) {
+  const headers = new Headers();
+  for (let at = 0; at < rawHeaders.length; at += 2) {
+    headers.append(rawHeaders[at], rawHeaders[at + 1]);
+  }
+  return { method: method!, target: url!, headers };
+}

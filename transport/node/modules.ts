@@ -1,0 +1,6 @@
+/** Node's modules, which Bun and Deno have too. An import of one would break a browser bundle. */
+export const net = (): typeof import("node:net") => process.getBuiltinModule("node:net");
+export const tls = (): typeof import("node:tls") => process.getBuiltinModule("node:tls");
+export const fs = (): typeof import("node:fs") => process.getBuiltinModule("node:fs");
+export const crypto = (): typeof import("node:crypto") => process.getBuiltinModule("node:crypto");
+export const stream = (): typeof import("node:stream") => process.getBuiltinModule("node:stream");

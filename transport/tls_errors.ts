@@ -1,0 +1,25 @@
+/** What the runtimes' TLS libraries say, and what that means for whoever has to fix it. */
+import { messageOf, ProtocolError } from "../errors.ts";
+
+const CAUSES: [RegExp, string][] = [
+  [/CaUsedAsEndEntity/, "the server's certificate is an authority's; sign a separate one with it"],
+  [/ALTNAME|not valid for name|NotValidForName/, "the server's certificate is for another host"],
+  [/expired/i, "the server's certificate has expired"],
+  [/ISSUER|SIGNATURE|SELF_SIGNED/i, "no trusted authority signed the server's certificate"],
+  [/corrupt message|WRONG_VERSION|PACKET_LENGTH|RECORD/i, "the server does not speak TLS"],
+];
+const HUNG_UP = /eof|end of file|reset|broken pipe|EPIPE|disconnected|was closed/i;
+
+/** With TLS 1.3, a server that refuses a client's certificate may just hang up after the handshake. */
+export const CERTIFICATE_DOUBT =
+  "does it want a client certificate (tls.cert and tls.key) that it trusts";
+
+export function explainHandshake(cause: Error & { code?: string }): Error {
+  const detail = messageOf(cause).trim();
+  const said = `${cause.code} ${detail}`;
+  const meaning = CAUSES.find(([pattern]) => pattern.test(said))?.[1];
+  if (!meaning && HUNG_UP.test(said)) {
+    return new Error(`the server hung up or does not speak TLS (${detail})`, { cause });
+  }
+  return new ProtocolError(`${meaning ?? "TLS handshake failed"} (${detail})`, { cause });
+}
