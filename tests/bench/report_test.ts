@@ -23,7 +23,18 @@ Deno.test("a region without both of its markers is an error that names them", ()
 
 Deno.test("the performance page has a region for each command", () => {
   const page = Deno.readTextFileSync(PERFORMANCE_PAGE);
-  for (const name of ["bench", "peers", "durable", "broadcast", "valkey", "scale", "restart"]) {
+  for (
+    const name of [
+      "bench",
+      "runtimes",
+      "peers",
+      "durable",
+      "broadcast",
+      "valkey",
+      "scale",
+      "restart",
+    ]
+  ) {
     assert.match(replaceRegion(page, name, "made-up figures"), /made-up figures/);
   }
 });
