@@ -1,7 +1,8 @@
-/** `deno task bench`: Holdfast against bare sockets, and its memory under load. */
+/** `deno task bench`: Holdfast against bare sockets on each runtime, and its memory under load. */
 import { measureDuels } from "./harness/duel.ts";
 import { runCommand, selected } from "./harness/settings.ts";
 import { measureMemory, MEMORY_ROWS } from "./limit/memory.ts";
+import { measureRuntimes, RUNTIME_ROWS } from "./limit/runtimes.ts";
 import { SPEED_ROWS } from "./limit/speed.ts";
 
 await runCommand({
@@ -16,4 +17,9 @@ await runCommand({
     if (memory.length > 0) tables.push(await measureMemory(memory, settings));
     return tables;
   },
+}, {
+  region: "runtimes",
+  runMs: 500,
+  rows: RUNTIME_ROWS,
+  measure: (settings) => measureRuntimes(selected(RUNTIME_ROWS, settings), settings),
 });

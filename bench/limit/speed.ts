@@ -19,7 +19,7 @@ const MESSAGES: Duel["metric"] = ["perSecond", "messages/s"];
 const MEGABYTES: Duel["metric"] = ["megabytesPerSecond", "MB/s"];
 const BULK = new URL("../roles/bulk.ts", import.meta.url);
 
-function overTls(contender: Contender, name = contender.name): Contender {
+export function overTls(contender: Contender, name = contender.name): Contender {
   const prepare = async () => {
     const { cert, key, ca } = await makeCertificates();
     return { url: "tls://127.0.0.1:0", tls: { cert, key, caCerts: [ca] } };
@@ -27,7 +27,10 @@ function overTls(contender: Contender, name = contender.name): Contender {
   return { ...contender, name, prepare };
 }
 
-const OVER_WEBSOCKET: Contender = { ...HOLDFAST, prepare: () => ({ url: "ws://127.0.0.1:0" }) };
+export const OVER_WEBSOCKET: Contender = {
+  ...HOLDFAST,
+  prepare: () => ({ url: "ws://127.0.0.1:0" }),
+};
 
 function underBulk(name: string, placement: Bulk.Placement): Entrant {
   return {
