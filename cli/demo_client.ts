@@ -57,6 +57,6 @@ async function showUndelivered(error: SessionLostError): Promise<void> {
 async function printReplies(session: Session): Promise<void> {
   for await (const reply of session) {
     const text = typeof reply === "string" ? reply : inspect(reply, { compact: true });
-    await writeOutput(`echo: ${escape(text)}\n`);
+    await writeOutput(new TextEncoder().encode(`echo: ${escape(text)}\n`));
   }
 }

@@ -28,12 +28,21 @@ export function closeInput(): void {
 }
 
 /** Unlike `console.log`, this fails when the reader has gone. */
-export async function writeOutput(data: Uint8Array | string): Promise<void> {
+export async function writeOutput(data: Uint8Array): Promise<void> {
   try {
-    await new Promise<void>((resolve, reject) => {
-      process.stdout.write(data, (error) => error ? reject(error) : resolve());
-    });
+    await (process.versions.deno ? writeOnDeno(data) : writeOnNode(data));
   } catch (error) {
     throw new Error(`cannot write the output: ${messageOf(error)}`);
   }
+}
+
+/** Deno's `process.stdout` would hold up heartbeats and Ctrl-C while the reader is slow. */
+async function writeOnDeno(bytes: Uint8Array): Promise<void> {
+  for (let at = 0; at < bytes.length;) at += await Deno.stdout.write(bytes.subarray(at));
+}
+
+function writeOnNode(bytes: Uint8Array): Promise<void> {
+  return new Promise((resolve, reject) => {
+    process.stdout.write(bytes, (error) => error ? reject(error) : resolve());
+  });
 }

@@ -13,6 +13,8 @@ export interface Peer {
   readonly headers?: Headers;
   /** On a server, the URL of that request, with its query. The client chose all of it. */
   readonly url?: string;
+  /** In `authenticate`, whether the client asks for a session that it has had a link to before. */
+  readonly resuming?: boolean;
   /** The client's `X509Certificate`, if the server demanded one. Its authority has been checked. */
   readonly certificate?: Certificate;
 }

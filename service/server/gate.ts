@@ -76,7 +76,10 @@ export class Gate {
     }
     await this.#directory.started;
     try {
-      const identity = await this.#authenticate?.(hello.credentials, connection.link.peer);
+      // Anyone can claim to resume, and such a link can never open a session.
+      const resuming = hello.resume;
+      const peer = { ...connection.link.peer, resuming };
+      const identity = await this.#authenticate?.(hello.credentials, peer);
       if (identity === false) throw new RefusedError("the credentials were not accepted");
       if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);
     } catch (error) {

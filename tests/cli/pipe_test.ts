@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { serve } from "../../mod.ts";
-import { holdfast, SCRIPT, shell, terminal } from "../support/cli.ts";
+import { holdfast, Running, SCRIPT, shell, terminal } from "../support/cli.ts";
 import { startProxy } from "../support/proxy.ts";
 import { ca, cert, freeUrl, key, noise, SCHEMES, tempFolder } from "../support/transports.ts";
 
@@ -199,4 +199,16 @@ Deno.test("in a terminal, typing goes on when the peer has nothing to say", {
   await client.write("two\n\x04");
   assert.deepEqual(codesOf(await listener.done, await client.done), [0, 0]);
   assert.equal((await listener.done).stdout, "one\ntwo\n");
+});
+
+Deno.test("a reader that has stopped keeps neither heartbeats nor Ctrl-C from the command", async () => {
+  using folder = tempFolder();
+  const cwd = folder.path;
+  await new Running("mkfifo", ["stuck"], { cwd }).done;
+  // The shell holds the pipe open for reading, and nobody reads it.
+  await using listener = shell(`exec 3<>stuck; holdfast listen ${ANY_PORT} > stuck`, { cwd });
+  await using proxy = startProxy(await listener.url());
+  await using client = holdfast(["connect", proxy.url], { input: noise(8e6) });
+  await proxy.until(() => proxy.bytes > 4e6);
+  assert.deepEqual(codesOf(await listener.kill("SIGINT"), await client.done), [130, 1]);
 });

@@ -64,7 +64,7 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       const { length } = gzipSync(bundle);
       assert.ok(length <= MAX_BUNDLE_BYTES, `it is ${length} bytes`);
       const foreign =
-        /Deno\.|new Function|node:|createServer|sec-websocket|maxHandshakes|sqlite|valkey/i;
+        /Deno\.|new Function|"node:|createServer|sec-websocket|maxHandshakes|DatabaseSync|redis|afterEnd\(\)\{/i;
       assert.doesNotMatch(bundle.replace(/maxHandshakes:\d+/, ""), foreign);
       await tool("acorn", "--ecma2022", "--module", "--silent", "bundle.mjs");
     },

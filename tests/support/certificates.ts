@@ -13,14 +13,17 @@ export interface Certificates {
 
 /** A new authority, and a server certificate that it has signed for `hosts`. */
 export async function makeCertificates(
-  { hosts = ["localhost", "127.0.0.1"], expired = false } = {},
+  { hosts = ["localhost", "127.0.0.1"], expired = false, intermediate = false } = {},
 ): Promise<Certificates> {
   const makeKeys = () => crypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
   const daysFromNow = (days: number) => new Date(Date.now() + days * DAY_MS);
   const [caKeys, keys] = await Promise.all([makeKeys(), makeKeys()]);
-  const ca = await x509.X509CertificateGenerator.createSelfSigned({
-    name: `CN=Holdfast test authority ${crypto.randomUUID()}`,
-    keys: caKeys,
+  const name = `CN=Holdfast test authority ${crypto.randomUUID()}`;
+  const ca = await x509.X509CertificateGenerator.create({
+    subject: name,
+    issuer: intermediate ? "CN=A root that nobody has" : name,
+    publicKey: caKeys.publicKey,
+    signingKey: (intermediate ? await makeKeys() : caKeys).privateKey,
     signingAlgorithm: ALGORITHM,
     notBefore: daysFromNow(-2),
     notAfter: daysFromNow(2),

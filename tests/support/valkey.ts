@@ -60,9 +60,9 @@ export class Valkey {
 
   /** Kills it with SIGKILL. */
   async stop(): Promise<void> {
-    const process = this.#process;
+    const server = this.#process;
     this.#process = undefined;
-    if (process?.kill("SIGKILL")) await once(process, "exit");
+    if (server?.kill("SIGKILL")) await once(server, "exit");
   }
 
   async restart(): Promise<void> {
@@ -71,11 +71,12 @@ export class Valkey {
   }
 
   pause(): void {
-    this.#process!.kill("SIGSTOP");
+    // On Deno, the child's own `kill` works only once.
+    process.kill(this.#process!.pid!, "SIGSTOP");
   }
 
   resume(): void {
-    this.#process!.kill("SIGCONT");
+    process.kill(this.#process!.pid!, "SIGCONT");
   }
 
   /** Empties it, and leaves its connections open. */

@@ -1,6 +1,8 @@
 /** A server inside an application that exists already, and the addresses that its clients use. */
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { get } from "node:http";
+import { text } from "node:stream/consumers";
 import express from "npm:express@^5.1.0";
 import fastify from "npm:fastify@^5.6.0";
 import { connect, serve } from "../../mod.ts";
@@ -22,13 +24,17 @@ async function assertServesBoth(http) {
   assert.ok(await client.call("echo", large) === large);
   assert.equal(await textAt(`${origin}/live`), "the app's own");
   await assert.rejects(connect(`${origin}/other`), /HTTP 404/);
+  const offer = { connection: "upgrade, close", upgrade: "h2c" };
+  const [response] = await once(get(`${origin}/page`, { headers: offer }), "response");
+  assert.equal(await text(response), "a page");
   await server.shutdown();
   assert.equal(http.listenerCount("upgrade"), 0);
   assert.equal(await textAt(`${origin}/live`), "the app's own");
 }
 
 test("it shares a port with Express", async () => {
-  const app = express().get("/live", (_, response) => response.send("the app's own"));
+  const app = express().get("/live", (_, response) => response.send("the app's own"))
+    .get("/page", (_, response) => response.send("a page"));
   await using http = app.listen(0, "127.0.0.1");
   await once(http, "listening");
   await assertServesBoth(http);
@@ -37,7 +43,7 @@ test("it shares a port with Express", async () => {
 });
 
 test("it shares a port with Fastify", async () => {
-  await using app = fastify().get("/live", () => "the app's own");
+  await using app = fastify().get("/live", () => "the app's own").get("/page", () => "a page");
   await app.listen({ host: "127.0.0.1", port: 0 });
   await assertServesBoth(app.server);
   await using server = await serve([]);
@@ -64,7 +70,8 @@ test("two servers and the app's own upgrades each have their path", async () => 
 for (const inside of [undefined, ...HOSTS]) {
   test(`${inside ?? "ws listener"}: authenticate gets the URL, and fresh headers at each dial`, async () => {
     const seen = [];
-    const authenticate = (_, { url, headers }) => void seen.push([url, headers.get("x-token")]);
+    const authenticate = (_, { url, headers, resuming }) =>
+      void seen.push([url, headers.get("x-token"), resuming]);
     const server = await serve(inside ? [] : freeUrl("ws"), { methods, authenticate });
     await using site = inside && await host(inside, freeUrl("ws"), {}, server);
     await using proxy = startProxy((site ?? server).url);
@@ -74,7 +81,7 @@ for (const inside of [undefined, ...HOSTS]) {
     await using client = await connect(url.replace("ws", "HTTP"), { headers });
     proxy.cut();
     await client.call("echo");
-    assert.deepEqual(seen, [[url, "number 0"], [url, "number 1"]]);
+    assert.deepEqual(seen, [[url, "number 0", false], [url, "number 1", true]]);
   });
 }
 

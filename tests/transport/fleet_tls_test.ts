@@ -4,12 +4,14 @@ import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { connect as connectPlain } from "node:net";
+import { connect as connectSecurely } from "node:tls";
 import { connect, serve } from "../../mod.ts";
 import { makeCertificates } from "../support/certificates.ts";
 import { Running } from "../support/cli.ts";
 import { range, test } from "../support/pair.ts";
 import { RUN, tempFolder } from "../support/runtime.ts";
 import { ca, cert, CLIENT, freeUrl, key, startSite } from "../support/transports.ts";
+import { hello } from "../support/wire.ts";
 
 const [device, stranger] = await Promise.all(
   ["sensor-7", "stranger"].map((name) => makeCertificates({ hosts: [name] })),
@@ -120,4 +122,71 @@ test("an attached server sees a certificate only if the HTTPS server trusts it",
   server.attach(site.http);
   assert.equal(await nameAt(site.url, as(device)), "CN=sensor-7");
   await assert.rejects(connect(site.url, as(stranger)), { name: "ConnectError" });
+});
+
+/** Dials with the TLS session that it was last given, and resolves to whether it was welcomed. */
+function resumingClient(identity) {
+  let session;
+  return async ({ url }) => {
+    const { cert, key } = identity;
+    const socket = connectSecurely({
+      host: "127.0.0.1",
+      port: Number(new URL(url).port),
+      ca,
+      cert,
+      key,
+      session,
+    });
+    socket.on("session", (next) => session = next).on("error", () => {});
+    socket.write(hello({ id: crypto.randomUUID() }));
+    const closed = new Promise((resolve) => socket.on("close", () => resolve(false)));
+    return await Promise.race([
+      new Promise((resolve) => socket.once("data", () => resolve(true))),
+      closed,
+    ])
+      .finally(() => socket.destroy());
+  };
+}
+
+test("resuming a TLS session gets nobody past a server's own authorities", async () => {
+  const a = await serve(freeUrl("tls"), { tls: FLEET });
+  const b = await serve(freeUrl("tls"), { tls: { cert, key, clientCaCerts: [stranger.ca] } });
+  const isWelcomeAt = resumingClient(device);
+  const verdicts = [
+    await isWelcomeAt(a),
+    await isWelcomeAt(a),
+    await isWelcomeAt(b),
+    await isWelcomeAt(a),
+  ];
+  a.setTls({ cert, key, clientCaCerts: [stranger.ca] });
+  verdicts.push(await isWelcomeAt(a));
+  await Promise.all([a, b].map((server) => server.shutdown({ timeoutMs: 0 })));
+  assert.deepEqual(verdicts, [true, true, false, true, false]);
+});
+
+test("a client that hangs up in its handshake, or before it, is let go of at once", async () => {
+  const errors = [];
+  const options = { handshakeTimeoutMs: 600_000, onError: (error) => errors.push(error) };
+  await using server = await serve(freeUrl("tls"), { ...options, tls: { cert, key } });
+  const dial = () => connectPlain({ port: Number(new URL(server.url).port), host: "127.0.0.1" });
+  await Promise.all(
+    range(20).map(async (index) => {
+      const socket = dial().on("error", () => {}).resume();
+      await once(socket, "connect");
+      if (index % 2) socket.resetAndDestroy();
+      else socket.end(Uint8Array.of(0x16, 3, 1));
+      await new Promise((resolve) => socket.on("close", resolve));
+    }),
+  );
+  await (await connect(server.url, CLIENT)).close();
+  assert.deepEqual(errors, []);
+});
+
+test("an intermediate authority is enough to trust its clients", async () => {
+  const issued = await makeCertificates({ hosts: ["sensor-8"], intermediate: true });
+  const tls = { cert, key, clientCaCerts: [issued.ca] };
+  await using server = await serve(freeUrl("tls"), { ...OPTIONS, tls });
+  assert.equal(await nameAt(server.url, as(issued)), "CN=sensor-8");
+  server.setTls(tls);
+  assert.equal(await nameAt(server.url, as(issued)), "CN=sensor-8");
 });

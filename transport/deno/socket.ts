@@ -2,6 +2,8 @@
 import { ACCEPT_RETRY_MS } from "../../limits.ts";
 import type { Acceptor, Link, Listener, Peer } from "../link.ts";
 
+const CLIENT_LEFT = ["NotConnected", "ConnectionAborted", "ConnectionReset"];
+
 export class SocketLink implements Link {
   readonly peer: Peer;
   readonly needsReplies: boolean;
@@ -43,7 +45,7 @@ export function acceptLinks<Conn extends Deno.Conn>(
       } catch (error) {
         // With a connection in hand, the cause is a client that has already left.
         if (conn) conn[Symbol.dispose]();
-        else if (open) {
+        else if (open && !CLIENT_LEFT.includes((error as Error).name)) {
           acceptor.error(error);
           await new Promise((resolve) => setTimeout(resolve, ACCEPT_RETRY_MS));
         }

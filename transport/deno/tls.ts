@@ -13,6 +13,7 @@ import { StreamLink } from "../node/stream_link.ts";
 import { admit, serverSettings, tls as nodeTls } from "../node/tls.ts";
 import { explainHandshake } from "../tls_errors.ts";
 import { endpointOf, hostAndPort } from "../urls.ts";
+import { isStillTrusted } from "./resumption.ts";
 import { SocketLink } from "./socket.ts";
 import { tcp } from "./tcp.ts";
 
@@ -45,11 +46,16 @@ export const tls: Transport = {
         const demanded = settings;
         const stream = streamOf(plain);
         const link = new StreamLink(stream, { ...plain.peer, transport: "tls" });
+        const hangUp = (): void => link.close();
+        stream.on("end", hangUp);
         // A TLS server that does not listen costs little, and this one can only mean this link.
         modules.tls().createServer(settings, (socket) => {
           socket.on("pause", () => stream.pause()).on("resume", () => stream.resume());
+          const ca = demanded.ca as string[] | undefined;
+          if (ca && socket.isSessionReused() && !isStillTrusted(socket, ca)) link.close();
+          stream.off("end", hangUp);
           admit(link, socket, demanded);
-        }).on("tlsClientError", () => link.close())
+        }).on("tlsClientError", hangUp)
           .emit("connection", stream);
         acceptor.link(link);
       },

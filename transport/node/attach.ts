@@ -13,8 +13,16 @@ import { certificateOf } from "./tls.ts";
 
 type Take = (request: IncomingMessage, socket: Socket, early: Uint8Array) => void;
 
+/** Node lets a server say which requests are upgrades. Without that, any with the header is. */
+type Choosy = HttpServer & { shouldUpgradeCallback?(request: IncomingMessage): boolean };
+
+interface Attached {
+  paths: Map<string, Take>;
+  stop(): void;
+}
+
 /** Each HTTP server has one listener, for the paths of all Holdfast servers. */
-const attached = new WeakMap<HttpServer, { paths: Map<string, Take>; listener: Take }>();
+const attached = new WeakMap<HttpServer, Attached>();
 
 /** Returns how to detach. */
 export function attach(
@@ -24,7 +32,7 @@ export function attach(
   acceptor: Acceptor,
 ): () => void {
   const origins = parseOrigins(options.origins);
-  const { paths, listener } = attached.get(http) ?? listenForUpgrades(http);
+  const { paths, stop } = attached.get(http) ?? listenForUpgrades(http);
   if (paths.has(path)) throw new TypeError(`a server is attached at "${path}" already`);
   paths.set(path, (request, socket, early) => {
     const certificate = certificateOf(socket as TLSSocket);
@@ -36,25 +44,33 @@ export function attach(
   });
   return () => {
     paths.delete(path);
-    if (paths.size > 0) return;
-    http.off("upgrade", listener);
-    attached.delete(http);
+    if (paths.size === 0) stop();
   };
 }
 
-function listenForUpgrades(http: HttpServer): { paths: Map<string, Take>; listener: Take } {
+function listenForUpgrades(http: Choosy): Attached {
   const paths = new Map<string, Take>();
   const listener: Take = (request, socket, early) => {
     const take = paths.get(pathOfTarget(request.url!));
     if (take) return take(request, socket, early);
     if (http.listenerCount("upgrade") > 1) return;
-    // Once a server has a listener it answers no upgrade itself, so this one would hang.
+    // Before Node 22.21 this request comes here all the same, and would hang.
     const link = new StreamLink(socket, { transport: "tcp", address: "" });
     refuse(link, NOT_FOUND).catch(() => link.close());
   };
+  const { shouldUpgradeCallback: usual } = http;
+  // An app with no listener of its own takes such requests as plain ones, as it did before.
+  http.shouldUpgradeCallback = (request) =>
+    paths.has(pathOfTarget(request.url!)) ||
+    (http.listenerCount("upgrade") > 1 && (usual?.call(http, request) ?? true));
   http.on("upgrade", listener);
-  attached.set(http, { paths, listener });
-  return { paths, listener };
+  const stop = (): void => {
+    http.off("upgrade", listener);
+    http.shouldUpgradeCallback = usual;
+    attached.delete(http);
+  };
+  attached.set(http, { paths, stop });
+  return { paths, stop };
 }
 
 function requestOf({ method, url, rawHeaders }: IncomingMessage) {

@@ -14,7 +14,7 @@ interface Chunk {
   slab?: Slab;
 }
 
-/** A socket with no read pending reads into this, and empties it before the next can run. */
+/** All sockets read into this, and each empties it before the next can run. */
 let scratch: Uint8Array | undefined;
 
 export class StreamLink implements Link {
@@ -29,8 +29,6 @@ export class StreamLink implements Link {
   #resolveRead!: (length: number | null) => void;
   #rejectRead!: (error: Error) => void;
   #writing: PromiseWithResolvers<void> | undefined;
-  /** Present if the socket can be told where to read to. */
-  #handle: ReturnType<typeof setReadBuffer>;
 
   /** Nothing is read until `start`. */
   constructor(socket: Duplex, peer: Peer, needsReplies = false) {
@@ -50,8 +48,7 @@ export class StreamLink implements Link {
     socket.on("end", () => this.#end());
     socket.on("data", (chunk: Uint8Array) => this.#receive(chunk, chunk.length, false));
     scratch ??= new Uint8Array(SOCKET_READ_BYTES);
-    this.#handle = setReadBuffer(socket, scratch, this.#readInPlace);
-    if (this.#into) this.#handle?.useUserBuffer(this.#into);
+    setReadBuffer(socket, scratch, (length) => this.#receive(scratch!, length, true));
     socket.resume();
     return this;
   }
@@ -63,7 +60,6 @@ export class StreamLink implements Link {
     if (into.length === 0) return Promise.resolve(0);
     return new Promise((resolve, reject) => {
       this.#into = into;
-      this.#handle?.useUserBuffer(into);
       this.#resolveRead = resolve;
       this.#rejectRead = reject;
       if (this.#isPaused) this.#setPaused(false);
@@ -101,17 +97,6 @@ export class StreamLink implements Link {
     else if (this.#socket.writableLength === 0) this.#writing?.resolve();
   };
 
-  readonly #readInPlace = (length: number): void => {
-    if (!this.#into) return this.#receive(scratch!, length, true);
-    this.#endRead();
-    this.#resolveRead(length);
-  };
-
-  #endRead(): void {
-    this.#into = undefined;
-    this.#handle?.useUserBuffer(scratch!);
-  }
-
   #receive(bytes: Uint8Array, length: number, isBorrowed: boolean): void {
     const into = this.#into;
     const taken = Math.min(length, into?.length ?? 0);
@@ -121,7 +106,7 @@ export class StreamLink implements Link {
     }
     if (into) {
       into.set(taken === bytes.length ? bytes : bytes.subarray(0, taken));
-      this.#endRead();
+      this.#into = undefined;
       this.#resolveRead(taken);
     } else if (!this.#isPaused && this.#isFull) this.#setPaused(true);
   }
@@ -154,14 +139,11 @@ export class StreamLink implements Link {
   #end(): void {
     this.#ended = true;
     if (this.#into) this.#resolveRead(null);
-    this.#into = this.#handle = undefined;
+    this.#into = undefined;
   }
 
   #fail(error: Error): void {
     this.#failure ??= error;
-    // The buffer of a read that has settled may be reused at once.
-    if (!this.#socket.destroyed) this.#handle?.useUserBuffer(scratch!);
-    this.#handle = undefined;
     this.#socket.destroy();
     if (this.#into) this.#rejectRead(this.#failure);
     this.#into = undefined;

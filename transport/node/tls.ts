@@ -42,6 +42,7 @@ export const tls: Transport = {
   async listen(url, options, acceptor) {
     let settings = serverSettings(url, options.tls);
     const server = modules.tls().createServer({ ...settings, ...SOCKET_OPTIONS });
+    trustIntermediates(server);
     // A link is handed over before its handshake, and the two ends of its socket find it again.
     const handshakes = new Map<string, (socket: TLSSocket) => void>();
     const keyOf = (socket: Socket): string => `${addressOf(socket)} ${socket.localAddress}`;
@@ -72,6 +73,7 @@ export const tls: Transport = {
         );
       }
       server.setSecureContext(changed);
+      trustIntermediates(server);
       Object.assign(server, { requestCert: changed.requestCert });
       settings = changed;
     };
@@ -106,7 +108,17 @@ export function serverSettings(
     throw new TypeError("tls.clientCaCerts is empty, so no client could connect");
   }
   const demand = { ca, requestCert: ca !== undefined, rejectUnauthorized: true };
-  return { ...keyPairOf(cert, key), ...demand, handshakeTimeout: NO_TIMEOUT_MS };
+  return {
+    ...keyPairOf(cert, key),
+    ...demand,
+    allowPartialTrustChain: true,
+    handshakeTimeout: NO_TIMEOUT_MS,
+  };
+}
+
+/** Node's servers ignore `allowPartialTrustChain`, and then want an authority's root as well. */
+function trustIntermediates(server: object): void {
+  Reflect.get(server, "_sharedCreds")?.context.setAllowPartialTrustChain?.();
 }
 
 function clientContext({ caCerts = [], cert, key }: TlsOptions): SecureContext {
