@@ -73,6 +73,7 @@ export const STARTS_PER_TURN = 8;
 /** How long streams may keep the event loop from the links, and every how many items they look. */
 export const STREAM_SLICE_MS = 4;
 export const ITEMS_PER_CLOCK_READ = 16;
+export const SLICES_PER_SLEEP = 4;
 /** How long a cancelled stream has to stop, and a close to finish once it has cancelled its calls. */
 export const CANCEL_GRACE_MS = 250;
 /** Cancelled streams of one session whose methods have not stopped. */

@@ -1,4 +1,4 @@
-import { ITEMS_PER_CLOCK_READ, STREAM_SLICE_MS } from "../../limits.ts";
+import { ITEMS_PER_CLOCK_READ, SLICES_PER_SLEEP, STREAM_SLICE_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import { afterIo } from "../runtime.ts";
 
@@ -12,6 +12,7 @@ export class TimeSlice {
   readonly #clock: Clock;
   #startedAt: number;
   #items = 0;
+  #slices = 0;
   #next: Promise<void> | undefined;
 
   static of(clock: Clock): TimeSlice {
@@ -32,7 +33,11 @@ export class TimeSlice {
   }
 
   next(): Promise<void> {
-    return this.#next ??= new Promise<void>(afterIo).then(() => {
+    return this.#next ??= new Promise<void>((resolve) => {
+      // Deno looks at its sockets only every sixty turns or so, unless it gets to sleep.
+      if (++this.#slices % SLICES_PER_SLEEP === 0) this.#clock.after(1, resolve);
+      else afterIo(resolve);
+    }).then(() => {
       this.#next = undefined;
       this.#startedAt = this.#clock.now();
     });
