@@ -87,7 +87,7 @@ export const MIN_SWEEP_MS = 250;
 export const MAX_SWEEP_MS = 3_600_000;
 /** How many ended sessions a server reads from its store at a time. */
 export const ENDED_SESSIONS_STEP = 256;
-/** How far a call's stream runs ahead of its reader. */
+/** How far a call's stream runs ahead of its reader, unless a long link needs more. */
 export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for a write to share. */
 export const ACK_DELAY_MS = 10;
@@ -101,7 +101,11 @@ export const CALLS_PER_WRITE = 64;
 export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
 export const MAX_BATCH_DELAY_MS = 250;
-/** Bounds on the bytes that may be on a link before the peer reports reading them. */
+/** On a slow link, about how long an urgent frame may queue behind others. */
+export const MAX_QUEUE_MS = 1_000;
+/** A frame of calls that is this small may pass the ones that wait for room on the link. */
+export const URGENT_FRAME_BYTES = 4 * KiB;
+/** Bounds on the bytes that may be on any other link before the peer reports reading them. */
 export const MIN_FLIGHT_BYTES = 256 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;
 /** How often a sender that has reached that bound measures the link again. */
@@ -121,6 +125,8 @@ export const WRITE_BYTES = 256 * KiB;
 export const DIRECT_WRITE_BYTES = 16 * KiB;
 /** How many bytes of messages are decoded ahead of the application. */
 export const DECODE_AHEAD_BYTES = 8 * KiB;
+/** A batch stops growing at this encoded size, because its messages are all decoded at once. */
+export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
 export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];

@@ -39,7 +39,12 @@ export interface Terms {
 export const LOWERED_LIMITS = { maxSessionBytes: MIN_SESSION_BYTES, maxChannels: 0, maxCalls: 1 };
 export const LOWERED_NAMES = Object.keys(LOWERED_LIMITS) as (keyof typeof LOWERED_LIMITS)[];
 
-export interface Welcome extends Terms {
+export interface PeerTerms extends Terms {
+  /** Whether it expects to be asked for receipts more often than it starts with. */
+  fastReceipts?: boolean;
+}
+
+export interface Welcome extends PeerTerms {
   /** Names the server that opened the session, and stays the same wherever the session moves. */
   origin?: string;
 }
@@ -53,7 +58,7 @@ export interface Ticket {
 export interface Hello extends Ticket {
   /** False until the client has been welcomed once. */
   resume: boolean;
-  terms: Terms;
+  terms: PeerTerms;
   credentials: unknown;
 }
 
@@ -97,7 +102,7 @@ export function termsOf(terms: Terms): Terms {
 
 export function writeHello(hello: Hello, useToJSON?: boolean): Uint8Array {
   const { id, secret, resume, terms, credentials } = hello;
-  const fields = { id, secret, resume, ...termsOf(terms), credentials };
+  const fields = { id, secret, resume, ...termsOf(terms), fastReceipts: true, credentials };
   const bytes = greeting(FrameType.HELLO, fields, useToJSON);
   if (bytes.length - MAGIC.length <= MAX_HANDSHAKE_BYTES) return bytes;
   throw new MessageTooLargeError(
@@ -107,7 +112,8 @@ export function writeHello(hello: Hello, useToJSON?: boolean): Uint8Array {
 }
 
 export function writeWelcome(terms: Terms, origin?: string): Uint8Array {
-  return greeting(FrameType.WELCOME, { ...termsOf(terms), ...origin && { origin } });
+  const fields = { ...termsOf(terms), fastReceipts: true, ...origin && { origin } };
+  return greeting(FrameType.WELCOME, fields);
 }
 
 export function writeRejection({ reason, message }: Rejection): Uint8Array {
@@ -162,13 +168,13 @@ function readFields(frame: RawFrame): Record<string, unknown> {
   throw new ProtocolError(`a frame of type ${typeOf(frame)} does not hold a map`);
 }
 
-function readTerms(fields: Record<string, unknown>): Terms {
+function readTerms(fields: Record<string, unknown>): PeerTerms {
   const read = (name: keyof Terms, min: number, max: number): number => {
     const value = fields[name];
     if (typeof value === "number" && value >= min && value <= max) return value;
     throw invalid(name);
   };
-  const terms: Terms = {
+  const terms: PeerTerms = {
     heartbeatMs: read("heartbeatMs", 1, Infinity),
     resumeTimeoutMs: read("resumeTimeoutMs", 0, Infinity),
     windowBytes: Math.floor(read("windowBytes", 1, MAX_OPTION_BYTES)),
@@ -177,6 +183,7 @@ function readTerms(fields: Record<string, unknown>): Terms {
   for (const name of LOWERED_NAMES) {
     if (fields[name] !== undefined) terms[name] = read(name, LOWERED_LIMITS[name], Infinity);
   }
+  if (fields.fastReceipts === true) terms.fastReceipts = true;
   return terms;
 }
 

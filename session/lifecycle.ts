@@ -19,7 +19,7 @@ import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import { count, LimitError, messageOf, ProtocolError } from "../errors.ts";
 import type { Clock, Timer } from "./clock.ts";
-import { type Ending, type Terms, writeEnding } from "./handshake.ts";
+import { type Ending, type PeerTerms, writeEnding } from "./handshake.ts";
 import type { Budget } from "./lanes/budget.ts";
 import { largestKept } from "./lanes/hand_back.ts";
 import { type LaneLife, Lanes } from "./lanes/lanes.ts";
@@ -119,7 +119,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   }
 
   /** Moves the session onto a link, in place of the one that it may have. */
-  attach(port: Port, peer: Terms): void {
+  attach(port: Port, peer: PeerTerms): void {
     this.#dropLink();
     this.lastPort = port;
     if (this.outcome) return port.drop();

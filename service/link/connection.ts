@@ -4,7 +4,7 @@ import { LINGER_MS } from "../../limits.ts";
 import type { Port } from "../../session/link/attachment.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
-import type { Terms } from "../../session/handshake.ts";
+import type { PeerTerms } from "../../session/handshake.ts";
 import type { Wake } from "../../session/link/scheduler.ts";
 import type { Link } from "../../transport/link.ts";
 import { RESOLVED } from "../promises.ts";
@@ -67,7 +67,7 @@ export class Connection implements Port {
   }
 
   /** Ends the handshake. The link must not be closed. */
-  attach(life: Lifecycle, peer: Terms): void {
+  attach(life: Lifecycle, peer: PeerTerms): void {
     this.#timer?.cancel();
     this.#life = life;
     this.#enter("attached");

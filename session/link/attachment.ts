@@ -13,10 +13,11 @@ import {
 import { ProtocolError } from "../../errors.ts";
 import { MAX_CALLS, MAX_CHANNELS } from "../../limits.ts";
 import type { Clock } from "../clock.ts";
-import { type Ending, readEnding, type Terms } from "../handshake.ts";
+import { type Ending, type PeerTerms, readEnding } from "../handshake.ts";
 import { CALLS_LANE, type Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
+import { Flight } from "./flight.ts";
 import { Liveness } from "./liveness.ts";
 import { Scheduler, type Wake } from "./scheduler.ts";
 import type { Sender } from "../lanes/sender.ts";
@@ -67,14 +68,14 @@ export class Attachment {
   /** Until the peer's `SYNC`, the lanes that it has acknowledged on this link. */
   #listed: Set<number> | undefined = new Set();
 
-  constructor(port: Port, peer: Terms, lanes: Lanes, clock: Clock, events: AttachmentEvents) {
+  constructor(port: Port, peer: PeerTerms, lanes: Lanes, clock: Clock, events: AttachmentEvents) {
     this.port = port;
     this.#lanes = lanes;
     this.#clock = clock;
     this.#events = events;
     this.#peerHeartbeatMs = peer.heartbeatMs;
     this.#wroteAt = clock.now();
-    this.scheduler = new Scheduler(lanes, clock, port.wake);
+    this.scheduler = new Scheduler(lanes, clock, port.wake, new Flight(peer.fastReceipts));
     this.#liveness = new Liveness(
       clock,
       lanes.budget.own.heartbeatMs,
@@ -125,7 +126,7 @@ export class Attachment {
         return scheduler.pong();
       case FrameType.PONG:
       case FrameType.RECEIPT:
-        scheduler.flight.receipt(readField(frame, 0));
+        scheduler.flight.receipt(readField(frame, 0), this.#clock.now());
         if (type === FrameType.PONG) scheduler.flight.pong(this.#clock.now());
         return scheduler.unblock();
       case FrameType.PACE:

@@ -1,29 +1,40 @@
 import {
+  DIRECT_WRITE_BYTES,
   MAX_FLIGHT_BYTES,
+  MAX_PAYLOAD_BYTES,
+  MAX_QUEUE_MS,
   MIN_FLIGHT_BYTES,
   PROBE_MS,
   SOLO_AFTER_MS,
   SOLO_FLIGHT_BYTES,
   SOLO_FLIGHT_MS,
 } from "../../limits.ts";
+import type { Clock } from "../clock.ts";
 import { UnreadReceipts } from "./unread_receipts.ts";
 
 /** A side reports what it has read at this interval, until the sender asks for another. */
 export const FIRST_RECEIPT_BYTES = MIN_FLIGHT_BYTES / 2;
+/** The cap of a link that is slow, or has yet to show that it is not. */
+const ONE_FRAME = MAX_PAYLOAD_BYTES + 1024;
 
 /**
  * Caps the bytes that are on one link and not yet read by the peer, so that an urgent frame does not
  * queue behind megabytes in the kernel. The cap is twice what the link carries in a round trip, so
- * that a long, fast link is still kept full.
+ * that a long, fast link is still kept full. It has a floor, which is lower on a slow link.
  */
 export class Flight {
   /** The latest measurement. */
   roundTripMs: number | undefined;
   #written = 0;
   #readByPeer = 0;
-  #cap: number = MIN_FLIGHT_BYTES;
+  readonly #lowestFloor: number;
+  #floor: number;
+  /** When the last large write left, and whether the cap has held any frame back since. */
+  #wroteAt = 0;
+  #wasFull = false;
+  #cap = 0;
   /** Receipts are costly on a fast link, and a lane that has it to itself delays nobody. */
-  #soloCap: number = MIN_FLIGHT_BYTES;
+  #soloCap = 0;
   #solo = false;
   #lastLane = -1;
   #shared = false;
@@ -34,18 +45,33 @@ export class Flight {
   #readAtPing: number | undefined;
   #unreadReceipts: UnreadReceipts | undefined;
 
+  /** Only a peer that has promised `fastReceipts` can be held to one frame. */
+  constructor(fastReceipts = false) {
+    this.#floor = this.#lowestFloor = fastReceipts ? ONE_FRAME : MIN_FLIGHT_BYTES;
+  }
+
   /** How many more bytes may be written. It can be negative, as control frames never wait. */
   get room(): number {
-    return (this.#solo ? this.#soloCap : this.#cap) - (this.#written - this.#readByPeer);
+    return this.#limit - (this.#written - this.#readByPeer);
   }
 
   /** How often the peer should report, so that the cap never leaves the link empty. */
   get receiptBytes(): number {
-    return Math.floor((this.#solo ? this.#soloCap : this.#cap) / 2);
+    return Math.floor(this.#limit / 2);
+  }
+
+  /** Whether so little is out that no receipt is due, so that any frame has to be let through. */
+  get isLight(): boolean {
+    return this.#written - this.#readByPeer < this.receiptBytes;
+  }
+
+  get #limit(): number {
+    return Math.max(this.#floor, this.#solo ? this.#soloCap : this.#cap);
   }
 
   /** Notes that `room` has run out, and returns how far past it a lone lane may go. */
   roomPastCap(now: number, readsBlocked: boolean): number {
+    this.#wasFull = true;
     const bytes = (this.#unreadReceipts ??= new UnreadReceipts()).allowance(
       now,
       this.#readByPeer,
@@ -60,13 +86,21 @@ export class Flight {
     this.#lastLane = lane;
   }
 
-  wrote(bytes: number): void {
+  wrote(bytes: number, clock: Pick<Clock, "now">): void {
+    if (bytes >= DIRECT_WRITE_BYTES) this.#wroteAt = clock.now();
     this.#written += bytes;
     if (this.#shared) this.#solo = false;
   }
 
-  receipt(readByPeer: number): void {
-    this.#readByPeer = Math.min(this.#written, Math.max(this.#readByPeer, readByPeer));
+  receipt(readByPeer: number, now: number): void {
+    const more = Math.min(this.#written, readByPeer) - this.#readByPeer;
+    if (more <= 0) return;
+    this.#readByPeer += more;
+    if (!this.#wasFull || more < DIRECT_WRITE_BYTES) return;
+    const travelMs = this.#shortestTripMs === Infinity ? 0 : this.#shortestTripMs;
+    const rate = more / Math.max(1, now - this.#wroteAt - travelMs);
+    this.#floor = Math.min(MIN_FLIGHT_BYTES, Math.max(this.#lowestFloor, rate * MAX_QUEUE_MS));
+    this.#wasFull = false;
   }
 
   /** Whether it is time to measure the link again. One ping is out at a time. */
@@ -96,5 +130,5 @@ export class Flight {
 }
 
 function bounded(bytes: number): number {
-  return Math.min(MAX_FLIGHT_BYTES, Math.max(MIN_FLIGHT_BYTES, bytes));
+  return Math.min(MAX_FLIGHT_BYTES, bytes);
 }

@@ -6,12 +6,13 @@ import {
   DIRECT_WRITE_BYTES,
   MAX_ACK_DELAY_MS,
   SHARED_WRITES_PER_ACK_DELAY,
+  URGENT_FRAME_BYTES,
   WRITE_BYTES,
 } from "../../limits.ts";
 import type { Clock, Timer } from "../clock.ts";
-import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
+import { FIRST_RECEIPT_BYTES, type Flight } from "./flight.ts";
 import type { OutFrame } from "../lanes/frame_writer.ts";
-import { chargeOf } from "../lanes/lane.ts";
+import { CALLS_LANE, chargeOf } from "../lanes/lane.ts";
 import type { Lanes, LaneScheduler } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import type { Sender } from "../lanes/sender.ts";
@@ -32,7 +33,7 @@ export function writeAck(out: Scratch, receiver: Receiver): void {
  * decides only when the link can take the bytes, so nothing urgent waits behind an earlier choice.
  */
 export class Scheduler implements LaneScheduler {
-  readonly flight: Flight = new Flight();
+  readonly flight: Flight;
   /** Whether the last `pull` left frames that could have gone. */
   backlog = false;
   readonly #lanes: Lanes;
@@ -66,7 +67,8 @@ export class Scheduler implements LaneScheduler {
   #receiptBytes: number = FIRST_RECEIPT_BYTES;
   #askedReceiptBytes: number = FIRST_RECEIPT_BYTES;
 
-  constructor(lanes: Lanes, clock: Clock, wake: Wake) {
+  constructor(lanes: Lanes, clock: Clock, wake: Wake, flight: Flight) {
+    this.flight = flight;
     this.#lanes = lanes;
     this.#clock = clock;
     this.#wake = wake;
@@ -170,7 +172,7 @@ export class Scheduler implements LaneScheduler {
     const direct = this.#writeData(out, readsBlocked);
     if (!direct && out.length === 0) return;
     const bytes = direct ?? out.view();
-    this.flight.wrote(bytes.length);
+    this.flight.wrote(bytes.length, this.#clock);
     // A second lane has just lowered the cap.
     if (this.flight.receiptBytes * PACE_SLACK <= this.#askedReceiptBytes) this.backlog = true;
     return bytes;
@@ -268,9 +270,9 @@ export class Scheduler implements LaneScheduler {
     this.backlog = false;
     for (let frame; (frame = this.#nextFrame());) {
       const size = frame.end - frame.start;
-      if (total + size > flight.room) {
-        this.#pingDue = true;
-        if (total + size > flight.room + flight.roomPastCap(this.#clock.now(), readsBlocked)) break;
+      if (total + size > flight.room && !this.#mayPassCap(size, total, readsBlocked)) {
+        if (this.#bringCallsForward()) continue;
+        break;
       }
       const large = size >= DIRECT_WRITE_BYTES;
       const joinsRun = first
@@ -295,6 +297,27 @@ export class Scheduler implements LaneScheduler {
     if (!first) return;
     this.#writing = first.slab.retain();
     return first.slab.view(first.start, runEnd);
+  }
+
+  /** `total` is what the write holds already. */
+  #mayPassCap(size: number, total: number, readsBlocked: boolean): boolean {
+    const { flight } = this;
+    const over = total + size - flight.room;
+    this.#pingDue = true;
+    if (over <= flight.roomPastCap(this.#clock.now(), readsBlocked)) return true;
+    if (total < DIRECT_WRITE_BYTES && flight.isLight) return true;
+    return this.#ready[0].kind === "calls" && size <= URGENT_FRAME_BYTES &&
+      over <= flight.receiptBytes;
+  }
+
+  /** Lets the calls lane try first, so that a small call does not wait for a large frame's turn. */
+  #bringCallsForward(): boolean {
+    const ready = this.#ready;
+    const calls = this.#lanes.senders.get(CALLS_LANE)!;
+    const frame = calls.scheduled && ready[0] !== calls ? calls.peek() : undefined;
+    if (!frame || frame.end - frame.start > URGENT_FRAME_BYTES) return false;
+    ready.unshift(...ready.splice(ready.indexOf(calls), 1));
+    return true;
   }
 
   /** The frame of the lane at the front of the queue. Lanes with nothing to send leave it. */
