@@ -53,6 +53,7 @@ export type {
 export type { Protocol, Side } from "./service/api/protocol_types.ts";
 export type { Store } from "./store/store.ts";
 export type {
+  BatchOptions,
   BroadcastOptions,
   CallOptions,
   Channel,

@@ -36,6 +36,11 @@ export class ValueReader {
     return this.#at === this.#length;
   }
 
+  /** The encoded size of the values that it has returned. */
+  get consumed(): number {
+    return this.#at;
+  }
+
   /** How many items the value that `next` last returned has, unless that was a byte string. */
   get lastItems(): number {
     return this.#aheadSizes[2 * this.#aheadIndex - 1];
@@ -59,6 +64,11 @@ export class ValueReader {
     }
     this.#advance(this.#aheadSizes[2 * this.#aheadIndex]);
     return this.#ahead[this.#aheadIndex++];
+  }
+
+  /** Adds the next `count` values to `values`, or throws as `next` does. */
+  readInto(values: unknown[], count: number): void {
+    while (count-- > 0) values.push(this.next());
   }
 
   #advance(end: number): void {

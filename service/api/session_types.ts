@@ -23,6 +23,8 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
    * window has room and, with a store, once the message is committed.
    */
   send(value: Sent): Promise<void>;
+  /** Like `send`, for all of these messages or none. With a store, that is one commit. */
+  sendAll(values: readonly Sent[]): Promise<void>;
   /** Resolves once the peer has acknowledged everything sent so far. */
   flush(): Promise<void>;
   /** Sends no more, and goes on receiving. Resolves like `flush`. */
@@ -34,6 +36,8 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
   [Symbol.asyncIterator](): AsyncIterableIterator<Received>;
   /** The same loop, which ends without taking another message once `signal` aborts. */
   messages(options?: { signal?: AbortSignal }): AsyncIterableIterator<Received>;
+  /** A loop over arrays of the messages that have arrived. None is empty, or waits to be filled. */
+  batches(options?: BatchOptions): AsyncIterableIterator<Received[]>;
   /** The incoming messages as a Web Stream. It never reads ahead. */
   readonly readable: ReadableStream<Received>;
   /** The outgoing messages as a Web Stream. Closing it is `end`. */
@@ -42,6 +46,14 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
   readonly sentCount: number;
   /** Messages that have been handed to the application. */
   readonly receivedCount: number;
+}
+
+/** Options of `batches`. */
+export interface BatchOptions {
+  /** The most that one array holds. */
+  maxMessages?: number;
+  /** Ends the loop, which then takes no more messages. */
+  signal?: AbortSignal;
 }
 
 /** A named stream of a session, with its own order, window and end. */

@@ -6,7 +6,13 @@ import { GuardedTarget } from "./guarded_target.ts";
 import type { Exchange } from "../calls/exchange.ts";
 import type { ChannelTable } from "../session/channel_table.ts";
 import type { SessionContext } from "../session/loss.ts";
-import type { CallOptions, Channel, ChannelOptions, SessionStats } from "../api/session_types.ts";
+import type {
+  BatchOptions,
+  CallOptions,
+  Channel,
+  ChannelOptions,
+  SessionStats,
+} from "../api/session_types.ts";
 
 /** What the public object hands its work to. */
 export interface SessionDelegate extends SessionContext {
@@ -82,6 +88,10 @@ export class PublicSession extends GuardedTarget {
     return this.#main.send(value);
   }
 
+  sendAll(values: readonly unknown[]): Promise<void> {
+    return this.#main.sendAll(values);
+  }
+
   flush(): Promise<void> {
     return this.#main.flush();
   }
@@ -96,6 +106,10 @@ export class PublicSession extends GuardedTarget {
 
   messages(options?: { signal?: AbortSignal }): AsyncIterableIterator<unknown> {
     return this.#main.messages(options);
+  }
+
+  batches(options?: BatchOptions): AsyncIterableIterator<unknown[]> {
+    return this.#main.batches(options);
   }
 
   channel(name: string, options?: ChannelOptions): Channel {

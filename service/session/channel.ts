@@ -1,4 +1,12 @@
-import { HoldfastError, ProtocolError, SessionClosedError } from "../../errors.ts";
+import { EncodedRun } from "../../codec/encoded_run.ts";
+import {
+  BufferFullError,
+  count,
+  HoldfastError,
+  messageOf,
+  ProtocolError,
+  SessionClosedError,
+} from "../../errors.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
@@ -7,8 +15,8 @@ import type { HookContext } from "../api/option_types.ts";
 import { withOwnBytes } from "./own_bytes.ts";
 import { refusal } from "../api/log.ts";
 import { RESOLVED } from "../promises.ts";
-import type { Channel } from "../api/session_types.ts";
-import type { Settings } from "../api/settings.ts";
+import type { BatchOptions, Channel } from "../api/session_types.ts";
+import { checkNumber, type Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
 interface Waiter extends PromiseWithResolvers<void> {
@@ -78,8 +86,25 @@ export class OpenChannel implements Channel {
     } catch (error) {
       return Promise.reject(error);
     }
-    if (!sender.log && this.#hasRoom) return RESOLVED;
-    return this.#wait(this.#sends, sender.log?.nextCommit ?? 0);
+    return this.#accepted();
+  }
+
+  sendAll(values: readonly unknown[]): Promise<void> {
+    const run = new EncodedRun();
+    try {
+      if (!Array.isArray(values)) {
+        throw new TypeError(`sendAll takes an array, not a value of type ${typeof values}`);
+      }
+      if (this.#isOpen) this.#encodeAll(values, run);
+      if (!this.#isOpen) return this.#refusal();
+      if (run.ends.length === 0) return RESOLVED;
+      this.#sender.appendRun(run);
+    } catch (error) {
+      return Promise.reject(error);
+    } finally {
+      run.clear();
+    }
+    return this.#accepted();
   }
 
   flush(): Promise<void> {
@@ -102,10 +127,13 @@ export class OpenChannel implements Channel {
   }
 
   messages({ signal }: { signal?: AbortSignal } = {}): AsyncIterableIterator<unknown> {
-    if (signal !== undefined && typeof signal?.addEventListener !== "function") {
-      throw new TypeError("signal must be an AbortSignal, such as controller.signal");
-    }
     return this.#startLoop(this.#afterReceive(), signal);
+  }
+
+  batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
+    const { signal, maxMessages = Infinity } = options;
+    const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));
+    return this.#startLoop(this.#afterReceive(), signal, batch) as AsyncIterableIterator<unknown[]>;
   }
 
   get readable(): ReadableStream<unknown> {
@@ -178,17 +206,48 @@ export class OpenChannel implements Channel {
     this.#inbox.poll();
   }
 
+  #encodeAll(values: readonly unknown[], run: EncodedRun): void {
+    const { agreed, own, sessionBytes } = this.#context.life.lanes.budget;
+    const beforeSend = this.#beforeSend;
+    for (let index = 0; index < values.length; index++) {
+      const value = beforeSend ? beforeSend(values[index], this.#hookContext) : values[index];
+      try {
+        run.add(value, agreed.maxMessageBytes, own.useToJSON);
+      } catch (error) {
+        (error as Error).message = `message ${index} of sendAll: ${messageOf(error)}`;
+        throw error;
+      }
+      if (run.length <= sessionBytes) continue;
+      throw new BufferFullError(
+        `these messages are over ${count(sessionBytes)} bytes together (send fewer at a time)`,
+      );
+    }
+  }
+
+  /** What a send returns once its messages are on the lane. */
+  #accepted(): Promise<void> {
+    const { log } = this.#sender;
+    return !log && this.#hasRoom ? RESOLVED : this.#wait(this.#sends, log?.nextCommit ?? 0);
+  }
+
   #afterReceive(): Transform {
     const { afterReceive } = this.#context.settings;
     return afterReceive && ((value) => afterReceive(value, this.#hookContext));
   }
 
-  #startLoop(transform: Transform, signal?: AbortSignal): AsyncIterableIterator<unknown> {
+  #startLoop(
+    transform: Transform,
+    signal?: AbortSignal,
+    batch?: number,
+  ): AsyncIterableIterator<unknown> {
+    if (signal !== undefined && typeof signal?.addEventListener !== "function") {
+      throw new TypeError("signal must be an AbortSignal, such as controller.signal");
+    }
     const { methodScope, session } = this.#context;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
     this.#handlerReads ||= !inMethod;
-    return this.#inbox.iterator(transform, inMethod, signal);
+    return this.#inbox.iterator(transform, { outlivesSupersede: inMethod, signal, batch });
   }
 
   get #isOpen(): boolean {
@@ -276,7 +335,7 @@ export class OpenChannel implements Channel {
 }
 
 function resolveUpTo(waiters: Waiter[], position: number): void {
-  let count = 0;
-  while (count < waiters.length && waiters[count].position <= position) waiters[count++].resolve();
-  waiters.splice(0, count);
+  let done = 0;
+  while (done < waiters.length && waiters[done].position <= position) waiters[done++].resolve();
+  waiters.splice(0, done);
 }

@@ -18,8 +18,16 @@ export interface InboxOwner {
   left?(): void;
 }
 
+interface LoopOptions {
+  outlivesSupersede?: boolean;
+  signal?: AbortSignal;
+  /** The loop gets arrays of up to this many messages. */
+  batch?: number;
+}
+
 interface OpenLoop extends Loop {
   transform: Transform;
+  batch: number | undefined;
   /** Absent if `supersede` does not apply to it. */
   generation: number | undefined;
   /** Its latest call of `next` that is still waiting. */
@@ -78,12 +86,12 @@ export class Inbox {
 
   iterator(
     transform: Transform,
-    outlivesSupersede = false,
-    signal?: AbortSignal,
+    { outlivesSupersede, signal, batch }: LoopOptions = {},
   ): AsyncIterableIterator<unknown> {
     const generation = outlivesSupersede ? undefined : this.#generation;
     const loop: OpenLoop = {
       transform,
+      batch,
       generation,
       asked: 0,
       waiter: undefined,
@@ -166,14 +174,19 @@ export class Inbox {
   #take(loop: OpenLoop): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#failure) return NOTHING;
+    let batch: unknown[] | undefined;
     this.#taking = true;
     try {
       const value = receiver.take(loop.transform);
-      if (value !== NOTHING) receiver.log?.loops?.took(loop);
-      return value;
+      if (value === NOTHING) return value;
+      receiver.log?.loops?.took(loop);
+      if (loop.batch === undefined) return value;
+      receiver.takeMore(batch = [value], loop.batch, loop.transform);
+      return batch;
     } catch (cause) {
       this.#failure = { error: this.#owner.failed(cause) };
-      return NOTHING;
+      // Those that were taken before the failure count as delivered.
+      return batch ?? NOTHING;
     } finally {
       this.#taking = false;
     }

@@ -2,7 +2,12 @@ import { ValueReader } from "../../codec/decode.ts";
 import { DATA_HEADER_BYTES, type DataHeader, FrameType, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { count, ProtocolError } from "../../errors.ts";
-import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
+import {
+  FRAME_COST,
+  MAX_BATCH_BYTES,
+  MAX_PAYLOAD_BYTES,
+  STREAM_WINDOW_BYTES,
+} from "../../limits.ts";
 import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
@@ -166,6 +171,31 @@ export class Receiver {
       this.#advanced();
     }
     return value;
+  }
+
+  /** Adds the messages that are ready to `taken`, as `take` would give them, until it has `most`. */
+  takeMore(taken: unknown[], most: number, transform?: (value: unknown) => unknown): void {
+    const budget = this.#budget;
+    const reader = this.#reader;
+    const stop = budget.receivedBytes + MAX_BATCH_BYTES;
+    while (taken.length < most && budget.receivedBytes < stop) {
+      const batch = this.#current;
+      // The middle of a frame needs few of the checks, and moves no position that the peer waits for.
+      if (batch && !transform && batch.bytes!.length <= budget.own.maxMessageBytes) {
+        const before = { length: taken.length, bytes: reader.consumed };
+        const middle = batch.first + batch.count - 1 - this.position;
+        try {
+          reader.readInto(taken, Math.min(middle, most - taken.length - 1));
+        } finally {
+          this.position += taken.length - before.length;
+          budget.receivedMessages += taken.length - before.length;
+          budget.receivedBytes += reader.consumed - before.bytes;
+        }
+      }
+      const value = this.take(transform);
+      if (value === NOTHING) return;
+      taken.push(value);
+    }
   }
 
   /** With a log: the application has finished with this many messages. */

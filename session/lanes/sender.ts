@@ -5,6 +5,7 @@ import {
   encodeInto,
   isBytePayload,
 } from "../../codec/encode.ts";
+import type { EncodedRun } from "../../codec/encoded_run.ts";
 import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
@@ -48,6 +49,8 @@ export class Sender implements Destination {
   finished = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
+  /** How far a stream may run ahead of its reader, if the window allows. */
+  streamWindow: number = STREAM_WINDOW_BYTES;
   /** Called just before a frame is transmitted for the first time, when it may still be changed. */
   onFirstSend: ((frame: OutFrame) => void) | undefined;
   /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
@@ -85,6 +88,11 @@ export class Sender implements Destination {
     return this.#received + this.acknowledged + this.#peerWindow.credit;
   }
 
+  /** The offset that the peer's application has read to. */
+  get credit(): number {
+    return this.#peerWindow.credit;
+  }
+
   /** Messages that it would hand back. */
   get undelivered(): number {
     const dropped = this.#gaps.reduce((sum, [first, last]) => sum + last - first, 0);
@@ -107,7 +115,7 @@ export class Sender implements Destination {
     }
     // Streams cannot refuse an item, so when there are many they go one item at a time.
     if (streamBytes > sessionBytes / 2) return this.buffered === 0;
-    return this.buffered < Math.min(agreed.windowBytes, STREAM_WINDOW_BYTES);
+    return this.buffered < Math.min(agreed.windowBytes, this.streamWindow);
   }
 
   /** From now on, a full window drops the oldest messages that have not been transmitted. */
@@ -163,21 +171,33 @@ export class Sender implements Destination {
     return true;
   }
 
-  reserve(size: number): void {
-    const budget = this.#budget;
-    const writer = this.#writer;
-    // Calls and streams wait for room before they append, and have no way to report a refusal.
-    const overLimit = budget.sending.bytes - budget.streamBytes + size > budget.sessionBytes;
-    if (overLimit && this.kind === "channel") this.#admit(size);
-    if (budget.lastLane !== this.lane && this.kind === "channel") {
-      budget.lastLane = this.lane;
-      budget.run++;
+  /** Accepts every message of a run, or throws and changes nothing. */
+  appendRun(run: EncodedRun): void {
+    const { ends } = run;
+    const bytes = run.reserve(0);
+    this.#admit(run.length);
+    for (let next = 0, start = 0; next < ends.length; start = ends[next - 1]) {
+      this.#begin(ends[next] - start);
+      const first = next++;
+      // Those that fit in the same frame share one copy.
+      const frame = this.#writer.open!;
+      const room = dataTypeOf(frame) === FrameType.MESSAGES
+        ? this.#writer.frameLimit - frame.end
+        : 0;
+      while (next < ends.length && ends[next] - start <= room) next++;
+      this.#join(frame, next - first - 1, ends[next - 1] - ends[first]);
+      this.#writer.put(bytes, start, ends[next - 1]);
+      if (this.lossy) this.#shed();
     }
-    // Several frames to a window, so that credit comes back and drops happen in small steps.
-    const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
-    const open = writer.open;
-    const frame = writer.begin(size, batchBytes, budget.run);
-    this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
+    this.largest = Math.max(this.largest, run.largest);
+    this.#untoldBytes += run.length;
+    this.#tell();
+    this.log?.changed(true);
+  }
+
+  reserve(size: number): void {
+    this.#admit(size);
+    this.#begin(size);
   }
 
   put(source: Uint8Array, start: number, end: number): void {
@@ -319,14 +339,39 @@ export class Sender implements Destination {
     this.#kept.transmitted.clear();
   }
 
-  /** Throws unless the lane may take a message that puts the session over its limit. */
+  /** Throws if the session holds too much for the lane to take this much more. */
   #admit(size: number): void {
-    const { sending, sessionBytes, agreed } = this.#budget;
+    const { sending, streamBytes, sessionBytes, agreed } = this.#budget;
+    // Calls and streams wait for room before they append, and have no way to report a refusal.
+    if (sending.bytes - streamBytes + size <= sessionBytes || this.kind !== "channel") return;
     if (this.log?.admits(size) || (this.lossy && this.buffered + size > agreed.windowBytes)) return;
     throw new BufferFullError(
       `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
         `${count(sessionBytes)} (await each send, and keep fewer channels with unread messages)`,
     );
+  }
+
+  /** Counts messages that go in the open frame behind another. */
+  #join(frame: OutFrame, messages: number, bytes: number): void {
+    frame.count += messages;
+    this.#writer.position += messages;
+    this.#hold(bytes);
+    this.#budget.sentMessages += messages;
+    this.#budget.sentBytes += bytes;
+  }
+
+  #begin(size: number): void {
+    const budget = this.#budget;
+    const writer = this.#writer;
+    if (budget.lastLane !== this.lane && this.kind === "channel") {
+      budget.lastLane = this.lane;
+      budget.run++;
+    }
+    // Several frames to a window, so that credit comes back and drops happen in small steps.
+    const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
+    const open = writer.open;
+    const frame = writer.begin(size, batchBytes, budget.run);
+    this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
   #sealed(frame: OutFrame): void {
