@@ -1,0 +1,41 @@
+import { STREAM_WINDOW_BYTES } from "../../limits.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
+
+/** Over 1, so that a window which holds its reader back grows. */
+const GAIN = 3;
+
+/**
+ * Lets a stream run as far ahead as its reader takes in a few round trips. So a long link is kept
+ * full, and a stream that is read slowly, or not at all, stays cheap.
+ */
+export class StreamWindow {
+  readonly #sender: Sender;
+  readonly #life: Lifecycle;
+  #since: number | undefined;
+  #credit = 0;
+
+  constructor(sender: Sender, life: Lifecycle) {
+    this.#sender = sender;
+    this.#life = life;
+  }
+
+  /** The reader may have got further. */
+  update(): void {
+    const sender = this.#sender;
+    const read = sender.credit - this.#credit;
+    if (read === 0) return;
+    const { clock, roundTripMs = 0 } = this.#life;
+    const now = clock.now();
+    const elapsedMs = now - (this.#since ??= now);
+    const inOneTrip = elapsedMs > roundTripMs ? read * roundTripMs / elapsedMs : read;
+    const wanted = Math.max(STREAM_WINDOW_BYTES, GAIN * inOneTrip);
+    // Part of a round trip can show that the window is too small, but not that it is too large.
+    if (elapsedMs < roundTripMs) sender.streamWindow = Math.max(sender.streamWindow, wanted);
+    else {
+      sender.streamWindow = wanted;
+      this.#since = now;
+      this.#credit = sender.credit;
+    }
+  }
+}
