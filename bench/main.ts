@@ -1,6 +1,7 @@
 /** `deno task bench`: Holdfast against bare sockets on each runtime, and its memory under load. */
 import { measureDuels } from "./harness/duel.ts";
 import { runCommand, selected } from "./harness/settings.ts";
+import { LINK_ROWS } from "./limit/links.ts";
 import { measureMemory, MEMORY_ROWS } from "./limit/memory.ts";
 import { measureRuntimes, RUNTIME_ROWS } from "./limit/runtimes.ts";
 import { SPEED_ROWS } from "./limit/speed.ts";
@@ -17,6 +18,16 @@ await runCommand({
     if (memory.length > 0) tables.push(await measureMemory(memory, settings));
     return tables;
   },
+}, {
+  region: "links",
+  runMs: 1000,
+  rows: LINK_ROWS,
+  measure: async (settings) => [
+    await measureDuels(selected(LINK_ROWS, settings), {
+      ...settings,
+      runs: Math.min(3, settings.runs),
+    }),
+  ],
 }, {
   region: "runtimes",
   runMs: 500,

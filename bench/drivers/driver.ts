@@ -44,6 +44,9 @@ export interface Room {
   join(url: string, receive: Receive): Promise<void>;
 }
 
+/** How many messages a driver that sends arrays puts in each. */
+export const ARRAY_LENGTH = 512;
+
 /** At most 4 MiB of messages, which is also the size of a Holdfast window. */
 export function usualWindow(payload: Payload): number {
   return payload !== "object" && payload > 4096 ? 64 : 1024;

@@ -2,7 +2,14 @@
 import { connect, type Protocol, serve, type Session, type Side } from "../../mod.ts";
 import type { Store } from "../../store/store.ts";
 import type { Message } from "../roles/messages.ts";
-import type { Driver, Endpoint, Receive, Room, Setup } from "./driver.ts";
+import {
+  ARRAY_LENGTH,
+  type Driver,
+  type Endpoint,
+  type Receive,
+  type Room,
+  type Setup,
+} from "./driver.ts";
 
 function endpoint(session: Session<Protocol, Side>): Endpoint {
   return {
@@ -12,6 +19,27 @@ function endpoint(session: Session<Protocol, Side>): Endpoint {
   };
 }
 
+/** For an application that has its messages in arrays. */
+function batchedEndpoint(session: Session<Protocol, Side>, receive: Receive): Endpoint {
+  const gathered: Message[] = [];
+  const flush = (): Promise<void> => session.sendAll(gathered.splice(0));
+  (async () => {
+    for await (const batch of session.batches()) {
+      for (const message of batch) {
+        const wait = receive(message as Message);
+        if (wait) await wait;
+      }
+      if (gathered.length > 0) await flush();
+    }
+  })();
+  return { send: (message) => gathered.push(message) < ARRAY_LENGTH ? undefined : flush(), flush };
+}
+
+function startPlain(session: Session<Protocol, Side>, receive: Receive): Endpoint {
+  read(session, receive);
+  return endpoint(session);
+}
+
 async function read(session: Session<Protocol, Side>, receive: Receive): Promise<void> {
   for await (const message of session) {
     const wait = receive(message as Message);
@@ -19,18 +47,20 @@ async function read(session: Session<Protocol, Side>, receive: Receive): Promise
   }
 }
 
-export function driverWith(storeOf?: (setup: Setup, side: Side) => Store): Driver {
+export function driverWith(
+  storeOf?: (setup: Setup, side: Side) => Store | undefined,
+  inArrays = false,
+): Driver {
+  const start = inArrays ? batchedEndpoint : startPlain;
   return {
+    borrows: inArrays,
     async listen(setup, receive, accept) {
       const { url, tls } = setup;
       const server = await serve(url, {
         store: storeOf?.(setup, "server"),
         tls: tls && { cert: tls.cert, key: tls.key },
         methods: { echo: (input: unknown) => input },
-        onSession(session) {
-          accept(endpoint(session));
-          read(session, receive);
-        },
+        onSession: (session) => accept(start(session, receive)),
       });
       return server.url;
     },
@@ -41,8 +71,7 @@ export function driverWith(storeOf?: (setup: Setup, side: Side) => Store): Drive
         ...storeOf && { store: storeOf(setup, "client"), name: "bench" },
         tls: tls && { caCerts: tls.caCerts },
       });
-      read(session, receive);
-      return endpoint(session);
+      return start(session, receive);
     },
   };
 }
@@ -51,7 +80,9 @@ export const driver: Driver = driverWith();
 
 export const room: Room = {
   async listen(url) {
-    const server = await serve(url, {
+    const server = await serve(url.replace("tcp:", "ws:"), {
+      // An application's server has a loop waiting on each session.
+      onSession: (session) => read(session, () => {}),
       methods: { join: (_input, { session }) => session.server.group("all").add(session) },
     });
     const group = server.group("all");

@@ -1,5 +1,5 @@
 /** Races of Holdfast against one baseline, with a target for the ratio. */
-import { figure, ratio, table, type Target, verdict, withSpread } from "../report/format.ts";
+import { judge, ratio, table, type Target, withSpread } from "../report/format.ts";
 import { type Entrant, race } from "./race.ts";
 import type { Settings } from "./settings.ts";
 import { summarize, summarizeRatios } from "./statistics.ts";
@@ -20,15 +20,14 @@ export async function measureDuels(rows: Duel[], settings: Settings): Promise<st
     const [ours, theirs] = (await race(name, [holdfast, baseline], settings))
       .map((samples) => samples.map((sample) => sample[metric]));
     const share = summarizeRatios(ours, theirs);
-    console.error(`  ${figure(summarize(ours).median)} ${unit}, ratio ${withSpread(share, ratio)}`);
+    judge("Ratio", share.median, target);
     lines.push([
       name,
       unit,
       withSpread(summarize(ours)),
       `${baseline.name}: ${withSpread(summarize(theirs))}`,
       withSpread(share, ratio),
-      verdict(share.median, target),
     ]);
   }
-  return table(["Work", "Unit", "Holdfast", "Baseline", "Ratio", "Target"], lines);
+  return table(["Work", "Unit", "Holdfast", "Baseline", "Ratio"], lines);
 }

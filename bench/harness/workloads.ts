@@ -24,6 +24,11 @@ export const HOLDFAST: Contender = {
   driver: new URL("../drivers/holdfast.ts", import.meta.url),
 };
 
+export const IN_ARRAYS: Contender = {
+  name: "Holdfast, in arrays",
+  driver: new URL("../drivers/holdfast_arrays.ts", import.meta.url),
+};
+
 export const RAW: Contender = {
   name: "Raw TCP",
   driver: new URL("../drivers/raw.ts", import.meta.url),

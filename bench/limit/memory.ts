@@ -4,7 +4,7 @@ import type { Child } from "../harness/child.ts";
 import { Lane } from "../harness/race.ts";
 import type { Settings } from "../harness/settings.ts";
 import { LOOPBACK } from "../harness/workloads.ts";
-import { figure, table, verdict } from "../report/format.ts";
+import { figure, judge, table } from "../report/format.ts";
 import type * as Memory from "../roles/memory.ts";
 import { type Payload, sizeOf } from "../roles/messages.ts";
 
@@ -59,12 +59,12 @@ export async function measureMemory(rows: Row[], settings: Settings): Promise<st
     const before = await weigh();
     const count = await work(client, settings);
     const growth = (await weigh()).map((after, side) => (after - before[side]) / MiB);
+    judge("MiB", Math.max(...growth), { atMost: atMostMiB });
     lines.push([
       name,
       figure(count),
       ...growth.map((mebibytes) => mebibytes.toFixed(2)),
-      verdict(Math.max(...growth), { atMost: atMostMiB }),
     ]);
   }
-  return table(["Work", "Count", "Client grew, MiB", "Server grew, MiB", "Target"], lines);
+  return table(["Work", "Count", "Client grew, MiB", "Server grew, MiB"], lines);
 }

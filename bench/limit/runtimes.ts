@@ -13,7 +13,7 @@ import {
   roundTrips,
   throughput,
 } from "../harness/workloads.ts";
-import { figure, ratio, table, verdict, withSpread } from "../report/format.ts";
+import { figure, judge, ratio, table, withSpread } from "../report/format.ts";
 import type { Payload } from "../roles/messages.ts";
 import { OVER_WEBSOCKET, overTls } from "./speed.ts";
 
@@ -73,14 +73,13 @@ export async function measureRuntimes(rows: Row[], settings: Settings): Promise<
       rates[2 * place].map((rate, run) => rate / rates[2 * place + 1][run]);
     for (const [place, runtime] of ["Deno", ...found.map(({ name }) => name)].entries()) {
       const ofDeno = summarizeRatios(sharesAt(place), sharesAt(0));
+      if (place > 0) judge(runtime, ofDeno.median, { atLeast: 0.8 });
       lines.push([
         name,
         runtime,
         ...[0, 1].map((side) => figure(summarize(rates[2 * place + side]).median)),
         withSpread(summarize(sharesAt(place)), ratio),
-        ...place === 0
-          ? ["", ""]
-          : [withSpread(ofDeno, ratio), verdict(ofDeno.median, { atLeast: 0.8 })],
+        place === 0 ? "" : withSpread(ofDeno, ratio),
       ]);
     }
   }
@@ -91,7 +90,6 @@ export async function measureRuntimes(rows: Row[], settings: Settings): Promise<
     "Raw, per s",
     "Share",
     "Of Deno's share",
-    "Target",
   ];
   return [
     table(heads, lines),

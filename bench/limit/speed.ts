@@ -1,11 +1,13 @@
 /** Holdfast against the fastest that the same work can go without it. */
 import { makeCertificates } from "../../tests/support/certificates.ts";
+import { ARRAY_LENGTH } from "../drivers/driver.ts";
 import type { Duel } from "../harness/duel.ts";
 import type { Entrant } from "../harness/race.ts";
 import {
   calls,
   type Contender,
   HOLDFAST,
+  IN_ARRAYS,
   LOOPBACK,
   RAW,
   roundTrips,
@@ -59,11 +61,27 @@ function oneWay(
   };
 }
 
+const inFolder: Contender["prepare"] = (lane) => ({ folder: lane.folder() });
+const ON_SQLITE: Contender = {
+  name: "One by one",
+  driver: new URL("../drivers/sqlite.ts", import.meta.url),
+  prepare: inFolder,
+};
+
 const ECHOES = { ...HOLDFAST, name: "Echoed messages" };
 
 export const SPEED_ROWS: Duel[] = [
   oneWay("TCP, 64 B", 64, 0.5),
   oneWay("TCP, small object", "object", 0.8),
+  oneWay("TCP, 64 B, in arrays", 64, 0.7, [IN_ARRAYS, RAW]),
+  oneWay("TCP, small object, in arrays", "object", 0.9, [IN_ARRAYS, RAW]),
+  {
+    name: "An echo on SQLite, in arrays",
+    metric: MESSAGES,
+    holdfast: roundTrips({ ...IN_ARRAYS, prepare: inFolder }, "object", 4 * ARRAY_LENGTH),
+    baseline: roundTrips(ON_SQLITE, "object", 64),
+    target: { atLeast: 50 },
+  },
   oneWay("TCP, 4 KiB", 4 * KiB, 0.6),
   oneWay("TCP, 64 KiB", 64 * KiB, 0.7),
   {

@@ -2,7 +2,7 @@
 import type { Sample } from "../harness/race.ts";
 import { summarize, summarizeRatios, type Summary } from "../harness/statistics.ts";
 import type { Panel } from "../report/chart.ts";
-import { ratio, table, verdict, withSpread } from "../report/format.ts";
+import { judge, ratio, table, withSpread } from "../report/format.ts";
 import type { Peer } from "./contenders.ts";
 import type { Row } from "./rows.ts";
 
@@ -27,19 +27,19 @@ export function resultTable(result: Result): string {
   const quantities = row.aside ? [row.metric, row.aside] : [row.metric];
   const lines = row.peers.map((peer, place) => {
     const samples = result.samples.get(peer);
-    if (!samples) return [peer.name, ...quantities.map(() => "missing"), "", ""];
+    if (!samples) return [peer.name, ...quantities.map(() => "missing"), ""];
     const figures = quantities.map((quantity) => withSpread(summarize(column(samples, quantity))));
-    if (place === 0) return [peer.name, ...figures, "", ""];
+    if (place === 0) return [peer.name, ...figures, ""];
     const lead = leadOver(peer, result);
     const atLeast = row.lead?.(peer);
+    if (atLeast) judge(`${row.name}, lead over ${peer.name}`, lead.median, { atLeast });
     return [
       peer.name,
       ...figures,
       withSpread(lead, ratio) + (lead.median < 1 ? ", **behind**" : ""),
-      atLeast ? verdict(lead.median, { atLeast }) : "",
     ];
   });
-  const head = ["Library", ...quantities.map(([, unit]) => unit), "Holdfast's lead", "Target"];
+  const head = ["Library", ...quantities.map(([, unit]) => unit), "Holdfast's lead"];
   return `### ${row.name}\n\n${table(head, lines)}`;
 }
 

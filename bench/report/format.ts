@@ -27,6 +27,11 @@ export function verdict(value: number, target: Target): string {
   return `${bound}: ${met ? "met" : "missed"}`;
 }
 
+/** Says how a figure stands to its target. That is for whoever runs a benchmark, and not for the docs. */
+export function judge(name: string, value: number, target: Target): void {
+  console.error(`  ${name}: ${figure(value)}, target ${verdict(value, target)}`);
+}
+
 /** A Markdown table, padded as `deno fmt` pads it, so that it also reads well in a terminal. */
 export function table(head: string[], rows: string[][]): string {
   const widths = head.map((title, i) =>

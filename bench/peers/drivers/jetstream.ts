@@ -25,7 +25,7 @@ async function join(
   own: string,
   other: string,
 ): Promise<Endpoint> {
-  const nats = await connect({ servers: url });
+  const nats = await connect({ servers: url, noAsyncTraces: true });
   const { streams } = await jetstreamManager(nats);
   await streams.add({ name: own, storage: StorageType.File, max_bytes: STREAM_BYTES });
   const client = jetstream(nats, { timeout: PUBLISH_TIMEOUT_MS });

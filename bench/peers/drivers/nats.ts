@@ -18,7 +18,7 @@ async function join(
   own: string,
   other: string,
 ): Promise<Endpoint> {
-  const nats = await connect({ servers: url });
+  const nats = await connect({ servers: url, noAsyncTraces: true });
   nats.subscribe(own, {
     callback(error, { data }) {
       if (error) throw error;
