@@ -1,30 +1,65 @@
-import type { Entrant } from "../harness/race.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Entrant, Lane } from "../harness/race.ts";
 import { type Contender, LOOPBACK } from "../harness/workloads.ts";
 import type * as Audience from "../roles/audience.ts";
 
 const AUDIENCE = new URL("../roles/audience.ts", import.meta.url);
 
-/** Bursts of broadcasts, each after the last has reached everyone. Measures `perSecond`. */
-export function broadcast(contender: Contender, audience: number, burst: number): Entrant {
-  const { name, driver, command } = contender;
+async function startRoom(lane: Lane, { driver, command, prepare }: Contender, audience: number) {
+  await prepare?.(lane);
+  const members = lane.settings.short ? audience / 10 : audience;
+  const server = lane.spawn<typeof Audience>("server", AUDIENCE, command);
+  const clients = lane.spawn<typeof Audience>("clients", AUDIENCE, command);
+  const url = await server.call("listen", driver.href, LOOPBACK);
+  const join = () => clients.call("join", driver.href, url, members);
+  await join();
+  return { members, server, clients, join };
+}
+
+/**
+ * Bursts of broadcasts, each `pauseMs` after the last has reached everyone. Measures `perSecond`,
+ * and the server's `cpuMicroseconds` for each delivery.
+ */
+export function broadcast(
+  contender: Contender,
+  audience: number,
+  burst: number,
+  pauseMs = 0,
+): Entrant {
   return {
-    name,
+    name: contender.name,
     async start(lane) {
-      const members = lane.settings.short ? audience / 10 : audience;
-      const server = lane.spawn<typeof Audience>("server", AUDIENCE, command);
-      const clients = lane.spawn<typeof Audience>("clients", AUDIENCE, command);
-      const url = await server.call("listen", driver.href, LOOPBACK);
-      await clients.call("join", driver.href, url, members);
+      const { members, server, clients } = await startRoom(lane, contender, audience);
       let total = 0;
       return async (ms) => {
-        const before = total;
+        const before = { total, cpu: await server.call("cpuMicroseconds") };
         const start = performance.now();
         do {
           total += members * burst;
           await Promise.all([clients.call("delivered", total), server.call("send", burst)]);
+          if (pauseMs > 0) await sleep(pauseMs);
         } while (performance.now() - start < ms);
-        return { perSecond: (total - before) / (performance.now() - start) * 1000 };
+        const deliveries = total - before.total;
+        return {
+          perSecond: deliveries / (performance.now() - start) * 1000,
+          cpuMicroseconds: (await server.call("cpuMicroseconds") - before.cpu) / deliveries,
+        };
       };
+    },
+  };
+}
+
+/** Measures `kibibytes`: what each of a second `audience` adds to the server. That is done once. */
+export function idleMemory(contender: Contender, audience: number): Entrant {
+  return {
+    name: contender.name,
+    async start(lane) {
+      await using own = new Lane(lane.label, lane.settings);
+      const { members, server, join } = await startRoom(own, contender, audience);
+      const before = await server.call("liveBytes");
+      await join();
+      const kibibytes = (await server.call("liveBytes") - before) / members / 1024;
+      return () => Promise.resolve({ kibibytes });
     },
   };
 }

@@ -16,6 +16,7 @@ export interface Peer extends workloads.Contender {
 }
 
 const DRIVERS = new URL("drivers/", import.meta.url);
+const WORKER = "../../harness/worker.ts";
 const CONFIG = ["--config", fileURLToPath(new URL("deno.json", DRIVERS)), "--frozen"];
 /** Inside node_modules, so that Git ignores the bundles and Node finds the addon from them. */
 const BUNDLES = new URL("node_modules/.bundles/", DRIVERS);
@@ -34,14 +35,23 @@ function fromNpm(file: string, name: string) {
   };
 }
 
-/** Node 20 does not run TypeScript. */
-function bundleForNode() {
-  for (const source of ["../../harness/worker.ts", "../../roles/traffic.ts", "zeromq.ts"]) {
-    const output = new URL(source.replace(/^.*\/|\.ts$/g, "") + ".mjs", BUNDLES);
-    const paths = [output, new URL(source, DRIVERS)].map((url) => fileURLToPath(url));
-    execFileSync(Deno.execPath(), ["bundle", "--quiet", ...CONFIG, "--output", ...paths]);
-  }
-  return {};
+/** A library that runs on Node, from bundles, since Node 20 does not run TypeScript. */
+function onNode(file: string, name: string, role: string) {
+  const bundleOf = (source: string) =>
+    new URL(source.replace(/^.*\/|\.ts$/g, "") + ".mjs", BUNDLES);
+  return {
+    program: "node",
+    version: fromNpm(file, name).version,
+    driver: bundleOf(file),
+    prepare() {
+      for (const source of [WORKER, `../../roles/${role}`, file]) {
+        const paths = [bundleOf(source), new URL(source, DRIVERS)].map((url) => fileURLToPath(url));
+        execFileSync(Deno.execPath(), ["bundle", "--quiet", ...CONFIG, "--output", ...paths]);
+      }
+      return {};
+    },
+    command: () => ["node", "--expose-gc", fileURLToPath(bundleOf(WORKER)), bundleOf(role).href],
+  };
 }
 
 export const HOLDFAST: Peer = {
@@ -74,15 +84,7 @@ export const GRPC: Peer = {
 
 export const ZEROMQ: Peer = {
   name: "ZeroMQ",
-  program: "node",
-  version: fromNpm("zeromq.ts", "zeromq").version,
-  driver: new URL("zeromq.mjs", BUNDLES),
-  prepare: bundleForNode,
-  command: () => [
-    "node",
-    fileURLToPath(new URL("worker.mjs", BUNDLES)),
-    new URL("traffic.mjs", BUNDLES).href,
-  ],
+  ...onNode("zeromq.ts", "zeromq", "traffic.ts"),
   onCut: "Lost",
 };
 
@@ -114,4 +116,32 @@ export const HOLDFAST_ON_SQLITE: Peer = {
 export const JETSTREAM_ON_FILE: Peer = {
   ...JETSTREAM,
   name: "JetStream, syncing in the background",
+};
+
+export const HOLDFAST_IN_ARRAYS: Peer = { ...HOLDFAST, ...workloads.IN_ARRAYS };
+
+export const SOCKET_IO_IN_ARRAYS: Peer = {
+  ...SOCKET_IO,
+  ...fromNpm("socket_io_arrays.ts", "socket.io"),
+  name: "Socket.IO, in arrays",
+};
+
+export const SOCKET_IO_ON_NODE: Peer = {
+  ...SOCKET_IO,
+  ...onNode("socket_io.ts", "socket.io", "audience.ts"),
+  name: "Socket.IO on Node",
+};
+
+export const RAW_ROOM: Peer = {
+  ...RAW,
+  driver: new URL("../drivers/raw_room.ts", import.meta.url),
+};
+
+export const BUN_PUBLISH: Peer = {
+  name: "Bun's publish",
+  program: "bun",
+  version: "Built in",
+  driver: new URL("../drivers/bun_publish.ts", import.meta.url),
+  command: (role) => ["bun", fileURLToPath(new URL(WORKER, DRIVERS)), role.href],
+  onCut: "Lost",
 };

@@ -5,6 +5,7 @@ import { barChart } from "../report/chart.ts";
 import { table } from "../report/format.ts";
 import { README, writeRegion } from "../report/region.ts";
 import {
+  BUN_PUBLISH,
   GRPC,
   JETSTREAM_ON_FILE,
   NATS,
@@ -12,8 +13,12 @@ import {
   PEERS,
   programVersion,
   RAW,
+  RAW_ROOM,
   RIVER,
   SOCKET_IO,
+  SOCKET_IO_IN_ARRAYS,
+  SOCKET_IO_ON_NODE,
+  WEBSOCKET,
 } from "./contenders.ts";
 import { headline, panel, type Result, resultTable } from "./results.ts";
 import { BROADCAST_ROWS, DURABLE_ROWS, type Row, ROWS } from "./rows.ts";
@@ -43,7 +48,7 @@ function brokerVersion(): string[] {
 type Preface = (results: Result[], settings: Settings) => string[] | Promise<string[]>;
 
 /** A section of races. The README gets Holdfast's ratios to `rivals`. */
-function races(region: string, rows: Row[], rivals: Peer[], preface?: Preface): Section {
+function races(region: string, rows: Row[], rivals: Peer[][], preface?: Preface): Section {
   return {
     region,
     runMs: 700,
@@ -65,8 +70,10 @@ function races(region: string, rows: Row[], rivals: Peer[], preface?: Preface): 
 }
 
 await runCommand(
-  races("peers", ROWS, [SOCKET_IO, RIVER, GRPC, NATS, RAW], overview),
-  races("durable", DURABLE_ROWS, [JETSTREAM_ON_FILE], brokerVersion),
-  races("broadcast", BROADCAST_ROWS, [SOCKET_IO]),
+  races("peers", ROWS, [[NATS], [WEBSOCKET], [SOCKET_IO, SOCKET_IO_IN_ARRAYS], [RIVER], [GRPC], [
+    RAW,
+  ]], overview),
+  races("durable", DURABLE_ROWS, [[JETSTREAM_ON_FILE]], brokerVersion),
+  races("broadcast", BROADCAST_ROWS, [[SOCKET_IO], [SOCKET_IO_ON_NODE], [RAW_ROOM], [BUN_PUBLISH]]),
   VALKEY_SECTION,
 );

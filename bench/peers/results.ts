@@ -52,12 +52,14 @@ export function panel({ row, samples }: Result): Panel {
   return { title: row.name, unit: row.metric[1], better: row.better, bars };
 }
 
-export function headline(results: Result[], rivals: Peer[]): string {
+/** A rival's column takes the first of its set-ups that was in the race. */
+export function headline(results: Result[], rivals: Peer[][]): string {
   const lines = results.filter(({ row }) => row.headline).map((result) => [
     result.row.name,
-    ...rivals.map((peer) =>
-      result.samples.has(peer) ? `${ratio(leadOver(peer, result).median)}×` : "–"
-    ),
+    ...rivals.map((setups) => {
+      const peer = setups.find((setup) => result.samples.has(setup));
+      return peer ? `${ratio(leadOver(peer, result).median)}×` : "–";
+    }),
   ]);
-  return table(["Holdfast's rate, relative to", ...rivals.map((peer) => peer.name)], lines);
+  return table(["Holdfast's lead over", ...rivals.map(([peer]) => peer.name)], lines);
 }

@@ -1,10 +1,12 @@
 /** The races. A new one needs only an entry here: the table and the chart follow. */
 import type { Entrant } from "../harness/race.ts";
 import { calls, roundTrips, storedThroughput, throughput } from "../harness/workloads.ts";
-import { broadcast } from "./broadcast.ts";
+import { broadcast, idleMemory } from "./broadcast.ts";
 import {
+  BUN_PUBLISH,
   GRPC,
   HOLDFAST,
+  HOLDFAST_IN_ARRAYS,
   HOLDFAST_ON_SQLITE,
   JETSTREAM,
   JETSTREAM_ON_FILE,
@@ -12,8 +14,11 @@ import {
   type Peer,
   PEERS,
   RAW,
+  RAW_ROOM,
   RIVER,
   SOCKET_IO,
+  SOCKET_IO_IN_ARRAYS,
+  SOCKET_IO_ON_NODE,
   ZEROMQ,
 } from "./contenders.ts";
 import { recovery } from "./recovery.ts";
@@ -60,19 +65,7 @@ function large(name: string, bytes: number): Row {
 }
 
 export const ROWS: Row[] = [
-  small("Messages of 64 B", 64),
   small("Small objects", "object"),
-  large("Messages of 4 KiB", 4096),
-  { ...large("Messages of 64 KiB", 65_536), headline: true },
-  {
-    name: "Round trip of 64 B",
-    metric: ["p50", "µs, p50"],
-    aside: ["p99", "µs, p99"],
-    better: "lower",
-    peers: PEERS,
-    entrant: (peer) => roundTrips(peer, 64, 1),
-    lead: (peer) => [...FRAMEWORKS, JETSTREAM].includes(peer) ? 1 : undefined,
-  },
   {
     name: "Calls, 256 in flight",
     headline: true,
@@ -81,6 +74,24 @@ export const ROWS: Row[] = [
     peers: [HOLDFAST, NATS, ...FRAMEWORKS],
     entrant: (peer) => calls(peer, 256),
     lead: (peer) => FRAMEWORKS.includes(peer) ? 5 : undefined,
+  },
+  {
+    ...small("Small objects, in arrays of 512", "object"),
+    peers: [HOLDFAST_IN_ARRAYS, SOCKET_IO_IN_ARRAYS, RAW],
+    lead: undefined,
+  },
+  small("Messages of 64 B", 64),
+  large("Messages of 4 KiB", 4096),
+  { ...large("Messages of 64 KiB", 65_536), headline: true },
+  {
+    name: "Round trip of 64 B",
+    headline: true,
+    metric: ["p50", "µs, p50"],
+    aside: ["p99", "µs, p99"],
+    better: "lower",
+    peers: PEERS,
+    entrant: (peer) => roundTrips(peer, 64, 1),
+    lead: (peer) => [...FRAMEWORKS, JETSTREAM].includes(peer) ? 1 : undefined,
   },
   {
     name: "Recovery from a cut",
@@ -115,7 +126,7 @@ function toMembers(name: string, burst: number): Row {
     headline: true,
     metric: ["perSecond", "deliveries/s"],
     better: "higher",
-    peers: [HOLDFAST, SOCKET_IO],
+    peers: [HOLDFAST, SOCKET_IO, SOCKET_IO_ON_NODE],
     entrant: (peer) => broadcast(peer, 1000, burst),
     lead: () => 3,
   };
@@ -124,4 +135,21 @@ function toMembers(name: string, burst: number): Row {
 export const BROADCAST_ROWS: Row[] = [
   toMembers("Broadcast to 1,000, in bursts of 32", 32),
   toMembers("Broadcast to 1,000, one at a time", 1),
+  {
+    name: "Server CPU for a delivery",
+    headline: true,
+    metric: ["cpuMicroseconds", "µs"],
+    better: "lower",
+    peers: [HOLDFAST, SOCKET_IO, SOCKET_IO_ON_NODE, RAW_ROOM, BUN_PUBLISH],
+    entrant: (peer) => broadcast(peer, 1000, 1, 20),
+    lead: (peer) => peer === SOCKET_IO_ON_NODE ? 1 / 0.85 : undefined,
+  },
+  {
+    name: "Server memory for an idle client",
+    headline: true,
+    metric: ["kibibytes", "KiB"],
+    better: "lower",
+    peers: [HOLDFAST, SOCKET_IO, SOCKET_IO_ON_NODE, RAW_ROOM],
+    entrant: (peer) => idleMemory(peer, 2500),
+  },
 ];

@@ -3,6 +3,9 @@ import type { Room, Wait } from "../drivers/driver.ts";
 import { type Message, messagesOf } from "./messages.ts";
 import { Tally } from "./tally.ts";
 
+export { cpuMicroseconds } from "./cpu.ts";
+export { liveBytes } from "./live_bytes.ts";
+
 /** Fewer than a listener's backlog holds. */
 const JOINS_AT_ONCE = 50;
 

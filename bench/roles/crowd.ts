@@ -1,24 +1,13 @@
 /** Many sessions between one server process and one client process. */
 import assert from "node:assert/strict";
-import { setTimeout as sleep } from "node:timers/promises";
 import { connect, type Protocol, serve, type Session } from "../../mod.ts";
+import { type Chatter, DIALS_AT_ONCE, MESSAGE_BYTES, repeatBursts } from "./crowd_work.ts";
 import { type Message, messagesOf } from "./messages.ts";
 
+export { cpuPercent } from "./cpu.ts";
 export { liveBytes } from "./live_bytes.ts";
 
-/** Fewer than a listener's backlog holds, so that opening the crowd waits on no retry. */
-const DIALS_AT_ONCE = 64;
-
-const messages = messagesOf(64);
-
-/** The share of one core that this process uses over `ms`, in percent. */
-export async function cpuPercent(ms: number): Promise<number> {
-  const before = process.cpuUsage();
-  const start = performance.now();
-  await sleep(ms);
-  const { user, system } = process.cpuUsage(before);
-  return (user + system) / 1000 / (performance.now() - start) * 100;
-}
+const messages = messagesOf(MESSAGE_BYTES);
 
 // The server.
 
@@ -48,9 +37,9 @@ async function read(session: Session<Protocol, "server">): Promise<void> {
   }
 }
 
-export async function listen(url: string): Promise<string> {
+export async function listen(urls: string[]): Promise<string[]> {
   recordAcceptedSockets();
-  return (await serve(url, { onSession: (session) => void read(session) })).url;
+  return [...(await serve(urls, { onSession: (session) => void read(session) })).urls];
 }
 
 /** Closes every socket under the library's feet. */
@@ -88,20 +77,8 @@ export async function open(url: string | string[], count: number): Promise<void>
   }));
 }
 
-/** Every session sends bursts for `ms`, and waits for each to be acknowledged. */
-export async function chatter(
-  ms: number,
-  burst: number,
-): Promise<{ sent: number; seconds: number }> {
-  const start = performance.now();
-  let sent = 0;
-  await Promise.all(sessions.map(async (session) => {
-    do {
-      await sendBurst(session, burst);
-      sent += burst;
-    } while (performance.now() - start < ms);
-  }));
-  return { sent, seconds: (performance.now() - start) / 1000 };
+export function chatter(ms: number, burst: number): Promise<Chatter> {
+  return repeatBursts(sessions, (session) => sendBurst(session, burst), burst, ms);
 }
 
 function nextConnection(session: Session): Promise<void> {

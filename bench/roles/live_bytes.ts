@@ -1,6 +1,7 @@
+import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** The harness starts Deno with `--expose-gc`. */
+/** The harness starts processes with `--expose-gc`. */
 declare function gc(): void;
 
 /** JavaScript memory that survives collection: the heap, and the contents of buffers. */
@@ -10,6 +11,6 @@ export async function liveBytes(): Promise<number> {
     gc();
     await sleep(20);
   }
-  const { heapUsed, external } = Deno.memoryUsage();
+  const { heapUsed, external } = process.memoryUsage();
   return heapUsed + external;
 }

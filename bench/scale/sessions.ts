@@ -1,83 +1,106 @@
-/** What a session costs as their number grows. */
+/** What a session costs as their number grows, beside bare sockets that do the same work. */
+import { execSync } from "node:child_process";
 import { DEFAULTS } from "../../limits.ts";
 import { Lane } from "../harness/race.ts";
 import type { Settings } from "../harness/settings.ts";
-import { summarize } from "../harness/statistics.ts";
+import { summarize, summarizeRatios } from "../harness/statistics.ts";
 import { LOOPBACK } from "../harness/workloads.ts";
-import { figure, table, verdict, withSpread } from "../report/format.ts";
+import { figure, judge, ratio, table, withSpread } from "../report/format.ts";
 import type * as Crowd from "../roles/crowd.ts";
 
 const CROWD = new URL("../roles/crowd.ts", import.meta.url);
-const IDLE_TARGET_KIB = 16;
+const BARE_CROWD = new URL("../roles/bare_crowd.ts", import.meta.url);
 const BURST = 64;
 /** One run of the largest crowd takes seconds, however short it is asked to be. */
 const MAX_RUNS = 3;
+/** A client has only so many ports from which to reach each of the server's. */
+const SESSIONS_PER_PORT = 10_000;
+const SPARE_DESCRIPTORS = 200;
+const MOST_SESSIONS = Math.min(
+  100_000,
+  Number(execSync("ulimit -Hn").toString()) - SPARE_DESCRIPTORS || Infinity,
+);
 
 interface Row {
   name: string;
   sessions: number;
 }
 
-export const SESSION_ROWS: Row[] = [100, 1000, 10_000].map((sessions) => ({
-  name: `${sessions.toLocaleString("en-US")} sessions`,
-  sessions,
-}));
+export const SESSION_ROWS: Row[] = [...new Set([100, 1000, 10_000, MOST_SESSIONS])]
+  .filter((sessions) => sessions <= MOST_SESSIONS)
+  .map((sessions) => ({ name: `${sessions.toLocaleString("en-US")} sessions`, sessions }));
 
-async function start(lane: Lane) {
-  const server = lane.spawn<typeof Crowd>("server", CROWD);
-  const client = lane.spawn<typeof Crowd>("client", CROWD);
-  return { server, client, url: await server.call("listen", LOOPBACK) };
+async function startCrowd(lane: Lane, role: URL, total: number) {
+  const side = role === CROWD ? "" : "bare ";
+  const server = lane.spawn<typeof Crowd>(`${side}server`, role);
+  const client = lane.spawn<typeof Crowd>(`${side}client`, role);
+  const ports = Array.from({ length: Math.ceil(total / SESSIONS_PER_PORT) }, () => LOOPBACK);
+  const urls = await server.call("listen", ports);
+  const weigh = () => Promise.all([server.call("liveBytes"), client.call("liveBytes")]);
+
+  // Only the second half is weighed: the first also pays for compiled code and shared pools.
+  await client.call("open", urls, total / 2);
+  const half = await weigh();
+  await client.call("open", urls, total / 2);
+  const [serverKiB, clientKiB] = (await weigh())
+    .map((bytes, side) => (bytes - half[side]) / (total / 2) / 1024);
+
+  async function chatter(ms: number, burst = BURST): Promise<number> {
+    await server.call("takeReceived");
+    const { sent, seconds } = await client.call("chatter", ms, burst);
+    const received = await server.call("takeReceived");
+    if (received !== sent) throw new Error(`${lane.label}: ${received} of ${sent} arrived`);
+    return received / seconds;
+  }
+
+  async function resume(): Promise<number> {
+    await client.call("expectCut");
+    await server.call("cut");
+    const ms = await client.call("resumeMs");
+    // This proves that every session works, and resets its back-off for the next cut.
+    await chatter(0, 1);
+    return ms;
+  }
+  const samples = { rates: [] as number[], resumes: [] as number[] };
+  return { server, serverKiB, clientKiB, chatter, resume, ...samples };
 }
 
 /** Resolves to the table's cells for one size, by the name of their line. */
 async function measureCrowd({ name, sessions }: Row, settings: Settings) {
   console.error(`${name} …`);
   await using lane = new Lane(name, settings);
-  const { server, client, url } = await start(lane);
-  const weigh = () => Promise.all([server.call("liveBytes"), client.call("liveBytes")]);
   const runs = Math.min(settings.runs, MAX_RUNS);
-  const total = settings.short ? sessions / 10 : sessions;
-
-  // Only the second half is weighed: the first also pays for compiled code and shared pools.
-  await client.call("open", url, total / 2);
-  const half = await weigh();
-  await client.call("open", url, total / 2);
-  const [serverKiB, clientKiB] = (await weigh())
-    .map((bytes, side) => (bytes - half[side]) / (total / 2) / 1024);
+  const total = settings.short ? 2 * Math.ceil(sessions / 20) : sessions;
+  const ours = await startCrowd(lane, CROWD, total);
   const idleMs = settings.short ? settings.runMs : 2 * DEFAULTS.heartbeatMs;
-  const idleCpu = await server.call("cpuPercent", idleMs);
-  await server.call("takeReceived");
+  const idleCpu = await ours.server.call("cpuPercent", idleMs);
+  const bare = await startCrowd(lane, BARE_CROWD, total);
 
-  async function chatter(ms: number, burst = BURST): Promise<number> {
-    const { sent, seconds } = await client.call("chatter", ms, burst);
-    const received = await server.call("takeReceived");
-    if (received !== sent) throw new Error(`${name}: ${received} of ${sent} messages arrived`);
-    return received / seconds;
-  }
-  const rates = [];
-  await chatter(settings.warmUpMs);
-  for (let run = 0; run < runs; run++) rates.push(await chatter(settings.runMs));
-  const serverMiB = await server.call("liveBytes") / 1024 / 1024;
-
-  const resumes = [];
+  for (const crowd of [ours, bare]) await crowd.chatter(settings.warmUpMs);
   for (let run = 0; run < runs; run++) {
-    await client.call("expectCut");
-    await server.call("cut");
-    resumes.push(await client.call("resumeMs"));
-    // This proves that every session works, and resets its back-off for the next cut.
-    await chatter(0, 1);
+    for (const crowd of [ours, bare]) crowd.rates.push(await crowd.chatter(settings.runMs));
+  }
+  const serverMiB = await ours.server.call("liveBytes") / 1024 / 1024;
+  for (let run = 0; run < runs; run++) {
+    for (const crowd of [ours, bare]) crowd.resumes.push(await crowd.resume());
   }
 
-  const memory = (kib: number) =>
-    `${kib.toFixed(1)} (${verdict(kib, { atMost: IDLE_TARGET_KIB })})`;
+  const rate = summarizeRatios(ours.rates, bare.rates);
+  const resume = summarizeRatios(ours.resumes, bare.resumes);
+  if (sessions === 10_000) {
+    judge("Share of the bare rate", rate.median, { atLeast: 0.5 });
+    judge("Multiple of the bare time to resume", resume.median, { atMost: 3 });
+  }
   return {
     ...settings.short && { "Sessions opened in this short run": figure(total) },
-    "Server memory per idle session, KiB": memory(serverKiB),
-    "Client memory per idle session, KiB": memory(clientKiB),
+    "Server memory per idle session, KiB": ours.serverKiB.toFixed(1),
+    "Client memory per idle session, KiB": ours.clientKiB.toFixed(1),
     "Server CPU while idle, % of a core": idleCpu.toFixed(1),
-    "Messages of 64 B per second, in all": withSpread(summarize(rates)),
+    "Messages of 64 B per second, in all": withSpread(summarize(ours.rates)),
+    "That, as a share of bare sockets' rate": withSpread(rate, ratio),
     "Server memory after those, MiB in all": figure(serverMiB),
-    "Time for all to resume, ms": withSpread(summarize(resumes)),
+    "Time for all to resume, ms": withSpread(summarize(ours.resumes)),
+    "That, as a multiple of bare sockets' time": withSpread(resume, ratio),
   };
 }
 
