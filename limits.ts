@@ -102,9 +102,11 @@ export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
 export const MAX_BATCH_DELAY_MS = 250;
 /** On a slow link, about how long an urgent frame may queue behind others. */
-export const MAX_QUEUE_MS = 1_000;
+export const MAX_QUEUE_MS = 2_000;
 /** A frame of calls that is this small may pass the ones that wait for room on the link. */
 export const URGENT_FRAME_BYTES = 4 * KiB;
+/** After this much has passed, the frame that waits gets its turn. */
+export const MAX_OVERTAKING_BYTES = 16 * KiB;
 /** Bounds on the bytes that may be on any other link before the peer reports reading them. */
 export const MIN_FLIGHT_BYTES = 256 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;

@@ -7,7 +7,7 @@ const GAIN = 3;
 
 /**
  * Lets a stream run as far ahead as its reader takes in a few round trips. So a long link is kept
- * full, and a stream that is read slowly, or not at all, stays cheap.
+ * full, and a stream that has never been read fast stays cheap.
  */
 export class StreamWindow {
   readonly #sender: Sender;

@@ -93,7 +93,9 @@ export class OpenChannel implements Channel {
     const run = new EncodedRun();
     try {
       if (!Array.isArray(values)) {
-        throw new TypeError(`sendAll takes an array, not a value of type ${typeof values}`);
+        throw new TypeError(
+          `sendAll takes an array, not ${Object.prototype.toString.call(values)}`,
+        );
       }
       if (this.#isOpen) this.#encodeAll(values, run);
       if (!this.#isOpen) return this.#refusal();
@@ -131,6 +133,9 @@ export class OpenChannel implements Channel {
   }
 
   batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
+    if (typeof options !== "object" || options === null) {
+      throw new TypeError(`batches takes options, such as { maxMessages: 100 }, not ${options}`);
+    }
     const { signal, maxMessages = Infinity } = options;
     const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));
     return this.#startLoop(this.#afterReceive(), signal, batch) as AsyncIterableIterator<unknown[]>;

@@ -28,6 +28,7 @@ interface LoopOptions {
 interface OpenLoop extends Loop {
   transform: Transform;
   batch: number | undefined;
+  signal: AbortSignal | undefined;
   /** Absent if `supersede` does not apply to it. */
   generation: number | undefined;
   /** Its latest call of `next` that is still waiting. */
@@ -92,6 +93,7 @@ export class Inbox {
     const loop: OpenLoop = {
       transform,
       batch,
+      signal,
       generation,
       asked: 0,
       waiter: undefined,
@@ -125,7 +127,7 @@ export class Inbox {
   readonly poll = (): void => {
     for (let waiter; (waiter = this.#first) && !this.#taking;) {
       const value = this.#take(waiter.loop);
-      // The hook may have ended this very loop.
+      // The hook may have had this very loop superseded.
       if (waiter !== this.#first) continue;
       if (value !== NOTHING) {
         this.#remove(waiter).resolve({ done: false, value });
@@ -152,6 +154,8 @@ export class Inbox {
   }
 
   #endWaits(loop: OpenLoop): void {
+    // A hook that ends the loop has been given a message already, which the loop must still get.
+    if (this.#taking) return queueMicrotask(() => this.#endWaits(loop));
     while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
   }
 
@@ -181,7 +185,7 @@ export class Inbox {
       if (value === NOTHING) return value;
       receiver.log?.loops?.took(loop);
       if (loop.batch === undefined) return value;
-      receiver.takeMore(batch = [value], loop.batch, loop.transform);
+      receiver.takeMore(batch = [value], loop.batch, loop.transform, loop.signal);
       return batch;
     } catch (cause) {
       this.#failure = { error: this.#owner.failed(cause) };

@@ -60,6 +60,8 @@ export class Budget {
   readonly sending: Usage;
   /** The part of `sending` that is in streams, which must not use up the channels' share. */
   streamBytes = 0;
+  /** The part of that which streams hold because their windows have grown. */
+  grownStreamBytes = 0;
   /** Received, and not yet read by the application. */
   readonly unread: Usage;
   /** All else that the peer can make it hold: lanes, calls and their results. */

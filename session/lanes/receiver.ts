@@ -174,11 +174,16 @@ export class Receiver {
   }
 
   /** Adds the messages that are ready to `taken`, as `take` would give them, until it has `most`. */
-  takeMore(taken: unknown[], most: number, transform?: (value: unknown) => unknown): void {
+  takeMore(
+    taken: unknown[],
+    most: number,
+    transform?: (value: unknown) => unknown,
+    signal?: AbortSignal,
+  ): void {
     const budget = this.#budget;
     const reader = this.#reader;
     const stop = budget.receivedBytes + MAX_BATCH_BYTES;
-    while (taken.length < most && budget.receivedBytes < stop) {
+    while (taken.length < most && budget.receivedBytes < stop && !signal?.aborted) {
       const batch = this.#current;
       // The middle of a frame needs few of the checks, and moves no position that the peer waits for.
       if (batch && !transform && batch.bytes!.length <= budget.own.maxMessageBytes) {

@@ -64,6 +64,7 @@ export class Sender implements Destination {
   /** Runs of dropped messages that the acknowledgements have not passed: first, and last plus one. */
   #gaps: [number, number][] = [];
   #dropsLater = false;
+  #grownBytes = 0;
   #untoldBytes = 0;
   #received = 0;
 
@@ -109,13 +110,20 @@ export class Sender implements Destination {
   }
 
   get hasRoom(): boolean {
-    const { agreed, streamBytes, sessionBytes } = this.#budget;
+    const { agreed, streamBytes, grownStreamBytes, sessionBytes } = this.#budget;
     if (this.kind !== "stream") {
       return this.buffered < agreed.windowBytes || this.lossy || this.log?.spools === true;
     }
     // Streams cannot refuse an item, so when there are many they go one item at a time.
-    if (streamBytes > sessionBytes / 2) return this.buffered === 0;
-    return this.buffered < Math.min(agreed.windowBytes, this.streamWindow);
+    if (streamBytes - grownStreamBytes > sessionBytes / 2) return this.buffered === 0;
+    // Growth has a share of its own, so streams that grew and then stalled cost the others no room.
+    const window = grownStreamBytes < sessionBytes / 3 ? this.streamWindow : STREAM_WINDOW_BYTES;
+    return this.buffered < Math.min(agreed.windowBytes, window);
+  }
+
+  /** Several frames to a window, so that credit comes back and drops happen in small steps. */
+  get #batchBytes(): number {
+    return Math.min(MAX_PAYLOAD_BYTES, this.#budget.agreed.windowBytes >> 3);
   }
 
   /** From now on, a full window drops the oldest messages that have not been transmitted. */
@@ -175,7 +183,8 @@ export class Sender implements Destination {
   appendRun(run: EncodedRun): void {
     const { ends } = run;
     const bytes = run.reserve(0);
-    this.#admit(run.length);
+    const frames = Math.min(ends.length, 2 * run.length / this.#batchBytes);
+    this.#admit(run.length + Math.floor(frames) * FRAME_COST);
     for (let next = 0, start = 0; next < ends.length; start = ends[next - 1]) {
       this.#begin(ends[next] - start);
       const first = next++;
@@ -344,7 +353,9 @@ export class Sender implements Destination {
     const { sending, streamBytes, sessionBytes, agreed } = this.#budget;
     // Calls and streams wait for room before they append, and have no way to report a refusal.
     if (sending.bytes - streamBytes + size <= sessionBytes || this.kind !== "channel") return;
-    if (this.log?.admits(size) || (this.lossy && this.buffered + size > agreed.windowBytes)) return;
+    // A full lossy lane drops about as much as it takes, if it has that much to drop.
+    const replaces = this.buffered + size > agreed.windowBytes && size <= 2 * this.buffered;
+    if (this.log?.admits(size) || (this.lossy && replaces)) return;
     throw new BufferFullError(
       `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
         `${count(sessionBytes)} (await each send, and keep fewer channels with unread messages)`,
@@ -367,10 +378,8 @@ export class Sender implements Destination {
       budget.lastLane = this.lane;
       budget.run++;
     }
-    // Several frames to a window, so that credit comes back and drops happen in small steps.
-    const batchBytes = Math.min(MAX_PAYLOAD_BYTES, budget.agreed.windowBytes >> 3);
     const open = writer.open;
-    const frame = writer.begin(size, batchBytes, budget.run);
+    const frame = writer.begin(size, this.#batchBytes, budget.run);
     this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
@@ -421,7 +430,14 @@ export class Sender implements Destination {
   #hold(bytes: number): void {
     this.buffered += bytes;
     this.#budget.sending.add(bytes);
-    if (this.kind === "stream") this.#budget.streamBytes += bytes;
+    if (this.kind !== "stream") return;
+    this.#budget.streamBytes += bytes;
+    // One large item is not growth.
+    const grown =
+      Math.min(this.buffered, Math.max(this.streamWindow, STREAM_WINDOW_BYTES + this.#grownBytes)) -
+      STREAM_WINDOW_BYTES;
+    this.#budget.grownStreamBytes += Math.max(0, grown) - this.#grownBytes;
+    this.#grownBytes = Math.max(0, grown);
   }
 
   /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */

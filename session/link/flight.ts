@@ -99,7 +99,8 @@ export class Flight {
     if (!this.#wasFull || more < DIRECT_WRITE_BYTES) return;
     const travelMs = this.#shortestTripMs === Infinity ? 0 : this.#shortestTripMs;
     const rate = more / Math.max(1, now - this.#wroteAt - travelMs);
-    this.#floor = Math.min(MIN_FLIGHT_BYTES, Math.max(this.#lowestFloor, rate * MAX_QUEUE_MS));
+    const bytes = rate * (travelMs + MAX_QUEUE_MS);
+    this.#floor = Math.min(MIN_FLIGHT_BYTES, Math.max(this.#lowestFloor, bytes));
     this.#wasFull = false;
   }
 

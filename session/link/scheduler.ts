@@ -5,6 +5,7 @@ import {
   ACK_DELAY_MS,
   DIRECT_WRITE_BYTES,
   MAX_ACK_DELAY_MS,
+  MAX_OVERTAKING_BYTES,
   SHARED_WRITES_PER_ACK_DELAY,
   URGENT_FRAME_BYTES,
   WRITE_BYTES,
@@ -56,6 +57,8 @@ export class Scheduler implements LaneScheduler {
   #starved: Set<Sender> | undefined;
   readonly #opens: Sender[] = [];
   readonly #signals: number[] = [];
+  /** The bytes of calls that have gone out of turn since any other lane had one. */
+  #overtook = 0;
   #sentSync = false;
   #heardSync = false;
   #pingDue = true;
@@ -285,6 +288,7 @@ export class Scheduler implements LaneScheduler {
       }
       const sender = this.#ready.shift()!;
       if (sender.resending) this.#lanes.retransmitted++;
+      if (sender.kind !== "calls") this.#overtook = 0;
       flight.carry(sender.lane);
       sender.advance(frame);
       this.#ready.push(sender);
@@ -315,7 +319,9 @@ export class Scheduler implements LaneScheduler {
     const ready = this.#ready;
     const calls = this.#lanes.senders.get(CALLS_LANE)!;
     const frame = calls.scheduled && ready[0] !== calls ? calls.peek() : undefined;
-    if (!frame || frame.end - frame.start > URGENT_FRAME_BYTES) return false;
+    const size = frame ? frame.end - frame.start : Infinity;
+    if (size > URGENT_FRAME_BYTES || this.#overtook >= MAX_OVERTAKING_BYTES) return false;
+    this.#overtook += size;
     ready.unshift(...ready.splice(ready.indexOf(calls), 1));
     return true;
   }

@@ -1,12 +1,14 @@
 /** Links in virtual time, which delay, split, cut and swallow bytes while `faulty` is set. */
 
 const KERNEL_BYTES = 200_000;
+const LINE_WRITE_BYTES = 16_000;
 
 /** One direction of a link. */
 class Pipe {
   arrived = [];
   buffered = 0;
   arrivesAt = 0;
+  freeAt = 0;
   ended = false;
   wake = () => {};
   drained = () => {};
@@ -51,6 +53,7 @@ class SimulatedLink {
 
   async write(bytes) {
     const wire = this.#wire, pipe = this.#outbound, { chance } = wire.world;
+    if (wire.network.line) return wire.sendOnLine(pipe, bytes.slice(0, LINE_WRITE_BYTES));
     // A slow write takes its bytes late, which shows up any that were reused in the meantime.
     if (chance.hit(0.1)) await this.#process.sleep(chance.scale(20));
     while (pipe.buffered >= KERNEL_BYTES || this.closed || wire.reset) {
@@ -120,6 +123,17 @@ class Wire {
     });
   }
 
+  sendOnLine(pipe, chunk) {
+    const { world, network: { line } } = this;
+    pipe.freeAt = Math.max(pipe.freeAt, world.now) + chunk.length / line.bytesPerMs;
+    pipe.arrivesAt = pipe.freeAt + line.delayMs;
+    world.after(pipe.arrivesAt - world.now, () => {
+      pipe.arrived.push(chunk);
+      pipe.wake();
+    });
+    return chunk.length;
+  }
+
   fail(pipe = this.pipes[0]) {
     if (this.world.chance.hit(0.7)) {
       this.deliver(pipe, () => {
@@ -136,6 +150,8 @@ export class Network {
   faultRate;
   /** Whether links break right after the server's next write, which on a new one is its answer. */
   cutsAfterAnswer = false;
+  /** If set, links have this `delayMs` and `bytesPerMs`, a deep queue, and no faults. */
+  line;
   openLinks = 0;
   /** The hosts and processes that nothing reaches for now. */
   #isolated = new Set();

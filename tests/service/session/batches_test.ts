@@ -115,3 +115,31 @@ test("with a store, an array is one commit, and a batch that throws comes again 
     20,
   ]]);
 });
+
+test("a hook that aborts a loop's signal loses no message", async () => {
+  for (const how of ["messages", "batches"]) {
+    const controller = new AbortController();
+    const afterReceive = (value) => (value === 0 && controller.abort(), value);
+    await using t = await pair({ server: { afterReceive } });
+    const first = Array.fromAsync(t.peer[how]({ signal: controller.signal }));
+    await t.client.sendAll(range(10));
+    t.client.end();
+    assert.deepEqual((await first).flat(), [0]);
+    assert.deepEqual(await Array.fromAsync(t.peer), range(10).slice(1));
+  }
+});
+
+test("sendAll cannot take a session past maxSessionBytes by drop-oldest channels or tiny frames", async () => {
+  await using t = await pair({
+    both: { maxSessionBytes: MiB, windowBytes: 128 * KiB, onLost() {} },
+  });
+  const values = range(140).map(() => pattern(1000));
+  const lossy = (index) => t.client.channel(`${index}`, { overflow: "drop-oldest" });
+  const results = Promise.allSettled(range(50).map((index) => lossy(index).sendAll(values)));
+  assert.ok(t.client.stats.bufferedBytes <= MiB);
+  assert.equal((await results).at(-1).reason.name, "BufferFullError");
+  await lossy(0).sendAll(values);
+
+  await using tiny = await pair({ both: { maxSessionBytes: 64 * KiB, windowBytes: 1 } });
+  await assert.rejects(tiny.client.sendAll(Array(60_000).fill(1)), { name: "BufferFullError" });
+});

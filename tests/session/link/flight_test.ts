@@ -39,7 +39,7 @@ Deno.test("however long a sender keeps receipts unread, the link holds no more t
   assert.ok(filledLink().roomPastCap(1e9, true) < MAX_FLIGHT_BYTES);
 });
 
-Deno.test("a link holds one frame until it has shown that it carries more in a second", () => {
+Deno.test("a link holds one frame until it has shown that it carries more in two seconds", () => {
   const roomAfter = (ms) => {
     const flight = new Flight(true);
     const first = flight.room;
@@ -48,7 +48,7 @@ Deno.test("a link holds one frame until it has shown that it carries more in a s
     flight.receipt(first, ms);
     return [first, flight.room];
   };
-  const [first, whenSlow] = roomAfter(1300);
+  const [first, whenSlow] = roomAfter(2600);
   assert.ok(first < 70_000);
   assert.deepEqual([whenSlow, roomAfter(10)[1]], [first, MIN_FLIGHT_BYTES]);
 });
