@@ -130,10 +130,10 @@ export const DECODE_AHEAD_BYTES = 8 * KiB;
 /** A batch stops growing at this encoded size, because its messages are all decoded at once. */
 export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
-export const SLAB_BYTES = [1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
+export const SLAB_BYTES = [256, 1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
 /** The unused scratch space of each size that the process keeps. */
-export const POOL_BYTES = [2 * MiB, 4 * MiB, 2 * MiB, 2 * MiB, 8 * MiB] as const;
+export const POOL_BYTES = [1 * MiB, 2 * MiB, 4 * MiB, 2 * MiB, 2 * MiB, 8 * MiB] as const;
 /** cbor-x's working buffer is given up once a message has grown it past this. */
 export const MAX_ARENA_BYTES = 5 * MiB;
 /** How much of a stored backlog is read at a time. With one more frame, it fits the largest slab. */
@@ -176,8 +176,6 @@ export const ACCEPT_RETRY_MS = 50;
 
 /** The HTTP request or response that opens a WebSocket, cookies included. */
 export const MAX_HTTP_HEAD_BYTES = 16 * KiB;
-/** The most that one write puts in a WebSocket frame. */
-export const MAX_WEBSOCKET_WRITE_BYTES = 512 * KiB;
 /** Unread bytes at which a built-in WebSocket's link fails. An honest peer stays under half. */
 export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */

@@ -29,11 +29,12 @@ export class StreamWindow {
     const now = clock.now();
     const elapsedMs = now - (this.#since ??= now);
     const inOneTrip = elapsedMs > roundTripMs ? read * roundTripMs / elapsedMs : read;
-    const wanted = Math.max(STREAM_WINDOW_BYTES, GAIN * inOneTrip);
+    const wanted = Math.max(STREAM_WINDOW_BYTES, Math.floor(GAIN * inOneTrip));
+    const share = sender.share!;
     // Part of a round trip can show that the window is too small, but not that it is too large.
-    if (elapsedMs < roundTripMs) sender.streamWindow = Math.max(sender.streamWindow, wanted);
+    if (elapsedMs < roundTripMs) share.windowBytes = Math.max(share.windowBytes, wanted);
     else {
-      sender.streamWindow = wanted;
+      share.windowBytes = wanted;
       this.#since = now;
       this.#credit = sender.credit;
     }

@@ -79,6 +79,8 @@ export class Gate {
       // Anyone can claim to resume, and such a link can never open a session.
       const resuming = hello.resume;
       const peer = { ...connection.link.peer, resuming };
+      // Nothing reads the request again, and the link would keep its cookies for hours.
+      Object.assign(connection.link.peer, { headers: undefined, url: undefined });
       const identity = await this.#authenticate?.(hello.credentials, peer);
       if (identity === false) throw new RefusedError("the credentials were not accepted");
       if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);

@@ -11,7 +11,7 @@ export class ChannelTable {
   readonly main: OpenChannel;
   readonly #context: SessionContext;
   readonly #mainLanes: ChannelLanes;
-  readonly #named = new Map<ChannelLanes, OpenChannel>();
+  #named: Map<ChannelLanes, OpenChannel> | undefined;
   /** Without these, naming a channel just after it finished would wait on a new one for ever. */
   #finished: Map<string, OpenChannel> | undefined;
   #interrupted: Close | undefined;
@@ -36,19 +36,19 @@ export class ChannelTable {
       throw new TypeError(`channel "${name}" is "drop-oldest" already, and cannot change back`);
     }
     if (name === "") return this.main;
-    const channel = this.#named.get(lanes) ?? new OpenChannel(lanes, this.#context);
-    this.#named.set(lanes, channel);
+    const channel = this.#named?.get(lanes) ?? new OpenChannel(lanes, this.#context);
+    (this.#named ??= new Map()).set(lanes, channel);
     if (this.#interrupted) channel.interrupt(this.#interrupted);
     return channel;
   }
 
   opened(receiver: Receiver, name: string): void {
-    this.#named.get(this.#context.life.lanes.channels.get(name)!)?.attach(receiver);
+    this.#named?.get(this.#context.life.lanes.channels.get(name)!)?.attach(receiver);
   }
 
   finished(lanes: ChannelLanes): void {
-    const channel = this.#named.get(lanes);
-    this.#named.delete(lanes);
+    const channel = this.#named?.get(lanes);
+    this.#named?.delete(lanes);
     this.#finished?.delete(lanes.name);
     if (!channel || channel.sawEnd) return;
     this.#finished ??= new Map();
@@ -61,16 +61,16 @@ export class ChannelTable {
   /** Ends every loop now, and those that start later. */
   interrupt(close: Close): void {
     this.#interrupted ??= close;
-    for (const channel of [this.main, ...this.#named.values()]) channel.interrupt(close);
+    for (const channel of [this.main, ...this.#named?.values() ?? []]) channel.interrupt(close);
   }
 
   handlerFailed(): void {
-    for (const channel of [this.main, ...this.#named.values()]) channel.handlerFailed();
+    for (const channel of [this.main, ...this.#named?.values() ?? []]) channel.handlerFailed();
   }
 
   refresh(): void {
     this.main.refresh();
-    for (const channel of this.#named.values()) channel.refresh();
+    for (const channel of this.#named?.values() ?? []) channel.refresh();
   }
 }
 

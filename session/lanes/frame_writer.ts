@@ -108,11 +108,16 @@ export class FrameWriter {
   seal(): void {
     const frame = this.open;
     if (!frame) return;
+    this.sealToSend(frame);
+    this.#onSeal(frame);
+  }
+
+  /** Seals the open frame for a caller that takes it at once, so it need not be queued. */
+  sealToSend(frame: OutFrame): void {
     this.open = undefined;
     writeDataHeader(frame, frame);
     this.offset += costOf(frame);
     this.#slabEnd = frame.end;
-    this.#onSeal(frame);
   }
 
   /** Gives the current slab back. No frame may be open. */

@@ -16,9 +16,9 @@ export class KeptFrames {
   /** The offsets of the transmitted frames that this link has yet to carry, last first. */
   resend: number[] = [];
 
-  /** Moves the oldest queued frame to the transmitted ones. */
+  /** Moves the oldest frame to the transmitted ones. If none is queued, that is the open one. */
   expose(frame: OutFrame): void {
-    this.queued.evict();
+    if (this.queued.size > 0) this.queued.evict();
     this.transmitted.push(frame.offset, frame);
     this.transmittedBytes += costOf(frame);
     this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));

@@ -8,7 +8,7 @@ import {
 import type { EncodedRun } from "../../codec/encoded_run.ts";
 import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
-import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
+import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
 import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
 import { KeptFrames } from "./kept_frames.ts";
@@ -16,6 +16,7 @@ import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
 import type { SavedSender, SenderLog } from "./logs.ts";
 import { PeerWindow } from "./peer_window.ts";
+import { StreamShare } from "./stream_share.ts";
 
 export interface SenderHost {
   readonly budget: Budget;
@@ -33,6 +34,8 @@ export class Sender implements Destination {
   readonly lane: number;
   readonly name: LaneName;
   readonly kind: LaneKind;
+  /** Present if it is a stream. */
+  readonly share: StreamShare | undefined;
   /** Present if the session has a store. */
   log: SenderLog | undefined;
   /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
@@ -49,8 +52,6 @@ export class Sender implements Destination {
   finished = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
-  /** How far a stream may run ahead of its reader, if the window allows. */
-  streamWindow: number = STREAM_WINDOW_BYTES;
   /** Called just before a frame is transmitted for the first time, when it may still be changed. */
   onFirstSend: ((frame: OutFrame) => void) | undefined;
   /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
@@ -64,7 +65,6 @@ export class Sender implements Destination {
   /** Runs of dropped messages that the acknowledgements have not passed: first, and last plus one. */
   #gaps: [number, number][] = [];
   #dropsLater = false;
-  #grownBytes = 0;
   #untoldBytes = 0;
   #received = 0;
 
@@ -74,6 +74,7 @@ export class Sender implements Destination {
     this.kind = kindOfLane(name);
     this.#host = host;
     this.#budget = host.budget;
+    if (this.kind === "stream") this.share = new StreamShare(host.budget);
     // Calls stay outside the session's total, so that stalled channels cannot stop them.
     this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : host.budget);
     this.#writer = new FrameWriter(lane, host.budget.spare, (frame) => this.#sealed(frame));
@@ -110,15 +111,9 @@ export class Sender implements Destination {
   }
 
   get hasRoom(): boolean {
-    const { agreed, streamBytes, grownStreamBytes, sessionBytes } = this.#budget;
-    if (this.kind !== "stream") {
-      return this.buffered < agreed.windowBytes || this.lossy || this.log?.spools === true;
-    }
-    // Streams cannot refuse an item, so when there are many they go one item at a time.
-    if (streamBytes - grownStreamBytes > sessionBytes / 2) return this.buffered === 0;
-    // Growth has a share of its own, so streams that grew and then stalled cost the others no room.
-    const window = grownStreamBytes < sessionBytes / 3 ? this.streamWindow : STREAM_WINDOW_BYTES;
-    return this.buffered < Math.min(agreed.windowBytes, window);
+    if (this.share) return this.share.hasRoom;
+    const { windowBytes } = this.#budget.agreed;
+    return this.buffered < windowBytes || this.lossy || this.log?.spools === true;
   }
 
   /** Several frames to a window, so that credit comes back and drops happen in small steps. */
@@ -248,7 +243,7 @@ export class Sender implements Destination {
   /** Records that the link takes the frame that `peek` returned. */
   advance(frame: OutFrame): void {
     if (this.#kept.resend.pop() === undefined) {
-      if (frame === this.#writer.open) this.seal();
+      if (frame === this.#writer.open) this.#writer.sealToSend(frame);
       this.onFirstSend?.(frame);
       this.#kept.expose(frame);
     }
@@ -430,14 +425,7 @@ export class Sender implements Destination {
   #hold(bytes: number): void {
     this.buffered += bytes;
     this.#budget.sending.add(bytes);
-    if (this.kind !== "stream") return;
-    this.#budget.streamBytes += bytes;
-    // One large item is not growth.
-    const grown =
-      Math.min(this.buffered, Math.max(this.streamWindow, STREAM_WINDOW_BYTES + this.#grownBytes)) -
-      STREAM_WINDOW_BYTES;
-    this.#budget.grownStreamBytes += Math.max(0, grown) - this.#grownBytes;
-    this.#grownBytes = Math.max(0, grown);
+    this.share?.hold(bytes);
   }
 
   /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */

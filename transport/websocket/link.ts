@@ -1,12 +1,13 @@
-import { MAX_WEBSOCKET_WRITE_BYTES } from "../../limits.ts";
-import { type Link, type Peer, writeAll } from "../link.ts";
+import { Slab } from "../../codec/slab.ts";
+import { MAX_SLAB_BYTES } from "../../limits.ts";
+import type { Link, Peer } from "../link.ts";
 import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, OPCODE, type Side } from "./frames.ts";
 
 /** Status 1000. */
 const NORMAL_CLOSURE = Uint8Array.of(0x03, 0xe8);
 
-/** Most writes finish at once, so links take turns with one buffer and idle ones hold none. */
-let spare: Uint8Array | undefined;
+/** A frame is put together in one pooled slab. */
+const MOST_BYTES = MAX_SLAB_BYTES - MAX_HEADER_BYTES;
 
 /** A WebSocket on top of a TCP or TLS link. */
 export class WebSocketLink implements Link {
@@ -19,7 +20,7 @@ export class WebSocketLink implements Link {
   /** Bytes that came in along with the HTTP exchange. */
   #early: Uint8Array | undefined;
   /** Settles when the frame that is being written is out. Frames must not interleave. */
-  #writing: Promise<void> | undefined;
+  #writing: Promise<unknown> | undefined;
 
   /** Reads and writes wait for `handshake`, and fail if it does. */
   constructor(socket: Link, side: Side, handshake: Promise<Uint8Array>) {
@@ -49,13 +50,11 @@ export class WebSocketLink implements Link {
     return null;
   }
 
-  async write(bytes: Uint8Array): Promise<number> {
-    if (this.#opening) await this.#opening;
-    while (this.#writing) await this.#writing;
-    const tooLong = bytes.length > MAX_WEBSOCKET_WRITE_BYTES;
-    const payload = tooLong ? bytes.subarray(0, MAX_WEBSOCKET_WRITE_BYTES) : bytes;
-    await (this.#writing = this.#send(OPCODE.binary, payload));
-    return payload.length;
+  write(bytes: Uint8Array): Promise<number> {
+    const earlier = this.#opening ?? this.#writing;
+    if (earlier) return earlier.then(() => this.write(bytes));
+    const payload = bytes.length > MOST_BYTES ? bytes.subarray(0, MOST_BYTES) : bytes;
+    return this.#writing = this.#send(OPCODE.binary, payload);
   }
 
   close(): void {
@@ -86,14 +85,13 @@ export class WebSocketLink implements Link {
   }
 
   /** After a failure `#writing` stays rejected, since part of a frame may be out. */
-  async #send(opcode: number, payload: Uint8Array): Promise<void> {
-    const size = MAX_HEADER_BYTES + payload.length;
-    const buffer = spare && spare.length >= size ? spare : new Uint8Array(size);
-    if (buffer === spare) spare = undefined;
-    const length = encodeFrame(buffer, opcode, payload, this.#side);
-    await writeAll(this.#socket, buffer.subarray(0, length));
-    if (!spare || spare.length < buffer.length) spare = buffer;
+  async #send(opcode: number, payload: Uint8Array): Promise<number> {
+    const slab = Slab.take(MAX_HEADER_BYTES + payload.length);
+    const end = encodeFrame(slab.bytes, opcode, payload, this.#side);
+    for (let at = 0; at < end;) at += await this.#socket.write(slab.view(at, end));
+    slab.release();
     this.#writing = undefined;
     this.#answerPing();
+    return payload.length;
   }
 }
