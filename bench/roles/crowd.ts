@@ -1,13 +1,13 @@
 /** Many sessions between one server process and one client process. */
 import assert from "node:assert/strict";
 import { connect, type Protocol, serve, type Session } from "../../mod.ts";
-import { type Chatter, DIALS_AT_ONCE, MESSAGE_BYTES, repeatBursts } from "./crowd_work.ts";
+import { BURST, type Chatter, DIALS_AT_ONCE, MESSAGE_BYTES, repeatBursts } from "./crowd_work.ts";
 import { type Message, messagesOf } from "./messages.ts";
 
 export { cpuPercent } from "./cpu.ts";
 export { liveBytes } from "./live_bytes.ts";
 
-const messages = messagesOf(MESSAGE_BYTES);
+const messages = messagesOf(MESSAGE_BYTES, BURST);
 
 // The server.
 
@@ -77,8 +77,15 @@ export async function open(url: string | string[], count: number): Promise<void>
   }));
 }
 
-export function chatter(ms: number, burst: number): Promise<Chatter> {
-  return repeatBursts(sessions, (session) => sendBurst(session, burst), burst, ms);
+async function sendArray(session: Session, length: number): Promise<void> {
+  const first = session.sentCount;
+  await session.sendAll(Array.from({ length }, (_, i) => messages.make(first + i, false)));
+  await session.flush();
+}
+
+export function chatter(ms: number, burst: number, inArrays = false): Promise<Chatter> {
+  const send = inArrays ? sendArray : sendBurst;
+  return repeatBursts(sessions, (session) => send(session, burst), burst, ms);
 }
 
 function nextConnection(session: Session): Promise<void> {

@@ -3,6 +3,7 @@
 /** Fewer than a listener's backlog holds, so that opening the crowd waits on no retry. */
 export const DIALS_AT_ONCE = 64;
 export const MESSAGE_BYTES = 64;
+export const BURST = 64;
 
 export interface Chatter {
   sent: number;

@@ -7,10 +7,10 @@ import { summarize, summarizeRatios } from "../harness/statistics.ts";
 import { LOOPBACK } from "../harness/workloads.ts";
 import { figure, judge, ratio, table, withSpread } from "../report/format.ts";
 import type * as Crowd from "../roles/crowd.ts";
+import { BURST } from "../roles/crowd_work.ts";
 
 const CROWD = new URL("../roles/crowd.ts", import.meta.url);
 const BARE_CROWD = new URL("../roles/bare_crowd.ts", import.meta.url);
-const BURST = 64;
 /** One run of the largest crowd takes seconds, however short it is asked to be. */
 const MAX_RUNS = 3;
 /** A client has only so many ports from which to reach each of the server's. */
@@ -45,9 +45,9 @@ async function startCrowd(lane: Lane, role: URL, total: number) {
   const [serverKiB, clientKiB] = (await weigh())
     .map((bytes, side) => (bytes - half[side]) / (total / 2) / 1024);
 
-  async function chatter(ms: number, burst = BURST): Promise<number> {
+  async function chatter(ms: number, burst = BURST, inArrays = false): Promise<number> {
     await server.call("takeReceived");
-    const { sent, seconds } = await client.call("chatter", ms, burst);
+    const { sent, seconds } = await client.call("chatter", ms, burst, inArrays);
     const received = await server.call("takeReceived");
     if (received !== sent) throw new Error(`${lane.label}: ${received} of ${sent} arrived`);
     return received / seconds;
@@ -77,8 +77,10 @@ async function measureCrowd({ name, sessions }: Row, settings: Settings) {
   const bare = await startCrowd(lane, BARE_CROWD, total);
 
   for (const crowd of [ours, bare]) await crowd.chatter(settings.warmUpMs);
+  const arrayRates = [];
   for (let run = 0; run < runs; run++) {
     for (const crowd of [ours, bare]) crowd.rates.push(await crowd.chatter(settings.runMs));
+    arrayRates.push(await ours.chatter(settings.runMs, BURST, true));
   }
   const serverMiB = await ours.server.call("liveBytes") / 1024 / 1024;
   for (let run = 0; run < runs; run++) {
@@ -98,6 +100,7 @@ async function measureCrowd({ name, sessions }: Row, settings: Settings) {
     "Server CPU while idle, % of a core": idleCpu.toFixed(1),
     "Messages of 64 B per second, in all": withSpread(summarize(ours.rates)),
     "That, as a share of bare sockets' rate": withSpread(rate, ratio),
+    "The same share, with `sendAll`": withSpread(summarizeRatios(arrayRates, bare.rates), ratio),
     "Server memory after those, MiB in all": figure(serverMiB),
     "Time for all to resume, ms": withSpread(summarize(ours.resumes)),
     "That, as a multiple of bare sockets' time": withSpread(resume, ratio),
