@@ -112,7 +112,7 @@ Deno.test("one section can be written by itself, and an unknown one is named", (
 Deno.test("the README's ratios show a deficit, and no figure for a missing peer", () => {
   const row = { name: "Work", headline: true, metric: ["n"], better: "higher", peers: [HOLDFAST] };
   const samples = new Map([[HOLDFAST, [{ n: 1 }]], [RAW, [{ n: 4 }]]]);
-  const ratios = headline([{ row, samples }], [RAW, NATS]);
+  const ratios = headline([{ row, samples }], [[RAW], [NATS]]);
   assert.match(ratios, /Work +\| 0\.25× +\| – /);
   for (const name of ["peers", "durable", "broadcast"]) {
     assert.ok(
