@@ -133,8 +133,8 @@ export class OpenChannel implements Channel {
   }
 
   batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
-    if (typeof options !== "object" || options === null) {
-      throw new TypeError(`batches takes options, such as { maxMessages: 100 }, not ${options}`);
+    if (Object.prototype.toString.call(options) !== "[object Object]") {
+      throw new TypeError(`batches takes options, such as { maxMessages, signal }, not ${options}`);
     }
     const { signal, maxMessages = Infinity } = options;
     const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));

@@ -16,7 +16,7 @@ export class KeptFrames {
   /** The offsets of the transmitted frames that this link has yet to carry, last first. */
   resend: number[] = [];
 
-  /** Moves the oldest frame to the transmitted ones. If none is queued, that is the open one. */
+  /** Makes a frame a transmitted one. It is the oldest queued, or one that was never queued. */
   expose(frame: OutFrame): void {
     if (this.queued.size > 0) this.queued.evict();
     this.transmitted.push(frame.offset, frame);

@@ -178,6 +178,7 @@ export class Sender implements Destination {
   appendRun(run: EncodedRun): void {
     const { ends } = run;
     const bytes = run.reserve(0);
+    // Any two frames in a row hold more than one could.
     const frames = Math.min(ends.length, 2 * run.length / this.#batchBytes);
     this.#admit(run.length + Math.floor(frames) * FRAME_COST);
     for (let next = 0, start = 0; next < ends.length; start = ends[next - 1]) {

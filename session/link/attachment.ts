@@ -18,7 +18,7 @@ import { CALLS_LANE, type Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import { Flight } from "./flight.ts";
-import { Liveness, type WatchedLink } from "./liveness.ts";
+import { Liveness } from "./liveness.ts";
 import { Scheduler, type Wake } from "./scheduler.ts";
 import type { Sender } from "../lanes/sender.ts";
 
@@ -55,7 +55,7 @@ export interface AttachmentEvents {
 }
 
 /** A session on one link. It takes the link's frames, and its timers die with the link. */
-export class Attachment implements WatchedLink {
+export class Attachment {
   readonly port: Port;
   readonly scheduler: Scheduler;
   readonly #lanes: Lanes;
@@ -76,7 +76,12 @@ export class Attachment implements WatchedLink {
     this.#peerHeartbeatMs = peer.heartbeatMs;
     this.#wroteAt = clock.now();
     this.scheduler = new Scheduler(lanes, clock, port.wake, new Flight(peer.fastReceipts));
-    this.#liveness = new Liveness(clock, lanes.budget.own.heartbeatMs, this);
+    this.#liveness = new Liveness(
+      clock,
+      lanes.budget.own.heartbeatMs,
+      () => this.#beat(),
+      () => events.wentSilent(),
+    );
   }
 
   /** Whether the link has earned a fresh back-off. */
@@ -139,16 +144,11 @@ export class Attachment implements WatchedLink {
     }
   }
 
-  ping(): void {
+  #beat(): void {
     this.scheduler.ping();
     this.#rest();
   }
 
-  wentSilent(): void {
-    this.#events.wentSilent();
-  }
-
-  /** Lets quiet lanes give up their buffers. */
   #rest(): void {
     for (const receiver of this.#lanes.receivers.values()) {
       if (!receiver.hasUnread) receiver.rest();

@@ -1,33 +1,29 @@
 import { HEARTBEAT_SLOTS, MISSED_HEARTBEATS } from "../../limits.ts";
-import type { Clock } from "../clock.ts";
-import { type Beater, Beats } from "./beats.ts";
+import type { Clock, Timer } from "../clock.ts";
 
 /** A link that is heard from all the time is still pinged this often, to keep `roundTripMs` fresh. */
 const BEATS_PER_MEASUREMENT = 4;
 
-export interface WatchedLink {
-  ping(): void;
-  wentSilent(): void;
-}
-
 /** Watches one link for silence. Any bytes prove life, so a busy link cannot time out. */
-export class Liveness implements Beater {
+export class Liveness {
   /** Whether the peer was heard from a full heartbeat after the link began. */
   lasted = false;
-  readonly #schedule: Beats;
+  readonly #clock: Clock;
   readonly #periodMs: number;
-  readonly #link: WatchedLink;
-  #dueAt: number;
+  readonly #ping: () => void;
+  readonly #dead: () => void;
+  #timer: Timer;
   #heardAt: number;
   #beats = 0;
   #silentBeats = 0;
 
-  constructor(clock: Clock, periodMs: number, link: WatchedLink) {
-    this.#schedule = Beats.of(clock);
+  constructor(clock: Clock, periodMs: number, ping: () => void, dead: () => void) {
+    this.#clock = clock;
     this.#periodMs = periodMs;
-    this.#link = link;
+    this.#ping = ping;
+    this.#dead = dead;
     this.#heardAt = clock.now();
-    this.#schedule.add(this, this.#dueAt = this.#nextBeatAfter(this.#heardAt));
+    this.#timer = clock.after(this.#untilNextBeat(this.#heardAt), this.#beat);
   }
 
   heard(now: number): void {
@@ -37,22 +33,25 @@ export class Liveness implements Beater {
   }
 
   stop(): void {
-    this.#schedule.remove(this, this.#dueAt);
+    this.#timer.cancel();
   }
 
-  beat(now: number): void {
-    const deadAt = this.#heardAt + MISSED_HEARTBEATS * this.#periodMs;
+  #untilNextBeat(now: number): number {
+    const slotMs = this.#periodMs / HEARTBEAT_SLOTS;
+    return slotMs === Infinity
+      ? Infinity
+      : Math.ceil(Math.round(now / slotMs + HEARTBEAT_SLOTS) * slotMs - now);
+  }
+
+  readonly #beat = (): void => {
+    const now = this.#clock.now();
+    const silentMs = now - this.#heardAt;
+    const leftMs = Math.ceil(MISSED_HEARTBEATS * this.#periodMs - silentMs);
     // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
     // fires before the bytes that are waiting have been read.
-    if (++this.#silentBeats >= MISSED_HEARTBEATS && deadAt <= now) return this.#link.wentSilent();
-    this.#dueAt = Math.min(deadAt > now ? deadAt : Infinity, this.#nextBeatAfter(now));
-    this.#schedule.add(this, this.#dueAt);
-    const isQuiet = now - this.#heardAt >= this.#periodMs / 2;
-    if (++this.#beats % BEATS_PER_MEASUREMENT === 0 || isQuiet) this.#link.ping();
-  }
-
-  #nextBeatAfter(now: number): number {
-    const slotMs = this.#periodMs / HEARTBEAT_SLOTS;
-    return Math.round(now / slotMs + HEARTBEAT_SLOTS) * slotMs;
-  }
+    if (++this.#silentBeats >= MISSED_HEARTBEATS && leftMs <= 0) return this.#dead();
+    const waitMs = Math.min(leftMs > 0 ? leftMs : Infinity, this.#untilNextBeat(now));
+    this.#timer = this.#clock.after(waitMs, this.#beat);
+    if (++this.#beats % BEATS_PER_MEASUREMENT === 0 || silentMs >= this.#periodMs / 2) this.#ping();
+  };
 }

@@ -143,3 +143,10 @@ test("sendAll cannot take a session past maxSessionBytes by drop-oldest channels
   await using tiny = await pair({ both: { maxSessionBytes: 64 * KiB, windowBytes: 1 } });
   await assert.rejects(tiny.client.sendAll(Array(60_000).fill(1)), { name: "BufferFullError" });
 });
+
+test("batches refuses a signal or a number in place of its options", async () => {
+  await using t = await pair();
+  for (const options of [new AbortController().signal, 5, [5], null]) {
+    assert.throws(() => t.client.batches(options), /TypeError: batches takes options/);
+  }
+});
