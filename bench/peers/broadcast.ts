@@ -1,9 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { MAX_ACK_DELAY_MS } from "../../limits.ts";
 import { type Entrant, Lane } from "../harness/race.ts";
 import { type Contender, LOOPBACK } from "../harness/workloads.ts";
 import type * as Audience from "../roles/audience.ts";
 
 const AUDIENCE = new URL("../roles/audience.ts", import.meta.url);
+
+/** A paced run is longer, so that it spans several rounds of acknowledgements. */
+const PACED_RUN_FACTOR = 3;
 
 async function startRoom(lane: Lane, { driver, command, prepare }: Contender, audience: number) {
   await prepare?.(lane);
@@ -38,10 +42,13 @@ export function broadcast(
           total += members * burst;
           await Promise.all([clients.call("delivered", total), server.call("send", burst)]);
           if (pauseMs > 0) await sleep(pauseMs);
-        } while (performance.now() - start < ms);
+        } while (performance.now() - start < (pauseMs > 0 ? PACED_RUN_FACTOR * ms : ms));
         const deliveries = total - before.total;
+        const perSecond = deliveries / (performance.now() - start) * 1000;
+        // The last acknowledgements are part of the cost.
+        if (pauseMs > 0 && !lane.settings.short) await sleep(MAX_ACK_DELAY_MS + pauseMs);
         return {
-          perSecond: deliveries / (performance.now() - start) * 1000,
+          perSecond,
           cpuMicroseconds: (await server.call("cpuMicroseconds") - before.cpu) / deliveries,
         };
       };

@@ -77,7 +77,7 @@ class Client {
       bytes.set(messages.make(this.#sent++, i === count - 1) as Uint8Array, i * MESSAGE_BYTES);
     }
     for (let at = 0; at < bytes.length;) at += await this.#conn.write(bytes.subarray(at));
-    await this.#conn.read(this.#answer);
+    if (!await this.#conn.read(this.#answer)) throw new Error("the server hung up");
   }
 
   async redialAfterCut(): Promise<void> {
