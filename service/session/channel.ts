@@ -1,4 +1,5 @@
 import { EncodedRun } from "../../codec/encoded_run.ts";
+import { kindOf } from "../../codec/realms.ts";
 import {
   BufferFullError,
   count,
@@ -133,7 +134,7 @@ export class OpenChannel implements Channel {
   }
 
   batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
-    if (Object.prototype.toString.call(options) !== "[object Object]") {
+    if (kindOf(options) !== "Object") {
       throw new TypeError(`batches takes options, such as { maxMessages, signal }, not ${options}`);
     }
     const { signal, maxMessages = Infinity } = options;

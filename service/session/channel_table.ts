@@ -61,16 +61,20 @@ export class ChannelTable {
   /** Ends every loop now, and those that start later. */
   interrupt(close: Close): void {
     this.#interrupted ??= close;
-    for (const channel of [this.main, ...this.#named?.values() ?? []]) channel.interrupt(close);
+    for (const channel of this.#all) channel.interrupt(close);
   }
 
   handlerFailed(): void {
-    for (const channel of [this.main, ...this.#named?.values() ?? []]) channel.handlerFailed();
+    for (const channel of this.#all) channel.handlerFailed();
   }
 
   refresh(): void {
     this.main.refresh();
     for (const channel of this.#named?.values() ?? []) channel.refresh();
+  }
+
+  get #all(): OpenChannel[] {
+    return [this.main, ...this.#named?.values() ?? []];
   }
 }
 

@@ -125,10 +125,12 @@ export class Attachment {
       case FrameType.PING:
         return scheduler.pong();
       case FrameType.PONG:
-      case FrameType.RECEIPT:
-        scheduler.flight.receipt(readField(frame, 0), this.#clock.now());
-        if (type === FrameType.PONG) scheduler.flight.pong(this.#clock.now());
+      case FrameType.RECEIPT: {
+        const now = this.#clock.now();
+        scheduler.flight.receipt(readField(frame, 0), now);
+        if (type === FrameType.PONG) scheduler.flight.pong(now);
         return scheduler.unblock();
+      }
       case FrameType.PACE:
         return scheduler.reportEvery(readField(frame, 0));
       case FrameType.CLOSING:

@@ -88,6 +88,7 @@ export class WebSocketLink implements Link {
   async #send(opcode: number, payload: Uint8Array): Promise<number> {
     const slab = Slab.take(MAX_HEADER_BYTES + payload.length);
     const end = encodeFrame(slab.bytes, opcode, payload, this.#side);
+    // `writeAll` would add a promise to every write of a broadcast.
     for (let at = 0; at < end;) at += await this.#socket.write(slab.view(at, end));
     slab.release();
     this.#writing = undefined;
