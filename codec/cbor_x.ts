@@ -15,6 +15,7 @@ interface ArenaEncoder {
 /** Return the arena itself (512), and write the next value over this one (1024). */
 const REUSE_ARENA = 512 | 1024;
 const FIRST_ARENA_BYTES = 8192;
+const KEPT_VIEWS = 512;
 
 export const PLAIN_CBOR = {
   useRecords: false,
@@ -35,6 +36,22 @@ export function encodeToArena(value: unknown): Arena {
     encoder.useBuffer(Uint8Array.prototype.slice.call(arena, 0, FIRST_ARENA_BYTES));
   }
   return arena;
+}
+
+let viewed: Arena | undefined;
+let views: Uint8Array[] = [];
+
+/** The value that the arena holds. Making a view takes longer than copying a small value. */
+export function valueIn(arena: Arena): Uint8Array {
+  const { start, end } = arena;
+  if (start > 0 || end >= KEPT_VIEWS) {
+    return new Uint8Array(arena.buffer, arena.byteOffset + start, end - start);
+  }
+  if (arena !== viewed) {
+    viewed = arena;
+    views = new Array(KEPT_VIEWS);
+  }
+  return views[end] ??= new Uint8Array(arena.buffer, arena.byteOffset, end);
 }
 
 /** Decodes values that stand end to end. Only for bytes that `checkValue` has passed. */

@@ -1,6 +1,6 @@
 /** Values to CBOR. */
 import { count, EncodeError, messageOf, MessageTooLargeError } from "../errors.ts";
-import { type Arena, encodeToArena } from "./cbor_x.ts";
+import { type Arena, encodeToArena, valueIn } from "./cbor_x.ts";
 import { inspect, inspectedBytes, inspectedItems } from "./inspect.ts";
 import { review } from "./review.ts";
 import { Scratch } from "./scratch.ts";
@@ -58,16 +58,17 @@ export function encodeInto(
     destination.reserve(checkSize(value.bytes.length, maxBytes));
     destination.put(value.bytes, 0, value.bytes.length);
   } else {
-    const arena = encodeStructure(value, maxBytes, useToJSON);
-    const { start, end } = arena;
-    destination.reserve(checkSize(end - start, maxBytes));
-    destination.put(arena, start, end);
+    const bytes = valueIn(encodeStructure(value, maxBytes, useToJSON));
+    destination.reserve(checkSize(bytes.length, maxBytes));
+    destination.put(bytes, 0, bytes.length);
   }
 }
 
 /** Whether a value is sent as its own bytes, whatever the options. */
 export function isBytePayload(value: unknown): value is Uint8Array {
-  return value instanceof Uint8Array && !hasToJSON(value);
+  // The first test of `toJSON` sees only byte arrays, which makes it far quicker than the second.
+  return value instanceof Uint8Array &&
+    ((value as { toJSON?: unknown }).toJSON === undefined || !hasToJSON(value));
 }
 
 function encodeStructure(value: unknown, maxBytes: number, useToJSON?: boolean): Arena {

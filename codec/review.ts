@@ -21,7 +21,7 @@ const SHORT_TEXT_BYTES = 3 * 63;
 /** With larger items than this, stepping over them is quicker than searching every byte. */
 const SEARCHED_BYTES_PER_ITEM = 8;
 
-const ONES = 0x01010101;
+const TOP_BITS = 0x80808080 | 0;
 /** By an item's first byte, how long its head is. */
 const HEAD_BYTES = Uint8Array.from({ length: 256 }, (_, head) => {
   const info = head & 31;
@@ -92,15 +92,11 @@ function looksSuspect(arena: Arena, start: number, end: number): boolean {
   const view = words;
   for (let at = start; at < end; at += 4) {
     const word = view.getInt32(at, true);
-    if ((zeroBytes(word ^ SURROGATE_LEAD * ONES) | zeroBytes(word ^ TAG_8 * ONES)) === 0) continue;
+    // Both suspects are from 0xd0 to 0xef: bits 7 and 6 are set, and just one of the next two.
+    if ((word & word << 1 & (word << 2 ^ word << 3) & TOP_BITS) === 0) continue;
     for (let index = at; index < at + 4; index++) {
       if (startsSurrogate(arena, index) || startsObjectTag(arena, index)) return true;
     }
   }
   return false;
-}
-
-/** Not zero if and only if one of the word's four bytes is. */
-function zeroBytes(word: number): number {
-  return (word - ONES) & ~word & 0x80808080;
 }

@@ -41,7 +41,7 @@ export class Slab {
 }
 
 /** What a call of `set` costs, and what it costs with a view made for it, in bytes moved by a loop. */
-const SET_COST = 32;
+const SET_COST = 22;
 const VIEW_COST = 80;
 
 export function copyBytes(

@@ -147,7 +147,8 @@ export function hookFor(
   name: "beforeSend" | "afterReceive",
   method: string,
 ): ((value: unknown) => unknown) | undefined {
-  const hook = settings[name];
+  // Every call comes here four times, and `settings[name]` is slow.
+  const hook = name === "beforeSend" ? settings.beforeSend : settings.afterReceive;
   return hook && ((value) => hook(value, { session, method }));
 }
 

@@ -93,7 +93,7 @@ export class Directory implements GroupsOwner {
   }
 
   get isDraining(): boolean {
-    return this.hasReached("draining");
+    return this.#phase !== "serving" && this.#phase !== "starting";
   }
 
   get isClosing(): boolean {
