@@ -215,7 +215,10 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   }
 
   peerClosed(): void {
-    this.#move("peerClosing", () => this.checkDone());
+    this.#move("peerClosing", () => {
+      for (const receiver of this.lanes.receivers.values()) receiver.reportNext();
+      this.checkDone();
+    });
   }
 
   peerDone(): void {

@@ -14,6 +14,7 @@ import type { Budget } from "../../session/lanes/budget.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { adviseOnce } from "../api/log.ts";
 import { afterPromises } from "../runtime.ts";
+import { CallTable } from "./call_table.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, weightOf } from "./envelope.ts";
 import { failure } from "./failures.ts";
@@ -34,7 +35,7 @@ export class Callee {
   readonly #budget: Budget;
   readonly #verdicts: Verdicts;
   /** The calls whose verdicts have not been sent, what they weigh, and how many are cancelled. */
-  readonly #open = new Map<number, IncomingCall>();
+  readonly #open = new CallTable<IncomingCall>();
   #openWeight = 0;
   #cancelled = 0;
   readonly #queued: IncomingCall[] = [];
@@ -59,7 +60,7 @@ export class Callee {
     const heldBytes = CALL_BYTES + size + DECODED_ITEM_BYTES * items;
     const call = new IncomingCall(this.#host, id, request, { weight, heldBytes });
     const declined = !this.#host.mayBeCalled;
-    this.#open.set(id, call);
+    this.#open.add(call);
     this.#openWeight += weight;
     this.#budget.overhead.add(heldBytes);
     if (declined) this.#conclude(call, [Kind.DECLINED, id]);
@@ -73,13 +74,13 @@ export class Callee {
   }
 
   cancelAll(reason: unknown): void {
-    for (const call of this.#open.values()) this.#cancel(call, reason);
+    for (const call of this.#open) this.#cancel(call, reason);
   }
 
   /** Cancels every call, and answers it without waiting for its method. */
   abandonAll(reason: unknown): void {
     this.cancelAll(reason);
-    for (const call of this.#open.values()) this.#abandon(call);
+    for (const call of this.#open) this.#abandon(call);
   }
 
   /** Returns whether a call wants this lane. */
@@ -155,7 +156,7 @@ export class Callee {
 
   #sent(call: IncomingCall): void {
     const { sender, context } = this.#host;
-    this.#open.delete(call.id);
+    this.#open.delete(call);
     this.#openWeight -= call.weight;
     this.#budget.overhead.add(-call.heldBytes);
     if (call.cancelled) this.#cancelled--;

@@ -7,11 +7,12 @@ import {
   SessionClosedError,
 } from "../../errors.ts";
 import { inspectedItems } from "../../codec/inspect.ts";
-import { FRAME_COST, MAX_CALL_WEIGHT, MAX_CALLS } from "../../limits.ts";
+import { FRAME_COST, MAX_CALL_WEIGHT } from "../../limits.ts";
 import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
+import { CallTable } from "./call_table.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
 import type { StreamRoom } from "./stream_room.ts";
@@ -38,7 +39,7 @@ export class Caller implements CallOwner {
   #queue: Iterator<OutgoingCall> | undefined;
   #waitingBytes = 0;
   /** A cancelled call keeps its place until the peer says that its method has returned. */
-  #started = new Map<number, OutgoingCall>();
+  readonly #started = new CallTable<OutgoingCall>();
   #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
   /** The requests on the lane that have not left, and must not run: these, and all below this ID. */
@@ -110,7 +111,7 @@ export class Caller implements CallOwner {
   }
 
   abortAll(error: unknown): void {
-    for (const call of [...this.#waiting, ...this.#started.values()]) {
+    for (const call of [...this.#waiting, ...this.#started]) {
       if (!call.settled) call.abort(error);
     }
   }
@@ -153,8 +154,8 @@ export class Caller implements CallOwner {
 
   /** The peer has restarted, and will never answer the calls with IDs below `next`. */
   peerRestarted(next: number): void {
-    for (const [id, call] of this.#started) {
-      if (id >= next) break;
+    for (const call of this.#started) {
+      if (call.id! >= next) break;
       this.#remove(call);
       this.#lose(call, "unknown", "the peer restarted");
     }
@@ -169,9 +170,10 @@ export class Caller implements CallOwner {
     // A suspended session will still send all that it has.
     const mayBeSeen = reason === "suspended" ? sender.position : sender.exposed;
     const taken = byPeer || reason === "closed" ? sender.acknowledged : mayBeSeen;
-    for (const [id, call] of this.#started) {
+    for (const call of this.#started) {
+      const outcome = call.id! < taken ? "unknown" : "not-started";
       this.#remove(call);
-      this.#lose(call, id < taken ? "unknown" : "not-started");
+      this.#lose(call, outcome);
     }
     for (const call of this.#waiting) {
       this.#stopWaiting(call);
@@ -206,10 +208,7 @@ export class Caller implements CallOwner {
     this.#startedWeight += call.share = weightOf(size, items);
     call.id = id;
     if (!call.router.next) call.request = undefined;
-    // A Map's outgrown tables link to the newer ones, so one in V8's old space would keep every
-    // later call alive until a full collection. A fresh Map cuts that chain.
-    if (id % MAX_CALLS === 0) this.#started = new Map(this.#started);
-    this.#started.set(id, call);
+    this.#started.add(call);
   }
 
   #streamInput(call: OutgoingCall, id: number): void {
@@ -230,7 +229,7 @@ export class Caller implements CallOwner {
   }
 
   #remove(call: OutgoingCall): void {
-    this.#started.delete(call.id!);
+    this.#started.delete(call);
     this.#cancelled.delete(call);
     this.#startedWeight -= call.share;
     call.id = undefined;

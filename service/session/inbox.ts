@@ -99,19 +99,12 @@ export class Inbox {
       waiter: undefined,
       stopListening: undefined,
     };
+    const isPlain = !transform && !signal && !batch;
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {
-        if (generation !== undefined && generation !== this.#generation) {
-          return new Promise(() => {});
-        }
-        loop.asked++;
-        this.#receiver?.log?.loops?.asks(loop);
-        if (signal?.aborted) return Promise.resolve(DONE);
-        const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
-        if (value !== NOTHING) return Promise.resolve({ done: false, value });
-        if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
-        return this.#wait(loop);
+        const value = isPlain ? this.#takePlain() : NOTHING;
+        return value === NOTHING ? this.#next(loop) : Promise.resolve({ done: false, value });
       },
       return: () => {
         this.#endWaits(loop);
@@ -139,6 +132,30 @@ export class Inbox {
       else this.#remove(waiter).reject(close.error);
     }
   };
+
+  #next(loop: OpenLoop): Promise<IteratorResult<unknown>> {
+    const { generation, signal } = loop;
+    if (generation !== undefined && generation !== this.#generation) return new Promise(() => {});
+    loop.asked++;
+    this.#receiver?.log?.loops?.asks(loop);
+    if (signal?.aborted) return Promise.resolve(DONE);
+    const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
+    if (value !== NOTHING) return Promise.resolve({ done: false, value });
+    if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
+    return this.#wait(loop);
+  }
+
+  /** The short way to most messages of a busy lane. It is small enough for V8 to put in the loop. */
+  #takePlain(): unknown {
+    const receiver = this.#receiver;
+    if (!receiver || this.#first || this.#failure || this.#taking) return NOTHING;
+    try {
+      return receiver.takePlain();
+    } catch (cause) {
+      this.#failure = { error: this.#owner.failed(cause) };
+      return NOTHING;
+    }
+  }
 
   #wait(loop: OpenLoop): Promise<IteratorResult<unknown>> {
     return new Promise((resolve, reject) => {

@@ -69,6 +69,8 @@ export class Receiver {
   /** The sender waits to hear that this many messages have been taken. */
   #wanted = Infinity;
   #announcedCredit = 0;
+  /** Up to this position, taking a message needs no check and is news to nobody. */
+  #plainUntil = 0;
   readonly #buffer: ReceiveBuffer;
   readonly #reader = new ValueReader();
   #current: Batch | undefined;
@@ -114,12 +116,14 @@ export class Receiver {
   /** The positions, for an acknowledgement that is about to be sent. */
   announce(): Positions {
     const credit = this.#announcedCredit = this.credit;
+    this.reportNext();
     const { received } = this.arrivals;
     return this.log?.committed ?? { received, acknowledged: this.position, credit };
   }
 
   want(position: number): void {
     this.#wanted = position;
+    this.reportNext();
     if (this.scheduled) this.#advanced();
   }
 
@@ -170,6 +174,19 @@ export class Receiver {
     if (last || !this.scheduled || this.position >= this.#wanted || this.#host.life.peerClosing) {
       this.#advanced();
     }
+    if (this.#current === batch && this.#isPlain(batch)) {
+      this.#plainUntil = Math.min(batch.first + batch.count, this.#wanted) - 1;
+    }
+    return value;
+  }
+
+  /** Like `take` in the middle of a frame, with fewer steps. Elsewhere it returns `NOTHING`. */
+  takePlain(): unknown {
+    if (this.position >= this.#plainUntil) return NOTHING;
+    const value = this.#reader.next();
+    this.position++;
+    this.#budget.receivedMessages++;
+    this.#budget.receivedBytes += this.#reader.lastSize;
     return value;
   }
 
@@ -184,13 +201,11 @@ export class Receiver {
     const reader = this.#reader;
     const stop = budget.receivedBytes + MAX_BATCH_BYTES;
     while (taken.length < most && budget.receivedBytes < stop && !signal?.aborted) {
-      const batch = this.#current;
-      // The middle of a frame needs few of the checks, and moves no position that the peer waits for.
-      if (batch && !transform && batch.bytes!.length <= budget.own.maxMessageBytes) {
+      const plain = Math.min(this.#plainUntil - this.position, most - taken.length - 1);
+      if (plain > 0 && !transform) {
         const before = { length: taken.length, bytes: reader.consumed };
-        const middle = batch.first + batch.count - 1 - this.position;
         try {
-          reader.readInto(taken, Math.min(middle, most - taken.length - 1));
+          reader.readInto(taken, plain);
         } finally {
           this.position += taken.length - before.length;
           budget.receivedMessages += taken.length - before.length;
@@ -208,6 +223,11 @@ export class Receiver {
     for (let batch; (batch = this.#taken?.[0]) && batch.first + batch.count <= position;) {
       this.#finishBatch(this.#taken!.shift()!);
     }
+  }
+
+  /** The host has to hear of the next message that is taken. */
+  reportNext(): void {
+    this.#plainUntil = 0;
   }
 
   /** Lets go of spare space. */
@@ -243,6 +263,7 @@ export class Receiver {
   /** Forgets the messages in memory, and returns the offset of the first frame that it needs back. */
   unload(): number {
     this.#current = this.#joining = undefined;
+    this.#plainUntil = 0;
     this.#oldest = this.#newest = undefined;
     this.#reader.load();
     return this.#taken?.at(-1)?.end ?? this.credit;
@@ -272,6 +293,11 @@ export class Receiver {
     else this.#oldest = batch;
     this.#newest = batch;
     this.#reachEnd();
+  }
+
+  #isPlain({ bytes }: Batch): boolean {
+    return !this.log && this.scheduled && !this.#host.life.peerClosing &&
+      bytes!.length <= this.#budget.own.maxMessageBytes;
   }
 
   #endBatch(batch: Batch): void {
