@@ -3,7 +3,6 @@ import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
 import type { StreamRoom } from "./stream_room.ts";
-import { StreamWindow } from "./stream_window.ts";
 import { TimeSlice } from "./time_slice.ts";
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
@@ -25,9 +24,8 @@ export class StreamWriter {
     this.#onCloseError = onCloseError;
     const sender = this.#sender = lanes.open(name);
     this.#slice = TimeSlice.of(clock);
-    const window = new StreamWindow(sender, room.life);
     sender.onProgress = () => {
-      window.update();
+      sender.share!.follow(sender.credit, clock, room.life.roundTripMs);
       this.#wake();
       room.freed();
     };

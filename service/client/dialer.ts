@@ -170,23 +170,22 @@ export class Dialer {
     const { signal } = controller;
     const aborted = new Promise<never>((_, reject) => signal.onabort = () => reject(signal.reason));
     this.#interrupt = () => controller.abort();
-    const waited = `in ${count(patienceMs)} ms`;
-    let ifLate = `the credentials function did not return ${waited}`;
+    let ifLate = "the credentials function did not return in {time}";
     const timer = clock.after(patienceMs, () => {
       this.#timeouts++;
-      controller.abort(new Error(ifLate));
+      controller.abort(new Error(ifLate.replace("{time}", `${count(patienceMs)} ms`)));
     });
     let connection: Connection | undefined;
     try {
       const hello = await Promise.race([this.#hello(), aborted]);
-      ifLate = `the headers function did not return ${waited}`;
+      ifLate = "the headers function did not return in {time}";
       const headers = toHeaders(await Promise.race([resultOf("headers", options), aborted]));
-      ifLate = `no connection was made ${waited}; is the host up, and is it a Holdfast server?`;
+      ifLate = "no connection was made in {time}; is the host up, and is it a Holdfast server?";
       connection = new Connection(
         await transport.dial(url, { tls: options.tls, headers }, signal),
         clock,
       );
-      ifLate = `no answer ${waited}; is it a Holdfast server?`;
+      ifLate = "no answer in {time}; is it a Holdfast server?";
       connection.greet(hello);
       const greeting = await Promise.race([aborted, connection.greeting()]);
       if (!greeting) return await describeHangUp(url, connection);
@@ -200,7 +199,7 @@ export class Dialer {
       if (answer.origin && this.#host.origin && answer.origin !== this.#host.origin) {
         return { url, reason: "unknown-session", message: "the server has another opening of it" };
       }
-      ifLate = `the store did not commit the handshake ${waited}`;
+      ifLate = "the store did not commit the handshake in {time}";
       await Promise.race([aborted, this.#host.storage?.welcomed(answer)]);
       if (connection.isClosed) return await describeHangUp(url, connection);
       this.#timeouts = 0;

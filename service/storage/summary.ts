@@ -1,4 +1,5 @@
 /** Describes the sessions in a SQLite store from their records, without reading any message. */
+import { messagesIn } from "../../session/lanes/dropper.ts";
 import { resolve } from "node:path";
 import type { LossReason } from "../../errors.ts";
 import type { SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
@@ -75,7 +76,7 @@ function describe(key: string, records: Records): StoredSession {
 }
 
 function undelivered({ position, acknowledged, gaps }: SavedSender): number {
-  return position - acknowledged - sum(gaps, ([first, last]) => last - first);
+  return position - acknowledged - messagesIn(gaps);
 }
 
 function sum<T>(items: T[], amount: (item: T) => number): number {

@@ -2,6 +2,7 @@
  * The optional part of a lane that keeps it in a store. A frame goes to the store before it goes to
  * the peer or the application, and only about a window of frames stays in memory.
  */
+import type { Gap } from "./dropper.ts";
 import type { DataHeader, RawFrame } from "../../codec/frame.ts";
 import type { OutFrame } from "./frame_writer.ts";
 import type { LaneName, Positions } from "./lane.ts";
@@ -75,7 +76,7 @@ export interface SavedSender {
   largest: number;
   lossy: boolean;
   dropped: number;
-  gaps: [number, number][];
+  gaps: Gap[];
   ended: boolean;
   finished: boolean;
 }

@@ -10,6 +10,7 @@ import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
+import { Dropper, messagesIn } from "./dropper.ts";
 import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
 import { KeptFrames } from "./kept_frames.ts";
 import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
@@ -62,8 +63,8 @@ export class Sender implements Destination {
   readonly #writer: FrameWriter;
   readonly #kept = new KeptFrames();
   readonly #peerWindow: PeerWindow;
-  /** Runs of dropped messages that the acknowledgements have not passed: first, and last plus one. */
-  #gaps: [number, number][] = [];
+  /** Present if it is lossy. */
+  #dropper: Dropper | undefined;
   #dropsLater = false;
   #untoldBytes = 0;
   #received = 0;
@@ -97,8 +98,7 @@ export class Sender implements Destination {
 
   /** Messages that it would hand back. */
   get undelivered(): number {
-    const dropped = this.#gaps.reduce((sum, [first, last]) => sum + last - first, 0);
-    return this.position - this.acknowledged - dropped;
+    return this.position - this.acknowledged - messagesIn(this.#dropper?.gaps ?? []);
   }
 
   /** Messages of which the peer may have seen any part. */
@@ -127,7 +127,7 @@ export class Sender implements Destination {
     this.#dropsLater = this.log?.isInMemory === false;
     if (this.#dropsLater) return;
     this.seal();
-    this.#writer.lossy = true;
+    this.#becomeLossy();
     for (const frame of this.#kept.queued) markLossy(frame);
     this.log?.changed(true);
   }
@@ -140,7 +140,7 @@ export class Sender implements Destination {
     const before = budget.sentBytes;
     encodeInto(value, this, maxBytes, budget.own.useToJSON);
     const size = budget.sentBytes - before;
-    if (writer.lossy) this.#shed();
+    this.#dropper?.shed(budget.agreed.windowBytes);
     this.#untoldBytes += size;
     if (!frame || frame !== writer.open || isRound(frame.count)) this.#tell();
     this.log?.changed(true);
@@ -192,7 +192,7 @@ export class Sender implements Destination {
       while (next < ends.length && ends[next] - start <= room) next++;
       this.#join(frame, next - first - 1, ends[next - 1] - ends[first]);
       this.#writer.put(bytes, start, ends[next - 1]);
-      if (this.lossy) this.#shed();
+      this.#dropper?.shed(this.#budget.agreed.windowBytes);
     }
     this.largest = Math.max(this.largest, run.largest);
     this.#untoldBytes += run.length;
@@ -271,7 +271,7 @@ export class Sender implements Destination {
     this.acknowledged = acknowledged;
     this.#peerWindow.credited(credit);
     this.finished = this.ended && credit === this.#writer.offset;
-    while (this.#gaps.length > 0 && this.#gaps[0][0] < acknowledged) this.#gaps.shift();
+    this.#dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
     if (this.#dropsLater) this.dropOldest();
     if (moved) this.log?.changed(false);
@@ -315,16 +315,16 @@ export class Sender implements Destination {
     const { position, offset, lossy } = this.#writer;
     const written = { position, offset, lossy, exposedOffset: this.#kept.exposedOffset };
     const state = { name, acknowledged, buffered, largest, dropped, ended, finished };
-    return { ...state, ...written, gaps: this.#gaps };
+    return { ...state, ...written, gaps: this.#dropper?.gaps ?? [] };
   }
 
   /** The frames come later, through `load`. */
   restore(saved: SavedSender): void {
     const { position, offset, lossy, acknowledged, largest, dropped, ended, finished } = saved;
-    Object.assign(this.#writer, { position, offset, lossy });
+    Object.assign(this.#writer, { position, offset });
     Object.assign(this.#kept, { exposed: position, exposedOffset: saved.exposedOffset });
     Object.assign(this, { acknowledged, largest, dropped, ended, finished });
-    this.#gaps = saved.gaps;
+    if (lossy) this.#becomeLossy().gaps = saved.gaps;
     this.#hold(saved.buffered);
   }
 
@@ -446,31 +446,9 @@ export class Sender implements Destination {
     return dataTypeOf(frame) === FrameType.END ? this.finished : this.acknowledged >= lastOf(frame);
   }
 
-  /** Drops whole queued messages, oldest first, but never the newest. */
-  #shed(): void {
-    const kept = this.#kept;
-    const { windowBytes } = this.#budget.agreed;
-    while (this.buffered > Math.max(windowBytes, kept.transmittedBytes + windowBytes / 2)) {
-      const frame = kept.queued.oldest;
-      if (!frame || lastOf(frame) >= this.position) return;
-      if (dataTypeOf(frame) === FrameType.MORE) {
-        // The start of this message has left, so the rest has to follow.
-        kept.expose(frame);
-        kept.resend.unshift(frame.offset);
-      } else this.#drop(frame.first, lastOf(frame));
-    }
-  }
-
-  /** Drops the oldest queued frame, or all the frames of the oldest split message. */
-  #drop(first: number, last: number): void {
-    for (let frame; (frame = this.#kept.queued.oldest) && frame.first === first;) {
-      this.#kept.queued.evict();
-      this.#free(frame);
-    }
-    this.dropped += last - first;
-    const gap = this.#gaps.at(-1);
-    if (gap?.[1] === first) gap[1] = last;
-    else this.#gaps.push([first, last]);
+  #becomeLossy(): Dropper {
+    this.#writer.lossy = true;
+    return this.#dropper ??= new Dropper(this, this.#kept, (frame) => this.#free(frame));
   }
 }
 
