@@ -6,6 +6,7 @@ import { checkedItems, checkValue } from "./check.ts";
 import { respell } from "./misread.ts";
 
 const NO_BYTES = new Uint8Array(0);
+const NO_BUFFER = NO_BYTES.buffer;
 const NO_VALUES: unknown[] = [];
 
 /** Decodes exactly one value, or throws `ProtocolError`. */
@@ -22,7 +23,7 @@ export class ValueReader {
   /** The encoded size of the value that `next` last returned. */
   lastSize = 0;
   #bytes: Uint8Array = NO_BYTES;
-  #buffer: ArrayBufferLike = NO_BYTES.buffer;
+  #buffer: ArrayBufferLike = NO_BUFFER;
   #byteOffset = 0;
   #length = 0;
   #at = 0;
@@ -48,8 +49,9 @@ export class ValueReader {
 
   load(bytes: Uint8Array = NO_BYTES): void {
     this.#bytes = bytes;
-    this.#buffer = bytes.buffer;
-    this.#byteOffset = bytes.byteOffset;
+    // An array's buffer is slow to get, and every frame ends with a load of nothing.
+    this.#buffer = bytes === NO_BYTES ? NO_BUFFER : bytes.buffer;
+    this.#byteOffset = bytes === NO_BYTES ? 0 : bytes.byteOffset;
     this.#length = bytes.length;
     this.#at = this.#aheadIndex = 0;
     this.#ahead = NO_VALUES;
@@ -94,13 +96,11 @@ export class ValueReader {
       throw new ProtocolError("the application transferred a buffer that held unread messages");
     }
     const stop = Math.min(this.#length, this.#at + DECODE_AHEAD_BYTES);
-    const sizes: number[] = [];
     const misreadAt: number[] = [];
-    let end = this.#at;
-    do {
-      end = checkValue(this.#bytes, end, misreadAt);
-      sizes.push(end, checkedItems());
-    } while (end < stop);
+    let end = checkValue(this.#bytes, this.#at, misreadAt);
+    // A frame often holds one value, and an array that has never grown is cheaper.
+    const sizes = [end, checkedItems()];
+    while (end < stop) sizes.push(end = checkValue(this.#bytes, end, misreadAt), checkedItems());
     try {
       const run = misreadAt.length === 0
         ? new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at)

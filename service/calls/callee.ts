@@ -21,11 +21,6 @@ import { failure } from "./failures.ts";
 import { IncomingCall } from "./incoming_call.ts";
 import { Verdicts } from "./verdicts.ts";
 
-const TOO_MANY_LEFTOVERS = {
-  message: `${count(MAX_LEFTOVER_STREAMS)} cancelled streams of this session have not stopped`,
-  code: "too-many-streams",
-};
-
 /**
  * The calls that one session is running for its peer. Each gets exactly one verdict. No method starts
  * while too many results wait for the peer, or they would pile up faster than the link takes them.
@@ -117,7 +112,10 @@ export class Callee {
     const { id } = call;
     if (call.cancelled) return this.#conclude(call, failure(id, "cancelled"));
     if (call.streamsOutput && this.#leftovers >= MAX_LEFTOVER_STREAMS) {
-      return this.#conclude(call, failure(id, TOO_MANY_LEFTOVERS));
+      const message = `${
+        count(MAX_LEFTOVER_STREAMS)
+      } cancelled streams of this session have not stopped`;
+      return this.#conclude(call, failure(id, { message, code: "too-many-streams" }));
     }
     let result: unknown;
     call.stage = "running";

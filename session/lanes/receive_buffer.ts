@@ -1,4 +1,5 @@
-import { DATA_HEADER_BYTES, type RawFrame } from "../../codec/frame.ts";
+import { copyTail, DATA_HEADER_BYTES, type RawFrame } from "../../codec/frame.ts";
+import { copyBytes } from "../../codec/slab.ts";
 import { MAX_RECEIVE_BUFFER_BYTES } from "../../limits.ts";
 import type { Usage } from "./budget.ts";
 
@@ -27,19 +28,18 @@ export class ReceiveBuffer {
   keep(frame: RawFrame, messages: number, windowBytes: number): Uint8Array {
     const start = frame.start + DATA_HEADER_BYTES;
     const length = frame.end - start;
-    const payload = new Uint8Array(frame.bytes.buffer, frame.bytes.byteOffset + start, length);
     this.#recentBytes = Math.min(this.#recentBytes + length, MAX_RECEIVE_BUFFER_BYTES);
     // The length is 0 if the application has transferred the buffer.
     if (!this.#bytes || this.#used + length > this.#bytes.length) {
       const most = Math.min(FRAMES_PER_BUFFER, MESSAGES_PER_BUFFER / messages);
       const expected = Math.min(this.#recentBytes, windowBytes / 4) / length;
       const frames = Math.floor(Math.min(most, expected));
-      if (frames < 2) return new Uint8Array(payload);
+      if (frames < 2) return copyTail(frame, DATA_HEADER_BYTES);
       this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
       this.#used = 0;
       this.#count(frames * length);
     }
-    this.#bytes.set(payload, this.#used);
+    copyBytes(frame.bytes, start, frame.end, this.#bytes, this.#used);
     return new Uint8Array(this.#buffer!, (this.#used += length) - length, length);
   }
 
