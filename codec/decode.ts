@@ -68,9 +68,9 @@ export class ValueReader {
     return this.#ahead[this.#aheadIndex++];
   }
 
-  /** Adds the next `count` values to `values`, or throws as `next` does. */
+  /** Adds up to `count` more values to `values`, or throws as `next` does. */
   readInto(values: unknown[], count: number): void {
-    while (count-- > 0) values.push(this.next());
+    while (count-- > 0 && !this.done) values.push(this.next());
   }
 
   #advance(end: number): void {

@@ -216,7 +216,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   peerClosed(): void {
     this.#move("peerClosing", () => {
-      for (const receiver of this.lanes.receivers.values()) receiver.reportNext();
+      for (const receiver of this.lanes.receivers.values()) receiver.endPlainRun();
       this.checkDone();
     });
   }

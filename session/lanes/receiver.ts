@@ -116,14 +116,14 @@ export class Receiver {
   /** The positions, for an acknowledgement that is about to be sent. */
   announce(): Positions {
     const credit = this.#announcedCredit = this.credit;
-    this.reportNext();
+    this.endPlainRun();
     const { received } = this.arrivals;
     return this.log?.committed ?? { received, acknowledged: this.position, credit };
   }
 
   want(position: number): void {
     this.#wanted = position;
-    this.reportNext();
+    this.endPlainRun();
     if (this.scheduled) this.#advanced();
   }
 
@@ -154,9 +154,7 @@ export class Receiver {
     const reader = this.#reader;
     let value = reader.next();
     const last = reader.done;
-    if (last !== (this.position + 1 === batch.first + batch.count)) {
-      throw this.#violation("holds another number of messages than it says");
-    }
+    if (last !== (this.position + 1 === batch.first + batch.count)) throw this.#miscounted();
     const budget = this.#budget;
     if (reader.lastSize > budget.own.maxMessageBytes && this.kind !== "calls") {
       this.#checkSize(reader.lastSize);
@@ -184,6 +182,7 @@ export class Receiver {
   takePlain(): unknown {
     if (this.position >= this.#plainUntil) return NOTHING;
     const value = this.#reader.next();
+    if (this.#reader.done) throw this.#miscounted();
     this.position++;
     this.#budget.receivedMessages++;
     this.#budget.receivedBytes += this.#reader.lastSize;
@@ -211,6 +210,7 @@ export class Receiver {
           budget.receivedMessages += taken.length - before.length;
           budget.receivedBytes += reader.consumed - before.bytes;
         }
+        if (reader.done) throw this.#miscounted();
       }
       const value = this.take(transform);
       if (value === NOTHING) return;
@@ -225,8 +225,8 @@ export class Receiver {
     }
   }
 
-  /** The host has to hear of the next message that is taken. */
-  reportNext(): void {
+  /** The next message goes through `take`, which checks it and tells the host. */
+  endPlainRun(): void {
     this.#plainUntil = 0;
   }
 
@@ -263,7 +263,7 @@ export class Receiver {
   /** Forgets the messages in memory, and returns the offset of the first frame that it needs back. */
   unload(): number {
     this.#current = this.#joining = undefined;
-    this.#plainUntil = 0;
+    this.endPlainRun();
     this.#oldest = this.#newest = undefined;
     this.#reader.load();
     return this.#taken?.at(-1)?.end ?? this.credit;
@@ -399,6 +399,10 @@ export class Receiver {
     if (size > limit) {
       throw this.#violation(`has a message of ${count(size)} bytes; the limit is ${count(limit)}`);
     }
+  }
+
+  #miscounted(): ProtocolError {
+    return this.#violation("holds another number of messages than it says");
   }
 
   #violation(what: string): ProtocolError {
