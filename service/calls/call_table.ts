@@ -36,7 +36,7 @@ export class CallTable<Call extends { readonly id: number | undefined }> {
     if (this.#slots.length > KEPT_SLOTS) this.#slots = new Array(KEPT_SLOTS);
   }
 
-  /** Yields the calls in order of ID, apart from those that are added or deleted meanwhile. */
+  /** Yields the calls in order of ID. It skips any that is added or deleted during the loop. */
   *[Symbol.iterator](): Generator<Call> {
     const ids = [...this.#slots, ...this.#displaced?.values() ?? []].flatMap((c) => c?.id ?? []);
     for (const id of ids.sort((a, b) => a - b)) {

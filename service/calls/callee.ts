@@ -112,9 +112,8 @@ export class Callee {
     const { id } = call;
     if (call.cancelled) return this.#conclude(call, failure(id, "cancelled"));
     if (call.streamsOutput && this.#leftovers >= MAX_LEFTOVER_STREAMS) {
-      const message = `${
-        count(MAX_LEFTOVER_STREAMS)
-      } cancelled streams of this session have not stopped`;
+      const limit = count(MAX_LEFTOVER_STREAMS);
+      const message = `${limit} cancelled streams of this session have not stopped`;
       return this.#conclude(call, failure(id, { message, code: "too-many-streams" }));
     }
     let result: unknown;

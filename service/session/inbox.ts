@@ -145,7 +145,10 @@ export class Inbox {
     return this.#wait(loop);
   }
 
-  /** The short way to most messages of a busy lane. It is small enough for V8 to put in the loop. */
+  /**
+   * The short way to most messages of a busy lane. It is small enough for V8 to put in the loop. It
+   * can ignore `supersede`, which only happens with a store, where no message is plain.
+   */
   #takePlain(): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#first || this.#failure || this.#taking) return NOTHING;
