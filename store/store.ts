@@ -16,6 +16,11 @@ export interface OpenStore {
   readonly adoptEveryMs: number;
   /** Present if several servers can share the store. */
   readonly groups?: SharedGroups;
+  /**
+   * Set by whoever opened the store. A store on a network calls it once with the cause when its
+   * database becomes unreachable, and once with `undefined` when it is back.
+   */
+  onOutage?: (cause: Error | undefined) => void;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
   /** Those that were parked, if `unowned` leaves them out. */

@@ -10,7 +10,7 @@ import { VALKEY_MAX_HANG_UPS } from "../../limits.ts";
 import type { Address } from "./address.ts";
 import { isRefusal } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";
-import { describe, isPassing } from "./refusals.ts";
+import { describe, isMissingScript, isPassing } from "./refusals.ts";
 import type { Argument, Script } from "./script.ts";
 import { Subscriptions } from "./subscriptions.ts";
 
@@ -29,6 +29,8 @@ interface Request {
 export class Connection {
   /** Called after an outage. */
   onReconnect = (): void => {};
+  /** Called each time that dialling again fails, or that Valkey puts a request off. */
+  onUnavailable = (_cause: HoldfastError): void => {};
   /** What Valkey last said when it put a request off. */
   lastRefusal: string | undefined;
   readonly subscriptions = new Subscriptions();
@@ -139,6 +141,7 @@ export class Connection {
   #putOff(refusal: unknown): void {
     this.lastRefusal = describe(refusal, this.#address);
     this.#recover("lost");
+    if (!isMissingScript(refusal)) this.onUnavailable(this.#refused(refusal));
   }
 
   #recover(fault: Fault): void {
@@ -174,8 +177,19 @@ export class Connection {
   #redial(): void {
     if (this.#closed) return;
     this.#retry = setTimeout(
-      () => this.open().then(() => this.onReconnect(), () => this.#redial()),
+      () => this.open().then(() => this.onReconnect(), (error) => this.#redialFailed(error)),
       this.#retryMs * (1 + Math.random()) / 2,
+    );
+  }
+
+  #redialFailed(error: unknown): void {
+    if (this.#closed) return;
+    this.#redial();
+    const why = describe(error, this.#address);
+    this.onUnavailable(
+      isRefusal(error)
+        ? this.#refused(error)
+        : new HoldfastError(`Valkey at ${this.#address.name} cannot be reached: ${why}`),
     );
   }
 }

@@ -21,6 +21,7 @@ import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts"
 export class OpenValkey implements OpenStore {
   readonly adoptEveryMs: number;
   readonly groups: ValkeyGroups;
+  onOutage: OpenStore["onOutage"];
   readonly #id = crypto.randomUUID();
   readonly #prefix: string;
   readonly #leaseMs: number;
@@ -32,6 +33,7 @@ export class OpenValkey implements OpenStore {
   readonly #timers: ReturnType<typeof setInterval>[] = [];
   #claimsMade = 0;
   #deadline = 0;
+  #outageReported = false;
   #renewing: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
@@ -144,6 +146,7 @@ export class OpenValkey implements OpenStore {
       throw new Error(lastRefusal ? `it takes no writes: ${lastRefusal}` : "it does not answer");
     }
     connection.onReconnect = () => this.#renew();
+    connection.onUnavailable = (cause) => this.#reportOutage(cause);
     this.#timers.push(
       setInterval(() => this.#renew(), this.#leaseMs / VALKEY_RENEWALS_PER_LEASE),
       setInterval(() => this.#confirmAll(), VALKEY_REFRESH_MS),
@@ -174,9 +177,19 @@ export class OpenValkey implements OpenStore {
       // The lease is not as it was left: it ran out, or Valkey was away or has lost data.
       if (before !== this.#deadline) this.#confirmAll();
       this.#deadline = after;
+      // A replica takes connections and reads, so only a write shows that Valkey is back.
+      this.#reportOutage(undefined);
     } catch {
       // The next renewal tries again, and fencing keeps commits safe without a lease.
     }
+  }
+
+  #reportOutage(cause: Error | undefined): void {
+    const isOut = cause !== undefined;
+    if (!this.onOutage || this.#closing || isOut === this.#outageReported) return;
+    this.#outageReported = isOut;
+    // What the listener does or throws must not get into the middle of a recovery.
+    queueMicrotask(() => this.onOutage?.(cause));
   }
 
   async #confirm(key: string): Promise<void> {

@@ -12,12 +12,19 @@ export function isPassing(refusal: unknown): boolean {
   return PASSING.test(unwrap(refusal));
 }
 
+/** A new connection loads the scripts again, so this one refusal needs no waiting. */
+export function isMissingScript(refusal: unknown): boolean {
+  return /^NOSCRIPT\b/.test(unwrap(refusal));
+}
+
 export function isOutOfMemory(refusal: unknown): boolean {
   return /^OOM\b/.test(unwrap(refusal));
 }
 
 /** Text that is safe to show. The error itself is not, so it must not become a `cause`. */
 export function describe(error: unknown, { password }: Address): string {
+  // Node gives one of these, with no message, when every address of a host name has failed.
+  if (error instanceof AggregateError) return error.errors.map(messageOf).join(", ");
   if (!isRefusal(error)) return messageOf(error);
   // Some servers quote the command that they refuse, credentials and all.
   const text = unwrap(error).replace(/, with args beginning with.*/s, "");
