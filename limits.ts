@@ -157,10 +157,14 @@ export const MAX_REDIAL_MS = 5_000;
 export const MIN_DIAL_MS = 1_000;
 /** How long `createClient` waits for its last server, while another could give it a new session. */
 export const OWNER_WAIT_MS = 2_000;
-/** How many times `connect` opens at one URL whose links break before the answer. */
+/** How many times `connect` opens at one URL whose links break, or whose server is leaving. */
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */
 export const ABORT_GRACE_MS = 100;
+/** How long a session that moves to another server waits for its loops, and then for its client. */
+export const MOVE_WAIT_MS = 2_000;
+/** How long after a shutdown's deadline the calls that have not started get to reach the store. */
+export const HAND_OVER_GRACE_MS = 500;
 /** How long a side that has finished stays for the peer to hear of it. */
 export const LINGER_MS = 2_000;
 /** What a server spends on remembering how sessions ended. */

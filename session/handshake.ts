@@ -66,6 +66,8 @@ export interface Rejection {
   /** After `"unavailable"` the client tries again. The others end the session. */
   reason: "unknown-session" | "refused" | "unavailable";
   message: string;
+  /** Whether another server behind the same address is likely to take the client at once. */
+  elsewhere?: boolean;
 }
 
 /** How a session ended, as its `BYE` frame says. */
@@ -116,8 +118,9 @@ export function writeWelcome(terms: Terms, origin?: string): Uint8Array {
   return greeting(FrameType.WELCOME, fields);
 }
 
-export function writeRejection({ reason, message }: Rejection): Uint8Array {
-  return greeting(FrameType.REJECT, { reason, message: message.slice(0, MAX_REASON_LENGTH) });
+export function writeRejection({ reason, message, elsewhere }: Rejection): Uint8Array {
+  const fields = { reason, message: message.slice(0, MAX_REASON_LENGTH) };
+  return greeting(FrameType.REJECT, { ...fields, ...elsewhere && { elsewhere } });
 }
 
 export function writeEnding(out: Scratch, { reason, message }: Ending): void {
@@ -142,7 +145,8 @@ export function readAnswer(frame: RawFrame): Welcome | Rejection {
   if (type !== FrameType.WELCOME && type !== FrameType.REJECT) throw unexpected(frame);
   const fields = readFields(frame);
   if (type === FrameType.REJECT) {
-    return readReason(fields, ["unavailable", "unknown-session", "refused"]);
+    const rejection: Rejection = readReason(fields, ["unavailable", "unknown-session", "refused"]);
+    return fields.elsewhere === true ? { ...rejection, elsewhere: true } : rejection;
   }
   if (fields.version !== VERSION) throw invalid("version");
   const { origin } = fields;

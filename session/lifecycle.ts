@@ -184,9 +184,8 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
       lanes.budget.leaveTotal();
       if (!suspends) lanes.log?.assumeCommitted();
       const farewell = this.farewell = writeFarewell(lanes, this.#leaveLink(), this.outcome);
-      if (suspends) return port?.drop();
       port?.linger();
-      lanes.afterCommit(() => port?.finish(farewell));
+      if (!suspends) lanes.afterCommit(() => port?.finish(farewell));
     });
   }
 

@@ -56,7 +56,14 @@ export interface Acceptor {
   link(link: Link): void;
   /** A failure that the listener carries on after. */
   error(error: unknown): void;
+  /** An HTTP request was turned away before it had a link. Any other fails its link's first read. */
+  refused?(address: string, cause: string): void;
+  /** Whether it is shutting down, and whether other servers are there to take its new links. */
+  readonly shutdown?: { readonly hasBegun: boolean; readonly isShared: boolean };
 }
+
+/** A dial was answered with HTTP 503. */
+export class UnavailableError extends Error {}
 
 export interface Listener {
   /** The URL that it listens on, with the real port. */
@@ -73,6 +80,7 @@ export interface TransportOptions {
   /** For the request that opens a WebSocket. */
   headers?: Headers;
   origins?: string[];
+  healthPath?: string;
 }
 
 /** One way of making links. Tests put a simulated network behind it. */

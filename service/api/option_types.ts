@@ -27,6 +27,8 @@ export interface CallContext<P extends Protocol = Protocol, S extends Side = "se
   readonly metadata: Record<string, unknown>;
   /** Aborted when the caller cancels or the session ends. */
   readonly signal: AbortSignal;
+  /** Aborted when a shutdown or a close begins. That waits for this call, so it should finish soon. */
+  readonly draining: AbortSignal;
 }
 
 /** Wraps every method. What it returns or throws is the call's outcome. */
@@ -150,6 +152,8 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   tls?: { cert: string; key: string; clientCaCerts?: string[] };
   /** The origins of other sites whose pages may connect. */
   origins?: string[];
+  /** A path of its `ws://` and `wss://` ports that answers 200, or 503 once a shutdown has begun. */
+  healthPath?: string;
   /** New sessions are turned away past this many. Default 100,000. */
   maxSessions?: number;
   /** New sessions are turned away while this many links are in their handshake. Default 1,024. */

@@ -171,6 +171,10 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   readonly url: string;
   /** Where it listens, with the real ports. */
   readonly urls: readonly string[];
+  /** It is `"draining"` from the start of a shutdown until that has finished. */
+  readonly state: "serving" | "draining" | "closed";
+  /** Aborted when a shutdown starts. */
+  readonly draining: AbortSignal;
   /** The sessions that have not ended, with or without a link. */
   readonly sessions: ReadonlySet<Session<P, "server">>;
   /** The group of this name. It exists for as long as it has members. */
@@ -183,9 +187,12 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   setTls(tls: { cert: string; key: string; clientCaCerts?: string[] }): void;
   /**
    * Takes no new sessions or calls, lets running calls finish, closes every session, and aborts
-   * what is left after `timeoutMs` (default 10,000). Stored sessions are suspended instead.
+   * what is left after `timeoutMs` (default 10,000). Stored sessions are suspended instead, and on
+   * Valkey each moves to another server as soon as it is idle.
    */
   shutdown(options?: { timeoutMs?: number }): Promise<void>;
+  /** Makes `shutdown` keep the store open for this work, up to its deadline. `onError` gets a rejection. */
+  waitUntil(work: PromiseLike<unknown>): void;
 }
 
 /** Where a broadcast goes. */

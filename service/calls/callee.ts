@@ -48,6 +48,16 @@ export class Callee {
     return this.#open.size > 0;
   }
 
+  /** The calls that have not started, oldest first. */
+  get queued(): readonly IncomingCall[] {
+    return this.#queued;
+  }
+
+  /** Whether any call has started and has yet to send its verdict. */
+  get isRunning(): boolean {
+    return this.#open.size > this.#queued.length;
+  }
+
   /** Takes a request. Its method usually runs at once. */
   start(id: number, request: Envelope, size: number, items: number): void {
     this.#checkLimits();
@@ -78,6 +88,11 @@ export class Callee {
     for (const call of this.#open) this.#abandon(call);
   }
 
+  /** The session is about to close, or its server to shut down. */
+  warnAll(): void {
+    for (const call of this.#open) call.warn();
+  }
+
   /** Returns whether a call wants this lane. */
   attachInput(id: number, receiver: Receiver): boolean {
     const call = this.#open.get(id);
@@ -92,7 +107,7 @@ export class Callee {
 
   get #mayRun(): boolean {
     return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
-      !this.#host.context.life.outcome;
+      !this.#host.context.life.outcome && !this.#host.holdsRequests;
   }
 
   #checkLimits(): void {

@@ -26,6 +26,8 @@ export interface CallsHost {
   /** Whether a new call may start from this side, and from the peer. */
   readonly mayCall: boolean;
   readonly mayBeCalled: boolean;
+  /** Whether the peer's requests have to wait, for a move to another server or the end of one. */
+  readonly holdsRequests: boolean;
   /** A call has ended. */
   ended(): void;
 }

@@ -10,6 +10,13 @@ import type { CallRouter } from "./outgoing_call.ts";
 import { StreamRoom } from "./stream_room.ts";
 import { breakOff, discard } from "./streams.ts";
 
+/** Keeps requests for the session's next owner, in place of declining them. */
+export interface Hold {
+  readonly holdsRequests: boolean;
+  /** A call has ended. */
+  check(): void;
+}
+
 /**
  * The calls of one session, in both directions. Requests and verdicts share one lane, which is always
  * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
@@ -20,11 +27,14 @@ export class Exchange implements CallsHost, CallRouter {
   readonly caller: Caller;
   readonly callee: Callee;
   readonly streams: StreamRoom;
+  hold: Hold | undefined;
   readonly #receiver: Receiver;
   readonly #onIdle: () => void;
   #drained: PromiseWithResolvers<void> | undefined;
   /** The envelopes that an earlier process received. It may have acted on any of them. */
   #inherited = 0;
+  /** Between `restarted` and `carryOn`. */
+  #isPaused = false;
 
   constructor(context: SessionContext, onIdle: () => void) {
     const { senders, receivers } = context.life.lanes;
@@ -48,7 +58,20 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   get mayBeCalled(): boolean {
-    return !this.context.isDraining && (!this.context.life.closing || this.caller.busy);
+    const { isDraining, life } = this.context;
+    return (!isDraining || this.hold !== undefined) && (!life.closing || this.caller.busy);
+  }
+
+  get holdsRequests(): boolean {
+    return this.#isPaused || this.hold?.holdsRequests === true;
+  }
+
+  get envelopesRead(): number {
+    return Math.max(this.#inherited, this.#receiver.position);
+  }
+
+  get hasUnread(): boolean {
+    return this.envelopesRead < this.#receiver.arrivals.arrived;
   }
 
   current(): Caller {
@@ -56,6 +79,7 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   ended(): void {
+    this.hold?.check();
     this.#checkDrained();
     if (!this.busy) this.#onIdle();
   }
@@ -67,20 +91,29 @@ export class Exchange implements CallsHost, CallRouter {
     return this.#drained.promise;
   }
 
-  /** Takes over from an earlier process, whose calls are gone. */
-  restarted(): void {
+  /** Takes over from an earlier process, which had read this many envelopes at most. */
+  restarted(inherited: number = this.#receiver.arrivals.arrived): void {
     const { senders, receivers } = this.context.life.lanes;
-    const received = this.#inherited = this.#receiver.arrivals.arrived;
+    this.#inherited = inherited;
+    this.#isPaused = true;
     for (const sender of senders.values()) if (sender.kind === "stream") sender.end(true);
     for (const receiver of receivers.values()) {
       if (receiver.kind === "stream") discard(receiver, this.context);
     }
     this.caller.restarted();
+  }
+
+  /** After a restart, tells the peer which of its calls are gone, and starts the others. */
+  carryOn(): void {
+    if (this.context.life.outcome) return;
+    const goneBelow = this.callee.queued[0]?.id ?? this.#inherited;
     // A session that has never had a call costs no write at a restart.
-    if (received > 0 || this.sender.position > 0) {
-      this.sender.append([Kind.RESTARTED, received], Infinity);
+    if (goneBelow > 0 || this.sender.position > 0) {
+      this.sender.append([Kind.RESTARTED, goneBelow], Infinity);
     }
+    this.#isPaused = false;
     this.read();
+    this.callee.proceed();
   }
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
@@ -126,7 +159,7 @@ export class Exchange implements CallsHost, CallRouter {
   read(): void {
     const receiver = this.#receiver;
     try {
-      while (!this.context.life.outcome) {
+      while (!this.context.life.outcome && !this.#isPaused) {
         const value = receiver.take();
         if (value === NOTHING) return;
         if (receiver.position > this.#inherited) this.#dispatch(asEnvelope(value));

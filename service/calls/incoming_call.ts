@@ -10,7 +10,7 @@ import { guard } from "../promises.ts";
 import type { CallsHost } from "./caller.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { BadCallError, hasOwnCode, isAbort } from "./failures.ts";
-import { isAsyncIterable, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import { isAsyncIterable, Kind, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
@@ -55,6 +55,10 @@ class Context implements AnyContext {
   get signal(): AbortSignal {
     return this.#call.signal;
   }
+
+  get draining(): AbortSignal {
+    return this.#call.draining;
+  }
 }
 
 /** One call as its callee runs it. */
@@ -74,6 +78,7 @@ export class IncomingCall {
   readonly #streams: StreamRoom;
   #context: AnyContext | undefined;
   #controller: AbortController | undefined;
+  #draining: AbortController | undefined;
   #inbox: Inbox | undefined;
   #input: Receiver | undefined;
   #output: StreamWriter | undefined;
@@ -103,6 +108,21 @@ export class IncomingCall {
     this.#controller ??= new AbortController();
     if (this.cancelled) this.#controller.abort(this.cancelled.reason);
     return this.#controller.signal;
+  }
+
+  get draining(): AbortSignal {
+    const { isDraining, life } = this.#session;
+    this.#draining ??= new AbortController();
+    if (isDraining || life.closing || life.peerClosing || life.outcome) this.warn();
+    return this.#draining.signal;
+  }
+
+  /** Its envelope, for as long as it has not started. */
+  get request(): unknown[] {
+    const { input, metadata } = this.#context!;
+    const shape = (this.streamsInput ? STREAMS_INPUT : 0) |
+      (this.streamsOutput ? STREAMS_OUTPUT : 0);
+    return [Kind.REQUEST, shape, this.method, input, metadata];
   }
 
   get usesSignal(): boolean {
@@ -140,6 +160,10 @@ export class IncomingCall {
     this.#input = receiver;
     this.#inbox.attach(receiver);
     return true;
+  }
+
+  warn(): void {
+    this.#draining?.abort();
   }
 
   cancel(reason: unknown): void {

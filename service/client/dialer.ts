@@ -3,6 +3,7 @@ import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../../limits.t
 import { Backoff } from "../../session/backoff.ts";
 import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
+import { UnavailableError } from "../../transport/link.ts";
 import { CERTIFICATE_DOUBT } from "../../transport/tls_errors.ts";
 import { isSecure, showUrl } from "../../transport/urls.ts";
 import { onAbort } from "../abort.ts";
@@ -23,9 +24,9 @@ interface Failure {
   url: URL;
   /**
    * `"cut"` is a link that was made, and broke before the server answered. `"slow"` is a dial that
-   * was given up before `handshakeTimeoutMs`.
+   * was given up before `handshakeTimeoutMs`. `"leaving"` is a server that others take over from.
    */
-  reason: Rejection["reason"] | "cut" | "slow" | "unreachable";
+  reason: Rejection["reason"] | "cut" | "slow" | "leaving" | "unreachable";
   message: string;
   cause?: unknown;
 }
@@ -68,9 +69,10 @@ export class Dialer {
     let failures = await this.#round();
     for (let tries = 1;; tries++) {
       // After a cut the server may have opened the session, and giving up would leave it there.
-      const wasCut = tries < FIRST_DIAL_TRIES && failures.some(({ reason }) => reason === "cut");
+      const isBrief = tries < FIRST_DIAL_TRIES &&
+        failures.some(({ reason }) => reason === "cut" || reason === "leaving");
       const wasSlow = failures.some(({ reason }) => reason === "slow");
-      if (!(wasCut || wasSlow) || failures.at(-1)!.reason === "refused") break;
+      if (!(isBrief || wasSlow) || failures.at(-1)!.reason === "refused") break;
       await this.#wait(this.#backoff.next());
       failures = await this.#round();
     }
@@ -192,7 +194,9 @@ export class Dialer {
       const answer = readAnswer(greeting);
       if ("reason" in answer) {
         const verb = answer.reason === "refused" ? "refused" : "says";
-        return { url, reason: answer.reason, message: `the server ${verb}: ${answer.message}` };
+        const leaves = answer.elsewhere && answer.reason === "unavailable";
+        const reason = leaves ? "leaving" : answer.reason;
+        return { url, reason, message: `the server ${verb}: ${answer.message}` };
       }
       // An opening whose answer was lost has left a session of the same ID on that server.
       if (this.#life.state === "connecting") this.#host.origin = answer.origin;
@@ -211,7 +215,8 @@ export class Dialer {
     } catch (error) {
       const cause = signal.aborted ? signal.reason : error;
       const slow = signal.aborted && patienceMs < settings.handshakeTimeoutMs;
-      return { url, reason: slow ? "slow" : "unreachable", message: messageOf(cause), cause };
+      const reason = slow ? "slow" : cause instanceof UnavailableError ? "leaving" : "unreachable";
+      return { url, reason, message: messageOf(cause), cause };
     } finally {
       timer.cancel();
       connection?.close();

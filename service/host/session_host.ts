@@ -143,6 +143,11 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     this.exchange.drain().then(() => this.life.close());
   }
 
+  /** Aborts `context.draining` in the methods that are running. */
+  warnMethods(): void {
+    this.#exchange?.callee.warnAll();
+  }
+
   /** With no call running, a close can finish, and a session whose channels have all finished closes. */
   checkIdle(): void {
     if (this.busy) return;
@@ -161,7 +166,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     if (transition === "ended") {
       this.loss.announce();
       this.#exchange?.sessionEnded();
-    } else if (movedLink) this.#exchange?.refresh();
+    } else if (movedLink || this.#exchange?.hold) this.#exchange?.refresh();
+    if (!movedLink || transition === "ended") this.warnMethods();
     this.channels.refresh();
     if (movedLink) this.session.dispatchEvent(new Event("statechange"));
   }

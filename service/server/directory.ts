@@ -33,10 +33,12 @@ type Phase = typeof PHASES[number];
 export const MOVING: Rejection = {
   reason: "unavailable",
   message: "the session is moving or ending",
+  elsewhere: true,
 };
 
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
 export interface DirectoryStorage {
+  readonly isShared: boolean;
   /** Takes the sessions that have no owner, now and for as long as the server is serving. */
   adopt(): Promise<void>;
   /** Brings a session to this server if it is in the store, or says why the client cannot have it. */
@@ -44,6 +46,8 @@ export interface DirectoryStorage {
   open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection>;
   /** Runs `onSession` until it succeeds. */
   run(host: SessionHost, onSession: () => unknown): void;
+  /** Passes each session to the other servers once it is idle. It resolves soon after `deadline`. */
+  move(hosts: SessionHost[], deadline: Promise<void>): Promise<void>;
   /** Suspends what is left, and closes the store. */
   close(deadline: Promise<void>): Promise<void>;
 }
@@ -182,8 +186,11 @@ export class Directory implements GroupsOwner {
   checkNewcomer(hello: Hello): Rejection | undefined {
     if (hello.resume) return UNKNOWN_SESSION;
     let message: string | undefined;
-    if (this.isDraining) message = "it is shutting down";
-    else if (this.sessions.size >= this.#maxSessions) {
+    if (this.isDraining) {
+      const elsewhere = this.storage?.isShared;
+      return { reason: "unavailable", message: "it is shutting down", elsewhere };
+    }
+    if (this.sessions.size >= this.#maxSessions) {
       message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
     } else if (this.isFull) {
       message = `it holds its limit of ${

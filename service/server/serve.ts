@@ -17,6 +17,7 @@ import { Groups } from "../groups/groups.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Gate } from "./gate.ts";
+import { Shutdown } from "./shutdown.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ServerStore extends OpenStore {
@@ -44,10 +45,27 @@ export async function serveOn(
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
   }
   parseOrigins(options.origins);
+  if (options.healthPath !== undefined) {
+    options = { ...options, healthPath: parsePath("healthPath", options.healthPath) };
+    if (!addresses.some(({ protocol }) => protocol.startsWith("ws"))) {
+      throw new TypeError(
+        "healthPath needs a ws:// or wss:// URL; in an app's own HTTP server, read server.state",
+      );
+    }
+  }
   options.signal?.throwIfAborted();
   const server = new RunningServer(runtime, options);
   await server.start(addresses);
   return server;
+}
+
+function parsePath(name: string, path: unknown): string {
+  if (typeof path !== "string" || !/^\/[^?#]*$/.test(path)) {
+    throw new TypeError(
+      `${name} is "${showUrl(String(path))}"; it must start with / and have no ?`,
+    );
+  }
+  return new URL(`ws://host${path}`).pathname;
 }
 
 class RunningServer implements Server {
@@ -60,9 +78,7 @@ class RunningServer implements Server {
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
   readonly #detachments: (() => void)[] = [];
-  /** Resolves when a shutdown's time is up. */
-  readonly #deadline = Promise.withResolvers<void>();
-  #stopping: Promise<void> | undefined;
+  readonly #shutdown: Shutdown;
   #clientCaCerts: string[] | undefined;
 
   constructor(runtime: Runtime, options: ServeOptions) {
@@ -73,7 +89,9 @@ class RunningServer implements Server {
     this.#clientCaCerts = options.tls?.clientCaCerts;
     this.#groups = new Groups(directory, options);
     this.#gate = new Gate(directory, options);
+    this.#shutdown = new Shutdown(directory, () => this.#closeLinks());
     this.#acceptor = {
+      shutdown: this.#shutdown,
       link: (link) =>
         void (directory.hasReached("closed") ? link.close() : this.#gate.accept(link)),
       error: (error) => directory.settings.report(error),
@@ -103,6 +121,14 @@ class RunningServer implements Server {
     return this.urls[0] ?? "";
   }
 
+  get state(): Server["state"] {
+    return this.#shutdown.state;
+  }
+
+  get draining(): AbortSignal {
+    return this.#shutdown.signal;
+  }
+
   get sessions(): ReadonlySet<Session<Protocol, "server">> {
     return this.#directory.sessions;
   }
@@ -125,13 +151,10 @@ class RunningServer implements Server {
         "attach needs a node:http server: what Express's listen returns, or Fastify's app.server",
       );
     }
-    if (typeof path !== "string" || !/^\/[^?#]*$/.test(path)) {
-      throw new TypeError(`path is "${showUrl(String(path))}"; it must start with / and have no ?`);
-    }
+    const pathname = parsePath("path", path);
     if (this.#directory.hasReached("closed")) {
       throw new HoldfastError("cannot attach: the server has shut down");
     }
-    const { pathname } = new URL(`ws://host${path}`);
     this.#detachments.push(platform.attach(http, pathname, this.#options, this.#acceptor));
   }
 
@@ -148,12 +171,11 @@ class RunningServer implements Server {
   async shutdown(
     { timeoutMs = DEFAULTS.shutdownTimeoutMs }: { timeoutMs?: number } = {},
   ): Promise<void> {
-    const timer = this.#runtime.clock.after(
-      checkNumber("timeoutMs", timeoutMs, 0),
-      this.#deadline.resolve,
-    );
-    await (this.#stopping ??= this.#stop());
-    timer.cancel();
+    await this.#shutdown.run(checkNumber("timeoutMs", timeoutMs, 0));
+  }
+
+  waitUntil(work: PromiseLike<unknown>): void {
+    this.#shutdown.waitUntil(work);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -170,53 +192,16 @@ class RunningServer implements Server {
     }
   }
 
-  readonly #abort = (): void => {
-    this.#directory.enter("closing");
-    this.#endAll(messageOf(this.#options.signal!.reason));
-    this.shutdown({ timeoutMs: 0 });
-  };
+  readonly #abort = (): void => this.#shutdown.abort(messageOf(this.#options.signal!.reason));
 
-  #endAll(message: string): void {
-    for (const { life, storage } of this.#directory.hosts) {
-      if (!life.outcome && storage) storage.abandon();
-      else life.end({ reason: "aborted", message });
-    }
-  }
-
-  /** Closes each session once its calls have finished. Stored ones are suspended, all together. */
-  async #drain(): Promise<void> {
-    const directory = this.#directory;
-    const hosts = directory.hosts.filter(({ life }) => !life.outcome);
-    if (directory.storage) {
-      // A call that is still running may send to any session.
-      await Promise.all(hosts.map((host) => host.exchange.drain()));
-      directory.enter("closing");
-      for (const { life, storage } of hosts) if (!life.outcome) storage!.suspend();
-    } else for (const host of hosts) host.closeWhenIdle();
-    await Promise.all(hosts.map((host) => host.loss.closed));
-  }
-
-  async #stop(): Promise<void> {
-    const { clock } = this.#runtime;
-    const directory = this.#directory;
-    const deadline = this.#deadline.promise;
-    // The sessions that came from the store are offered first, however soon the shutdown comes.
-    if (!directory.hasReached("serving")) await directory.started;
-    directory.enter("draining");
-    // The listeners stay open until the end, because a session may need a new link to finish.
-    await Promise.race([this.#drain(), deadline]);
-    directory.enter("closing");
-    this.#endAll("the server shut down before the session could finish");
-    await directory.endings.confirmations(deadline);
-    directory.enter("closed");
+  async #closeLinks(): Promise<void> {
     this.#options.signal?.removeEventListener("abort", this.#abort);
     for (const detach of this.#detachments) detach();
     this.#gate.closeHandshakes();
     const connections = [...this.#gate.connections];
     const closed = Promise.all(connections.map((connection) => connection.closed));
-    await pause(clock, ABORT_GRACE_MS, closed);
+    await pause(this.#runtime.clock, ABORT_GRACE_MS, closed);
     for (const connection of connections) connection.close();
     await Promise.all([closed, ...this.#listeners.map((listener) => listener.close())]);
-    await directory.storage?.close(deadline);
   }
 }

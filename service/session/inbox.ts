@@ -197,7 +197,7 @@ export class Inbox {
 
   #take(loop: OpenLoop): unknown {
     const receiver = this.#receiver;
-    if (!receiver || this.#failure) return NOTHING;
+    if (!receiver || this.#failure || receiver.log?.loops?.isPaused) return NOTHING;
     let batch: unknown[] | undefined;
     this.#taking = true;
     try {

@@ -42,6 +42,14 @@ export class InHand implements LoopWatcher {
     return this.#held.size === 0 ? undefined : this.#held.values().next().value;
   }
 
+  get isPaused(): boolean {
+    return this.#context.onLoopRested !== undefined;
+  }
+
+  get isWorking(): boolean {
+    return [...this.#held.values()].some(({ state }) => state !== "left");
+  }
+
   asks(loop: Loop): void {
     if (loop.asked > 1) this.#finish(loop);
     else this.#overtakeAll();
@@ -62,6 +70,7 @@ export class InHand implements LoopWatcher {
     const held = this.#held.get(loop);
     if (!held) return;
     held.state = "left";
+    this.#context.onLoopRested?.();
     if (othersWait || this.#held.size > 1) this.#finishLater(loop, held);
   }
 
@@ -114,6 +123,6 @@ export class InHand implements LoopWatcher {
 
   #forget(loop: Loop): void {
     this.#held.get(loop)?.timer?.cancel();
-    this.#held.delete(loop);
+    if (this.#held.delete(loop)) this.#context.onLoopRested?.();
   }
 }

@@ -17,6 +17,7 @@ export class LaneLogs implements LanesLog, LogContext, Recorded {
   readonly spoolBytes: number;
   lastOpened = 0;
   handlerRuns = false;
+  onLoopRested: (() => void) | undefined;
 
   constructor(life: Lifecycle, committer: Committer, spoolBytes: number) {
     this.life = life;
@@ -52,6 +53,18 @@ export class LaneLogs implements LanesLog, LogContext, Recorded {
     );
     const total = logs.reduce((sum, log) => sum + log.bytesInStoreOnly, 0);
     return total - this.committer.journal.uncommittedBytes;
+  }
+
+  /** Gives the loops no more messages, and resolves once they are done with those that they have. */
+  pauseLoops(): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const working = this.channelLogs.map(({ loops }) => loops!);
+    this.onLoopRested = () => {
+      while (working.at(-1)?.isWorking === false) working.pop();
+      if (working.length === 0) resolve();
+    };
+    this.onLoopRested();
+    return promise;
   }
 
   add(end: Sender | Receiver, saved?: SavedSender): void {

@@ -17,6 +17,8 @@ export interface LogContext {
   readonly spoolBytes: number;
   /** Whether `onSession` is running, and so would be run again if it threw. */
   readonly handlerRuns: boolean;
+  /** Present once the loops are paused. It hears whenever one may have stopped working. */
+  readonly onLoopRested: (() => void) | undefined;
 }
 
 /** A sender's record and frames in the store. It reads them back a page at a time. */

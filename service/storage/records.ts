@@ -13,6 +13,8 @@ export const SENDER_PREFIX = "out:";
 export const RECEIVER_PREFIX = "in:";
 /** Present once a server has offered an ended session, and left it to the store. */
 export const PARKED_RECORD = "parked";
+/** Present while calls that a server did not start wait for the session's next owner. */
+export const HAND_OVER_RECORD = "hand-over";
 export const GROUP_PREFIX = "group:";
 
 export interface SessionRecord {

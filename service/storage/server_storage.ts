@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { decode } from "../../codec/decode.ts";
 import { SessionClosedError } from "../../errors.ts";
-import { ENDED_SESSIONS_STEP, KEEP_LOST_MS } from "../../limits.ts";
+import { ENDED_SESSIONS_STEP, HAND_OVER_GRACE_MS, KEEP_LOST_MS } from "../../limits.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
@@ -9,13 +9,14 @@ import { adviseOnce } from "../api/log.ts";
 import type { Groups } from "../groups/groups.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
-import { atEndOfTurn } from "../runtime.ts";
+import { atEndOfTurn, pause } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { EndedSessions } from "./ended_sessions.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
+import { Move } from "./move.ts";
 import {
   GROUP_PREFIX,
   PARKED_RECORD,
@@ -55,6 +56,10 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
         : new FileRoster(name, fanOut, (id) => this.#recall(id));
   }
 
+  get isShared(): boolean {
+    return this.store.groups !== undefined;
+  }
+
   async adopt(): Promise<void> {
     const directory = this.endpoint;
     const ended = this.#ended;
@@ -83,6 +88,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async fetch(id: string, proof: Proof, connection: Connection): Promise<Rejection | undefined> {
     const directory = this.endpoint;
+    if ((directory.hostOf(id)?.storage as SessionStorage)?.keptForTakeover) return MOVING;
     await this.#untilEndIsCommitted(id);
     if (directory.hostOf(id)) return;
     if (directory.isDraining) return MOVING;
@@ -127,6 +133,13 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async retire(host: SessionHost): Promise<boolean> {
     await this.#groups.left(host);
     return true;
+  }
+
+  async move(hosts: SessionHost[], deadline: Promise<void>): Promise<void> {
+    const moves = hosts.map((host) => new Move(host.storage as SessionStorage));
+    await Promise.race([Promise.all(moves.map((move) => move.done)), deadline]);
+    const lastCommits = Promise.all(moves.map((move) => move.hurry()));
+    await pause(this.endpoint.clock, HAND_OVER_GRACE_MS, lastCommits);
   }
 
   async close(deadline: Promise<void>): Promise<void> {

@@ -21,6 +21,7 @@ import { ClaimEndedError } from "../../store/store.ts";
 import { SessionHost } from "../host/session_host.ts";
 import type { GroupPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
+import { takeOverCalls } from "./hand_over.ts";
 import type { Recorded } from "./journal.ts";
 import { KeptMessages } from "./kept_messages.ts";
 import { LaneLogs } from "./lane_logs.ts";
@@ -47,11 +48,15 @@ export class SessionStorage implements StoragePart, Recorded {
   wasFoundEnded = false;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
+  /** A suspended session keeps its key until this resolves. */
+  keptForTakeover: Promise<void> | undefined;
   readonly #context: StorageContext;
   readonly #kept: KeptMessages;
   /** Whether an earlier process saw the session end. */
   readonly #endedBefore: boolean;
   #logs!: LaneLogs;
+  /** Starts the calls that the last owner passed on. */
+  #onWelcome: (() => void) | undefined;
   #suspending: Promise<void> | undefined;
   #retiring: Promise<void> | undefined;
 
@@ -128,7 +133,7 @@ export class SessionStorage implements StoragePart, Recorded {
     const { host, record: { peer, linkLostAt, outcome } } = this;
     const { life } = host;
     if (peer) life.lanes.budget.agree(peer);
-    if (!outcome) host.exchange.restarted();
+    if (!outcome) this.#onWelcome = takeOverCalls(host.exchange, this.committer);
     // A process that died with its link up recorded no time, so the wait starts now.
     const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
     life.restore(lanes.stopped, peer && waitedMs, outcome);
@@ -150,6 +155,8 @@ export class SessionStorage implements StoragePart, Recorded {
   welcomed(peer: Terms): Promise<unknown> {
     this.record.peer = termsOf(peer);
     this.record.origin = this.host.origin;
+    this.#onWelcome?.();
+    this.#onWelcome = undefined;
     this.#save();
     return this.committed();
   }
@@ -212,6 +219,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   async afterEnd(): Promise<void> {
     await this.committed();
+    if (this.keptForTakeover) await this.keptForTakeover;
     if (this.host.life.outcome!.reason === "suspended") this.committer.stop("release");
     await this.#letGo();
   }
@@ -244,6 +252,15 @@ export class SessionStorage implements StoragePart, Recorded {
 
   suspend(): Promise<void> {
     return this.#suspending ??= this.#withDeadline(this.#suspend());
+  }
+
+  /** Suspends without waiting for the sends in progress. */
+  suspendNow(): void {
+    this.host.life.end(SUSPENDED);
+  }
+
+  pauseLoops(): Promise<void> {
+    return this.#logs.pauseLoops();
   }
 
   abandon(): void {
@@ -286,7 +303,8 @@ export class SessionStorage implements StoragePart, Recorded {
     if (reason === "suspended" || !(committer.active || logs.every((log) => log.isInMemory))) {
       channels.interrupt({ error: loss.error });
     }
-    if (reason === "suspended") return;
+    // A peer that dialled before the last commit could have the next owner fence that commit off.
+    if (reason === "suspended") return void this.committed().then(() => life.lastPort?.drop());
     record.outcome = { reason, message, byPeer };
     record.farewell ??= life.farewell;
     record.endedAt ??= life.clock.date();

@@ -35,6 +35,8 @@ export interface Loop {
 
 /** Hears what each loop of a stored channel does, to know which messages are still being worked on. */
 export interface LoopWatcher {
+  /** Whether the messages that have not been taken are for the session's next owner. */
+  readonly isPaused: boolean;
   asks(loop: Loop): void;
   took(loop: Loop): void;
   leaves(loop: Loop, othersWait: boolean): void;

@@ -4,7 +4,7 @@ import type { Platform } from "../platform.ts";
 import { hostAndPort } from "../urls.ts";
 import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
 import { parseOrigins } from "../websocket/origins.ts";
-import { NOT_A_WEBSOCKET, REFUSAL_HEADERS, refusalOf } from "../websocket/refusal.ts";
+import { REFUSAL_HEADERS, refusalOf } from "../websocket/refusal.ts";
 import { webSocketOver } from "../websocket/transport.ts";
 import { tcp } from "./tcp.ts";
 import { tls } from "./tls.ts";
@@ -38,12 +38,13 @@ function upgrade(
   const url = request.url.replace(/^http/, "ws");
   const secure = url.startsWith("wss:");
   const origins = parseOrigins(options.origins);
-  const refusal = request.method === "GET" ? refusalOf(headers, secure, origins) : NOT_A_WEBSOCKET;
+  const address = remote && "hostname" in remote ? hostAndPort(remote) : "unknown";
+  const refusal = refusalOf(request, secure, origins, acceptor);
   if (refusal) {
+    acceptor.refused?.(address, `HTTP ${refusal.status}: ${refusal.cause}`);
     return new Response(refusal.text, { status: refusal.status, headers: REFUSAL_HEADERS });
   }
   const { socket, response } = Deno.upgradeWebSocket(request);
-  const address = remote && "hostname" in remote ? hostAndPort(remote) : "unknown";
   acceptor.link(
     new BuiltinWebSocketLink(socket, { transport: secure ? "wss" : "ws", address, headers, url }),
   );

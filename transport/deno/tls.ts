@@ -42,6 +42,7 @@ export const tls: Transport = {
   async listen(url, options, acceptor) {
     let settings = serverSettings(url, options.tls);
     const listener = await tcp.listen(url, options, {
+      ...acceptor,
       link(plain) {
         const demanded = settings;
         const stream = streamOf(plain);
@@ -59,7 +60,6 @@ export const tls: Transport = {
           .emit("connection", stream);
         acceptor.link(link);
       },
-      error: (error) => acceptor.error(error),
     });
     return { ...listener, setTls: (next) => void (settings = serverSettings(url, next)) };
   },

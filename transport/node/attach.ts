@@ -6,7 +6,7 @@ import type { Acceptor, HttpServer, Peer, TransportOptions } from "../link.ts";
 import { answerUpgrade, pathOfTarget, refuse } from "../websocket/handshake.ts";
 import { WebSocketLink } from "../websocket/link.ts";
 import { parseOrigins } from "../websocket/origins.ts";
-import { NOT_FOUND } from "../websocket/refusal.ts";
+import { notFound } from "../websocket/refusal.ts";
 import { addressOf } from "./sockets.ts";
 import { StreamLink } from "./stream_link.ts";
 import { certificateOf } from "./tls.ts";
@@ -39,7 +39,7 @@ export function attach(
     const transport = "encrypted" in socket && socket.encrypted ? "wss" : "ws";
     const peer: Peer = { transport, address: addressOf(socket), ...certificate && { certificate } };
     const link = new StreamLink(socket.setNoDelay(true).setTimeout(0), peer).start();
-    const answered = answerUpgrade(link, () => requestOf(request), origins);
+    const answered = answerUpgrade(link, () => requestOf(request), origins, acceptor);
     acceptor.link(new WebSocketLink(link, "server", answered.then(() => early)));
   });
   return () => {
@@ -51,12 +51,13 @@ export function attach(
 function listenForUpgrades(http: Choosy): Attached {
   const paths = new Map<string, Take>();
   const listener: Take = (request, socket, early) => {
-    const take = paths.get(pathOfTarget(request.url!));
+    const path = pathOfTarget(request.url!);
+    const take = paths.get(path);
     if (take) return take(request, socket, early);
     if (http.listenerCount("upgrade") > 1) return;
     // Before Node 22.21 this request comes here all the same, and would hang.
     const link = new StreamLink(socket, { transport: "tcp", address: "" });
-    refuse(link, NOT_FOUND).catch(() => link.close());
+    refuse(link, notFound(path)).catch(() => link.close());
   };
   const { shouldUpgradeCallback: usual } = http;
   // An app with no listener of its own takes such requests as plain ones, as it did before.

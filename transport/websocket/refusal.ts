@@ -1,4 +1,5 @@
-/** Which HTTP requests may become links. */
+/** Which HTTP requests may become links, and what the others are told. */
+import type { Acceptor } from "../link.ts";
 import { allowsOrigin } from "./origins.ts";
 
 /** An HTTP answer other than the upgrade. */
@@ -6,6 +7,8 @@ export interface Refusal {
   status: number;
   statusText: string;
   text: string;
+  /** What the server's operator is told. Absent for a health check. */
+  cause?: string;
 }
 
 export const REFUSAL_HEADERS = {
@@ -17,26 +20,58 @@ export const NOT_A_WEBSOCKET: Refusal = {
   status: 426,
   statusText: "Upgrade Required",
   text: "This is a Holdfast endpoint. Connect to it with a ws:// or wss:// URL.\n",
+  cause: "the request is not for a WebSocket; a proxy has to pass on Upgrade and Connection",
 };
 
-export const NOT_FOUND: Refusal = {
-  status: 404,
-  statusText: "Not Found",
-  text: "There is no Holdfast endpoint at this path.\n",
+const DRAINING: Refusal = {
+  status: 503,
+  statusText: "Service Unavailable",
+  text: "The server is shutting down.\n",
 };
 
-const FOREIGN_ORIGIN: Refusal = {
-  status: 403,
-  statusText: "Forbidden",
-  text: "Pages from this origin may not connect. The server's origins option admits them.\n",
-};
+export function notFound(path: string): Refusal {
+  return {
+    status: 404,
+    statusText: "Not Found",
+    text: "There is no Holdfast endpoint at this path.\n",
+    cause: `there is no endpoint at the path ${quote(path)}`,
+  };
+}
 
-/** Why a GET request with these headers may not become a link, if it may not. */
-export function refusalOf(headers: Headers, secure: boolean, origins: string[]): Refusal | null {
+export function healthOf({ shutdown }: Acceptor): Refusal {
+  return shutdown?.hasBegun ? DRAINING : { status: 200, statusText: "OK", text: "OK\n" };
+}
+
+/** Why this request may not become a link, if it may not. `origins` comes from `parseOrigins`. */
+export function refusalOf(
+  { method, headers }: { method: string; headers: Headers },
+  secure: boolean,
+  origins: string[],
+  { shutdown }: Acceptor,
+): Refusal | null {
   const lists = (name: string, token: string) =>
     headers.get(name)?.split(",").some((item) => item.trim().toLowerCase() === token);
   const asksForWebSocket = lists("upgrade", "websocket") && lists("connection", "upgrade") &&
     lists("sec-websocket-version", "13") && headers.get("sec-websocket-key");
-  if (!asksForWebSocket) return NOT_A_WEBSOCKET;
-  return allowsOrigin(headers, secure, origins) ? null : FOREIGN_ORIGIN;
+  if (method !== "GET" || !asksForWebSocket) return NOT_A_WEBSOCKET;
+  if (!allowsOrigin(headers, secure, origins)) return foreignOrigin(headers);
+  // With no other server to go to, a session may need a new link to finish.
+  const isLeaving = shutdown?.hasBegun && shutdown.isShared;
+  return isLeaving ? { ...DRAINING, cause: "it is shutting down" } : null;
+}
+
+function foreignOrigin(headers: Headers): Refusal {
+  const [origin, host] = ["origin", "host"].map((name) => quote(headers.get(name) ?? ""));
+  return {
+    status: 403,
+    statusText: "Forbidden",
+    text: "Pages from this origin may not connect. The server's origins option admits them.\n",
+    cause: `the page's Origin ${origin} is not in origins, and does not match the request's ` +
+      `Host ${host}; a proxy has to pass on Host with its port`,
+  };
+}
+
+/** The client chose this text, and it may go to a log. */
+function quote(text: string): string {
+  return JSON.stringify(text.slice(0, 100).replace(/[^ -~]/g, "?"));
 }

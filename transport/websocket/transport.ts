@@ -15,14 +15,15 @@ export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Tran
     },
 
     listen(url, options, acceptor) {
-      const origins = parseOrigins(options.origins);
+      const rules = { origins: parseOrigins(options.origins), healthPath: options.healthPath };
       return sockets.listen(url, options, {
+        ...acceptor,
         // The link is handed over before its request has come, so the acceptor's limits cover that.
         link(socket: Link) {
           Object.assign(socket.peer, { transport });
-          acceptor.link(new WebSocketLink(socket, "server", acceptUpgrade(socket, url, origins)));
+          const handshake = acceptUpgrade(socket, url, rules, acceptor);
+          acceptor.link(new WebSocketLink(socket, "server", handshake));
         },
-        error: (error) => acceptor.error(error),
       });
     },
   };

@@ -1,0 +1,111 @@
+import type { Server } from "../api/session_types.ts";
+import { guard } from "../promises.ts";
+import type { Directory } from "./directory.ts";
+
+/** Takes a server from serving to closed. */
+export class Shutdown {
+  readonly #directory: Directory;
+  readonly #closeLinks: () => Promise<void>;
+  readonly #controller = new AbortController();
+  /** Resolves when the time is up. */
+  readonly #deadline = Promise.withResolvers<void>();
+  /** What the application has asked it to wait for. None of these rejects. */
+  readonly #work = new Set<Promise<unknown>>();
+  #stopping: Promise<void> | undefined;
+  #isOver = false;
+
+  constructor(directory: Directory, closeLinks: () => Promise<void>) {
+    this.#directory = directory;
+    this.#closeLinks = closeLinks;
+  }
+
+  get state(): Server["state"] {
+    return this.#isOver ? "closed" : this.hasBegun ? "draining" : "serving";
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+
+  get hasBegun(): boolean {
+    return this.#stopping !== undefined;
+  }
+
+  get isShared(): boolean {
+    return this.#directory.storage?.isShared ?? false;
+  }
+
+  /** A later call can bring the deadline forward. */
+  async run(timeoutMs: number): Promise<void> {
+    const timer = this.#directory.clock.after(timeoutMs, this.#deadline.resolve);
+    if (!this.#stopping) {
+      const stopping = Promise.withResolvers<void>();
+      // The application's listeners run from here on, and may call `shutdown` again.
+      this.#stopping = stopping.promise;
+      stopping.resolve(this.#stop().finally(() => this.#isOver = true));
+      this.#controller.abort();
+    }
+    await this.#stopping;
+    timer.cancel();
+  }
+
+  abort(message: string): void {
+    this.#endAll(message);
+    this.run(0);
+  }
+
+  waitUntil(work: PromiseLike<unknown>): void {
+    if (typeof work?.then !== "function") {
+      throw new TypeError(`waitUntil takes a promise, not a value of type ${typeof work}`);
+    }
+    const done = guard(() => work, (error) => this.#directory.settings.report(error));
+    this.#work.add(done);
+    done.then(() => this.#work.delete(done));
+  }
+
+  async #stop(): Promise<void> {
+    const directory = this.#directory;
+    const deadline = this.#deadline.promise;
+    // The sessions that came from the store are offered first, however soon the shutdown comes.
+    if (!directory.hasReached("serving")) await directory.started;
+    directory.enter("draining");
+    // The listeners stay open until the end, because a session may need a new link to finish.
+    const drained = this.#drain(deadline);
+    for (const host of directory.hosts) host.warnMethods();
+    await drained;
+    this.#endAll("the server shut down before the session could finish");
+    await directory.endings.confirmations(deadline);
+    directory.enter("closed");
+    await this.#closeLinks();
+    await directory.storage?.close(deadline);
+  }
+
+  async #drain(deadline: Promise<void>): Promise<void> {
+    const directory = this.#directory;
+    const { storage } = directory;
+    const hosts = directory.hosts.filter(({ life }) => !life.outcome);
+    const inTime = (waits: Promise<unknown>[]) => Promise.race([Promise.all(waits), deadline]);
+    if (storage?.isShared) await storage.move(hosts, deadline);
+    else if (storage) {
+      // What is still running may send to any session, so they are suspended all together.
+      const idle = Promise.all(hosts.map((host) => host.exchange.drain()));
+      if (!await inTime([idle.then(() => this.#workDone())])) return;
+      directory.enter("closing");
+      for (const { life, storage } of hosts) if (!life.outcome) storage!.suspend();
+    } else for (const host of hosts) host.closeWhenIdle();
+    await inTime(hosts.map((host) => host.loss.closed));
+    await inTime([this.#workDone()]);
+  }
+
+  async #workDone(): Promise<void> {
+    while (this.#work.size > 0) await Promise.all(this.#work);
+  }
+
+  #endAll(message: string): void {
+    this.#directory.enter("closing");
+    for (const { life, storage } of this.#directory.hosts) {
+      if (!life.outcome && storage) storage.abandon();
+      else life.end({ reason: "aborted", message });
+    }
+  }
+}

@@ -1,0 +1,72 @@
+import { MOVE_WAIT_MS } from "../../limits.ts";
+import type { Lifecycle } from "../../session/lifecycle.ts";
+import type { Exchange, Hold } from "../calls/exchange.ts";
+import { pause } from "../runtime.ts";
+import { handOverCalls } from "./hand_over.ts";
+import type { SessionStorage } from "./session_storage.ts";
+
+/**
+ * Takes one session off a server that is shutting down, at a moment when that interrupts nothing.
+ * New requests wait for the next server. Once no call is in progress the loops get no more messages,
+ * and once they are done with those that they have, the session is suspended.
+ */
+export class Move implements Hold {
+  /** Resolves once the session has left, or ended. */
+  readonly done: Promise<unknown>;
+  readonly #storage: SessionStorage;
+  readonly #life: Lifecycle;
+  readonly #exchange: Exchange;
+  #isLeaving = false;
+
+  constructor(storage: SessionStorage) {
+    const { host, committer } = storage;
+    this.#storage = storage;
+    this.#life = host.life;
+    this.#exchange = host.exchange;
+    this.done = host.loss.closed;
+    host.exchange.hold = this;
+    host.watch((_, transition) => {
+      if (transition !== "ended" || host.life.outcome!.reason !== "suspended") return;
+      // Any server may adopt a free session, and its client's takeover would interrupt that one.
+      if (this.#hasJustLostLink && storage.hasUnfinished) {
+        storage.keptForTakeover = pause(host.life.clock, MOVE_WAIT_MS, committer.stopped);
+      }
+      try {
+        handOverCalls(host.exchange, committer);
+      } catch (error) {
+        host.settings.report(error, host.session);
+      }
+    });
+    this.check();
+  }
+
+  /** A request may be what this side's own call waits for, and a close waits for them all. */
+  get holdsRequests(): boolean {
+    return this.#isLeaving || !(this.#exchange.caller.busy || this.#life.closing);
+  }
+
+  check(): void {
+    const { caller, callee } = this.#exchange;
+    if (this.#isLeaving || this.#life.outcome || caller.busy || callee.isRunning) return;
+    this.#isLeaving = true;
+    this.#leave();
+  }
+
+  /** The shutdown's time is up. Returns the commit that passes requests on, if any are waiting. */
+  hurry(): Promise<unknown> | undefined {
+    if (this.#life.outcome || this.#exchange.callee.queued.length === 0) return;
+    this.#storage.suspendNow();
+    return this.#storage.committed();
+  }
+
+  get #hasJustLostLink(): boolean {
+    return this.#life.clock.now() - this.#life.linkLostAt! < MOVE_WAIT_MS;
+  }
+
+  async #leave(): Promise<void> {
+    const storage = this.#storage;
+    // A loop that was dropped looks like one that is still at work, so this wait has a limit.
+    await pause(this.#life.clock, MOVE_WAIT_MS, Promise.race([storage.pauseLoops(), this.done]));
+    if (!this.#life.outcome) storage.suspend();
+  }
+}
