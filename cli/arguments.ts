@@ -14,6 +14,7 @@ const FLAGS = {
   key: { type: "string" },
   origin: { type: "string", multiple: true },
   store: { type: "string" },
+  stream: { type: "boolean" },
   json: { type: "boolean" },
   quiet: { type: "boolean", short: "q" },
   help: { type: "boolean", short: "h" },
@@ -26,6 +27,7 @@ const SERVER_FLAGS = ["resume-timeout", "heartbeat", "cert", "key", "origin"];
 const COMMANDS = {
   "listen": { flags: [...SERVER_FLAGS, "quiet"], maxOperands: Infinity },
   "connect": { flags: [...CLIENT_FLAGS, "quiet"], maxOperands: Infinity },
+  "call": { flags: [...CLIENT_FLAGS, "stream"], maxOperands: 3 },
   "demo server": { flags: [...SERVER_FLAGS, "store"], maxOperands: 1 },
   "demo client": { flags: [...CLIENT_FLAGS, "store"], maxOperands: Infinity },
   "demo": { flags: [] as string[], maxOperands: 0 },
@@ -39,6 +41,9 @@ export interface Command {
   urls: string[];
   /** What `inspect` looks at. */
   file?: string;
+  /** What `call` calls, and its input. */
+  method?: string;
+  json?: string;
   flags: Flags;
 }
 
@@ -50,13 +55,15 @@ export function parseCommand(args: string[]): Command {
   const { values: flags, positionals: words } = split(args);
   if (flags.help || words[0] === "help") return { name: "help", urls: [], flags };
   if (flags.version) return { name: "version", urls: [], flags };
-  if (words.length === 0) throw usageError("give a command: listen, connect, demo or inspect");
+  if (words.length === 0) {
+    throw usageError("give a command: listen, connect, call, demo or inspect");
+  }
 
   const name = (Object.keys(COMMANDS) as (keyof typeof COMMANDS)[])
     .find((name) => name.split(" ").every((word, i) => word === words[i]?.toLowerCase()));
   if (!name) {
     throw usageError(
-      `"${showUrl(words[0])}" is not a command; try listen, connect, demo or inspect`,
+      `"${showUrl(words[0])}" is not a command; try listen, connect, call, demo or inspect`,
     );
   }
 
@@ -72,10 +79,23 @@ export function parseCommand(args: string[]): Command {
     if (!operands[0]) throw usageError("inspect needs the file of a store");
     return { name, urls: [], file: storePath(name, operands[0]), flags };
   }
+  if (name === "call") return { name, ...callOperands(operands), flags };
   if (operands.length === 0 && !name.startsWith("demo")) {
     throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
   }
   return { name, urls: operands.length > 0 ? operands.map(urlOf) : [DEMO_URL], flags };
+}
+
+function callOperands([url, method, json]: string[]): Pick<Command, "urls" | "method" | "json"> {
+  if (!method) throw usageError("call needs a URL and a method, as in 127.0.0.1:7000 ping");
+  const urls = [urlOf(url)];
+  const second = [method, json].find((word) => /^\w+:\/\//.test(word ?? ""));
+  if (second) {
+    throw usageError(
+      `call takes one URL, a method and JSON, and "${showUrl(second)}" is a second URL`,
+    );
+  }
+  return { urls, method, json };
 }
 
 /** A flag whose value was left out takes the URL after it, which its own error would then quote. */

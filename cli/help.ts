@@ -3,6 +3,8 @@ export const HELP = `holdfast: pipes that outlive their connections
 Usage:
   holdfast listen <url>...     Wait for one client, then pipe stdin and stdout to it
   holdfast connect <url>...    Pipe stdin and stdout to a listener, trying each URL in turn
+  holdfast call <url> <method> [json]
+                               Call a method, and print its result as a line of JSON
   holdfast demo                Stream through a link that keeps being cut, and check the result
   holdfast demo server [url]   Run an echo server, with a live page for a browser
   holdfast demo client [url]   Send lines to the echo server
@@ -20,6 +22,7 @@ Options:
   --cert <file> --key <file>   Server: PEM certificate and key for tls:// and wss://
   --origin <origin>            Server: also accept browser pages from here (repeatable)
   --store <file>               demo server, demo client: keep sessions through restarts
+  --stream                     call: the method streams; print a line for each item
   --json                       inspect: print JSON
   -q, --quiet                  listen, connect: print nothing but errors on stderr
   -h, --help                   Show this text
@@ -29,7 +32,8 @@ Environment:
   HOLDFAST_TOKEN               A server requires this token, and a client presents it
 
 Exit codes:
-  0 all delivered, 1 session lost or I/O error, 2 bad usage, 3 cannot connect or listen
+  0 all delivered, 1 lost session, failed call or I/O error, 2 bad usage,
+  3 cannot connect or listen
 
 Example:
   holdfast listen 0.0.0.0:7000 > backup.tar

@@ -3,6 +3,7 @@ import manifest from "../deno.json" with { type: "json" };
 import { checkRuntime } from "../versions.ts";
 import { type Command, parseCommand } from "./arguments.ts";
 import { makeStandardStreamsBlock } from "./blocking.ts";
+import { callCommand } from "./call.ts";
 import { demoCommand } from "./demo.ts";
 import { demoClientCommand } from "./demo_client.ts";
 import { demoServerCommand } from "./demo_server.ts";
@@ -22,6 +23,7 @@ const RUN: Record<Command["name"], (command: Command, signal: AbortSignal) => un
   "version": () => console.log(`holdfast ${manifest.version}`),
   "listen": listenCommand,
   "connect": connectCommand,
+  "call": callCommand,
   "demo": demoCommand,
   "demo server": demoServerCommand,
   "demo client": demoClientCommand,

@@ -32,8 +32,15 @@ export async function writeOutput(data: Uint8Array): Promise<void> {
   try {
     await (process.versions.deno ? writeOnDeno(data) : writeOnNode(data));
   } catch (error) {
-    throw new Error(`cannot write the output: ${messageOf(error)}`);
+    throw new Error(`cannot write the output: ${messageOf(error)}`, { cause: error });
   }
+}
+
+/** Whether `writeOutput` failed because its reader has left, as `head` does. */
+export function isBrokenPipe(error: unknown): boolean {
+  const code = (error as { cause?: { code?: unknown } } | undefined)?.cause?.code;
+  // A parent process may give a socket for a pipe.
+  return code === "EPIPE" || code === "ECONNRESET";
 }
 
 /** Deno's `process.stdout` would hold up heartbeats and Ctrl-C while the reader is slow. */
