@@ -15,6 +15,7 @@ const FLAGS = {
   origin: { type: "string", multiple: true },
   store: { type: "string" },
   stream: { type: "boolean" },
+  prefix: { type: "string" },
   json: { type: "boolean" },
   quiet: { type: "boolean", short: "q" },
   help: { type: "boolean", short: "h" },
@@ -31,7 +32,7 @@ const COMMANDS = {
   "demo server": { flags: [...SERVER_FLAGS, "store"], maxOperands: 1 },
   "demo client": { flags: [...CLIENT_FLAGS, "store"], maxOperands: Infinity },
   "demo": { flags: [] as string[], maxOperands: 0 },
-  "inspect": { flags: ["json"], maxOperands: 1 },
+  "inspect": { flags: ["json", "prefix", "ca"], maxOperands: 1 },
 };
 
 export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["values"];
@@ -39,7 +40,7 @@ export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["val
 export interface Command {
   name: keyof typeof COMMANDS | "help" | "version";
   urls: string[];
-  /** What `inspect` looks at. */
+  /** What `inspect` looks at, unless that is a Valkey URL. */
   file?: string;
   /** What `call` calls, and its input. */
   method?: string;
@@ -75,15 +76,23 @@ export function parseCommand(args: string[]): Command {
   }
   if (stray) throw usageError(`${name} does not take --${stray}`);
   refuseUrlValues(flags);
-  if (name === "inspect") {
-    if (!operands[0]) throw usageError("inspect needs the file of a store");
-    return { name, urls: [], file: storePath(name, operands[0]), flags };
-  }
+  if (name === "inspect") return { name, ...inspectOperand(operands[0], flags), flags };
   if (name === "call") return { name, ...callOperands(operands), flags };
   if (operands.length === 0 && !name.startsWith("demo")) {
     throw usageError(`${name} needs a URL, as in 127.0.0.1:7000`);
   }
   return { name, urls: operands.length > 0 ? operands.map(urlOf) : [DEMO_URL], flags };
+}
+
+function inspectOperand(store: string | undefined, flags: Flags): Pick<Command, "urls" | "file"> {
+  if (!store) throw usageError("inspect needs the file of a store, or a valkey:// URL");
+  if (flags.ca && !/^(valkeys|rediss):\//i.test(store)) {
+    throw usageError("--ca needs a valkeys:// or rediss:// URL");
+  }
+  // A mistyped URL must not pass for a path, which errors repeat with any password in it.
+  if (/:\/\/|^(valkey|redis)s?:\//i.test(store)) return { urls: [store] };
+  if (flags.prefix !== undefined) throw usageError("--prefix needs a valkey:// URL");
+  return { urls: [], file: store };
 }
 
 function callOperands([url, method, json]: string[]): Pick<Command, "urls" | "method" | "json"> {

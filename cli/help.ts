@@ -8,7 +8,7 @@ Usage:
   holdfast demo                Stream through a link that keeps being cut, and check the result
   holdfast demo server [url]   Run an echo server, with a live page for a browser
   holdfast demo client [url]   Send lines to the echo server
-  holdfast inspect <file>      List the sessions in a store, with their backlog and age
+  holdfast inspect <store>     List the sessions in a SQLite file or at a valkey:// URL
 
 URLs:
   host:port  tcp://host:port  tls://host:port  unix:///path  ws://host:port/path  wss://...
@@ -18,12 +18,13 @@ Options:
   --resume-timeout <seconds>   How long an outage may last, or "never" (default 300)
   --heartbeat <seconds>        A link silent for three of these is redialled (default 5)
   --wait                       Client: keep dialling until the server is up
-  --ca <file>                  Client: also trust this PEM certificate authority (repeatable)
+  --ca <file>                  Client, inspect: trust this PEM authority (repeatable)
   --cert <file> --key <file>   Server: PEM certificate and key for tls:// and wss://
   --origin <origin>            Server: also accept browser pages from here (repeatable)
   --store <file>               demo server, demo client: keep sessions through restarts
   --stream                     call: the method streams; print a line for each item
   --json                       inspect: print JSON
+  --prefix <text>              inspect: what the Valkey keys start with (default holdfast:)
   -q, --quiet                  listen, connect: print nothing but errors on stderr
   -h, --help                   Show this text
   -V, --version                Show the version

@@ -1,7 +1,11 @@
 /** `holdfast inspect`: lists the sessions in a store. */
 import { inspectStore, type StoredSession } from "../store/sqlite.ts";
 import type { Command } from "./arguments.ts";
+import { opening } from "./failure.ts";
 import { formatBytes, formatCount, formatDuration } from "./format.ts";
+import { aborted } from "./interrupt.ts";
+import { toJson } from "./json.ts";
+import { readAuthority } from "./pem_files.ts";
 import { escape, print } from "./terminal.ts";
 
 const COLUMNS: Record<string, (session: StoredSession) => string> = {
@@ -14,12 +18,13 @@ const COLUMNS: Record<string, (session: StoredSession) => string> = {
   UNREAD: ({ unread }) => formatCount(unread),
   BACKLOG: ({ backlogBytes }) => formatBytes(backlogBytes),
   GROUPS: ({ groups }) => groups.join(", ") || "-",
+  IDENTITY: ({ identity }) => identity === undefined ? "-" : toJson(identity),
 };
 
-export function inspectCommand({ file, flags }: Command): void {
-  const sessions = inspectStore(file!);
+export async function inspectCommand(command: Command, signal: AbortSignal): Promise<void> {
+  const sessions = await Promise.race([sessionsIn(command), aborted(signal)]);
   // The escapes that `print` adds mean the same characters in JSON.
-  if (flags.json) return JSON.stringify(sessions, null, 2).split("\n").forEach(print);
+  if (command.flags.json) return toJson(sessions.map(withoutAbsent), 2).split("\n").forEach(print);
   if (sessions.length === 0) return print("no sessions");
   const columns = Object.entries(COLUMNS).map(([title, cell]) => {
     const cells = [title, ...sessions.map((session) => escape(cell(session)))];
@@ -29,6 +34,21 @@ export function inspectCommand({ file, flags }: Command): void {
   for (const row of columns[0].keys()) {
     print(columns.map((cells) => cells[row]).join("  ").trimEnd());
   }
+}
+
+async function sessionsIn({ file, urls: [url], flags }: Command): Promise<StoredSession[]> {
+  if (file) return inspectStore(file, { identities: true });
+  // Loading the Valkey client would slow the start of every other command.
+  const { inspectValkeyStore } = await import("../store/valkey.ts");
+  const tls = flags.ca && { caCerts: flags.ca.map(readAuthority) };
+  return await opening(() =>
+    inspectValkeyStore(url, { prefix: flags.prefix, tls, identities: true })
+  );
+}
+
+/** A field that does not apply is left out, where `toJson` would make it `null`. */
+function withoutAbsent(session: StoredSession): object {
+  return Object.fromEntries(Object.entries(session).filter(([, value]) => value !== undefined));
 }
 
 function since(date: Date): string {

@@ -5,13 +5,15 @@
  */
 import { resolve } from "node:path";
 import { inspect } from "node:util";
+import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
 import { OpenSqlite } from "./sqlite/open_store.ts";
 import { Database } from "./sqlite/database.ts";
+import { fileError, readRecords } from "./sqlite/file.ts";
 import type { Store } from "./store.ts";
 
-export { inspectStore, type StoredSession } from "../service/storage/summary.ts";
+export type { StoredSession };
 
 /** Options of {@linkcode sqliteStore}. */
 export interface SqliteStoreOptions {
@@ -39,4 +41,15 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   return {
     open: async () => withSessions(new OpenSqlite(await Database.acquire(file, survivePowerLoss))),
   };
+}
+
+/** The sessions in a file, oldest first. It changes nothing, and works while the file is in use. */
+export function inspectStore(path: string, options: InspectOptions = {}): StoredSession[] {
+  checkRuntime({ deno: "2.6.8" }, "inspectStore");
+  const keys = readRecords(resolve(path));
+  try {
+    return summarize(keys, options);
+  } catch (error) {
+    throw fileError("read", resolve(path), error);
+  }
 }

@@ -4,13 +4,15 @@
  * @module
  */
 import { inspect } from "node:util";
-import { count } from "../errors.ts";
+import { count, HoldfastError, messageOf } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
+import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";
 import { OpenValkey } from "./valkey/open_store.ts";
+import { readRecords } from "./valkey/read_records.ts";
 
 /** Options of {@linkcode valkeyStore}. */
 export interface ValkeyStoreOptions {
@@ -32,9 +34,7 @@ export async function valkeyStore(
 ): Promise<Store> {
   checkRuntime();
   const { prefix = VALKEY_DEFAULTS.prefix, leaseMs = VALKEY_DEFAULTS.leaseMs } = options;
-  if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
-    throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);
-  }
+  checkPrefix(prefix);
   if (
     !Number.isInteger(leaseMs) || leaseMs < VALKEY_MIN_LEASE_MS || leaseMs > VALKEY_MAX_LEASE_MS
   ) {
@@ -47,4 +47,26 @@ export async function valkeyStore(
   const store: Store = { open: () => OpenValkey.open(address, prefix, leaseMs).then(withSessions) };
   await (await store.open()).close();
   return store;
+}
+
+/** The sessions in a Valkey store, oldest first. It changes nothing, and needs the right to `SCAN`. */
+export async function inspectValkeyStore(
+  url: string | URL,
+  options: Pick<ValkeyStoreOptions, "prefix" | "tls"> & InspectOptions = {},
+): Promise<StoredSession[]> {
+  checkRuntime();
+  const { prefix = VALKEY_DEFAULTS.prefix } = options;
+  checkPrefix(prefix);
+  const address = parseAddress(url, options.tls);
+  try {
+    return summarize(await readRecords(address, prefix), options);
+  } catch (error) {
+    throw new HoldfastError(`cannot read the store at ${address.name}: ${messageOf(error)}`);
+  }
+}
+
+function checkPrefix(prefix: unknown): void {
+  if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
+    throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);
+  }
 }

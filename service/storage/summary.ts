@@ -1,6 +1,6 @@
-/** Describes the sessions in a SQLite store from their records, without reading any message. */
+/** Describes the sessions in a store from their records, without reading any message. */
 import { messagesIn } from "../../session/lanes/dropper.ts";
-import { resolve } from "node:path";
+import { decode } from "../../codec/decode.ts";
 import type { LossReason } from "../../errors.ts";
 import type { SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
 import {
@@ -14,10 +14,8 @@ import {
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
-import { fileError, readRecords } from "../../store/sqlite/file.ts";
-import { checkRuntime } from "../../versions.ts";
 
-/** One session as of its last commit. It holds no secret, identity or message. */
+/** One session as of its last commit. It holds no secret or message. */
 export interface StoredSession {
   /** The session's `id`. */
   id: string;
@@ -39,21 +37,24 @@ export interface StoredSession {
   backlogBytes: number;
   /** The groups that it is in. */
   groups: string[];
+  /** On a server, what `authenticate` returned. Absent without the `identities` option. */
+  identity?: unknown;
 }
 
-/** The sessions in a file, oldest first. It changes nothing, and works while the file is in use. */
-export function inspectStore(path: string): StoredSession[] {
-  checkRuntime({ deno: "2.6.8" }, "inspectStore");
-  const keys = [...readRecords(resolve(path))].filter(([, records]) => records.has(SESSION_RECORD));
-  try {
-    return keys.map(([key, records]) => describe(key, records))
-      .sort((a, b) => a.createdAt.getTime() - b.createdAt.getTime());
-  } catch (error) {
-    throw fileError("read", resolve(path), error);
-  }
+/** What a listing of a store's sessions includes. */
+export interface InspectOptions {
+  /** Whether to give each server session's `identity`. Default: `false`. */
+  identities?: boolean;
 }
 
-function describe(key: string, records: Records): StoredSession {
+/** The sessions among these keys, oldest first. */
+export function summarize(keys: Map<string, Records>, options: InspectOptions): StoredSession[] {
+  return [...keys].filter(([, records]) => records.has(SESSION_RECORD))
+    .map(([key, records]) => describe(key, records, options))
+    .sort((a, b) => a.createdAt.getTime() - b.createdAt.getTime());
+}
+
+function describe(key: string, records: Records, { identities }: InspectOptions): StoredSession {
   const session = readRecord<SessionRecord>(records, SESSION_RECORD)!;
   const channels = <T extends { name: unknown }>(prefix: string): T[] =>
     readPrefixed<T>(records, prefix).map(([, lane]) => lane)
@@ -72,6 +73,7 @@ function describe(key: string, records: Records): StoredSession {
     unread: sum(receivers, ({ arrived, position }) => arrived - position),
     backlogBytes: sum(senders, ({ buffered }) => buffered) + sum(receivers, ({ unread }) => unread),
     groups: readPrefixed(records, GROUP_PREFIX).map(([group]) => group),
+    ...identities && session.identity ? { identity: decode(session.identity) } : {},
   };
 }
 

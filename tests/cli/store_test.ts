@@ -85,8 +85,8 @@ test("inspect lists the sessions of a store that is in use, as a table and as JS
   const [head, ...rows] = table.trimEnd().split("\n").map((line) => line.split(/ {2,}/));
   assert.deepEqual(head.slice(0, 4), ["SESSION", "SIDE", "STATE", "AGE"]);
   assert.deepEqual(rows.map((row) => row.toSpliced(3, 2).toSpliced(5, 1)).sort(), [
-    [client.id, 'client "till/1"', "open", "0", "0", "-"],
-    [client.id, "server", "open", "2", "3", String.raw`red\u001b[2J\u202e`],
+    [client.id, 'client "till/1"', "open", "0", "0", "-", "-"],
+    [client.id, "server", "open", "2", "3", String.raw`red\u001b[2J\u202e`, "-"],
   ]);
   const listed = JSON.parse((await run("inspect", "--json", at.file("both"))).stdout);
   const { createdAt, linkLostAt: _, backlogBytes, ...rest } = listed.find((s) =>
@@ -102,6 +102,19 @@ test("inspect lists the sessions of a store that is in use, as a table and as JS
   });
   assert.ok(began <= Date.parse(createdAt) && Date.parse(createdAt) <= Date.now());
   assert.ok(backlogBytes > 5000 && backlogBytes < 7000, `${backlogBytes}`);
+});
+
+test("inspect shows an identity, which a program gets only if it asks", async () => {
+  await using at = site();
+  const identity = { id: 7n, name: "ada\x1b[2J\x9b" };
+  await at.serve({ store: at.store("s"), authenticate: () => identity });
+  await at.connect();
+  const { stdout: table } = await run("inspect", at.file("s"));
+  assert.match(table, /IDENTITY\n.* \{"id":"7","name":"ada\\u001b\[2J\\u009b"\}\n$/);
+  const [listed] = JSON.parse((await run("inspect", "--json", at.file("s"))).stdout);
+  assert.deepEqual(listed.identity, { ...identity, id: "7" });
+  assert.deepEqual(inspectStore(at.file("s"), { identities: true })[0].identity, identity);
+  assert.ok(!("identity" in inspectStore(at.file("s"))[0]));
 });
 
 test("a file that is not a store gets one line that says so, and is left alone", async () => {

@@ -1,0 +1,62 @@
+/** Reads a whole store with SCAN and HGETALL. It runs no script, so it takes no lease and no claim. */
+import type { Buffer } from "node:buffer";
+import { VALKEY_SILENCE_CHECKS, VALKEY_SILENCE_MS, VALKEY_STEP } from "../../limits.ts";
+import type { Address } from "./address.ts";
+import { Line } from "./line.ts";
+import { describe } from "./refusals.ts";
+import { FORMAT_VERSION } from "./scripts.ts";
+
+type Keys = Map<string, Map<string, Uint8Array>>;
+
+/** Every key's records, each as of its last commit. The error has no password. */
+export async function readRecords(address: Address, prefix: string): Promise<Keys> {
+  // A broken line rejects whatever waits on it.
+  const line = new Line(address, () => {});
+  let silent = false;
+  const watchdog = setInterval(() => {
+    silent ||= line.check() >= VALKEY_SILENCE_CHECKS;
+    if (silent) line.close();
+  }, VALKEY_SILENCE_MS / VALKEY_SILENCE_CHECKS);
+  try {
+    await line.connect();
+    return await scan(line, prefix);
+  } catch (error) {
+    const why = silent ? "it does not answer" : describe(error, address);
+    const advice = why.startsWith("NOPERM") ? ` (the user needs +scan +hgetall ~${prefix}*)` : "";
+    throw new Error(why + advice);
+  } finally {
+    clearInterval(watchdog);
+    line.close();
+  }
+}
+
+async function scan(line: Line, prefix: string): Promise<Keys> {
+  const [head, tail] = [`${prefix}{k:`, "}:state"];
+  const pattern = `${head.replace(/[\\*?[\]]/g, "\\$&")}*${tail}`;
+  const keys: Keys = new Map();
+  let cursor = "0";
+  do {
+    const command = ["SCAN", cursor, "MATCH", pattern, "COUNT", `${VALKEY_STEP}`];
+    const [next, names] = await line.send(command) as [Buffer, Buffer[]];
+    await Promise.all(
+      names.map(String).map(async (name) => {
+        keys.set(name.slice(head.length, -tail.length), await readKey(line, name));
+      }),
+    );
+    cursor = String(next);
+  } while (cursor !== "0");
+  return keys;
+}
+
+async function readKey(line: Line, name: string): Promise<Map<string, Uint8Array>> {
+  const hash = await line.send(["HGETALL", name]) as Record<string, Buffer>;
+  // A key that was erased after the scan found it has no fields.
+  if (hash.format && String(hash.format) !== `${FORMAT_VERSION}`) {
+    throw new Error(
+      `the format of ${name} is version ${hash.format}, and this release reads version ` +
+        `${FORMAT_VERSION} (upgrade Holdfast)`,
+    );
+  }
+  const records = Object.entries(hash).filter(([field]) => field.startsWith("r:"));
+  return new Map(records.map(([field, bytes]) => [field.slice(2), new Uint8Array(bytes)]));
+}
