@@ -18,7 +18,16 @@ export function plural(count: number, noun: string): string {
 
 /** In the largest unit of which there are at least two. */
 export function formatDuration(ms: number): string {
+  return inLargestUnit(ms, Math.floor);
+}
+
+/** The same, rounded up. */
+export function formatLimit(ms: number): string {
+  return inLargestUnit(ms, Math.ceil);
+}
+
+function inLargestUnit(ms: number, round: (count: number) => number): string {
   const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000]] as const;
   const [name, size] = units.find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
-  return `${Math.max(0, Math.floor(ms / size))} ${name}`;
+  return `${Math.max(0, round(ms / size))} ${name}`;
 }

@@ -4,23 +4,29 @@ import { connect, serve } from "../mod.ts";
 import { showUrl } from "../transport/urls.ts";
 import type { Command } from "./arguments.ts";
 import { opening } from "./failure.ts";
-import { formatBytes, plural } from "./format.ts";
+import { formatBytes, formatDuration, formatLimit, plural } from "./format.ts";
 import { aborted } from "./interrupt.ts";
 import { clientOptions, serverOptions } from "./options.ts";
 import { liveStatus, note } from "./terminal.ts";
 import { type EitherSession, Transfer } from "./transfer.ts";
 
+/** The library's default, which the listener has to know in order to tell it. */
+const RESUME_TIMEOUT_MS = 300_000;
+
 export async function listenCommand(command: Command, signal: AbortSignal): Promise<void> {
   const first = Promise.withResolvers<EitherSession>();
-  let taken = false;
+  const options = serverOptions(command);
+  const { resumeTimeoutMs = RESUME_TIMEOUT_MS } = options;
+  let whyTaken: (() => string) | undefined;
   await using server = await opening(() =>
     serve(command.urls, {
-      ...serverOptions(command),
+      ...options,
+      resumeTimeoutMs,
       signal,
       onSession(session) {
-        if (taken) session.abort("this listener already has a client");
-        else first.resolve(session);
-        taken = true;
+        if (whyTaken) return session.abort(whyTaken());
+        whyTaken = watchClient(session, resumeTimeoutMs);
+        first.resolve(session);
       },
     })
   );
@@ -31,6 +37,23 @@ export async function listenCommand(command: Command, signal: AbortSignal): Prom
 export async function connectCommand(command: Command, signal: AbortSignal): Promise<void> {
   const session = await opening(() => connect(command.urls, { ...clientOptions(command), signal }));
   await pipe(session, command, signal);
+}
+
+/** Returns what gives the reason for turning another client away. */
+function watchClient(session: EitherSession, resumeTimeoutMs: number): () => string {
+  let changedAt = performance.now();
+  session.addEventListener("statechange", () => changedAt = performance.now());
+  return () => {
+    const taken = "this listener already has a client";
+    if (session.state !== "reconnecting") return taken;
+    const awayMs = performance.now() - changedAt;
+    // The client may have asked for a shorter timeout, which the session does not show.
+    const wait = resumeTimeoutMs === Infinity
+      ? "with no time limit of its own"
+      : `for at most ${formatLimit(resumeTimeoutMs - awayMs)} more, and then exits`;
+    return `${taken}, which was killed or lost its link ${formatDuration(awayMs)} ago. ` +
+      `The listener waits for that client ${wait} (restart the listener to start over)`;
+  };
 }
 
 async function pipe(

@@ -119,11 +119,32 @@ Deno.test("a second client is turned away, and the first goes on", async () => {
   await listener.sees(/first/);
   await using second = holdfast(["connect", await listener.url()], { input: "second" });
   assert.notEqual((await second.done).code, 0);
-  assert.match((await second.done).stderr, /already has a client/);
+  assert.match((await second.done).stderr, /already has a client(?!,)/);
   await first.endInput();
   assert.deepEqual(codesOf(await first.done, await listener.done), [0, 0]);
   assert.equal((await listener.done).stdout, "first");
 });
+
+for (
+  const [flags, wait] of [
+    [[], /for at most 5 min more, and then exits/],
+    [["--resume-timeout", "100"], /for at most (100|\d\d) s more/],
+    [["--resume-timeout", "never"], /with no time limit/],
+  ]
+) {
+  Deno.test(`a listener whose client was killed tells the next that it waits ${wait}`, async () => {
+    await using listener = holdfast(["listen", ANY_PORT, ...flags]);
+    await using first = holdfast(["connect", await listener.url()], { input: null });
+    await first.write("first");
+    await listener.sees(/first/);
+    await first.kill("SIGKILL");
+    await using second = holdfast(["connect", await listener.url()], { input: "second" });
+    const { code, stderr } = await second.done;
+    assert.match(stderr, /already has a client, which was killed or lost its link \d+ s ago/);
+    assert.match(stderr, wait);
+    assert.equal(code, 1);
+  });
+}
 
 Deno.test("--wait keeps dialling until it gets through", async () => {
   await using listener = holdfast(["listen", ANY_PORT]);
