@@ -13,7 +13,7 @@ import { breakOff, discard } from "./streams.ts";
 /** Keeps requests for the session's next owner, in place of declining them. */
 export interface Hold {
   readonly holdsRequests: boolean;
-  /** A call has ended. */
+  /** A call has ended, or the lane or the link has changed. */
   check(): void;
 }
 
@@ -121,7 +121,15 @@ export class Exchange implements CallsHost, CallRouter {
     if (this.context.life.outcome) return;
     this.callee.proceed();
     this.caller.startWaiting();
+    this.hold?.check();
     this.#checkDrained();
+  }
+
+  /** Asks the peer to acknowledge the results that it has not, if it has a link. Returns whether. */
+  awaitsReceipt(): boolean {
+    const waits = this.sender.undelivered > 0 && this.context.life.state === "connected";
+    if (waits) this.sender.want();
+    return waits;
   }
 
   /** The peer has opened the lane of a stream. */
@@ -149,10 +157,8 @@ export class Exchange implements CallsHost, CallRouter {
 
   #checkDrained(): void {
     if (!this.#drained) return;
-    const { outcome, state } = this.context.life;
-    if (!outcome && this.busy) return;
-    if (this.sender.undelivered > 0 && state === "connected") this.sender.want();
-    else this.#drained.resolve();
+    if (!this.context.life.outcome && this.busy) return;
+    if (!this.awaitsReceipt()) this.#drained.resolve();
   }
 
   /** Handles the envelopes that have arrived. */

@@ -7,8 +7,8 @@ import type { SessionStorage } from "./session_storage.ts";
 
 /**
  * Takes one session off a server that is shutting down, at a moment when that interrupts nothing.
- * New requests wait for the next server. Once no call is in progress the loops get no more messages,
- * and once they are done with those that they have, the session is suspended.
+ * New requests wait for the next server. Once the calls in progress have delivered their results, the
+ * loops get no more messages, and once they are done with those that they have, it is suspended.
  */
 export class Move implements Hold {
   /** Resolves once the session has left, or ended. */
@@ -48,6 +48,8 @@ export class Move implements Hold {
   check(): void {
     const { caller, callee } = this.#exchange;
     if (this.#isLeaving || this.#life.outcome || caller.busy || callee.isRunning) return;
+    // There may be no other server to deliver them.
+    if (this.#exchange.awaitsReceipt()) return;
     this.#isLeaving = true;
     this.#leave();
   }

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { valkeyStore } from "../../../store/valkey.ts";
 import { hasSettled, heartbeats } from "../../support/barriers.ts";
+import { clusterTest } from "../../support/cluster.ts";
 import {
   ANY_PORT,
   handedBack,
@@ -15,18 +16,6 @@ import { program } from "../../support/programs.ts";
 import { startProxy } from "../../support/proxy.ts";
 import { sendAll, site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
-import { startValkey, valkeyMissing } from "../../support/valkey.ts";
-
-/** Runs `body` with a way to start servers that share one Valkey. */
-function clusterTest(name, body) {
-  if (valkeyMissing) return Deno.test.ignore(name, () => {});
-  test(name, async () => {
-    await using valkey = await startValkey();
-    await using at = site();
-    const start = async (options) => at.serve({ store: await valkeyStore(valkey.url), ...options });
-    await body({ at, valkey, start });
-  });
-}
 
 async function echoOnce(session) {
   for await (const message of session) {
