@@ -1,6 +1,7 @@
 /**
  * Forwards a local TCP port through one session, a channel per connection, so that ssh or a database
- * connection survives outages. Only the server says where connections lead.
+ * connection survives outages. Only the server says where connections lead. A restart of the server
+ * ends the open connections, and new ones wait until it is back.
  *
  *     deno run --allow-net examples/tunnel.ts server tcp://127.0.0.1:7000 127.0.0.1:22
  *     deno run --allow-net examples/tunnel.ts client tcp://127.0.0.1:7000 127.0.0.1:2222
@@ -8,7 +9,14 @@
  *
  * Whoever can reach the server can reach its target. On an open network, add `tls` and `authenticate`.
  */
-import { type Channel, connect, serve, type Session, type Side } from "../mod.ts";
+import {
+  type Channel,
+  createClient,
+  serve,
+  type Session,
+  SessionLostError,
+  type Side,
+} from "../mod.ts";
 
 /** `open` names a new connection's channel. `stop` says that its bytes have nowhere to go. */
 interface Control {
@@ -104,21 +112,45 @@ async function runServer(url: string, target: Deno.ConnectOptions): Promise<void
 }
 
 async function runClient(url: string, local: Deno.TcpListenOptions): Promise<void> {
-  await using session = await connect<Tunnel>(url);
+  const reading: Reading = new Set();
+  let current: Session<Tunnel> | undefined;
+  let wake = () => {};
+  await using _client = createClient<Tunnel>(url, {
+    async onSession(session) {
+      current = session;
+      wake();
+      session.addEventListener("statechange", () => {
+        console.error(`session ${session.state}`);
+        wake();
+      });
+      try {
+        for await (const { name } of session) reading.delete(name);
+      } catch (error) {
+        // `onLost` reports a loss.
+        if (!(error instanceof SessionLostError)) throw error;
+      }
+    },
+    onLost(error) {
+      console.error(error.message);
+      // After any other loss, the client opens a new session.
+      if (error.reason === "refused") Deno.exit(1);
+    },
+  });
   using listener = Deno.listen(local);
   console.log(`listening on ${listener.addr.hostname}:${listener.addr.port}`);
-  const reading: Reading = new Set();
-  const forward = async () => {
-    for await (const socket of listener) {
-      const name = crypto.randomUUID();
-      await session.send({ action: "open", name });
-      bridge(session, name, socket, reading).catch((error) => session.abort(error));
-    }
-  };
-  const obey = async () => {
-    for await (const { name } of session) reading.delete(name);
-  };
-  await Promise.race([forward(), obey()]);
+  for await (const socket of listener) {
+    // A session with no link may turn out to be lost, and would take this connection with it.
+    if (current?.state !== "connected") console.error(`waiting for ${url}`);
+    while (current?.state !== "connected") await new Promise<void>((resolve) => wake = resolve);
+    const session = current;
+    const name = crypto.randomUUID();
+    // If the session is lost, the bridge finds that out too, and closes the socket.
+    session.send({ action: "open", name }).catch(() => {});
+    bridge(session, name, socket, reading).catch((error) => {
+      socket.close();
+      session.abort(error);
+    });
+  }
 }
 
 const [role, url, address = ""] = Deno.args;

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
+import { serve } from "../../mod.ts";
 import { findProgram, Running } from "../support/cli.ts";
 import { ANY_PORT, MiB, pattern, sleep, test } from "../support/pair.ts";
 import { program, unusedUrl } from "../support/programs.ts";
@@ -103,7 +104,7 @@ async function tunnelTo(port, proxyOptions) {
   const client = stack.use(program("examples/tunnel.ts", ["client", proxy.url, "127.0.0.1:0"]));
   const local = new URL(`http://${await client.url()}`);
   const dial = () => Deno.connect({ hostname: local.hostname, port: Number(local.port) });
-  return Object.assign(stack.move(), { server, proxy, local, dial });
+  return Object.assign(stack.move(), { server, client, proxy, local, dial });
 }
 
 const CURL = findProgram("curl");
@@ -153,4 +154,58 @@ test("a target that is down costs the tunnel only that connection", async () => 
   using far = await target.accept();
   await far.write(Uint8Array.of(1));
   assert.equal(await near.read(new Uint8Array(1)), 1);
+});
+
+/** Accepts the far end of a connection, and sends a byte each way. */
+async function assertCarries(near, target) {
+  using far = await target.accept();
+  const buffer = new Uint8Array(1);
+  await near.write(Uint8Array.of(1));
+  assert.deepEqual([await far.read(buffer), buffer[0]], [1, 1]);
+  await far.write(Uint8Array.of(2));
+  assert.deepEqual([await near.read(buffer), buffer[0]], [1, 2]);
+}
+
+test("the tunnel outlives a restart of its server, which ends only the open connections", async () => {
+  using target = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  await using tunnel = await tunnelTo(target.addr.port);
+  using old = await tunnel.dial();
+  using _oldFar = await target.accept();
+  await tunnel.server.kill("SIGKILL");
+  await tunnel.client.sees(/session reconnecting/);
+  using meanwhile = await tunnel.dial();
+  await tunnel.client.sees(/session reconnecting\nwaiting for/);
+
+  const args = ["server", ANY_PORT, `127.0.0.1:${target.addr.port}`];
+  await using restarted = program("examples/tunnel.ts", args);
+  tunnel.proxy.retarget(await restarted.url());
+  assert.equal(await old.read(new Uint8Array(1)), null);
+  await assertCarries(meanwhile, target);
+  using later = await tunnel.dial();
+  await assertCarries(later, target);
+  const { stderr } = await tunnel.client.kill("SIGKILL");
+  assert.equal(stderr.match(/^(SessionLostError: )?session lost/gm).length, 1, stderr);
+});
+
+test("the tunnel's client may start before its server, and says what it waits for", async () => {
+  using target = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  const url = await unusedUrl();
+  await using client = program("examples/tunnel.ts", ["client", url, "127.0.0.1:0"]);
+  const { hostname, port } = new URL(`http://${await client.url()}`);
+  using early = await Deno.connect({ hostname, port: Number(port) });
+  assert.equal((await client.sees(/waiting for (\S+)\n/))[1], url);
+  await using _server = program("examples/tunnel.ts", [
+    "server",
+    url,
+    `127.0.0.1:${target.addr.port}`,
+  ]);
+  await assertCarries(early, target);
+});
+
+test("the tunnel's client exits if the server refuses it", async () => {
+  await using server = await serve(ANY_PORT, { authenticate: () => false, onSession() {} });
+  await using client = program("examples/tunnel.ts", ["client", server.url, "127.0.0.1:0"]);
+  const { code, stderr } = await client.done;
+  assert.match(stderr, /refused/);
+  assert.equal(code, 1);
 });
