@@ -58,8 +58,12 @@ export interface Telemetry {
     method: string,
     metadata: Record<string, unknown>,
   ): (error?: unknown) => void;
-  /** Wraps the whole of an incoming call, its stream included. */
-  serving(context: CallContext<Protocol, Side>, run: () => Promise<unknown>): Promise<unknown>;
+  /** Wraps the whole of an incoming call, its stream included. `known`: this side has the method. */
+  serving(
+    context: CallContext<Protocol, Side>,
+    run: () => Promise<unknown>,
+    known: boolean,
+  ): Promise<unknown>;
 }
 
 /** The options that both sides have. */

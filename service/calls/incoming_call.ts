@@ -150,7 +150,7 @@ export class IncomingCall {
     const { telemetry } = this.#session.settings;
     const context = this.#context!;
     return telemetry
-      ? telemetry.serving(context, async () => await this.#run(context))
+      ? telemetry.serving(context, async () => await this.#run(context), this.#hasMethod())
       : this.#run(context);
   }
 
@@ -187,9 +187,14 @@ export class IncomingCall {
     if (this.#input) discard(this.#input, this.#session);
   }
 
+  #hasMethod(): boolean {
+    const { methods } = this.#session.settings;
+    return !!methods && Object.hasOwn(methods, this.method);
+  }
+
   #run(context: AnyContext): unknown {
     const { settings } = this.#session;
-    if (!settings.methods || !Object.hasOwn(settings.methods, context.method)) {
+    if (!this.#hasMethod()) {
       const name = context.method.slice(0, 100);
       throw new BadCallError(`there is no method named "${name}"`, "unknown-method");
     }
