@@ -50,6 +50,20 @@ test("each call has a span on both sides, in the caller's trace", async () => {
   assert.ok(!otlp.spans.find(({ name }) => name === "plain").parentSpanId);
 });
 
+test("both spans of an unknown method are named holdfast, and repeat no attribute", async () => {
+  await using otlp = receiver();
+  await using app = program("tests/fixtures/observed.ts", [], { env: otlp.env, input: null });
+  await app.sees(/answered/);
+  await until(() => otlp.spans.some(({ name }) => name === "plain"));
+  const methods = otlp.spans.filter(({ name }) => name === "holdfast").map(({ attributes }) =>
+    attributes.filter(({ key }) => key.startsWith("rpc.method"))
+      .map(({ key, value }) => `${key}=${value.stringValue}`).sort()
+  );
+  assert.deepEqual(methods, [["rpc.method=_OTHER", "rpc.method_original=made-up"], [
+    "rpc.method=made-up",
+  ]]);
+});
+
 test(
   "metrics follow the sessions' counters, and keep those of sessions that have ended",
   async () => {
