@@ -9,7 +9,6 @@ import {
   reaches,
   sleep,
   take,
-  test,
   until,
 } from "../../support/pair.ts";
 import { program } from "../../support/programs.ts";
