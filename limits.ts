@@ -165,6 +165,8 @@ export const ABORT_GRACE_MS = 100;
 export const MOVE_WAIT_MS = 2_000;
 /** How long after a shutdown's deadline the calls that have not started get to reach the store. */
 export const HAND_OVER_GRACE_MS = 500;
+/** What `rateLimit` holds back is let through in steps that are at least this far apart. */
+export const RATE_STEP_MS = 5;
 /** How long a side that has finished stays for the peer to hear of it. */
 export const LINGER_MS = 2_000;
 /** What a server spends on remembering how sessions ended. */

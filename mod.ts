@@ -51,6 +51,7 @@ export type {
   Telemetry,
 } from "./service/api/option_types.ts";
 export type { Protocol, Side } from "./service/api/protocol_types.ts";
+export type { HoldfastEvent, SessionReport } from "./service/api/report_types.ts";
 export type { Store } from "./store/store.ts";
 export type {
   BatchOptions,

@@ -84,6 +84,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   #closeDeadline: Timer | undefined;
   #progressAt = 0;
   #roundTripMs: number | undefined;
+  #heardAt: number | undefined;
 
   constructor(owner: LifecycleOwner, budget: Budget, clock: Clock) {
     this.#owner = owner;
@@ -112,6 +113,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     return this.scheduler?.flight.roundTripMs ?? this.#roundTripMs;
   }
 
+  /** When the peer's last bytes came, if it has had a link. */
+  get heardAt(): number | undefined {
+    return this.attachment?.heardAt ?? this.#heardAt;
+  }
+
   /** How much longer the peer may take to resume. */
   get resumeLeftMs(): number {
     const waitedMs = this.clock.now() - (this.linkLostAt ?? this.clock.now());
@@ -120,7 +126,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   /** Moves the session onto a link, in place of the one that it may have. */
   attach(port: Port, peer: PeerTerms): void {
-    this.#dropLink();
+    this.dropLink("a newer link took its place");
     this.lastPort = port;
     if (this.outcome) return port.drop();
     this.lanes.budget.agree(peer);
@@ -138,6 +144,12 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   /** The link has failed. */
   detach(port: Port): void {
     if (this.attachment?.port === port) this.awaitLink();
+  }
+
+  /** Closes the link, if there is one, and waits for the next. */
+  dropLink(cause: unknown): void {
+    this.attachment?.port.drop(cause);
+    if (this.attachment) this.awaitLink();
   }
 
   /** Starts the wait for a link. */
@@ -210,7 +222,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   }
 
   wentSilent(): void {
-    this.#dropLink(new Error("the link went silent"));
+    this.dropLink("the link went silent");
   }
 
   peerClosed(): void {
@@ -275,16 +287,12 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.lanes.afterCommit(() => scheduler === this.scheduler && scheduler?.signal(type));
   }
 
-  #dropLink(cause?: Error): void {
-    this.attachment?.port.drop(cause);
-    if (this.attachment) this.awaitLink();
-  }
-
   /** Returns the lanes whose acknowledgements the link had yet to carry. */
   #leaveLink(): Receiver[] {
     const { attachment } = this;
     if (!attachment) return [];
     this.#roundTripMs = this.roundTripMs;
+    this.#heardAt = attachment.heardAt;
     this.linkLostAt = this.clock.now();
     this.lastLinkWorked = attachment.worked;
     this.attachment = undefined;

@@ -18,6 +18,11 @@ export const platform: Platform = {
   upgrade: cannotServe,
   atEndOfTurn: inNextTask,
   afterIo: inNextTask,
+  watchOnline(callback) {
+    // React Native has no such event.
+    globalThis.addEventListener?.("online", callback);
+    return () => globalThis.removeEventListener?.("online", callback);
+  },
 };
 
 function inNextTask(callback: () => void): void {

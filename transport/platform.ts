@@ -8,6 +8,8 @@ export interface Platform {
   atEndOfTurn(callback: () => void): void;
   /** Calls back once the sockets have had their turn. It adds no delay either. */
   afterIo(callback: () => void): void;
+  /** Calls back whenever the network returns, until the function that this returns is called. */
+  watchOnline?(callback: () => void): () => void;
   /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */
   attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
   /** Answers a request to the runtime's own HTTP server, and gives the acceptor its link. */

@@ -2,6 +2,7 @@
 import type { SessionLostError } from "../../errors.ts";
 import type { Store } from "../../store/store.ts";
 import type { Peer } from "../../transport/link.ts";
+import type { HoldfastEvent } from "./report_types.ts";
 import type { InputOf, Member, MethodsOf, Protocol, ResultOf, Side } from "./protocol_types.ts";
 import type { Session } from "./session_types.ts";
 
@@ -102,6 +103,8 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   onError?(error: unknown, session?: Session<P, S>): void;
   /** A method of this side threw. Unset, an error that the application gave no `code` is logged. */
   onCallError?(error: unknown, context: CallContext<P, S>): unknown;
+  /** Hears of links, sessions and the store as they come and go. A throw goes to `onError`. */
+  onEvent?(event: HoldfastEvent): unknown;
   /** How long a store keeps an ended session's messages. Unset, until they are read or discarded. */
   keepLostMs?: number;
   /** Keeps sessions through crashes and restarts: what `sqliteStore` or `valkeyStore` gives. */
@@ -149,6 +152,10 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
     credentials: unknown,
     peer: Peer,
   ): Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>;
+  /** Gives `session.user`: non-empty text, or `undefined` for none. Anything else refuses the client. */
+  userOf?(identity: Member<P, "identity", unknown>): string | undefined;
+  /** How fast each user's messages reach loops, and calls start. With no user, it is per session. */
+  rateLimit?: { messagesPerSecond?: number; bytesPerSecond?: number; callsPerSecond?: number };
   /**
    * The certificate chain and key for `tls://` and `wss://`, as PEM text. With `clientCaCerts`, a
    * client needs a certificate that one of those authorities has signed.

@@ -15,6 +15,7 @@ import type {
   SentBy,
   Side,
 } from "./protocol_types.ts";
+import type { SessionReport } from "./report_types.ts";
 
 /** An ordered stream of messages each way. A session is its own default channel. */
 export interface MessageStream<Sent = unknown, Received = unknown> {
@@ -146,6 +147,8 @@ export interface Session<
   readonly closed: Promise<SessionLostError | undefined>;
   /** On a server, what `authenticate` returned. */
   readonly identity: S extends "server" ? Member<P, "identity", unknown> : undefined;
+  /** On a server, what `userOf` made of the identity. */
+  readonly user: S extends "server" ? string | undefined : undefined;
   /** On a server, the server. */
   readonly server: S extends "server" ? Server<P> : undefined;
   /** The channel of this name. Both sides just name it. */
@@ -153,6 +156,10 @@ export interface Session<
     name: Name,
     options?: ChannelOptions,
   ): Channel<ChannelMessage<Channels<P>[Name], S>, ChannelMessage<Channels<P>[Name], Opposite<S>>>;
+  /** A snapshot that says what it is waiting for. `console.log(session)` shows the same. */
+  inspect(): SessionReport;
+  /** Replaces the link now, so `authenticate` runs again. A client with no link dials at once. */
+  reconnect(): void;
   /**
    * Reads no more, lets running calls finish, and delivers all that this side sent. Rejects with
    * the `SessionLostError` if some of that could not be delivered. At `timeoutMs` it cancels the calls

@@ -6,6 +6,7 @@ import { guard, handled } from "../promises.ts";
 import { logError } from "./log.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
+import type { HoldfastEvent } from "./report_types.ts";
 import type { Session } from "./session_types.ts";
 
 type Hook = SessionOptions["beforeSend"];
@@ -23,6 +24,8 @@ const HANDLERS = [
   "authenticate",
   "onLost",
   "onCallError",
+  "onEvent",
+  "userOf",
 ];
 
 export type AnySession = Session<Protocol, Side>;
@@ -31,6 +34,8 @@ export interface Settings
   extends Omit<SessionOptions, NumericOption>, Record<NumericOption, number> {
   /** Never throws. */
   report(error: unknown, session?: AnySession): void;
+  /** Present if there is an `onEvent`, which it calls once Holdfast's own work has finished. */
+  emit: ((event: HoldfastEvent) => void) | undefined;
 }
 
 export function checkNumber(
@@ -73,7 +78,7 @@ function synchronous(name: string, hook: Hook): Hook {
 export function settingsOf(options: SessionOptions): Settings {
   const read = (name: NumericOption, min: number, max?: number): number =>
     checkNumber(name, options[name] ?? DEFAULTS[name], min, max);
-  const { methods = {}, middleware = [], onError = logError } = options;
+  const { methods = {}, middleware = [], onError = logError, onEvent } = options;
   checkFunctions(options, HANDLERS);
   if (!isPlainObject(methods)) {
     throw new TypeError(
@@ -102,6 +107,9 @@ export function settingsOf(options: SessionOptions): Settings {
   // A window and one message have to fit in the session, with room left for its other lanes.
   const readSize = (name: NumericOption, share: number): number =>
     Math.floor(Math.min(read(name, 1, MAX_OPTION_BYTES), share * maxSessionBytes));
+  const report: Settings["report"] = (error, session) => {
+    guard(() => onError(error, session), (failure) => console.error(error, failure));
+  };
   return {
     ...options,
     beforeSend: synchronous("beforeSend", options.beforeSend),
@@ -112,8 +120,7 @@ export function settingsOf(options: SessionOptions): Settings {
     handshakeTimeoutMs: read("handshakeTimeoutMs", 1),
     windowBytes: readSize("windowBytes", 1 / 4),
     maxMessageBytes: readSize("maxMessageBytes", 1 / 2),
-    report(error, session) {
-      guard(() => onError(error, session), (failure) => console.error(error, failure));
-    },
+    report,
+    emit: onEvent && ((event) => queueMicrotask(() => guard(() => onEvent(event), report))),
   };
 }

@@ -13,6 +13,7 @@ import {
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { adviseOnce } from "../api/log.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import { afterPromises } from "../runtime.ts";
 import { CallTable } from "./call_table.ts";
 import type { CallsHost } from "./caller.ts";
@@ -63,19 +64,21 @@ export class Callee {
     this.#checkLimits();
     const weight = weightOf(size, items);
     const heldBytes = CALL_BYTES + size + DECODED_ITEM_BYTES * items;
-    const call = new IncomingCall(this.#host, id, request, { weight, heldBytes });
+    const call = new IncomingCall(this.#host, id, request, { size, weight, heldBytes });
     const declined = !this.#host.mayBeCalled;
     this.#open.add(call);
     this.#openWeight += weight;
     this.#budget.overhead.add(heldBytes);
     if (declined) this.#conclude(call, [Kind.DECLINED, id]);
-    else if (this.#queued.length === 0 && this.#mayRun) this.#run(call);
+    else if (this.#queued.length === 0 && this.#mayRun(call)) this.#run(call);
     else this.#queued.push(call);
   }
 
   cancel(id: number): void {
     const call = this.#open.get(id);
-    if (call) this.#cancel(call, new DOMException("the caller cancelled the call", "AbortError"));
+    if (!call) return;
+    this.#cancel(call, new DOMException("the caller cancelled the call", "AbortError"));
+    if (call.stage === "queued") this.proceed();
   }
 
   cancelAll(reason: unknown): void {
@@ -86,6 +89,13 @@ export class Callee {
   abandonAll(reason: unknown): void {
     this.cancelAll(reason);
     for (const call of this.#open) this.#abandon(call);
+    this.proceed();
+  }
+
+  list(): SessionReport["calls"] {
+    return Array.from(this.#open, ({ method, stage }) => (
+      { method, direction: "in", state: stage === "queued" ? "waiting" : "running" }
+    ));
   }
 
   /** The session is about to close, or its server to shut down. */
@@ -100,14 +110,17 @@ export class Callee {
   }
 
   /** Sends the verdicts and starts the methods that there is now room for. */
-  proceed(): void {
+  readonly proceed = (): void => {
     if (this.#verdicts.areWaiting) this.#verdicts.sendWaiting();
-    while (this.#queued.length > 0 && this.#mayRun) this.#run(this.#queued.shift()!);
-  }
+    const queued = this.#queued;
+    while (queued.length > 0 && this.#mayRun(queued[0])) this.#run(queued.shift()!);
+  };
 
-  get #mayRun(): boolean {
+  #mayRun({ cancelled, size }: IncomingCall): boolean {
+    const { life, throttle } = this.#host.context;
     return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
-      !this.#host.context.life.outcome && !this.#host.holdsRequests;
+      !life.outcome && !this.#host.holdsRequests &&
+      (!throttle || !!cancelled || throttle.admitsCall(size, this.proceed));
   }
 
   #checkLimits(): void {

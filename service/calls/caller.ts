@@ -11,6 +11,7 @@ import { FRAME_COST, MAX_CALL_WEIGHT } from "../../limits.ts";
 import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { CallTable } from "./call_table.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
@@ -60,6 +61,12 @@ export class Caller implements CallOwner {
 
   get waitingBytes(): number {
     return this.#waitingBytes;
+  }
+
+  list(): SessionReport["calls"] {
+    return [...this.#started, ...this.#waiting].map(({ method, id }) => (
+      { method, direction: "out", state: id === undefined ? "waiting" : "running" }
+    ));
   }
 
   submit(call: OutgoingCall): void {

@@ -16,8 +16,8 @@ import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } fro
 type AnyContext = CallContext<Protocol, Side>;
 type Metadata = AnyContext["metadata"];
 
-/** What a call counts for against the limit of the protocol, and against memory. */
-type CallCost = { weight: number; heldBytes: number };
+/** A request's size, and what it counts for against the limit of the protocol and against memory. */
+type CallCost = { size: number; weight: number; heldBytes: number };
 
 /** Runs a method inside its middleware. With none, that is a plain call. */
 export function invoke(
@@ -64,6 +64,7 @@ class Context implements AnyContext {
 /** One call as its callee runs it. */
 export class IncomingCall {
   readonly id: number;
+  readonly size: number;
   readonly weight: number;
   readonly heldBytes: number;
   readonly streamsInput: boolean;
@@ -96,6 +97,7 @@ export class IncomingCall {
     this.#session = session;
     this.id = id;
     this.#streams = streams;
+    this.size = cost.size;
     this.weight = cost.weight;
     this.heldBytes = cost.heldBytes;
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
@@ -213,7 +215,7 @@ export class IncomingCall {
       // A broken end is followed by the cancellation that explains it.
       drained: (receiver) => receiver?.ended && !receiver.arrivals.broken ? "done" : undefined,
       failed: (cause) => breakOff(this.#session, cause),
-    });
+    }, this.#session.throttle);
     return this.#inbox.iterator(
       transform && guardItems(transform, (error) => this.#closeInput(error)),
     );

@@ -93,6 +93,7 @@ export class OutgoingCall {
   attachOutput(receiver: Receiver): boolean {
     if (!this.#inbox || this.#output || this.settled) return false;
     this.#output = receiver;
+    this.#inbox.throttle = this.owner.context.throttle;
     this.#inbox.attach(receiver);
     return true;
   }

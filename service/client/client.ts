@@ -16,6 +16,8 @@ import type { CallOptions, Calls, Session } from "../api/session_types.ts";
 /** A caller that outlives any one session. */
 export interface Client<P extends Protocol = Protocol>
   extends Calls<MethodsOf<P, "server">>, AsyncDisposable {
+  /** Replaces the link now, or dials without waiting. After a refusal it opens a new session. */
+  reconnect(): void;
   /** Lets running calls finish, closes the session, and opens no more. `timeoutMs` limits that. */
   close(options?: { timeoutMs?: number }): Promise<void>;
 }
@@ -46,6 +48,7 @@ export function createClientOn(
       new OutgoingCall(sessions, name).call(input, options),
     stream: (name: string, input?: unknown, options?: CallOptions) =>
       new OutgoingCall(sessions, name).stream(input, options),
+    reconnect: () => sessions.reconnect(),
     close: (options) => sessions.close(options),
     [Symbol.asyncDispose]: () => sessions.close(),
   };
@@ -84,6 +87,11 @@ class SessionSeries implements CallRouter {
       this.#current = undefined;
     }
     return this.current();
+  }
+
+  reconnect(): void {
+    if (!this.#closed && !this.#target.options.signal?.aborted) this.current();
+    for (const host of this.#hosts) host.reconnect();
   }
 
   async close(options?: { timeoutMs?: number }): Promise<void> {

@@ -4,6 +4,7 @@ import { Backoff } from "../../session/backoff.ts";
 import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
 import { UnavailableError } from "../../transport/link.ts";
+import { platform } from "../../transport/this_platform.ts";
 import { CERTIFICATE_DOUBT } from "../../transport/tls_errors.ts";
 import { isSecure, showUrl } from "../../transport/urls.ts";
 import { onAbort } from "../abort.ts";
@@ -45,6 +46,8 @@ export class Dialer {
   #timeouts = 0;
   /** Ends the current wait or attempt. */
   #interrupt: (() => void) | undefined;
+  /** Whether the round in progress has to start again. */
+  #isHurried = false;
 
   /** `ownerWaitMs` is how long it waits for its last server, when another does not know the session. */
   constructor(host: SessionHost, target: Target, ownerWaitMs: number = Infinity) {
@@ -86,6 +89,12 @@ export class Dialer {
   /** Never rejects. */
   async keepConnected(firstDelayMs: number = 0): Promise<void> {
     const life = this.#life;
+    const hurry = this.#host.hurry = (): void => {
+      this.#backoff.reset();
+      this.#isHurried = true;
+      this.#interrupt?.();
+    };
+    const stopWatching = platform.watchOnline?.(hurry);
     await this.#wait(firstDelayMs);
     if (life.lastPort) await this.#outlastLink();
     while (!life.outcome) {
@@ -93,6 +102,7 @@ export class Dialer {
       if (last?.reason === "refused") life.end({ reason: "refused", message: last.message });
       await (last ? this.#wait(this.#backoff.next()) : this.#outlastLink());
     }
+    stopWatching?.();
   }
 
   /** Waits until the latest link has closed, and it is time to dial again. */
@@ -119,6 +129,7 @@ export class Dialer {
   /** Tries the URLs in turn. Returns no failures if one of them gave a link, or the session ended. */
   async #round(): Promise<Failure[]> {
     const failures: Failure[] = [];
+    this.#isHurried = false;
     for (const url of this.#urls) {
       const failure = this.#life.outcome ? undefined : await this.#attempt(url);
       if (this.#life.outcome) return [];
@@ -126,7 +137,14 @@ export class Dialer {
         startWith(this.#urls, url);
         return [];
       }
+      if (this.#isHurried && failure.reason !== "refused") return await this.#round();
       this.#life.lastLinkError = `${showUrl(url)}: ${failure.message}`;
+      this.#target.settings.emit?.({
+        type: "link-refused",
+        sessionId: this.#host.id,
+        address: showUrl(url),
+        cause: failure.message,
+      });
       failures.push(failure);
       if (failure.reason === "refused") return failures;
     }

@@ -6,6 +6,7 @@ import { GuardedTarget } from "./guarded_target.ts";
 import type { Exchange } from "../calls/exchange.ts";
 import type { ChannelTable } from "../session/channel_table.ts";
 import type { SessionContext } from "../session/loss.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import type {
   BatchOptions,
   CallOptions,
@@ -19,7 +20,9 @@ export interface SessionDelegate extends SessionContext {
   readonly channels: ChannelTable;
   readonly exchange: Exchange;
   readonly bufferedBytes: number;
+  readonly calls: SessionReport["calls"];
   runHandler(what: string, run: () => unknown): void;
+  reconnect(): void;
   close(options?: { timeoutMs?: number }): Promise<void>;
   dispose(): Promise<void>;
 }
@@ -28,14 +31,22 @@ export interface SessionDelegate extends SessionContext {
 export class PublicSession extends GuardedTarget {
   readonly id: string;
   readonly identity: unknown;
+  readonly user: string | undefined;
   readonly server: unknown;
   readonly #host: SessionDelegate;
 
-  constructor(host: SessionDelegate, id: string, identity: unknown, server: unknown) {
+  constructor(
+    host: SessionDelegate,
+    id: string,
+    identity: unknown,
+    user: string | undefined,
+    server: unknown,
+  ) {
     super();
     this.#host = host;
     this.id = id;
     this.identity = identity;
+    this.user = user;
     this.server = server;
   }
 
@@ -122,6 +133,29 @@ export class PublicSession extends GuardedTarget {
 
   stream(name: string, input?: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
     return new OutgoingCall(this.#host.exchange, name).stream(input, options);
+  }
+
+  inspect(): SessionReport {
+    const { life: { state, lastPort, heardAt, clock }, channels, calls, throttle } = this.#host;
+    return {
+      id: this.id,
+      state,
+      user: this.user,
+      address: lastPort?.address,
+      lastHeardMs: heardAt === undefined ? undefined : Math.round(clock.now() - heardAt),
+      isRateLimited: throttle?.isWaiting ?? false,
+      channels: channels.list(),
+      calls,
+    };
+  }
+
+  /** Deno and Bun look for this as well. */
+  [Symbol.for("nodejs.util.inspect.custom")](): SessionReport {
+    return this.inspect();
+  }
+
+  reconnect(): void {
+    this.#host.reconnect();
   }
 
   close(options?: { timeoutMs?: number }): Promise<void> {

@@ -7,6 +7,7 @@ import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import type { ChannelLanes, LaneEvents } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { Lifecycle, type LifecycleOwner, type Transition } from "../../session/lifecycle.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import { type AnySession, checkNumber, type Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
 import { guard } from "../promises.ts";
@@ -14,9 +15,11 @@ import { pause } from "../runtime.ts";
 import { ChannelTable } from "../session/channel_table.ts";
 import type { StoragePart } from "../session/storage.ts";
 import { Loss, type MethodScope } from "../session/loss.ts";
+import type { Throttle } from "../session/throttle.ts";
+import { emitTransition } from "./events.ts";
 import { PublicSession, type SessionDelegate } from "./public_session.ts";
 
-/** What the sessions of one client or server have in common. Only a server has the last four. */
+/** What the sessions of one client or server have in common. Only a server has the optional ones. */
 export interface Endpoint {
   readonly settings: Settings;
   readonly clock: Clock;
@@ -24,6 +27,8 @@ export interface Endpoint {
   readonly usage?: Total;
   readonly isDraining?: boolean;
   readonly methodScope?: MethodScope;
+  readonly rateLimit?: { throttle(host: SessionHost, user: string | undefined): Throttle };
+  userOf?(identity: unknown): string | undefined;
 }
 
 export type Watcher = (host: SessionHost, transition: Transition) => void;
@@ -37,11 +42,14 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly life: Lifecycle;
   readonly loss: Loss = new Loss(this);
   readonly channels: ChannelTable;
+  readonly throttle: Throttle | undefined;
   storage: StoragePart | undefined;
   /** On a server, the identity as a resume has to match it. */
   identityBytes: Uint8Array | undefined;
   /** Names the server that opened the session, unless that was of the first release. */
   origin: string | undefined;
+  /** On a client, makes the next dial start now. */
+  hurry: (() => void) | undefined;
   readonly #endpoint: Endpoint;
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
@@ -61,10 +69,13 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     const { lanes } = this.life = new Lifecycle(this, new Budget(settings, usage), clock);
     makeLanes(this.life);
     lanes.events = this;
+    const user = endpoint.userOf?.(identity);
+    this.throttle = endpoint.rateLimit?.throttle(this, user);
     // The protocol type exists only at compile time.
-    this.session = new PublicSession(this, id, identity, server) as unknown as AnySession;
+    this.session = new PublicSession(this, id, identity, user, server) as unknown as AnySession;
     this.channels = new ChannelTable(this);
     lanes.receivers.get(CALLS_LANE)!.onReadable = () => this.exchange.read();
+    if (settings.emit) this.watch(emitTransition);
     settings.telemetry?.watch(this.session);
   }
 
@@ -75,6 +86,10 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   get busy(): boolean {
     return this.#exchange?.busy ?? false;
+  }
+
+  get calls(): SessionReport["calls"] {
+    return this.#exchange ? [...this.#exchange.callee.list(), ...this.#exchange.caller.list()] : [];
   }
 
   get isServer(): boolean {
@@ -113,6 +128,11 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
       this.life.end({ reason: "aborted", message: `${what} threw`, cause });
       this.settings.report(cause, this.session);
     });
+  }
+
+  reconnect(): void {
+    this.hurry?.();
+    this.life.dropLink("reconnect was called");
   }
 
   close(options?: { timeoutMs?: number }): Promise<void> {

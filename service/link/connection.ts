@@ -18,6 +18,9 @@ export class Connection implements Port {
   readonly wake: Wake;
   readonly closed: Promise<unknown>;
   heardBye = false;
+  cause: unknown;
+  /** Whether this side has written its first frame. */
+  hasSpoken = false;
   readonly #clock: Clock;
   readonly #pump: WritePump;
   #phase: Phase = "greeting";
@@ -26,7 +29,6 @@ export class Connection implements Port {
   #life: Lifecycle | undefined;
   #farewellWritten = false;
   #timer: Timer | undefined;
-  #cause: unknown;
 
   constructor(link: Link, clock: Clock) {
     this.link = link;
@@ -34,6 +36,10 @@ export class Connection implements Port {
     this.#pump = new WritePump(link, clock, (error) => this.close(error));
     this.wake = this.#pump.wake;
     this.closed = this.#read();
+  }
+
+  get address(): string {
+    return this.link.peer.address;
   }
 
   get isClosed(): boolean {
@@ -52,6 +58,7 @@ export class Connection implements Port {
 
   /** Writes this side's first frame. */
   greet(bytes: Uint8Array): void {
+    this.hasSpoken = true;
     this.#pump.write(bytes);
   }
 
@@ -63,6 +70,7 @@ export class Connection implements Port {
 
   /** Writes a rejection, and hangs up. */
   reject(bytes: Uint8Array): void {
+    this.hasSpoken = true;
     this.#pump.write(bytes, () => this.close());
   }
 
@@ -103,7 +111,7 @@ export class Connection implements Port {
   close(cause?: unknown): void {
     if (this.isClosed) return;
     const life = this.#life;
-    this.#cause = cause;
+    this.cause = cause;
     this.#letGo();
     this.#enter("closed");
     this.#timer?.cancel();
@@ -158,7 +166,7 @@ export class Connection implements Port {
       this.close(error);
     }
     reader.release();
-    return this.#cause;
+    return this.cause;
   }
 
   /** Handles the frames that have been read. Returns one that came before the handshake's end. */

@@ -1,4 +1,4 @@
-import { count } from "../../errors.ts";
+import { count, RefusedError } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import {
@@ -14,6 +14,7 @@ import type { Protocol } from "../api/protocol_types.ts";
 import type { Server, Session } from "../api/session_types.ts";
 import { checkNumber, type Settings } from "../api/settings.ts";
 import type { GroupsOwner } from "../groups/groups.ts";
+import { emitFor } from "../host/events.ts";
 import { SessionHost, type Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { SerialQueue } from "../promises.ts";
@@ -22,6 +23,8 @@ import type { MethodScope } from "../session/loss.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { Memory } from "./memory.ts";
 import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
+import { RateLimit } from "./rate_limit.ts";
+import { findUser } from "./users.ts";
 
 /**
  * A server goes through these in order. Until it is "serving", none of the application's code runs.
@@ -59,6 +62,7 @@ export class Directory implements GroupsOwner {
   readonly clock: Clock;
   readonly usage: Memory;
   readonly endings: Endings;
+  readonly rateLimit: RateLimit | undefined;
   /** The sessions that have not ended. */
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
   storage: DirectoryStorage | undefined;
@@ -70,6 +74,7 @@ export class Directory implements GroupsOwner {
   readonly #ended = new Map<string, WeakRef<SessionHost>>();
   readonly #steps = new SerialQueue<string>();
   readonly #onSession: ServeOptions["onSession"];
+  readonly #userOf: ServeOptions["userOf"];
   readonly #maxSessions: number;
   readonly #origin: string;
 
@@ -84,9 +89,12 @@ export class Directory implements GroupsOwner {
     this.settings = {
       ...settings,
       report: (error, session) => this.whenStarted(() => settings.report(error, session)),
+      emit: settings.emit && ((event) => this.whenStarted(() => settings.emit!(event))),
     };
     this.endings = new Endings(clock);
+    if (options.rateLimit !== undefined) this.rateLimit = new RateLimit(options.rateLimit, clock);
     this.#onSession = options.onSession;
+    this.#userOf = options.userOf;
     this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
     this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
@@ -143,6 +151,20 @@ export class Directory implements GroupsOwner {
     return known !== undefined && sameBytes(known.secret, secret);
   }
 
+  /** Throws unless `userOf` accepts the identity. */
+  checkUser(identity: unknown): string | undefined {
+    return findUser(this.#userOf, identity, this.settings.report);
+  }
+
+  /** A stored identity may be older than `userOf`. Its client is turned away when it resumes. */
+  userOf(identity: unknown): string | undefined {
+    try {
+      return this.checkUser(identity);
+    } catch (error) {
+      if (!(error instanceof RefusedError)) this.settings.report(error);
+    }
+  }
+
   /** Turns a client away for good, which is the end of its session if it has one. */
   refuse(hello: Hello, message: string): Rejection {
     if (this.knows(hello)) this.hostOf(hello.id)?.life.end({ reason: "refused", message });
@@ -179,7 +201,9 @@ export class Directory implements GroupsOwner {
         connection.greet(writeWelcome(this.settings, origin));
         connection.attach(life, hello.terms);
       } else if (life.state === "connecting") life.awaitLink();
-      if (!known) this.start(host);
+      if (known) return;
+      emitFor(host, "session-opened");
+      this.start(host);
     });
   }
 

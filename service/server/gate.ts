@@ -1,4 +1,4 @@
-import { count, RefusedError } from "../../errors.ts";
+import { count, ProtocolError, RefusedError } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
@@ -17,11 +17,21 @@ export class Gate {
   /** In order of arrival. */
   readonly #handshaking = new Map<Connection, Timer>();
   readonly #overflow = new Map<Connection, Timer>();
+  /** Why a link is closed with no answer. Each is made once, since an error is slow to make. */
+  readonly #tooSlow: ProtocolError;
+  readonly #tooMany: ProtocolError;
 
   constructor(directory: Directory, { authenticate, maxHandshakes }: ServeOptions) {
     this.#directory = directory;
     this.#authenticate = authenticate;
     this.#maxHandshakes = checkNumber("maxHandshakes", maxHandshakes ?? DEFAULTS.maxHandshakes, 1);
+    const { handshakeTimeoutMs } = directory.settings;
+    this.#tooSlow = new ProtocolError(
+      `the handshake did not finish in ${count(handshakeTimeoutMs)} ms (handshakeTimeoutMs)`,
+    );
+    this.#tooMany = new ProtocolError(
+      `${count(this.#maxHandshakes)} other links are in their handshake (maxHandshakes)`,
+    );
   }
 
   /** Never rejects. */
@@ -29,7 +39,12 @@ export class Gate {
     const { clock, settings: { handshakeTimeoutMs } } = this.#directory;
     const connection = new Connection(link, clock);
     this.connections.add(connection);
-    connection.closed.then(() => this.connections.delete(connection));
+    connection.closed.then((cause) => {
+      this.connections.delete(connection);
+      // A peer that only hangs up, as a health check does, has not been turned away.
+      if (connection.hasSpoken || !(cause instanceof ProtocolError)) return;
+      this.refused(connection.address, cause.message);
+    });
     // Past the limit a link still gets a moment to speak, so that a crowd of silent ones cannot keep
     // sessions from resuming, and a newcomer can be told why it is turned away.
     const crowded = this.#handshaking.size >= this.#maxHandshakes;
@@ -38,9 +53,10 @@ export class Gate {
       const [[oldest, timer]] = queue;
       timer.cancel();
       queue.delete(oldest);
-      oldest.close();
+      oldest.close(this.#tooMany);
     }
-    connection.expire(Math.min(handshakeTimeoutMs, crowded ? LINGER_MS : Infinity));
+    if (crowded) connection.expire(Math.min(handshakeTimeoutMs, LINGER_MS), this.#tooMany);
+    else connection.expire(handshakeTimeoutMs, this.#tooSlow);
     const handshake = this.#handshake(connection, crowded);
     // A client that hangs up keeps its place while `authenticate` runs, but not for ever.
     const timer = clock.after(handshakeTimeoutMs, () => queue.delete(connection));
@@ -48,7 +64,13 @@ export class Gate {
     const rejection = await handshake;
     timer.cancel();
     queue.delete(connection);
-    if (rejection) connection.reject(writeRejection(rejection));
+    if (!rejection || connection.isClosed) return;
+    connection.reject(writeRejection(rejection));
+    this.refused(connection.address, rejection.message);
+  }
+
+  refused(address: string, cause: string): void {
+    this.#directory.settings.emit?.({ type: "link-refused", address, cause });
   }
 
   /** Hangs up on the links that have no session. */
@@ -69,10 +91,7 @@ export class Gate {
       return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
     }
     if (crowded && !this.#directory.knows(hello)) {
-      return {
-        reason: "unavailable",
-        message: `${count(this.#maxHandshakes)} other links are in their handshake (maxHandshakes)`,
-      };
+      return { reason: "unavailable", message: this.#tooMany.message };
     }
     await this.#directory.started;
     try {
@@ -83,6 +102,7 @@ export class Gate {
       Object.assign(connection.link.peer, { headers: undefined, url: undefined });
       const identity = await this.#authenticate?.(hello.credentials, peer);
       if (identity === false) throw new RefusedError("the credentials were not accepted");
+      this.#directory.checkUser(identity);
       if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);
     } catch (error) {
       if (error instanceof RefusedError) return this.#directory.refuse(hello, error.message);

@@ -95,6 +95,7 @@ class RunningServer implements Server {
       link: (link) =>
         void (directory.hasReached("closed") ? link.close() : this.#gate.accept(link)),
       error: (error) => directory.settings.report(error),
+      refused: (address, cause) => this.#gate.refused(address, cause),
     };
   }
 

@@ -78,6 +78,7 @@ export class Shutdown {
     directory.enter("closed");
     await this.#closeLinks();
     await directory.storage?.close(deadline);
+    directory.rateLimit?.close();
   }
 
   async #drain(deadline: Promise<void>): Promise<void> {

@@ -60,7 +60,7 @@ export class OpenChannel implements Channel {
     this.#inbox = new Inbox({
       drained: (receiver) => this.#drained(receiver),
       failed: (cause) => this.#failed(cause),
-    });
+    }, context.throttle);
     if (lanes.receiver) this.#inbox.attach(lanes.receiver);
   }
 
@@ -75,6 +75,10 @@ export class OpenChannel implements Channel {
 
   get dropped(): number {
     return this.#sender.dropped + (this.#lanes.receiver?.dropped ?? 0);
+  }
+
+  get hasReader(): boolean {
+    return this.#inbox.openLoops > 0;
   }
 
   send(value: unknown): Promise<void> {

@@ -4,6 +4,7 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import { OpenChannel } from "./channel.ts";
 import type { SessionContext } from "./loss.ts";
 import type { Close } from "./inbox.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import type { ChannelOptions } from "../api/session_types.ts";
 
 /** The channels of one session that the application has named. */
@@ -40,6 +41,24 @@ export class ChannelTable {
     (this.#named ??= new Map()).set(lanes, channel);
     if (this.#interrupted) channel.interrupt(this.#interrupted);
     return channel;
+  }
+
+  list(): SessionReport["channels"] {
+    const { lanes: { channels }, state } = this.#context.life;
+    return Array.from(channels.values(), (lanes) => {
+      const { name, sender, receiver } = lanes;
+      const { undelivered, buffered } = sender;
+      const obstacle = state === "connected" ? sender.obstacle : "link";
+      return {
+        name,
+        undelivered,
+        undeliveredBytes: buffered,
+        waitsFor: undelivered > 0 ? obstacle : undefined,
+        unread: receiver?.hasUnread ? receiver.arrivals.arrived - receiver.position : 0,
+        unreadBytes: receiver?.unreadBytes ?? 0,
+        hasReader: (name === "" ? this.main : this.#named?.get(lanes))?.hasReader ?? false,
+      };
+    });
   }
 
   opened(receiver: Receiver, name: string): void {

@@ -1,6 +1,8 @@
+import { MAX_BATCH_BYTES } from "../../limits.ts";
 import type { Loop } from "../../session/lanes/logs.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
+import type { Throttle } from "./throttle.ts";
 
 const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
 
@@ -31,6 +33,8 @@ interface OpenLoop extends Loop {
   signal: AbortSignal | undefined;
   /** Absent if `supersede` does not apply to it. */
   generation: number | undefined;
+  /** Until the application leaves it. */
+  isOpen: boolean;
   /** Its latest call of `next` that is still waiting. */
   waiter: Waiter | undefined;
   /** It listens to its signal only while it waits, so a loop that is dropped leaves nothing there. */
@@ -51,6 +55,9 @@ interface Waiter {
 
 /** Hands a lane's messages to the application's loops. A message is taken only for a waiting loop. */
 export class Inbox {
+  /** The loops that the application has not left. */
+  openLoops = 0;
+  throttle: Throttle | undefined;
   readonly #owner: InboxOwner;
   #receiver: Receiver | undefined;
   #first: Waiter | undefined;
@@ -60,8 +67,9 @@ export class Inbox {
   /** Taking runs the application's hook, which may come back here. */
   #taking = false;
 
-  constructor(owner: InboxOwner) {
+  constructor(owner: InboxOwner, throttle?: Throttle) {
     this.#owner = owner;
+    this.throttle = throttle;
   }
 
   /** Loops may start before the peer has opened its lane. */
@@ -96,10 +104,12 @@ export class Inbox {
       signal,
       generation,
       asked: 0,
+      isOpen: true,
       waiter: undefined,
       stopListening: undefined,
     };
-    const isPlain = !transform && !signal && !batch;
+    const isPlain = !transform && !signal && !batch && !this.throttle;
+    this.openLoops++;
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
       next: () => {
@@ -138,7 +148,10 @@ export class Inbox {
     if (generation !== undefined && generation !== this.#generation) return new Promise(() => {});
     loop.asked++;
     this.#receiver?.log?.loops?.asks(loop);
-    if (signal?.aborted) return Promise.resolve(DONE);
+    if (signal?.aborted) {
+      this.#endWaits(loop);
+      return Promise.resolve(DONE);
+    }
     const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
     if (value !== NOTHING) return Promise.resolve({ done: false, value });
     if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
@@ -176,6 +189,8 @@ export class Inbox {
   #endWaits(loop: OpenLoop): void {
     // A hook that ends the loop has been given a message already, which the loop must still get.
     if (this.#taking) return queueMicrotask(() => this.#endWaits(loop));
+    if (loop.isOpen) this.openLoops--;
+    loop.isOpen = false;
     while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
   }
 
@@ -198,14 +213,24 @@ export class Inbox {
   #take(loop: OpenLoop): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#failure || receiver.log?.loops?.isPaused) return NOTHING;
+    const { throttle } = this;
+    if (throttle && receiver.hasUnread && !throttle.admitsMessage(this.poll)) {
+      // The sender has these back. Kept for later, they would pile up outside every limit.
+      if (throttle.hasEnded) this.#failure = this.#owner.drained(undefined);
+      return NOTHING;
+    }
     let batch: unknown[] | undefined;
     this.#taking = true;
     try {
       const value = receiver.take(loop.transform);
       if (value === NOTHING) return value;
       receiver.log?.loops?.took(loop);
+      throttle?.tookMessages(1, receiver.lastSize);
       if (loop.batch === undefined) return value;
-      receiver.takeMore(batch = [value], loop.batch, loop.transform, loop.signal);
+      const most = Math.min(loop.batch, 1 + (throttle?.messages ?? Infinity));
+      const mostBytes = Math.min(MAX_BATCH_BYTES, throttle?.bytes ?? Infinity);
+      const bytes = receiver.takeMore(batch = [value], most, mostBytes, loop);
+      throttle?.tookMessages(batch.length - 1, bytes);
       return batch;
     } catch (cause) {
       this.#failure = { error: this.#owner.failed(cause) };

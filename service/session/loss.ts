@@ -14,6 +14,7 @@ import type { AnySession, Settings } from "../api/settings.ts";
 import { guard, WatchedPromise } from "../promises.ts";
 import { atEndOfTurn } from "../runtime.ts";
 import type { StoragePart } from "./storage.ts";
+import type { Throttle } from "./throttle.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
@@ -31,6 +32,8 @@ export interface SessionContext {
   readonly settings: Settings;
   readonly storage: StoragePart | undefined;
   readonly loss: Loss;
+  /** Present on a server that has a `rateLimit`. */
+  readonly throttle: Throttle | undefined;
   /** Whether a call is in progress. */
   readonly busy: boolean;
   /** Whether the application itself has called `close`. */

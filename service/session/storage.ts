@@ -19,6 +19,8 @@ export interface StoragePart {
   readonly endIsConfirmed: boolean;
   /** Whether the session was over when it came from the store. */
   readonly wasFoundEnded: boolean;
+  /** Whether an earlier process saw the session end. */
+  readonly endedBefore: boolean;
   /** Whether an earlier process saw the session end, and nothing is left to hand back. */
   readonly lossIsOld: boolean;
   /** How much of what the session counts is not in memory. */

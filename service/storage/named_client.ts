@@ -2,6 +2,7 @@ import { HoldfastError } from "../../errors.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { Target } from "../client/dialer.ts";
+import { emitOutages } from "../host/events.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import { lossesInHand } from "../session/loss.ts";
 import type { Committer } from "./committer.ts";
@@ -37,6 +38,7 @@ export class NamedClient implements StorageContext, Recorded {
     this.spoolBytes = spoolBytes;
     this.#name = name;
     this.#key = CLIENT_PREFIX + encodeURIComponent(name);
+    emitOutages(store, target.settings);
   }
 
   async findSession(): Promise<SessionHost> {

@@ -7,6 +7,7 @@ import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
 import { adviseOnce } from "../api/log.ts";
 import type { Groups } from "../groups/groups.ts";
+import { emitOutages } from "../host/events.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { atEndOfTurn, pause } from "../runtime.ts";
@@ -50,6 +51,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#groups = groups;
     this.#random = random;
     this.#ended = new EndedSessions(store, directory, (id) => this.#takeIfFree(id));
+    emitOutages(store, directory.settings);
     groups.newRoster = (name, fanOut) =>
       store.groups
         ? new SharedRoster(name, fanOut, store, groups.report)

@@ -46,14 +46,13 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly record: SessionRecord;
   endIsCommitted = false;
   wasFoundEnded = false;
+  readonly endedBefore: boolean;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
   /** A suspended session keeps its key until this resolves. */
   keptForTakeover: Promise<void> | undefined;
   readonly #context: StorageContext;
   readonly #kept: KeptMessages;
-  /** Whether an earlier process saw the session end. */
-  readonly #endedBefore: boolean;
   #logs!: LaneLogs;
   /** Starts the calls that the last owner passed on. */
   #onWelcome: (() => void) | undefined;
@@ -74,7 +73,7 @@ export class SessionStorage implements StoragePart, Recorded {
     this.record = record;
     this.released = committer.stopped;
     this.#kept = new KeptMessages(context, key, committer);
-    this.#endedBefore = record.outcome !== undefined;
+    this.endedBefore = record.outcome !== undefined;
     const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
       this.#logs = new LaneLogs(life, committer, context.spoolBytes);
       if ("lanes" in start) this.#logs.restore(start);
@@ -103,7 +102,7 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   get lossIsOld(): boolean {
-    return this.#endedBefore && !this.#hasUndiscarded;
+    return this.endedBefore && !this.#hasUndiscarded;
   }
 
   /** Whether the application has yet to finish with messages that arrived. */
@@ -209,7 +208,7 @@ export class SessionStorage implements StoragePart, Recorded {
   aborting(): void {
     const { id, settings, session, channels, loss: { error } } = this.host;
     this.finishTaken();
-    if (!this.#endedBefore || !this.hasUnfinished) return;
+    if (!this.endedBefore || !this.hasUnfinished) return;
     const dropped = new HoldfastError(`abort dropped the unread messages of ended session ${id}`);
     settings.report(dropped, session);
     this.record.unreadDropped = true;
@@ -308,7 +307,7 @@ export class SessionStorage implements StoragePart, Recorded {
     record.outcome = { reason, message, byPeer };
     record.farewell ??= life.farewell;
     record.endedAt ??= life.clock.date();
-    if (this.#endedBefore) this.checkDeadlines();
+    if (this.endedBefore) this.checkDeadlines();
     committer.journal.afterCommit(() => {
       this.endIsCommitted = true;
       // What is left may wait a long time for the application, outside every limit on memory.

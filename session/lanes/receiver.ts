@@ -2,12 +2,7 @@ import { ValueReader } from "../../codec/decode.ts";
 import { DATA_HEADER_BYTES, type DataHeader, FrameType, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { count, ProtocolError } from "../../errors.ts";
-import {
-  FRAME_COST,
-  MAX_BATCH_BYTES,
-  MAX_PAYLOAD_BYTES,
-  STREAM_WINDOW_BYTES,
-} from "../../limits.ts";
+import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
 import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
@@ -189,16 +184,20 @@ export class Receiver {
     return value;
   }
 
-  /** Adds the messages that are ready to `taken`, as `take` would give them, until it has `most`. */
+  /**
+   * Adds the messages that are ready to `taken`, as `take` would give them, until it has `most` or
+   * has added about `mostBytes`. Returns the bytes that it added.
+   */
   takeMore(
     taken: unknown[],
     most: number,
-    transform?: (value: unknown) => unknown,
-    signal?: AbortSignal,
-  ): void {
+    mostBytes: number,
+    { transform, signal }: { transform?: (value: unknown) => unknown; signal?: AbortSignal },
+  ): number {
     const budget = this.#budget;
     const reader = this.#reader;
-    const stop = budget.receivedBytes + MAX_BATCH_BYTES;
+    const start = budget.receivedBytes;
+    const stop = start + mostBytes;
     while (taken.length < most && budget.receivedBytes < stop && !signal?.aborted) {
       const plain = Math.min(this.#plainUntil - this.position, most - taken.length - 1);
       if (plain > 0 && !transform) {
@@ -213,9 +212,10 @@ export class Receiver {
         if (reader.done) throw this.#miscounted();
       }
       const value = this.take(transform);
-      if (value === NOTHING) return;
+      if (value === NOTHING) break;
       taken.push(value);
     }
+    return budget.receivedBytes - start;
   }
 
   /** With a log: the application has finished with this many messages. */

@@ -116,6 +116,15 @@ export class Sender implements Destination {
     return this.buffered < windowBytes || this.lossy || this.log?.spools === true;
   }
 
+  /** What its oldest undelivered message waits for, on a live link. */
+  get obstacle(): "reader" | "store" | "link" {
+    const { unreadAtPeer, sessionBytes } = this.#budget;
+    if (this.#received > this.credit) return "reader";
+    if (this.log && this.log.sendableTo <= this.#received) return "store";
+    // Other lanes' unread messages can leave no room for this one's.
+    return unreadAtPeer + this.largest + FRAME_COST > sessionBytes ? "reader" : "link";
+  }
+
   /** Several frames to a window, so that credit comes back and drops happen in small steps. */
   get #batchBytes(): number {
     return Math.min(MAX_PAYLOAD_BYTES, this.#budget.agreed.windowBytes >> 3);

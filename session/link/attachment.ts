@@ -28,6 +28,10 @@ const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + MAX_CALLS);
 /** The session's view of a link that has finished its handshake. */
 export interface Port {
   readonly wake: Wake;
+  /** The other end. */
+  readonly address: string;
+  /** Why it has closed, if it has and there is a cause. */
+  readonly cause: unknown;
   /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
   readonly closed: Promise<unknown>;
   /** Whether the peer has said that the session is over for it. */
@@ -87,6 +91,10 @@ export class Attachment {
   /** Whether the link has earned a fresh back-off. */
   get worked(): boolean {
     return this.#movedPosition || this.#liveness.lasted;
+  }
+
+  get heardAt(): number {
+    return this.#liveness.heardAt;
   }
 
   /** Returns the lanes whose acknowledgements had yet to leave. */

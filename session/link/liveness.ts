@@ -8,12 +8,12 @@ const BEATS_PER_MEASUREMENT = 4;
 export class Liveness {
   /** Whether the peer was heard from a full heartbeat after the link began. */
   lasted = false;
+  heardAt: number;
   readonly #clock: Clock;
   readonly #periodMs: number;
   readonly #ping: () => void;
   readonly #dead: () => void;
   #timer: Timer;
-  #heardAt: number;
   #beats = 0;
   #silentBeats = 0;
 
@@ -22,12 +22,12 @@ export class Liveness {
     this.#periodMs = periodMs;
     this.#ping = ping;
     this.#dead = dead;
-    this.#heardAt = clock.now();
-    this.#timer = clock.after(this.#untilNextBeat(this.#heardAt), this.#beat);
+    this.heardAt = clock.now();
+    this.#timer = clock.after(this.#untilNextBeat(this.heardAt), this.#beat);
   }
 
   heard(now: number): void {
-    this.#heardAt = now;
+    this.heardAt = now;
     this.#silentBeats = 0;
     this.lasted = this.#beats > 0;
   }
@@ -45,7 +45,7 @@ export class Liveness {
 
   readonly #beat = (): void => {
     const now = this.#clock.now();
-    const silentMs = now - this.#heardAt;
+    const silentMs = now - this.heardAt;
     const leftMs = Math.ceil(MISSED_HEARTBEATS * this.#periodMs - silentMs);
     // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
     // fires before the bytes that are waiting have been read.

@@ -2,15 +2,7 @@ import assert from "node:assert/strict";
 import { valkeyStore } from "../../../store/valkey.ts";
 import { hasSettled, heartbeats } from "../../support/barriers.ts";
 import { clusterTest } from "../../support/cluster.ts";
-import {
-  ANY_PORT,
-  handedBack,
-  range,
-  reaches,
-  sleep,
-  take,
-  until,
-} from "../../support/pair.ts";
+import { ANY_PORT, handedBack, range, reaches, sleep, take, until } from "../../support/pair.ts";
 import { program } from "../../support/programs.ts";
 import { startProxy } from "../../support/proxy.ts";
 import { sendAll, site } from "../../support/site.ts";
