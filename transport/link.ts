@@ -56,7 +56,7 @@ export interface Acceptor {
   link(link: Link): void;
   /** A failure that the listener carries on after. */
   error(error: unknown): void;
-  /** An HTTP request was turned away before it had a link. Any other fails its link's first read. */
+  /** A client was turned away, for a cause that no link's first read will fail with. */
   refused?(address: string, cause: string): void;
   /** Whether it is shutting down, and whether other servers are there to take its new links. */
   readonly shutdown?: { readonly hasBegun: boolean; readonly isShared: boolean };

@@ -8,6 +8,12 @@ const CAUSES: [RegExp, string][] = [
   [/ISSUER|SIGNATURE|SELF_SIGNED/i, "no trusted authority signed the server's certificate"],
   [/corrupt message|WRONG_VERSION|PACKET_LENGTH|RECORD/i, "the server does not speak TLS"],
 ];
+const CLIENT_CAUSES: [RegExp, string][] = [
+  [/NOT_RETURN_A_CERT/, "the client has no certificate, and clientCaCerts demands one"],
+  [/WRONG_VERSION|HTTP_REQUEST|corrupt message/, "the client does not speak TLS"],
+  [/ALERT/, "the client does not accept the server's certificate or TLS settings"],
+  [/ECONNRESET/, "the link ended halfway, so the client may not trust the server's certificate"],
+];
 const HUNG_UP = /eof|end of file|reset|broken pipe|EPIPE|disconnected|was closed/i;
 
 /** With TLS 1.3, a server that refuses a client's certificate may just hang up after the handshake. */
@@ -22,4 +28,16 @@ export function explainHandshake(cause: Error & { code?: string }): Error {
     return new Error(`the server hung up or does not speak TLS (${detail})`, { cause });
   }
   return new ProtocolError(`${meaning ?? "TLS handshake failed"} (${detail})`, { cause });
+}
+
+/** The same for a server. `rejected` is why it did not accept the client's certificate, if so. */
+export function explainClientHandshake(
+  cause: Error & { code?: string },
+  rejected: unknown,
+): string {
+  const meaning = rejected
+    ? "the client's certificate was not accepted"
+    : CLIENT_CAUSES.find(([pattern]) => pattern.test(`${cause.code} ${cause.message}`))?.[1];
+  const detail = messageOf(rejected || (cause.code ?? cause));
+  return `the TLS handshake failed${meaning ? `: ${meaning}` : ""} (${detail})`;
 }

@@ -11,7 +11,7 @@ import { authoritiesOf } from "../node/certificates.ts";
 import * as modules from "../node/modules.ts";
 import { StreamLink } from "../node/stream_link.ts";
 import { admit, serverSettings, tls as nodeTls } from "../node/tls.ts";
-import { explainHandshake } from "../tls_errors.ts";
+import { explainClientHandshake, explainHandshake } from "../tls_errors.ts";
 import { endpointOf, hostAndPort } from "../urls.ts";
 import { isStillTrusted } from "./resumption.ts";
 import { SocketLink } from "./socket.ts";
@@ -56,8 +56,11 @@ export const tls: Transport = {
           if (ca && socket.isSessionReused() && !isStillTrusted(socket, ca)) link.close();
           stream.off("end", hangUp);
           admit(link, socket, demanded);
-        }).on("tlsClientError", hangUp)
-          .emit("connection", stream);
+        }).on("tlsClientError", (error, socket) => {
+          const cause = explainClientHandshake(error, socket.authorizationError);
+          if (stream.readableDidRead) acceptor.refused?.(plain.peer.address, cause);
+          hangUp();
+        }).emit("connection", stream);
         acceptor.link(link);
       },
     });

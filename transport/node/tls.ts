@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import type { SecureContext, TlsOptions as TlsSettings, TLSSocket } from "node:tls";
 import { checkRuntime } from "../../versions.ts";
 import type { Peer, Transport, TransportOptions } from "../link.ts";
-import { explainHandshake } from "../tls_errors.ts";
+import { explainClientHandshake, explainHandshake } from "../tls_errors.ts";
 import { endpointOf, showUrl } from "../urls.ts";
 import { authoritiesOf, keyPairOf } from "./certificates.ts";
 import * as modules from "./modules.ts";
@@ -63,7 +63,13 @@ export const tls: Transport = {
       if (finish) finish(socket);
       else socket.destroy();
     });
-    server.on("tlsClientError", (_, socket) => socket.destroy());
+    server.on("tlsClientError", (error, socket) => {
+      // Once a socket has closed, Node has these only on the one beneath it. Bun counts no bytes.
+      const plain: Socket | null = Reflect.get(socket, "_parent");
+      const cause = explainClientHandshake(error, socket.authorizationError);
+      if (plain?.bytesRead !== 0) acceptor.refused?.(addressOf(plain ?? socket), cause);
+      socket.destroy();
+    });
     const setTls = (next: TlsOptions): void => {
       const { requestCert } = settings;
       const changed = serverSettings(url, next);
