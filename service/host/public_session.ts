@@ -149,9 +149,15 @@ export class PublicSession extends GuardedTarget {
     };
   }
 
-  /** Deno and Bun look for this as well. */
   [Symbol.for("nodejs.util.inspect.custom")](): SessionReport {
     return this.inspect();
+  }
+
+  [Symbol.for("Deno.customInspect")](
+    show: (value: unknown, options: unknown) => string,
+    options: unknown,
+  ): string {
+    return show(this.inspect(), options);
   }
 
   reconnect(): void {

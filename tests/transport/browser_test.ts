@@ -6,7 +6,7 @@ import { MISSED_HEARTBEATS } from "../../limits.ts";
 import { serve } from "../../mod.ts";
 import { CHROMIUM, startChromium } from "../support/browsers.ts";
 import { holdfast, Running } from "../support/cli.ts";
-import { PATIENCE_MS } from "../support/pair.ts";
+import { PATIENCE_MS, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
 import { frame } from "../support/wire.ts";
@@ -103,6 +103,28 @@ Deno.test(
       });
       assert.equal(intact, 20_000);
       assert.ok(reconnects >= 10, `only ${reconnects} reconnects`);
+    });
+
+    await inTab("a page that comes online dials without its back-off", async (page) => {
+      await using server = await echoServer({ origins });
+      await using proxy = startProxy(server.url);
+      proxy.refuse();
+      await page.goto(origins[0]);
+      await page.evaluate(async (url) => {
+        // With no timers, only the event can start another dial.
+        globalThis.setTimeout = () => 0;
+        const { connect } = await import("/holdfast.js");
+        const failed = Promise.withResolvers();
+        let failures = 0;
+        const onEvent = () => ++failures === 2 && failed.resolve();
+        globalThis.session = await connect(url, { startOffline: true, onEvent });
+        await failed.promise;
+      }, proxy.url);
+      await page.context().setOffline(true);
+      proxy.restore();
+      await page.context().setOffline(false);
+      await until(() => server.sessions.size === 1);
+      await page.evaluate(() => session.close());
     });
 
     await inTab(
