@@ -4,6 +4,7 @@ import { runCommand, selected } from "./harness/settings.ts";
 import { LINK_ROWS } from "./limit/links.ts";
 import { measureMemory, MEMORY_ROWS } from "./limit/memory.ts";
 import { measureRuntimes, RUNTIME_ROWS } from "./limit/runtimes.ts";
+import { SHARE_ROWS } from "./limit/shares.ts";
 import { SPEED_ROWS } from "./limit/speed.ts";
 
 await runCommand({
@@ -28,6 +29,11 @@ await runCommand({
       runs: Math.min(3, settings.runs),
     }),
   ],
+}, {
+  region: "shares",
+  runMs: 1000,
+  rows: SHARE_ROWS,
+  measure: async (settings) => [await measureDuels(selected(SHARE_ROWS, settings), settings)],
 }, {
   region: "runtimes",
   runMs: 500,

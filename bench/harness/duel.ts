@@ -11,7 +11,7 @@ export interface Duel {
   holdfast: Entrant;
   baseline: Entrant;
   /** For Holdfast's figure divided by the baseline's. */
-  target: Target;
+  target?: Target;
 }
 
 export async function measureDuels(rows: Duel[], settings: Settings): Promise<string> {
@@ -20,7 +20,7 @@ export async function measureDuels(rows: Duel[], settings: Settings): Promise<st
     const [ours, theirs] = (await race(name, [holdfast, baseline], settings))
       .map((samples) => samples.map((sample) => sample[metric]));
     const share = summarizeRatios(ours, theirs);
-    judge("Ratio", share.median, target);
+    if (target) judge("Ratio", share.median, target);
     lines.push([
       name,
       unit,

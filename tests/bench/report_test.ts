@@ -26,6 +26,8 @@ Deno.test("the performance page has a region for each command", () => {
   for (
     const name of [
       "bench",
+      "links",
+      "shares",
       "runtimes",
       "peers",
       "durable",
