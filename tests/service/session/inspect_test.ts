@@ -78,12 +78,13 @@ test("a session that has had no link has no address", async () => {
 
 test("inspect shows a message that waits for the store", async () => {
   await using at = site();
-  let gate;
+  const commits = {};
   await at.serve();
   const client = await at.connect({
-    store: beforeCommits(at.store("client"), () => gate?.promise),
+    store: beforeCommits(at.store("client"), () => commits.gate),
   });
-  gate = Promise.withResolvers();
+  const gate = Promise.withResolvers();
+  commits.gate = gate.promise;
   const sent = client.send("slow");
   const { waitsFor } = channelOf(client, "");
   gate.resolve();
