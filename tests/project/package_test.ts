@@ -65,7 +65,8 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       assert.ok(length <= MAX_BUNDLE_BYTES, `it is ${length} bytes`);
       const foreign =
         /Deno\.|new Function|"node:|createServer|sec-websocket|maxHandshakes|DatabaseSync|redis|afterEnd\(\)\{/i;
-      assert.doesNotMatch(bundle.replace(/maxHandshakes:\d+/, ""), foreign);
+      const mereNames = /maxHandshakes:\d+|"Deno\.customInspect"/g;
+      assert.doesNotMatch(bundle.replace(mereNames, ""), foreign);
       await tool("acorn", "--ecma2022", "--module", "--silent", "bundle.mjs");
     },
   );
