@@ -58,8 +58,8 @@ export interface Acceptor {
   error(error: unknown): void;
   /** A client was turned away, for a cause that no link's first read will fail with. */
   refused?(address: string, cause: string): void;
-  /** Whether it is shutting down, and whether other servers are there to take its new links. */
-  readonly shutdown?: { readonly hasBegun: boolean; readonly isShared: boolean };
+  /** Whether it is shutting down, and whether new links should go to other servers. */
+  readonly shutdown?: { readonly hasBegun: boolean; readonly sendsElsewhere: boolean };
 }
 
 /** A dial was answered with HTTP 503. */

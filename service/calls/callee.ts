@@ -101,6 +101,10 @@ export class Callee {
   /** The session is about to close, or its server to shut down. */
   warnAll(): void {
     for (const call of this.#open) call.warn();
+    const { throttle, life } = this.#host.context;
+    if (!throttle?.isWaiting || life.outcome || this.#host.mayBeCalled) return;
+    // They could hold up the close until its deadline, when their caller could not tell what had run.
+    for (const call of this.#queued.splice(0)) this.#conclude(call, [Kind.DECLINED, call.id]);
   }
 
   /** Returns whether a call wants this lane. */

@@ -1,5 +1,5 @@
 import { count, RefusedError } from "../../errors.ts";
-import { DEFAULTS, LINGER_MS } from "../../limits.ts";
+import { DEFAULTS, LINGER_MS, PAGE_BYTES } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import {
   type Hello,
@@ -214,9 +214,11 @@ export class Directory implements GroupsOwner {
       const elsewhere = this.storage?.isShared;
       return { reason: "unavailable", message: "it is shutting down", elsewhere };
     }
-    if (this.sessions.size >= this.#maxSessions) {
+    // Each of these holds a page of its messages.
+    const leftOver = this.rateLimit?.leftOver ?? 0;
+    if (this.sessions.size + leftOver >= this.#maxSessions) {
       message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
-    } else if (this.isFull) {
+    } else if (this.usage.room <= leftOver * PAGE_BYTES) {
       message = `it holds its limit of ${
         count(this.usage.maxBufferedBytes)
       } bytes (maxBufferedBytes)`;

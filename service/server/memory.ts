@@ -28,8 +28,13 @@ export class Memory implements Total {
     this.#hosts = hosts;
   }
 
+  /** What is left of `maxBufferedBytes`. */
+  get room(): number {
+    return this.maxBufferedBytes - this.bytes + this.spareBytes;
+  }
+
   get isFull(): boolean {
-    return this.bytes - this.spareBytes >= this.maxBufferedBytes;
+    return this.room <= 0;
   }
 
   grew(bytes: number): void {

@@ -25,11 +25,13 @@ export class RateLimit {
   readonly #shares = new Map<string, Share>();
   #sweepAt = 0;
   readonly #timed = new Set<Bucket>();
+  readonly #leftOver = new Set<Throttle>();
 
   constructor(rates: Rates, clock: Clock) {
     const advice = `it takes ${NAMES.join(", ")}`;
     if (!isPlainObject(rates)) {
-      throw new TypeError(`rateLimit is ${rates}, not an object; ${advice}`);
+      const shown = Array.isArray(rates) ? "an array" : rates;
+      throw new TypeError(`rateLimit is ${shown}, not an object; ${advice}`);
     }
     for (const [name, rate] of Object.entries(rates)) {
       if (!NAMES.some((known) => known === name)) {
@@ -41,9 +43,14 @@ export class RateLimit {
     this.#clock = clock;
   }
 
+  /** The stored sessions that have ended, and that stay in memory because their loops are held back. */
+  get leftOver(): number {
+    return this.#leftOver.size;
+  }
+
   throttle(host: SessionHost, user: string | undefined): Throttle {
     const share = user === undefined ? this.#newShare() : this.#shareOf(user);
-    const throttle = new SessionThrottle(share);
+    const throttle = new SessionThrottle(share, this.#leftOver);
     share.sessions++;
     host.watch((_, transition) => {
       if (transition !== "ended") return;
@@ -83,11 +90,14 @@ export class RateLimit {
 class SessionThrottle implements Throttle {
   hasEnded = false;
   readonly #share: Share;
+  readonly #leftOver: Set<Throttle>;
+  #hasLeft = false;
   /** For each `retry` that is due to be called, how to withdraw it. */
   #waits: Map<() => void, () => void> | undefined;
 
-  constructor(share: Share) {
+  constructor(share: Share, leftOver: Set<Throttle>) {
     this.#share = share;
+    this.#leftOver = leftOver;
   }
 
   get isWaiting(): boolean {
@@ -121,6 +131,7 @@ class SessionThrottle implements Throttle {
   /** The session has ended. If it stays in a store here, its loops go on. */
   leave(forGood: boolean): void {
     this.hasEnded = forGood;
+    this.#hasLeft = true;
     for (const withdraw of this.#waits?.values() ?? []) withdraw();
     this.#waits = undefined;
   }
@@ -133,9 +144,11 @@ class SessionThrottle implements Throttle {
     const waits = this.#waits ??= new Map();
     const withdraw = short.wait(() => {
       waits.delete(retry);
+      if (waits.size === 0) this.#leftOver.delete(this);
       retry();
     });
     waits.set(retry, withdraw);
+    if (this.#hasLeft) this.#leftOver.add(this);
     return false;
   }
 }

@@ -1,3 +1,5 @@
+import { count, HoldfastError } from "../../errors.ts";
+import { MOVE_WAIT_MS } from "../../limits.ts";
 import type { Server } from "../api/session_types.ts";
 import { guard } from "../promises.ts";
 import type { Directory } from "./directory.ts";
@@ -31,8 +33,17 @@ export class Shutdown {
     return this.#stopping !== undefined;
   }
 
-  get isShared(): boolean {
-    return this.#directory.storage?.isShared ?? false;
+  /**
+   * A session may need a new link to finish: any, if there is no other server, and otherwise one that
+   * was cut during a call. A request for a link does not say whose it is.
+   */
+  get sendsElsewhere(): boolean {
+    const directory = this.#directory;
+    if (!this.hasBegun || !directory.storage?.isShared) return false;
+    const since = directory.clock.now() - MOVE_WAIT_MS;
+    return !directory.hosts.some(({ life, busy }) =>
+      busy && life.state === "reconnecting" && life.linkLostAt! > since
+    );
   }
 
   /** A later call can bring the deadline forward. */
@@ -73,6 +84,7 @@ export class Shutdown {
     const drained = this.#drain(deadline);
     for (const host of directory.hosts) host.warnMethods();
     await drained;
+    this.#reportUnfinished();
     this.#endAll("the server shut down before the session could finish");
     await directory.endings.confirmations(deadline);
     directory.enter("closed");
@@ -96,6 +108,13 @@ export class Shutdown {
     } else for (const host of hosts) host.closeWhenIdle();
     await inTime(hosts.map((host) => host.loss.closed));
     await inTime([this.#workDone()]);
+  }
+
+  #reportUnfinished(): void {
+    if (this.#work.size === 0) return;
+    const message = `the shutdown's time was up before all of the work of waitUntil was done ` +
+      `(${count(this.#work.size)} left)`;
+    this.#directory.settings.report(new HoldfastError(message));
   }
 
   async #workDone(): Promise<void> {

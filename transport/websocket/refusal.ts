@@ -55,9 +55,7 @@ export function refusalOf(
     lists("sec-websocket-version", "13") && headers.get("sec-websocket-key");
   if (method !== "GET" || !asksForWebSocket) return NOT_A_WEBSOCKET;
   if (!allowsOrigin(headers, secure, origins)) return foreignOrigin(headers);
-  // With no other server to go to, a session may need a new link to finish.
-  const isLeaving = shutdown?.hasBegun && shutdown.isShared;
-  return isLeaving ? { ...DRAINING, cause: "it is shutting down" } : null;
+  return shutdown?.sendsElsewhere ? { ...DRAINING, cause: "it is shutting down" } : null;
 }
 
 function foreignOrigin(headers: Headers): Refusal {

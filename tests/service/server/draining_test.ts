@@ -4,7 +4,7 @@ import { connect, serve } from "../../../mod.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
 import { hasSettled, roundTrip } from "../../support/barriers.ts";
 import { clusterTest } from "../../support/cluster.ts";
-import { aborted, ANY_PORT, pair, take, test } from "../../support/pair.ts";
+import { aborted, ANY_PORT, pair, take, test, until } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
 
 const WEB_PORT = "ws://127.0.0.1:0";
@@ -91,7 +91,8 @@ test("waitUntil reports a rejection, and cannot outlast the timeout", async () =
   server.waitUntil(Promise.reject(new Error("the audit failed")));
   server.waitUntil(new Promise(() => {}));
   await server.shutdown({ timeoutMs: 1 });
-  assert.deepEqual(errors, ["the audit failed"]);
+  assert.equal(errors[0], "the audit failed");
+  assert.match(errors[1], /time was up .* waitUntil was done \(1 left\)/);
 });
 
 clusterTest("a draining server on Valkey answers upgrades with 503", async ({ valkey }) => {
@@ -100,4 +101,21 @@ clusterTest("a draining server on Valkey answers upgrades with 503", async ({ va
   server.waitUntil(work.promise);
   server.shutdown(NO_HURRY);
   await assert.rejects(connect(server.url), /503/).finally(work.resolve);
+});
+
+clusterTest("a call whose link is cut during a drain gets a new one", async ({ valkey }) => {
+  const [started, finished] = [Promise.withResolvers(), Promise.withResolvers()];
+  const methods = { slow: () => (started.resolve(), finished.promise) };
+  await using server = await serve(WEB_PORT, { store: await valkeyStore(valkey.url), methods });
+  const client = await connect(server.url);
+  const result = client.call("slow");
+  await started.promise;
+  const stopped = server.shutdown(NO_HURRY);
+  [...server.sessions][0].reconnect();
+  await until(() => client.stats.reconnects === 1);
+  finished.resolve("done");
+  assert.equal(await result, "done");
+  await stopped;
+  client.abort();
+  await client.close();
 });

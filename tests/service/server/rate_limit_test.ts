@@ -257,3 +257,46 @@ test("what is held back waits in the store for the next server, with no timer le
   await until(() => got.length >= 4);
   assert.deepEqual(got, range(4));
 });
+
+test("a stored session that has closed is read at the rate, and counts until it is", async () => {
+  using clock = new SteadyClock();
+  await using at = site(clock);
+  const got = [];
+  const onSession = async (session) => {
+    for await (const message of session) got.push(message);
+  };
+  const limits = { rateLimit: { messagesPerSecond: RARE }, maxSessions: 1, ...NO_HEARTBEAT };
+  const server = await at.serve({ store: at.store("server"), onSession, ...limits });
+  const client = await at.connect(NO_HEARTBEAT);
+  client.sendAll(range(2));
+  await client.close();
+  await held(await server.next());
+  await assert.rejects(at.connect(), /maxSessions/);
+  clock.advance(TOKEN_MS);
+  await until(() => got.length === 2);
+  await at.connect(NO_HEARTBEAT);
+});
+
+test("a shutdown leaves no timer for a stored session that has closed", async () => {
+  await using at = site();
+  const onSession = (session) => Array.fromAsync(session);
+  const rateLimit = { messagesPerSecond: RARE };
+  const server = await at.serve({ store: at.store("server"), onSession, rateLimit });
+  const client = await at.connect();
+  client.sendAll(range(2));
+  await client.close();
+  await held(await server.next());
+  await server.shutdown();
+  assert.deepEqual(at.errors, []);
+});
+
+limitTest("a shutdown declines the calls that are held back", {
+  rateLimit: { callsPerSecond: RARE },
+}, async ({ at, got, join }) => {
+  const { client, peer } = await join("ada");
+  await client.call("note", "first");
+  const waiting = rejection(client.call("note", "second"));
+  await held(peer);
+  await at.server.shutdown({ timeoutMs: Infinity });
+  assert.deepEqual([(await waiting).outcome, got], ["not-started", ["first"]]);
+});
