@@ -178,6 +178,22 @@ export const SOCKET_READ_BYTES = 256 * KiB;
 /** How long a listener rests after a failed accept, such as one for lack of file descriptors. */
 export const ACCEPT_RETRY_MS = 50;
 
+// Feeds and mailboxes.
+
+/** What a feed's message counts for in a page besides its size: about what its cursor adds. */
+export const FEED_MESSAGE_COST = 40;
+/** In memory and in SQLite, a feed's messages are packed into runs of about this size. */
+export const FEED_RUN_BYTES = 16 * KiB;
+/** What a mailbox's message counts for besides its size. */
+export const LETTER_COST = 256;
+/** How long one server has to report an expired message, before any may report it again. */
+export const MAIL_LEASE_MS = 60_000;
+/** How many expired feeds or messages are dealt with at a time. */
+export const LOG_SWEEP_STEP = 256;
+/** With no store: about what a record or entry takes besides its bytes, and how many share an array. */
+export const SHELF_ITEM_BYTES = 256;
+export const SHELF_BLOCK_ENTRIES = 512;
+
 // WebSocket.
 
 /** The HTTP request or response that opens a WebSocket, cookies included. */

@@ -3,6 +3,7 @@
  * named records and ordered logs of bytes, and lets one owner at a time change them.
  */
 import { HoldfastError } from "../errors.ts";
+import type { Cursor, FeedLogs, MailLogs, Watched } from "./logs/types.ts";
 
 /** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
 export interface Store {
@@ -14,6 +15,9 @@ export interface Store {
 export interface OpenStore {
   /** How often to look for keys whose owner has died. `Infinity` if only one process uses it. */
   readonly adoptEveryMs: number;
+  /** Absent from a store that only a client can use. */
+  readonly feeds?: FeedLogs;
+  readonly mailboxes?: MailLogs;
   /** Present if several servers can share the store. */
   readonly groups?: SharedGroups;
   /**
@@ -101,12 +105,12 @@ export interface Broadcast {
  * Groups that span servers. Each is a set of members and a log of broadcasts, which the server that
  * owns a member reads on its behalf. Every method waits while the database cannot be reached.
  */
-export interface SharedGroups {
+export interface SharedGroups extends Watched {
   /**
    * Adds a member unless it is one, and resolves to its cursor: the number of the last broadcast that
    * it does not need. Broadcasts are numbered consecutively.
    */
-  join(group: string, member: string): Promise<GroupCursor>;
+  join(group: string, member: string): Promise<Cursor>;
   leave(group: string, member: string): Promise<void>;
   members(group: string): Promise<string[]>;
   /** Appends once, in call order, and resolves to the number of members that it is for. */
@@ -117,19 +121,11 @@ export interface SharedGroups {
    */
   read(
     group: string,
-    after: GroupCursor,
+    after: Cursor,
     maxBytes: number,
-  ): Promise<(Broadcast & { cursor: GroupCursor })[] | "gap">;
+  ): Promise<(Broadcast & { cursor: Cursor })[] | "gap">;
   /** These members have safely queued everything up to `cursor`, so the log need not keep it for them. */
-  advance(group: string, members: string[], cursor: GroupCursor): Promise<void>;
+  advance(group: string, members: string[], cursor: Cursor): Promise<void>;
   /** Tells the group's senders that a member is still receiving, though no cursor has moved. */
   keepWaiting?(group: string): Promise<void>;
-  /** Calls back whenever there may be more to read, as after an outage. Returns how to stop. */
-  watch(group: string, onChange: () => void): () => void;
-}
-
-export interface GroupCursor {
-  sequence: number;
-  /** Tells this broadcast from another that got the same number after the database lost data. */
-  stamp: string;
 }

@@ -1,11 +1,11 @@
 import type { Unacknowledged } from "../../errors.ts";
 import type { Terms } from "../../session/handshake.ts";
-import type { GroupCursor } from "../../store/store.ts";
+import type { Cursor } from "../../store/logs/types.ts";
 
 /** A session's record of one of its groups. Its fields are for a group that spans servers. */
 export interface GroupPlace {
   /** The last broadcast that the session has queued. */
-  cursor?: GroupCursor;
+  cursor?: Cursor;
   /** Whether it has left, though the group may not know yet. */
   leaving?: boolean;
 }

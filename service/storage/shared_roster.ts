@@ -1,7 +1,8 @@
 import { decode } from "../../codec/decode.ts";
 import { Encoded } from "../../codec/encode.ts";
 import { PAGE_BYTES } from "../../limits.ts";
-import type { GroupCursor, OpenStore, SharedGroups } from "../../store/store.ts";
+import type { Cursor } from "../../store/logs/types.ts";
+import type { OpenStore, SharedGroups } from "../../store/store.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { FanOut } from "../groups/fan_out.ts";
 import type { Roster } from "../groups/roster.ts";
@@ -17,7 +18,7 @@ import type { SessionStorage } from "./session_storage.ts";
  */
 export class SharedRoster implements Roster {
   /** The members on this server, each with the last broadcast that it has queued. */
-  readonly #here = new Map<SessionHost, GroupCursor | undefined>();
+  readonly #here = new Map<SessionHost, Cursor | undefined>();
   readonly #name: string;
   readonly #fanOut: FanOut;
   readonly #store: OpenStore;
@@ -82,7 +83,7 @@ export class SharedRoster implements Roster {
     return queued;
   }
 
-  #place(host: SessionHost, cursor: GroupCursor | undefined): void {
+  #place(host: SessionHost, cursor: Cursor | undefined): void {
     this.#here.set(host, cursor);
     host.storage!.setGroup(this.#name, { cursor });
   }
@@ -126,9 +127,9 @@ export class SharedRoster implements Roster {
     return committed(hosts);
   }
 
-  #readers(): [SessionHost, GroupCursor][] {
+  #readers(): [SessionHost, Cursor][] {
     const readers = [...this.#here].filter(([host, cursor]) => cursor && !host.life.outcome);
-    return readers as [SessionHost, GroupCursor][];
+    return readers as [SessionHost, Cursor][];
   }
 
   /** Reads on from the member that is furthest behind. Returns whether there may be more. */

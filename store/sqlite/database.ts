@@ -1,6 +1,9 @@
 /** The one connection that a process has to a store file, and the transactions that its openings share. */
 import type { DatabaseSync } from "node:sqlite";
 import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../limits.ts";
+import { LocalFeeds } from "../logs/local_feeds.ts";
+import { LocalMailboxes } from "../logs/local_mailboxes.ts";
+import type { Shelf, ShelfAccess } from "../logs/shelf.ts";
 import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
 import { Tables } from "./tables.ts";
 
@@ -19,6 +22,8 @@ export class Database {
   readonly owners = new Map<string, () => void>();
   /** For each key whose last owner left while it was committing, when that commit has settled. */
   readonly leftBehind = new Map<string, Promise<void>>();
+  readonly feeds: LocalFeeds;
+  readonly mailboxes: LocalMailboxes;
   readonly #path: string;
   readonly #identity: string;
   readonly #connection: DatabaseSync;
@@ -57,6 +62,17 @@ export class Database {
       this.#connection.close();
       throw error;
     }
+    const access: ShelfAccess = {
+      date: () => Date.now(),
+      read: (query) => new Promise((resolve) => resolve(this.read(query))),
+      write: async <T>(work: (shelf: Shelf) => T) => {
+        let result: T;
+        await this.write((tables) => result = work(tables));
+        return result!;
+      },
+    };
+    this.feeds = new LocalFeeds(access, crypto.randomUUID().slice(-10));
+    this.mailboxes = new LocalMailboxes(access);
     Database.#open.set(identity, this);
   }
 

@@ -1,16 +1,21 @@
 /** One opening of a SQLite store, and its claims. */
 // deno-lint-ignore-file require-await -- `async` turns what SQLite throws into a rejection.
 import { HoldfastError } from "../../errors.ts";
+import type { FeedLogs, MailLogs } from "../logs/types.ts";
 import type { Database } from "./database.ts";
 import { type Claim, ClaimEndedError, type ClaimOptions, type OpenStore } from "../store.ts";
 
 export class OpenSqlite implements OpenStore {
   readonly adoptEveryMs = Infinity;
+  readonly feeds: FeedLogs;
+  readonly mailboxes: MailLogs;
   readonly #claims = new Set<Claim>();
   #database: Database | undefined;
 
   constructor(database: Database) {
     this.#database = database;
+    this.feeds = database.feeds;
+    this.mailboxes = database.mailboxes;
   }
 
   async unowned(prefix: string): Promise<string[]> {

@@ -1,10 +1,6 @@
 /**
- * Groups in Valkey. After the prefix:
- *
- * - `{g:NAME}:log`, a hash: broadcast N as `b:N`, its stamp as `s:N`, the range that is kept, and
- *   `moves`, which grows while a member is receiving.
- * - `{g:NAME}:members`, members by cursor.
- * - `{g:NAME}:senders`, a hash: the number and time of each sender's latest broadcast.
+ * Groups in Valkey, under `{g:NAME}`. The log also has `moves`, which grows while a member is
+ * receiving. `members` has the members by cursor.
  */
 import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,16 +11,14 @@ import {
   VALKEY_PACE_MS,
   VALKEY_STEP,
 } from "../../limits.ts";
-import type { Broadcast, GroupCursor, SharedGroups } from "../store.ts";
-import type { Connection } from "./connection.ts";
-import { type Argument, Script } from "./script.ts";
+import type { Cursor } from "../logs/types.ts";
+import type { Broadcast, SharedGroups } from "../store.ts";
+import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
+import { finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
-const GROUP = `
-local call, log, members, senders = redis.call, KEYS[1], KEYS[2], KEYS[3]
-local base, last, size = unpack(call('HMGET', log, 'base', 'last', 'size'))
-base, last, size = tonumber(base), tonumber(last), tonumber(size)
-local function stamp(sequence) return call('HGET', log, 's:' .. sequence) end
+const GROUP = `${CONSECUTIVE_LOG}
+local members = KEYS[3]
 local function touch()
   for _, name in ipairs(KEYS) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
 end
@@ -35,16 +29,10 @@ local function lead()
   local moves = tonumber(call('HGET', log, 'moves')) or 0
   return fastest + moves, math.floor(size * (last - math.max(fastest, base)) / (last - base))
 end
--- The stamp at the base stays, to vouch for a cursor that is there.
 local function trim()
   local slowest = tonumber(call('ZRANGE', members, 0, 0, 'WITHSCORES')[2])
   if not slowest then return call('UNLINK', log, members, senders) end
-  while base < last and (base < slowest or (size > ${MAX_GROUP_LOG_BYTES} and base + 1 < last)) do
-    size = size - call('HSTRLEN', log, 'b:' .. (base + 1))
-    call('HDEL', log, 's:' .. base, 'b:' .. (base + 1))
-    base = base + 1
-  end
-  call('HSET', log, 'base', base, 'last', last, 'size', size)
+  trimTo(slowest, ${MAX_GROUP_LOG_BYTES})
   touch()
 end
 `;
@@ -67,7 +55,7 @@ call('ZREM', members, ARGV[1])
 if last then trim() end
 `);
 
-const MEMBERS = new Script(`return redis.call('ZRANGE', KEYS[2], 0, -1)`);
+const MEMBERS = new Script(`return redis.call('ZRANGE', KEYS[3], 0, -1)`);
 
 /** Takes the sender, its number for this broadcast and for one that must be in first, and the rest. */
 const PUBLISH = new Script(`${GROUP}
@@ -76,19 +64,11 @@ if count == 0 or not last then return {0, 0, 0} end
 for at = 5, #ARGV do
   if call('ZSCORE', members, ARGV[at]) then count = count - 1 end
 end
-local sender, time = ARGV[1], tonumber(call('TIME')[1])
-local latest = tonumber(string.match(call('HGET', senders, sender) or '0', '%d+'))
+local latest = latestWrite(ARGV[1])
 if latest >= tonumber(ARGV[2]) then return {count, lead()} end
 if latest < tonumber(ARGV[3]) then return redis.error_reply('TRYAGAIN an earlier one is missing') end
-if call('HSET', senders, sender, ARGV[2] .. ' ' .. time) == 1 then
-  local all = call('HGETALL', senders)
-  for at = 1, #all, 2 do
-    local idle = time - string.match(all[at + 1], '%d+$')
-    if idle * 1000 > ${VALKEY_IDLE_MS} then call('HDEL', senders, all[at]) end
-  end
-end
-last, size = last + 1, size + #ARGV[4]
-call('HSET', log, 'b:' .. last, ARGV[4], 's:' .. last, sender .. ':' .. ARGV[2])
+rememberWrite(ARGV[1], ARGV[2], '')
+append(ARGV[4], ARGV[1] .. ':' .. ARGV[2])
 trim()
 call('PUBLISH', log, '')
 return {count, lead()}
@@ -105,14 +85,8 @@ if last then call('HINCRBY', log, 'moves', 1) end
 const READ = new Script(`${GROUP}
 if stamp(ARGV[1]) ~= ARGV[2] then return false end
 touch()
-local found, room = {}, tonumber(ARGV[3])
-for sequence = ARGV[1] + 1, last do
-  local entry = call('HMGET', log, 'b:' .. sequence, 's:' .. sequence)
-  found[#found + 1] = entry
-  room = room - (#entry[1] - string.find(entry[1], '\\n', 1, true))
-  if room <= 0 then break end
-end
-return found
+local function costOf(entry) return #entry - string.find(entry, '\\n', 1, true) end
+return entriesAfter(ARGV[1], tonumber(ARGV[3]), costOf)
 `);
 
 const ADVANCE = new Script(`${GROUP}
@@ -121,35 +95,29 @@ for at = 3, #ARGV do call('ZADD', members, 'XX', 'GT', ARGV[1], ARGV[at]) end
 trim()
 `);
 
-export class ValkeyGroups implements SharedGroups {
-  readonly #connection: Connection;
-  readonly #prefix: string;
-  readonly #sender: string;
-  readonly #watchers = new Map<string, Set<() => void>>();
+export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
   /** The numbers of the broadcasts that await an answer, and the latest of them in each group. */
   readonly #unanswered = new Set<number>();
   readonly #latest = new Map<string, number>();
   readonly #stalledAt = new Map<string, number>();
   #published = 0;
 
-  constructor(connection: Connection, prefix: string, sender: string) {
-    this.#connection = connection;
-    this.#prefix = prefix;
-    this.#sender = sender;
+  constructor(opening: Opening) {
+    super(opening, "g", ["members"]);
   }
 
-  async join(group: string, member: string): Promise<GroupCursor> {
+  async join(group: string, member: string): Promise<Cursor> {
     const args = [member, crypto.randomUUID()];
-    const [sequence, stamp] = await this.#run<[number, Buffer]>(JOIN, group, args);
+    const [sequence, stamp] = await this.run<[number, Buffer]>(JOIN, group, args);
     return { sequence, stamp: stamp.toString() };
   }
 
   async leave(group: string, member: string): Promise<void> {
-    await this.#run(LEAVE, group, [member]);
+    await this.run(LEAVE, group, [member]);
   }
 
   async members(group: string): Promise<string[]> {
-    return (await this.#run<Buffer[]>(MEMBERS, group, [])).map(String);
+    return (await this.run<Buffer[]>(MEMBERS, group, [])).map(String);
   }
 
   /**
@@ -162,7 +130,7 @@ export class ValkeyGroups implements SharedGroups {
       if (this.#stalledAt.get(group) === progress) return count;
       await sleep(VALKEY_PACE_MS);
       const before = progress;
-      [progress, lead] = await this.#run<[number, number]>(LEAD, group, []);
+      [progress, lead] = await this.run<[number, number]>(LEAD, group, []);
       if (progress !== before) since = performance.now();
       else if (performance.now() - since > 2 * BROADCAST_STALL_MS) {
         this.#stalledAt.set(group, progress);
@@ -184,9 +152,9 @@ export class ValkeyGroups implements SharedGroups {
     this.#unanswered.add(number);
     try {
       // Valkey can turn one request away and take the next, which must then not overtake it.
-      return await this.#connection.run(PUBLISH, this.#partsOf(group), () => {
+      return await this.connection.run(PUBLISH, this.keysOf(group), () => {
         const after = this.#unanswered.has(previous) ? previous : 0;
-        return [this.#sender, number, after, entry, ...excepted];
+        return [this.sender, number, after, entry, ...excepted];
       });
     } finally {
       this.#unanswered.delete(number);
@@ -196,11 +164,11 @@ export class ValkeyGroups implements SharedGroups {
 
   async read(
     group: string,
-    after: GroupCursor,
+    after: Cursor,
     maxBytes: number,
-  ): Promise<(Broadcast & { cursor: GroupCursor })[] | "gap"> {
-    const args = [after.sequence, after.stamp, Math.min(maxBytes, Number.MAX_SAFE_INTEGER)];
-    const entries = await this.#run<Buffer[][] | null>(READ, group, args);
+  ): Promise<(Broadcast & { cursor: Cursor })[] | "gap"> {
+    const args = [after.sequence, after.stamp, finite(maxBytes)];
+    const entries = await this.run<Buffer[][] | null>(READ, group, args);
     if (!entries) return "gap";
     return entries.map(([entry, stamp], index) => {
       const end = entry.indexOf("\n");
@@ -210,49 +178,16 @@ export class ValkeyGroups implements SharedGroups {
     });
   }
 
-  async advance(group: string, members: string[], cursor: GroupCursor): Promise<void> {
+  async advance(group: string, members: string[], cursor: Cursor): Promise<void> {
     const steps: Promise<unknown>[] = [];
     for (let at = 0; at < members.length; at += VALKEY_STEP) {
       const some = members.slice(at, at + VALKEY_STEP);
-      steps.push(this.#run(ADVANCE, group, [cursor.sequence, cursor.stamp, ...some]));
+      steps.push(this.run(ADVANCE, group, [cursor.sequence, cursor.stamp, ...some]));
     }
     await Promise.all(steps);
   }
 
   async keepWaiting(group: string): Promise<void> {
-    await this.#run(MOVE, group, []);
-  }
-
-  watch(group: string, onChange: () => void): () => void {
-    const [channel] = this.#partsOf(group);
-    const watchers = this.#watchers.get(group) ?? new Set();
-    if (watchers.size === 0) {
-      this.#watchers.set(group, watchers);
-      const wake = (): void => watchers.forEach(queueMicrotask);
-      // Something may be published before the subscription starts, or while it is refused.
-      this.#connection.subscriptions.add(channel, { onMessage: wake, onAnswer: wake });
-    }
-    const watcher = (): void => {
-      if (watchers.has(watcher)) onChange();
-    };
-    watchers.add(watcher);
-    return () => {
-      if (!watchers.delete(watcher) || watchers.size > 0) return;
-      this.#watchers.delete(group);
-      this.#connection.subscriptions.delete(channel);
-    };
-  }
-
-  /** Has every watcher read again, which finds what an outage hid and keeps the group from expiring. */
-  wakeAll(): void {
-    for (const watchers of this.#watchers.values()) watchers.forEach(queueMicrotask);
-  }
-
-  #partsOf(group: string): string[] {
-    return ["log", "members", "senders"].map((part) => `${this.#prefix}{g:${group}}:${part}`);
-  }
-
-  #run<T>(script: Script, group: string, args: Argument[]): Promise<T> {
-    return this.#connection.run(script, this.#partsOf(group), () => args);
+    await this.run(MOVE, group, []);
   }
 }

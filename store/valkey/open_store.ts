@@ -13,7 +13,9 @@ import type { Claim, ClaimOptions, OpenStore } from "../store.ts";
 import type { Address } from "./address.ts";
 import { type KeySet, ValkeyClaim } from "./claim.ts";
 import { Connection } from "./connection.ts";
+import { ValkeyFeeds } from "./feeds.ts";
 import { ValkeyGroups } from "./groups.ts";
+import { ValkeyMailboxes } from "./mailboxes.ts";
 import { describe, isOutOfMemory, isPassing } from "./refusals.ts";
 import type { Argument, Script } from "./script.ts";
 import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
@@ -21,6 +23,8 @@ import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts"
 export class OpenValkey implements OpenStore {
   readonly adoptEveryMs: number;
   readonly groups: ValkeyGroups;
+  readonly feeds: ValkeyFeeds;
+  readonly mailboxes: ValkeyMailboxes;
   onOutage: OpenStore["onOutage"];
   readonly #id = crypto.randomUUID();
   readonly #prefix: string;
@@ -55,7 +59,10 @@ export class OpenValkey implements OpenStore {
     this.adoptEveryMs = leaseMs / VALKEY_RENEWALS_PER_LEASE;
     const retryMs = Math.min(VALKEY_RETRY_MS, this.adoptEveryMs / 2);
     this.#connection = new Connection(address, retryMs, VALKEY_SILENCE_MS);
-    this.groups = new ValkeyGroups(this.#connection, prefix, this.#id);
+    const opening = { connection: this.#connection, prefix, id: this.#id };
+    this.groups = new ValkeyGroups(opening);
+    this.feeds = new ValkeyFeeds(opening);
+    this.mailboxes = new ValkeyMailboxes(opening);
   }
 
   async unowned(prefix: string): Promise<string[]> {
@@ -199,7 +206,7 @@ export class OpenValkey implements OpenStore {
   }
 
   async #confirmAll(): Promise<void> {
-    this.groups.wakeAll();
+    for (const logs of [this.groups, this.feeds, this.mailboxes]) logs.wakeAll();
     await Promise.allSettled(this.#claiming.values());
     const claims = [...this.#claims.values()].flat();
     // In steps, so that commits and renewals do not queue behind all of them.

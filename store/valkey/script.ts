@@ -1,7 +1,12 @@
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 
-export type Argument = string | number | Buffer;
+export type Argument = string | number | Uint8Array;
+
+/** Lua does not read "Infinity". */
+export function finite(number: number): number {
+  return Math.min(number, Number.MAX_SAFE_INTEGER);
+}
 
 /** Lua source. Running it twice with the same arguments must do no more than running it once. */
 export class Script {
@@ -18,7 +23,10 @@ export class Script {
   /** The command that runs it, once Valkey has loaded it. */
   command(keys: string[], args: Argument[]): (string | Buffer)[] {
     const words: (string | Buffer)[] = ["EVALSHA", this.digest, `${keys.length}`, ...keys];
-    for (const arg of args) words.push(typeof arg === "number" ? `${arg}` : arg);
+    for (const arg of args) {
+      if (typeof arg !== "object") words.push(`${arg}`);
+      else words.push(Buffer.from(arg.buffer, arg.byteOffset, arg.length));
+    }
     return words;
   }
 }

@@ -1,0 +1,48 @@
+import { Rows, type Shelf } from "./shelf.ts";
+
+const KEY = "due";
+const SLOTS_PER_MS = 1024;
+
+/** The names of what falls due, in the order of time. Each has a slot, which is its time made unique. */
+export class Agenda<About extends unknown[]> {
+  readonly #log: string;
+  /** Where the search for a free slot starts, when many fall due at once. */
+  #latest = { date: 0, slot: 0 };
+
+  constructor(log: string) {
+    this.#log = log;
+  }
+
+  /** Returns the slot. */
+  add(shelf: Shelf, date: number, ...about: About): number {
+    const rows = this.#rows(shelf);
+    const own = Math.ceil(date) * SLOTS_PER_MS;
+    let slot = date >= this.#latest.date ? Math.max(own, this.#latest.slot + 1) : own;
+    while (rows.get(slot)) slot++;
+    rows.add([slot, ...about]);
+    this.#latest = { date, slot };
+    return slot;
+  }
+
+  remove(shelf: Shelf, slot: number): void {
+    this.#rows(shelf).remove(slot);
+  }
+
+  /** When the first falls due. */
+  next(shelf: Shelf): number {
+    return Math.floor((this.#rows(shelf).first()?.[0] ?? Infinity) / SLOTS_PER_MS);
+  }
+
+  /** Removes the first, if it is due by this date. */
+  take(shelf: Shelf, date: number): About | undefined {
+    const row = this.#rows(shelf).first();
+    if (!row || Math.floor(row[0] / SLOTS_PER_MS) > date) return;
+    const [slot, ...about] = row;
+    this.remove(shelf, slot);
+    return about;
+  }
+
+  #rows(shelf: Shelf): Rows<[slot: number, ...About]> {
+    return new Rows(shelf, KEY, this.#log);
+  }
+}

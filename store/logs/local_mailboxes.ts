@@ -1,0 +1,240 @@
+/**
+ * Mailboxes in memory or in SQLite. A mailbox's key is `mailbox/USER`, with the records `head` and
+ * `member:ID`, and three logs by the letters' numbers: their `bodies`, their `labels`, and those that
+ * are `acknowledged`.
+ */
+import { decode } from "../../codec/decode.ts";
+import { LETTER_COST, LOG_SWEEP_STEP, MAIL_LEASE_MS, PAGE_BYTES } from "../../limits.ts";
+import { Agenda } from "./agenda.ts";
+import { getRecord, Rows, setRecord, type Shelf, type ShelfAccess } from "./shelf.ts";
+import type { Letter, MailLimits, MailLogs, MailUpdate } from "./types.ts";
+import { Watchers } from "./watchers.ts";
+
+const PREFIX = "mailbox/";
+const HEAD = "head";
+const MEMBER = "member:";
+/** The key whose `head` has the sum of every letter's cost, and the last tick. */
+const ALL = "mailboxes";
+
+type Member = { cursor: number; joinedAt: number };
+type Overdue = Agenda<[user: string, number: number]>;
+
+export class LocalMailboxes implements MailLogs {
+  readonly #access: ShelfAccess;
+  readonly #watchers = new Watchers();
+  readonly #agenda: Overdue = new Agenda("letters");
+
+  constructor(access: ShelfAccess) {
+    this.#access = access;
+  }
+
+  async post(
+    ...[user, letters, limits]: Parameters<MailLogs["post"]>
+  ): ReturnType<MailLogs["post"]> {
+    const results = await this.#change(
+      user,
+      (box) => letters.map(({ bytes, ttlMs }) => box.add(bytes, ttlMs, limits)),
+    );
+    this.#watchers.wake(user);
+    return results;
+  }
+
+  join(user: string, member: string): Promise<void> {
+    return this.#change(user, (box) => box.join(member));
+  }
+
+  read(
+    user: string,
+    member: string,
+    after: number,
+    maxBytes: number,
+  ): ReturnType<MailLogs["read"]> {
+    return this.#access.read((shelf) => this.#open(shelf, user).read(member, after, maxBytes));
+  }
+
+  update(user: string, update: MailUpdate, { maxBytes }: MailLimits): Promise<void> {
+    return this.#change(user, (box) => box.update(update, maxBytes));
+  }
+
+  async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
+    const access = this.#access;
+    const agenda = this.#agenda;
+    const nextMs = (shelf: Shelf) => agenda.next(shelf) - access.date() - aheadMs;
+    const waitMs = await access.read(nextMs);
+    if (waitMs > 0) return { letters: [], nextMs: waitMs };
+    return await access.write((shelf) => {
+      const until = access.date() + aheadMs;
+      const letters: (Letter & { user: string })[] = [];
+      let room = PAGE_BYTES;
+      for (let left = LOG_SWEEP_STEP, due; left-- > 0 && room > 0;) {
+        if (!(due = agenda.take(shelf, until))) break;
+        const [user, number] = due;
+        const box = this.#open(shelf, user);
+        const bytes = box.lease(number, until + MAIL_LEASE_MS);
+        box.save();
+        if (bytes) letters.push({ user, number, bytes });
+        room -= bytes?.length ?? 0;
+      }
+      return { letters, nextMs: nextMs(shelf) };
+    });
+  }
+
+  watch(user: string, onChange: () => void): () => void {
+    return this.#watchers.add(user, onChange);
+  }
+
+  #open(shelf: Shelf, user: string): Mailbox {
+    return new Mailbox(shelf, user, this.#agenda, this.#access.date());
+  }
+
+  #change<T>(user: string, change: (box: Mailbox) => T): Promise<T> {
+    return this.#access.write((shelf) => {
+      const box = this.#open(shelf, user);
+      const result = change(box);
+      box.save();
+      return result;
+    });
+  }
+}
+
+/** One mailbox, for the length of one transaction. */
+class Mailbox {
+  readonly #shelf: Shelf;
+  readonly #user: string;
+  readonly #key: string;
+  readonly #agenda: Overdue;
+  readonly #now: number;
+  /** The cost of the letters that wait for an acknowledgement, and of those that have had one. */
+  readonly #head: { waiting: number; acknowledged: number; members: number };
+  readonly #all: { cost: number; tick: number };
+  readonly #bodies: Rows<[number: number, bytes: Uint8Array]>;
+  readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
+  readonly #acknowledged: Rows<[number: number, tick: number]>;
+
+  constructor(shelf: Shelf, user: string, agenda: Overdue, now: number) {
+    const key = this.#key = PREFIX + user;
+    this.#shelf = shelf;
+    this.#user = user;
+    this.#agenda = agenda;
+    this.#now = now;
+    this.#head = getRecord(shelf, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
+    this.#all = getRecord(shelf, ALL, HEAD) ?? { cost: 0, tick: 0 };
+    this.#bodies = new Rows(shelf, key, "bodies");
+    this.#labels = new Rows(shelf, key, "labels");
+    this.#acknowledged = new Rows(shelf, key, "acknowledged");
+  }
+
+  save(): void {
+    const { waiting, acknowledged, members } = this.#head;
+    if (waiting + acknowledged + members === 0) this.#shelf.erase(this.#key);
+    else setRecord(this.#shelf, this.#key, HEAD, this.#head);
+    setRecord(this.#shelf, ALL, HEAD, this.#all);
+  }
+
+  add(
+    bytes: Uint8Array,
+    ttlMs: number,
+    limits: MailLimits,
+  ): "stored" | "mailbox-full" | "all-full" {
+    const cost = bytes.length + LETTER_COST;
+    const { waiting } = this.#head;
+    if (waiting > 0 && waiting + cost > limits.maxBytes) return "mailbox-full";
+    if (this.#all.cost + cost > limits.maxTotalBytes) return "all-full";
+    const number = ++this.#all.tick;
+    const expiresAt = this.#now + ttlMs;
+    const slot = this.#agenda.add(this.#shelf, expiresAt, this.#user, number);
+    this.#bodies.add([number, bytes]);
+    this.#labels.add([number, cost, expiresAt, slot]);
+    this.#head.waiting += cost;
+    this.#all.cost += cost;
+    return "stored";
+  }
+
+  join(id: string): void {
+    if (this.#member(id)) return;
+    this.#setMember(id, { cursor: 0, joinedAt: ++this.#all.tick });
+    this.#head.members++;
+  }
+
+  read(id: string, after: number, maxBytes: number): Awaited<ReturnType<MailLogs["read"]>> {
+    const member = this.#member(id);
+    if (!member) return "not-a-member";
+    const letters: Letter[] = [];
+    let through = after;
+    for (let label; maxBytes > 0 && (label = this.#labels.first(through + 1));) {
+      const [number, cost, expiresAt] = label;
+      const isOwed = (this.#acknowledged.get(number)?.[1] ?? Infinity) > member.joinedAt;
+      if (isOwed && expiresAt > this.#now) letters.push({ number, bytes: this.#body(number) });
+      through = number;
+      maxBytes -= cost;
+    }
+    return { letters, through };
+  }
+
+  update({ acknowledged, expired, cursors, left }: MailUpdate, maxBytes: number): void {
+    for (const number of expired) this.#remove(number);
+    for (const [id, cursor] of cursors) {
+      const member = this.#member(id);
+      if (member && member.cursor < cursor) this.#setMember(id, { ...member, cursor });
+    }
+    for (const id of left) this.#leave(id);
+    for (const number of acknowledged) {
+      const label = this.#labels.get(number);
+      if (!label || this.#acknowledged.get(number)) continue;
+      this.#acknowledged.add([number, ++this.#all.tick]);
+      this.#head.waiting -= label[1];
+      this.#head.acknowledged += label[1];
+    }
+    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
+  }
+
+  /** Returns a letter that is due and has not been acknowledged, and makes it due again later. */
+  lease(number: number, until: number): Uint8Array | undefined {
+    if (this.#acknowledged.get(number)) return void this.#remove(number);
+    const [, cost, expiresAt] = this.#labels.get(number)!;
+    const slot = this.#agenda.add(this.#shelf, until, this.#user, number);
+    this.#labels.remove(number);
+    this.#labels.add([number, cost, expiresAt, slot]);
+    return this.#body(number);
+  }
+
+  #trim(maxBytes: number): void {
+    const fastestFirst = [...this.#shelf.records(this.#key)]
+      .filter(([name]) => name.startsWith(MEMBER))
+      .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }))
+      .sort((a, b) => b.cursor - a.cursor);
+    for (let oldest; (oldest = this.#acknowledged.first()?.[0]);) {
+      if (oldest <= (fastestFirst.at(-1)?.cursor ?? Infinity)) this.#remove(oldest);
+      else if (this.#head.acknowledged <= maxBytes || !this.#acknowledged.first(oldest + 1)) return;
+      else this.#leave(fastestFirst.pop()!.id);
+    }
+  }
+
+  #remove(number: number): void {
+    const label = this.#labels.get(number);
+    if (!label) return;
+    const [, cost, , slot] = label;
+    this.#head[this.#acknowledged.get(number) ? "acknowledged" : "waiting"] -= cost;
+    this.#all.cost -= cost;
+    this.#agenda.remove(this.#shelf, slot);
+    for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
+  }
+
+  #leave(id: string): void {
+    if (!this.#member(id)) return;
+    this.#setMember(id, undefined);
+    this.#head.members--;
+  }
+
+  #body(number: number): Uint8Array {
+    return this.#bodies.get(number)![1];
+  }
+
+  #member(id: string): Member | undefined {
+    return getRecord(this.#shelf, this.#key, MEMBER + id);
+  }
+
+  #setMember(id: string, member: Member | undefined): void {
+    setRecord(this.#shelf, this.#key, MEMBER + id, member);
+  }
+}

@@ -1,0 +1,129 @@
+/** Where a server with no store keeps its feeds and mailboxes. */
+// deno-lint-ignore-file require-await -- `async` turns a throw into a rejection.
+import { SHELF_BLOCK_ENTRIES, SHELF_ITEM_BYTES } from "../../limits.ts";
+import type { Change } from "../store.ts";
+import type { Shelf, ShelfAccess } from "./shelf.ts";
+
+interface Entry {
+  offset: number;
+  bytes: Uint8Array;
+}
+
+interface Key {
+  records: Map<string, Uint8Array>;
+  /** A log is in sorted blocks, none of them empty, so that a change moves few entries. */
+  logs: Map<string, Entry[][]>;
+}
+
+export class MemoryShelf implements Shelf, ShelfAccess {
+  /** About how much memory it takes. */
+  bytes = 0;
+  readonly date: () => number;
+  readonly #keys = new Map<string, Key>();
+
+  constructor(date: () => number) {
+    this.date = date;
+  }
+
+  async read<T>(query: (shelf: Shelf) => T): Promise<T> {
+    return query(this);
+  }
+
+  async write<T>(work: (shelf: Shelf) => T): Promise<T> {
+    return work(this);
+  }
+
+  record(key: string, name: string): Uint8Array | undefined {
+    return this.#keys.get(key)?.records.get(name);
+  }
+
+  records(key: string): ReadonlyMap<string, Uint8Array> {
+    return this.#keys.get(key)?.records ?? new Map();
+  }
+
+  entries(key: string, log: string, from: number, maxBytes: number): Uint8Array[] {
+    const blocks = this.#keys.get(key)?.logs.get(log) ?? [];
+    const found: Uint8Array[] = [];
+    for (let [block, at] = locate(blocks, from); block < blocks.length; block++, at = 0) {
+      for (; at < blocks[block].length; at++) {
+        const { bytes } = blocks[block][at];
+        found.push(bytes);
+        if ((maxBytes -= bytes.length) <= 0) return found;
+      }
+    }
+    return found;
+  }
+
+  apply(name: string, { records, append, remove }: Change): void {
+    let key = this.#keys.get(name);
+    if (!key) {
+      this.#keys.set(name, key = { records: new Map(), logs: new Map() });
+      this.bytes += keyCost(name);
+    }
+    for (const [record, bytes] of records) {
+      this.bytes += cost(bytes) - cost(key.records.get(record));
+      if (bytes) key.records.set(record, bytes);
+      else key.records.delete(record);
+    }
+    for (const { log, offset, bytes } of append) {
+      if (!key.logs.has(log)) key.logs.set(log, []);
+      insert(key.logs.get(log)!, { offset, bytes });
+      this.bytes += cost(bytes);
+    }
+    for (const { log, from, to } of remove) this.#remove(key.logs.get(log) ?? [], from, to);
+  }
+
+  erase(name: string): void {
+    const key = this.#keys.get(name);
+    if (!key) return;
+    for (const bytes of key.records.values()) this.bytes -= cost(bytes);
+    for (const blocks of key.logs.values()) this.#remove(blocks, 0, Infinity);
+    this.bytes -= keyCost(name);
+    this.#keys.delete(name);
+  }
+
+  #remove(blocks: Entry[][], from: number, to: number): void {
+    for (let [block, at] = locate(blocks, from); blocks[block]?.[at].offset < to; at = 0) {
+      const entries = blocks[block];
+      const end = search(entries, ({ offset }) => offset >= to);
+      for (const { bytes } of entries.splice(at, end - at)) this.bytes -= cost(bytes);
+      if (entries.length === 0) blocks.splice(block, 1);
+      else block++;
+    }
+  }
+}
+
+function cost(bytes: Uint8Array | undefined): number {
+  return bytes ? bytes.length + SHELF_ITEM_BYTES : 0;
+}
+
+function keyCost(name: string): number {
+  return name.length + 2 * SHELF_ITEM_BYTES;
+}
+
+function insert(blocks: Entry[][], entry: Entry): void {
+  if (blocks.length === 0) return void blocks.push([entry]);
+  let [block, at] = locate(blocks, entry.offset);
+  if (block === blocks.length) at = blocks[--block].length;
+  const entries = blocks[block];
+  entries.splice(at, 0, entry);
+  if (entries.length < SHELF_BLOCK_ENTRIES) return;
+  blocks.splice(block + 1, 0, entries.splice(SHELF_BLOCK_ENTRIES / 2));
+}
+
+/** The place of the first entry at or after an offset. */
+function locate(blocks: Entry[][], from: number): [block: number, at: number] {
+  const block = search(blocks, (entries) => entries.at(-1)!.offset >= from);
+  return [block, search(blocks[block] ?? [], ({ offset }) => offset >= from)];
+}
+
+/** The index of the first item that passes a test, which every later one passes too. */
+function search<T>(items: T[], passes: (item: T) => boolean): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (passes(items[middle])) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

@@ -1,0 +1,116 @@
+/**
+ * What the logs of groups, feeds and mailboxes have in common in Valkey. After the prefix, each has
+ * its keys under a hash tag of its own:
+ *
+ * - `log`, a hash: entry N as `b:N`. A change is announced on the channel of this name. Where entries
+ *   are consecutive, it also has their stamps as `s:N`, and the range that is kept.
+ * - `senders`, a hash: the number, result and time of each sender's latest write, which makes a
+ *   write safe to repeat.
+ */
+import { VALKEY_IDLE_MS } from "../../limits.ts";
+import { Watchers } from "../logs/watchers.ts";
+import type { Connection } from "./connection.ts";
+import type { Argument, Script } from "./script.ts";
+
+/** A script's first two keys are these. */
+export const LOG = `
+local call, log, senders = redis.call, KEYS[1], KEYS[2]
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+-- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
+local function evenIfFull() call('HDEL', log, '') end
+local function latestWrite(sender)
+  local number, result = string.match(call('HGET', senders, sender) or '0', '(%d+) ?(%S*)')
+  return tonumber(number), result
+end
+local function rememberWrite(sender, number, result)
+  local time = tonumber(call('TIME')[1])
+  if call('HSET', senders, sender, number .. ' ' .. result .. ' ' .. time) == 0 then return end
+  local all = call('HGETALL', senders)
+  for at = 1, #all, 2 do
+    local idle = time - string.match(all[at + 1], '%d+$')
+    if idle * 1000 > ${VALKEY_IDLE_MS} then call('HDEL', senders, all[at]) end
+  end
+end
+`;
+
+export const CONSECUTIVE_LOG = `${LOG}
+local base, last, size = unpack(call('HMGET', log, 'base', 'last', 'size'))
+base, last, size = tonumber(base), tonumber(last), tonumber(size)
+local function stamp(sequence) return call('HGET', log, 's:' .. sequence) end
+local function append(bytes, stamp)
+  last, size = last + 1, size + #bytes
+  call('HSET', log, 'b:' .. last, bytes, 's:' .. last, stamp)
+end
+-- Drops the entries up to a number, and more while they are too large. The stamp at the base stays,
+-- to vouch for a cursor that is there.
+local function trimTo(sequence, maxBytes)
+  while base < last and (base < sequence or (size > maxBytes and base + 1 < last)) do
+    size = size - call('HSTRLEN', log, 'b:' .. (base + 1))
+    call('HDEL', log, 's:' .. base, 'b:' .. (base + 1))
+    base = base + 1
+  end
+  call('HSET', log, 'base', base, 'last', last, 'size', size)
+end
+local function entriesAfter(after, room, costOf)
+  local found = {}
+  for sequence = after + 1, last do
+    local entry = call('HMGET', log, 'b:' .. sequence, 's:' .. sequence)
+    found[#found + 1] = entry
+    room = room - costOf(entry[1])
+    if room <= 0 then break end
+  end
+  return found
+end
+`;
+
+/** The logs of one kind, as one opening of the store sees them. */
+export class ValkeyLogs {
+  protected readonly connection: Connection;
+  protected readonly prefix: string;
+  protected readonly sender: string;
+  readonly #kind: string;
+  readonly #parts: string[];
+  readonly #watchers: Watchers;
+
+  /** `kind` starts each hash tag. `parts` are a log's keys besides the usual two. */
+  constructor({ connection, prefix, id }: Opening, kind: string, parts: string[]) {
+    const { subscriptions } = this.connection = connection;
+    this.prefix = prefix;
+    this.sender = id;
+    this.#kind = kind;
+    this.#parts = ["log", "senders", ...parts];
+    this.#watchers = new Watchers((name) => {
+      const [channel] = this.keysOf(name);
+      const wake = (): void => this.#watchers.wake(name);
+      // Something may be published before the subscription starts, or while it is refused.
+      subscriptions.add(channel, { onMessage: wake, onAnswer: wake });
+      return () => subscriptions.delete(channel);
+    });
+  }
+
+  watch(name: string, onChange: () => void): () => void {
+    return this.#watchers.add(name, onChange);
+  }
+
+  /** Has every watcher read again, which finds what an outage hid and keeps the log from expiring. */
+  wakeAll(): void {
+    this.#watchers.wakeAll();
+  }
+
+  protected keysOf(name: string): string[] {
+    return this.#parts.map((part) => `${this.prefix}{${this.#kind}:${name}}:${part}`);
+  }
+
+  protected run<T>(script: Script, name: string, args: Argument[]): Promise<T> {
+    return this.connection.run(script, this.keysOf(name), () => args);
+  }
+}
+
+export interface Opening {
+  connection: Connection;
+  prefix: string;
+  id: string;
+}

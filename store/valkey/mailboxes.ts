@@ -1,0 +1,232 @@
+/**
+ * Mailboxes in Valkey, under `{m:USER}`.
+ *
+ * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
+ *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
+ * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
+ * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost.
+ *
+ * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data.
+ */
+import type { Buffer } from "node:buffer";
+import {
+  LETTER_COST,
+  LOG_SWEEP_STEP,
+  MAIL_LEASE_MS,
+  PAGE_BYTES,
+  VALKEY_IDLE_MS,
+} from "../../limits.ts";
+import type { Letter, MailLimits, MailLogs, MailUpdate } from "../logs/types.ts";
+import { LOG, type Opening, ValkeyLogs } from "./logs.ts";
+import { finite, Script } from "./script.ts";
+import { FORMAT_VERSION } from "./scripts.ts";
+
+const KEEP_MS = 12 * VALKEY_IDLE_MS;
+const RESULTS = { s: "stored", m: "mailbox-full", a: "all-full" } as const;
+
+/** The user comes first. */
+const MAILBOX = `${LOG}
+local letters, acknowledged, members, due, all = unpack(KEYS, 3)
+local user, time = ARGV[1], now()
+local function whole(number) return string.format('%.0f', number) end
+local function amount(hash, field) return tonumber(call('HGET', hash, field)) or 0 end
+local function tick()
+  local next = whole(math.max(amount(log, 'tick') + 1, time * 1000))
+  call('HSET', log, 'tick', next, 'format', ${FORMAT_VERSION})
+  return next
+end
+local function costOf(number) return call('HSTRLEN', log, 'b:' .. number) + ${LETTER_COST} end
+local function remove(number)
+  if not call('ZSCORE', letters, number) then return end
+  local cost = costOf(number)
+  call('HINCRBY', log, call('ZREM', acknowledged, number) == 1 and 'acknowledged' or 'waiting', -cost)
+  call('HINCRBY', all, 'cost', -cost)
+  call('HDEL', log, 'b:' .. number, 'e:' .. number, 'a:' .. number)
+  call('ZREM', letters, number)
+  call('ZREM', due, number .. ':' .. user)
+end
+-- An empty mailbox stays for a while, so that a write that is repeated is still known.
+local function touch()
+  local keep = call('EXISTS', letters, members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
+  for at, name in ipairs(KEYS) do call('PEXPIRE', name, at <= 5 and keep or ${KEEP_MS}) end
+end
+`;
+
+/** Takes the sender, its number for this write, the two limits, and each letter after its lifetime. */
+const POST = new Script(`${MAILBOX}
+local latest, result = latestWrite(ARGV[2])
+if latest >= tonumber(ARGV[3]) then return result end
+local results = {}
+for at = 6, #ARGV, 2 do
+  local cost, waiting, fate = #ARGV[at + 1] + ${LETTER_COST}, amount(log, 'waiting'), 's'
+  if waiting > 0 and waiting + cost > tonumber(ARGV[4]) then fate = 'm'
+  elseif amount(all, 'cost') + cost > tonumber(ARGV[5]) then fate = 'a'
+  else
+    local number, expiresAt = tick(), whole(time + ARGV[at])
+    call('HSET', log, 'b:' .. number, ARGV[at + 1], 'e:' .. number, expiresAt, 'waiting', waiting + cost)
+    call('HINCRBY', all, 'cost', cost)
+    call('ZADD', letters, number, number)
+    call('ZADD', due, expiresAt, number .. ':' .. user)
+  end
+  results[#results + 1] = fate
+end
+result = table.concat(results)
+if not string.find(result, 's') then return result end
+rememberWrite(ARGV[2], ARGV[3], result)
+touch()
+call('PUBLISH', log, '')
+return result
+`);
+
+const JOIN = new Script(`${MAILBOX}
+evenIfFull()
+if call('ZADD', members, 'NX', 0, ARGV[2]) == 1 then call('HSET', log, 'j:' .. ARGV[2], tick()) end
+touch()
+`);
+
+/** Takes a member, its cursor and the most bytes wanted. Returns the next cursor, and the letters. */
+const READ = new Script(`${MAILBOX}
+local joinedAt, through, room = tonumber(call('HGET', log, 'j:' .. ARGV[2])), ARGV[3], tonumber(ARGV[4])
+if not joinedAt then return false end
+touch()
+local found = {}
+while room > 0 do
+  local number = call('ZRANGEBYSCORE', letters, '(' .. through, '+inf', 'LIMIT', 0, 1)[1]
+  if not number then break end
+  local expiresAt, tick = unpack(call('HMGET', log, 'e:' .. number, 'a:' .. number))
+  if tonumber(expiresAt) > time and (not tick or tonumber(tick) > joinedAt) then
+    found[#found + 1] = {number, call('HGET', log, 'b:' .. number)}
+  end
+  through, room = number, room - costOf(number)
+end
+return {through, found}
+`);
+
+/** Takes the limit, how many of each of the four kinds of step there are, and the steps. */
+const UPDATE = new Script(`${MAILBOX}
+evenIfFull()
+local at = 6
+local function take()
+  at = at + 1
+  return ARGV[at]
+end
+local function leave(member)
+  call('ZREM', members, member)
+  call('HDEL', log, 'j:' .. member)
+end
+for _ = 1, ARGV[3] do remove(take()) end
+for _ = 1, ARGV[4] do call('ZADD', members, 'XX', 'GT', take(), take()) end
+for _ = 1, ARGV[5] do leave(take()) end
+for _ = 1, ARGV[6] do
+  local number = take()
+  if call('ZSCORE', letters, number) and call('ZADD', acknowledged, number, number) == 1 then
+    call('HSET', log, 'a:' .. number, tick())
+    call('HINCRBY', log, 'waiting', -costOf(number))
+    call('HINCRBY', log, 'acknowledged', costOf(number))
+  end
+end
+while true do
+  local oldest, second = unpack(call('ZRANGE', acknowledged, 0, 1))
+  if not oldest then break end
+  local slowest, cursor = unpack(call('ZRANGE', members, 0, 0, 'WITHSCORES'))
+  if not slowest or tonumber(oldest) <= tonumber(cursor) then remove(oldest)
+  elseif not second or amount(log, 'acknowledged') <= tonumber(ARGV[2]) then break
+  else leave(slowest) end
+end
+touch()
+`);
+
+/** Returns the time until the first letter is due, and some of those that are. */
+const DUE = new Script(`${LOG}
+local limit = now() + ARGV[1]
+local first = tonumber(call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2])
+if not first then return false end
+local bound = string.format('%.0f', limit)
+return {first - limit, call('ZRANGEBYSCORE', KEYS[1], '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
+`);
+
+/** Takes a letter's number and how far to look ahead. If the reply is lost, the letter comes due again. */
+const LEASE = new Script(`${MAILBOX}
+local number, limit = ARGV[2], time + ARGV[3]
+local name = number .. ':' .. user
+local dueAt = tonumber(call('ZSCORE', due, name))
+if not dueAt or dueAt > limit then return false end
+evenIfFull()
+if call('ZSCORE', acknowledged, number) then remove(number) end
+local bytes = call('HGET', log, 'b:' .. number)
+if bytes then call('ZADD', due, whole(limit + ${MAIL_LEASE_MS}), name) else call('ZREM', due, name) end
+touch()
+return bytes
+`);
+
+export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
+  #writes = 0;
+
+  constructor(opening: Opening) {
+    super(opening, "m", ["letters", "acknowledged", "members"]);
+  }
+
+  async post(
+    ...[user, letters, limits]: Parameters<MailLogs["post"]>
+  ): ReturnType<MailLogs["post"]> {
+    const results = await this.run<Buffer>(POST, user, [
+      ...[user, this.sender, ++this.#writes, finite(limits.maxBytes), finite(limits.maxTotalBytes)],
+      ...letters.flatMap(({ bytes, ttlMs }) => [ttlMs, bytes]),
+    ]);
+    return Array.from(String(results), (result) => RESULTS[result as keyof typeof RESULTS]);
+  }
+
+  async join(user: string, member: string): Promise<void> {
+    await this.run(JOIN, user, [user, member]);
+  }
+
+  async read(
+    user: string,
+    member: string,
+    after: number,
+    maxBytes: number,
+  ): ReturnType<MailLogs["read"]> {
+    const args = [user, member, after, finite(maxBytes)];
+    const reply = await this.run<[Buffer, Buffer[][]] | null>(READ, user, args);
+    if (!reply) return "not-a-member";
+    const letters = reply[1].map(([number, bytes]) => (
+      { number: Number(String(number)), bytes: new Uint8Array(bytes) }
+    ));
+    return { letters, through: Number(String(reply[0])) };
+  }
+
+  async update(
+    user: string,
+    { expired, cursors, left, acknowledged }: MailUpdate,
+    { maxBytes }: MailLimits,
+  ): Promise<void> {
+    const steps = [
+      expired,
+      cursors.map(([member, cursor]) => [cursor, member]),
+      left,
+      acknowledged,
+    ];
+    const counts = steps.map(({ length }) => length);
+    await this.run(UPDATE, user, [user, finite(maxBytes), ...counts, ...steps.flat(2)]);
+  }
+
+  async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
+    const index = [`${this.prefix}mail:due`];
+    const [nextMs, names] =
+      await this.connection.run<[number, Buffer[]] | null>(DUE, index, () => [aheadMs]) ??
+        [Infinity, []];
+    const letters: (Letter & { user: string })[] = [];
+    let room = PAGE_BYTES;
+    for (const name of names) {
+      const [, number, user] = /^(\d+):(.*)$/s.exec(String(name))!;
+      const bytes = await this.run<Buffer | null>(LEASE, user, [user, number, aheadMs]);
+      if (bytes) letters.push({ user, number: Number(number), bytes: new Uint8Array(bytes) });
+      if ((room -= bytes?.length ?? 0) <= 0) break;
+    }
+    return { letters, nextMs };
+  }
+
+  protected override keysOf(user: string): string[] {
+    return [...super.keysOf(user), `${this.prefix}mail:due`, `${this.prefix}mail:all`];
+  }
+}
