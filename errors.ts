@@ -130,6 +130,26 @@ export class CallLostError extends HoldfastError {
   }
 }
 
+/** Why a feed could not be read or written. A caller gets it as a `RemoteError` with the same code. */
+export class FeedError extends HoldfastError {
+  /** Always `"FeedError"`. */
+  override name = "FeedError";
+  /** What went wrong. */
+  readonly code:
+    | "feed-gap"
+    | "feed-conflict"
+    | "feed-ended"
+    | "feed-idle"
+    | "feed-full"
+    | "bad-cursor";
+
+  /** Holdfast makes these. Applications catch them. */
+  constructor(code: FeedError["code"], message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
 /** The peer's bytes break the protocol. Applications see it as the cause of another error. */
 export class ProtocolError extends HoldfastError {
   override name = "ProtocolError";

@@ -19,6 +19,7 @@ export const DEFAULTS = {
   maxMemoryBytes: 2048 * MiB,
   maxBacklogBytes: 16 * MiB,
   maxSpoolBytes: 1024 * MiB,
+  presenceGraceMs: 5_000,
   name: "default",
   producerBufferCapacity: 512,
 } as const;
@@ -54,6 +55,8 @@ export const MAX_CALLS = 1024;
 export const MAX_CALL_WEIGHT = 16 * MiB;
 /** A request weighs its encoded size, and this for each item, which takes far more once decoded. */
 export const ITEM_WEIGHT = 16;
+/** The `after` of a follow. */
+export const MAX_CURSOR_LENGTH = 1024;
 /** Longer reasons and error messages are cut short before they are sent. */
 export const MAX_REASON_LENGTH = 4096;
 
@@ -76,6 +79,8 @@ export const ITEMS_PER_CLOCK_READ = 16;
 export const SLICES_PER_SLEEP = 4;
 /** How long a cancelled stream has to stop, and a close to finish once it has cancelled its calls. */
 export const CANCEL_GRACE_MS = 250;
+/** How long a follow that the peer declined waits to be made again. */
+export const FOLLOW_RETRY_MS = 100;
 /** Cancelled streams of one session whose methods have not stopped. */
 export const MAX_LEFTOVER_STREAMS = 8192;
 /** How long a stored message stays unfinished when its loop may or may not be done with it. */
@@ -180,6 +185,33 @@ export const ACCEPT_RETRY_MS = 50;
 
 // Feeds and mailboxes.
 
+export const FEED_DEFAULTS = {
+  maxMessages: Infinity,
+  maxBytes: 16 * MiB,
+  ttlMs: 24 * 3_600_000,
+} as const;
+export const MAIL_TTL_MS = 7 * 24 * 3_600_000;
+/** A longer `ttlMs` is taken as this: 100 years. */
+export const MAX_TTL_MS = 36_500 * 24 * 3_600_000;
+/** The share of `maxBufferedBytes` that all feeds may hold in memory, and all mailboxes anywhere. */
+export const LOG_SHARE = 1 / 4;
+/** The most that one write to a feed or mailbox takes, unless a single message is larger. */
+export const LOG_WRITE_MESSAGES = 1_000;
+export const LOG_WRITE_BYTES = 256 * KiB;
+/** How much of a feed or mailbox is read at a time. */
+export const LOG_PAGE_BYTES = 64 * KiB;
+/** What a message that waits to be written takes in memory besides its bytes. */
+export const PENDING_WRITE_BYTES = 256;
+/** The most that a cursor and its keys add to a feed's message. */
+export const FEED_ITEM_BYTES = 64;
+/** The pages that a feed with several readers keeps for those that lag, and that all feeds keep. */
+export const FEED_CACHE_PAGES = 64;
+export const FEED_CACHE_BYTES = 2 * MiB;
+export const ALL_FEED_CACHES_BYTES = 32 * MiB;
+/** A session gets no more of its mailbox while this many of its copies are unacknowledged. */
+export const MAX_COPIES = 1024;
+/** How long a sweep that failed, or a copy that found its session full, waits to be tried again. */
+export const LOG_RETRY_MS = 1_000;
 /** What a feed's message counts for in a page besides its size: about what its cursor adds. */
 export const FEED_MESSAGE_COST = 40;
 /** In memory and in SQLite, a feed's messages are packed into runs of about this size. */
@@ -193,6 +225,15 @@ export const LOG_SWEEP_STEP = 256;
 /** With no store: about what a record or entry takes besides its bytes, and how many share an array. */
 export const SHELF_ITEM_BYTES = 256;
 export const SHELF_BLOCK_ENTRIES = 512;
+
+// Between servers.
+
+/** How long a question to another server waits before it is put again, and how often it is put. */
+export const ASK_AGAIN_MS = 500;
+export const MAX_ASKS = 120;
+/** How long a group's first presence waits for a server that does not answer. */
+export const PRESENCE_WAIT_MS = 1_000;
+export const SESSIONS_PER_PAGE = 1_000;
 
 // WebSocket.
 

@@ -29,6 +29,7 @@ export {
   CallLostError,
   ConnectError,
   EncodeError,
+  FeedError,
   HoldfastError,
   type LossReason,
   MessageTooLargeError,
@@ -50,6 +51,13 @@ export type {
   SessionOptions,
   Telemetry,
 } from "./service/api/option_types.ts";
+export type {
+  Feed,
+  FeedItem,
+  FeedOptions,
+  FeedReport,
+  ReadOptions,
+} from "./service/api/feed_types.ts";
 export type { Protocol, Side } from "./service/api/protocol_types.ts";
 export type { HoldfastEvent, SessionReport } from "./service/api/report_types.ts";
 export type { Store } from "./store/store.ts";
@@ -59,10 +67,18 @@ export type {
   CallOptions,
   Channel,
   ChannelOptions,
+  FollowOptions,
   Group,
   MessageStream,
   Server,
   Session,
   SessionStats,
 } from "./service/api/session_types.ts";
+export type {
+  MailOptions,
+  PresenceChange,
+  SessionSummary,
+  UndeliveredMessage,
+  User,
+} from "./service/api/user_types.ts";
 export type { HttpServer, Peer } from "./transport/link.ts";

@@ -1,9 +1,17 @@
 import { BYTE_STRING_HEAD_BYTES, encodeBytesAt, encodeInto, isBytePayload } from "./encode.ts";
 import { Scratch } from "./scratch.ts";
 
-/** Values that are encoded end to end, in borrowed space. */
-export class EncodedRun extends Scratch {
+/** Values that are encoded end to end. */
+export interface Run {
   /** Where each value ends. */
+  readonly ends: readonly number[];
+  readonly length: number;
+  readonly largest: number;
+  view(): Uint8Array;
+}
+
+/** A run in borrowed space. */
+export class EncodedRun extends Scratch implements Run {
   readonly ends: number[] = [];
   largest = 0;
 

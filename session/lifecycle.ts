@@ -172,7 +172,8 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   checkDone(): void {
     if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
     for (const sender of this.lanes.senders.values()) {
-      const unwanted = this.peerClosing && sender.kind === "channel";
+      // With no call to wait for, a stream belongs to a follow or to a call that is over.
+      const unwanted = sender.kind === "channel" ? this.peerClosing : sender.kind === "stream";
       if (sender.undelivered > 0 && !unwanted) return sender.want();
     }
     this.#move("done", () => {

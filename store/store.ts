@@ -20,6 +20,7 @@ export interface OpenStore {
   readonly mailboxes?: MailLogs;
   /** Present if several servers can share the store. */
   readonly groups?: SharedGroups;
+  readonly servers?: SharedServers;
   /**
    * Set by whoever opened the store. A store on a network calls it once with the cause when its
    * database becomes unreachable, and once with `undefined` when it is back.
@@ -92,6 +93,22 @@ export class ClaimEndedError extends HoldfastError {
 
 export function isTakeover(error: unknown): boolean {
   return error instanceof ClaimEndedError && error.reason === "taken";
+}
+
+/** The servers that share a store, and a way for them to talk. */
+export interface SharedServers {
+  readonly id: string;
+  listen(listener: ServerListener): Promise<void>;
+  /** Enrols this server, and resolves to the other live ones that have enrolled. */
+  others(): Promise<string[]>;
+  /** Messages from one server arrive in order. After an outage, the last few may come again. */
+  tell(id: string, text: string): Promise<void>;
+}
+
+export interface ServerListener {
+  onMessage(text: string): void;
+  /** Messages may have been lost, and this server may no longer be enrolled. */
+  onGap(): void;
 }
 
 export interface Broadcast {

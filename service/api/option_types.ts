@@ -5,6 +5,7 @@ import type { Peer } from "../../transport/link.ts";
 import type { HoldfastEvent } from "./report_types.ts";
 import type { InputOf, Member, MethodsOf, Protocol, ResultOf, Side } from "./protocol_types.ts";
 import type { Session } from "./session_types.ts";
+import type { UndeliveredMessage } from "./user_types.ts";
 
 /** Where a message that a hook sees is going, or came from. */
 export interface HookContext<P extends Protocol = Protocol, S extends Side = Side> {
@@ -26,6 +27,8 @@ export interface CallContext<P extends Protocol = Protocol, S extends Side = "se
   input: unknown;
   /** What the caller passed as `metadata`. */
   readonly metadata: Record<string, unknown>;
+  /** For a `follow`, the cursor of the last item that the caller has, if it has one. */
+  readonly after?: string;
   /** Aborted when the caller cancels or the session ends. */
   readonly signal: AbortSignal;
   /** Aborted when a shutdown or a close begins. That waits for this call, so it should finish soon. */
@@ -154,6 +157,12 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   ): Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>;
   /** Gives `session.user`: non-empty text, or `undefined` for none. Anything else refuses the client. */
   userOf?(identity: Member<P, "identity", unknown>): string | undefined;
+  /** A user's new session past this many ends their oldest, taking one with no link first. */
+  maxSessionsPerUser?: number;
+  /** Gets a mailbox's message that nobody acknowledged in time, at least once. Unset, `onError` is told. */
+  onUndelivered?(message: UndeliveredMessage): unknown;
+  /** How long a user stays present in a group after losing their link. Default 5,000. */
+  presenceGraceMs?: number;
   /** How fast each user's messages reach loops, and calls start. With no user, it is per session. */
   rateLimit?: { messagesPerSecond?: number; bytesPerSecond?: number; callsPerSecond?: number };
   /**
@@ -173,6 +182,6 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   maxBufferedBytes?: number;
   /** Past this, the sessions that hold most are ended. Default 2 GiB, or twice `maxBufferedBytes`. */
   maxMemoryBytes?: number;
-  /** A group's member that is this far behind on a channel loses its session. Default 16 MiB. */
+  /** A group's member that is this far behind loses its session. It limits a mailbox too. Default 16 MiB. */
   maxBacklogBytes?: number;
 }

@@ -1,6 +1,7 @@
 /** The public shape of sessions and servers, each of which leads to the other. */
 import type { SessionLostError } from "../../errors.ts";
 import type { HttpServer } from "../../transport/link.ts";
+import type { Feed, FeedOptions } from "./feed_types.ts";
 import type {
   ChannelMessage,
   Channels,
@@ -16,6 +17,7 @@ import type {
   Side,
 } from "./protocol_types.ts";
 import type { SessionReport } from "./report_types.ts";
+import type { PresenceChange, SessionSummary, User } from "./user_types.ts";
 
 /** An ordered stream of messages each way. A session is its own default channel. */
 export interface MessageStream<Sent = unknown, Received = unknown> {
@@ -81,10 +83,16 @@ export interface CallOptions {
   metadata?: Record<string, unknown>;
 }
 
+/** Options for `follow`. */
+export interface FollowOptions extends Omit<CallOptions, "timeoutMs"> {
+  /** The first `context.after`: a cursor from an earlier loop. */
+  after?: string | null;
+}
+
 /** The arguments of a call after the method's name. */
-export type CallArguments<Method> = undefined extends InputOf<Method>
-  ? [input?: InputOf<Method>, options?: CallOptions]
-  : [input: InputOf<Method>, options?: CallOptions];
+export type CallArguments<Method, Options = CallOptions> = undefined extends InputOf<Method>
+  ? [input?: InputOf<Method>, options?: Options]
+  : [input: InputOf<Method>, options?: Options];
 
 /**
  * Calls the peer's methods. An async iterable as the input streams to the method.
@@ -100,6 +108,14 @@ export interface Calls<Methods> {
   stream<Name extends MethodName<Methods, true>>(
     name: Name,
     ...rest: CallArguments<Methods[Name]>
+  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
+  /**
+   * Like `stream`, but a call that is lost is made again, with the `cursor` of the loop's last item
+   * as `context.after`. So the method may run many times. A close or shutdown does not wait for it.
+   */
+  follow<Name extends MethodName<Methods, true>>(
+    name: Name,
+    ...rest: CallArguments<Methods[Name], FollowOptions>
   ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
 }
 
@@ -186,6 +202,14 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   readonly sessions: ReadonlySet<Session<P, "server">>;
   /** The group of this name. It exists for as long as it has members. */
   group(name: string): Group<P>;
+  /** The feed of this name. Its first `append` or `end` makes it, with these options. */
+  feed<Value = unknown>(name: string, options?: FeedOptions): Feed<Value>;
+  /** The user of this name, as `userOf` gives it. They need not have a session. */
+  user(name: string): User<P>;
+  /** The sessions of all the servers on the store, or those of one user or in one group. */
+  listSessions(filter?: { user?: string; group?: string }): AsyncIterableIterator<SessionSummary>;
+  /** Ends a session as `"refused"`, on whichever server. Resolves to 1, or 0 if there is none. */
+  abortSession(id: string, reason?: unknown): Promise<number>;
   /** Answers a WebSocket request inside `Deno.serve`. `info` gives `authenticate` the address. */
   upgrade(request: Request, info?: { remoteAddr: object }): Response;
   /** Takes the WebSockets of one path (default `/`) from a `node:http` server, until `shutdown`. */
@@ -220,6 +244,8 @@ export interface Group<P extends Protocol = Protocol> {
   delete(session: Session<P, "server"> | Session<P, Side>): Promise<void>;
   /** The members' session IDs. */
   members(): Promise<string[]>;
+  /** Yields the users who are present, and then who joins and leaves. An abort makes it throw. */
+  presence(options?: { signal?: AbortSignal }): AsyncIterableIterator<PresenceChange>;
   /** Resolves to the number of members that the message was queued for. */
   send(value: SentBy<P, "server">, options?: BroadcastOptions<"">): Promise<number>;
   /** The same, on a named channel. */

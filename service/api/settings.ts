@@ -26,6 +26,7 @@ const HANDLERS = [
   "onCallError",
   "onEvent",
   "userOf",
+  "onUndelivered",
 ];
 
 export type AnySession = Session<Protocol, Side>;
@@ -48,6 +49,11 @@ export function checkNumber(
   const shown = typeof value === "string" ? `"${value}"` : String(value);
   const range = max === Infinity ? `at least ${count(min)}` : `from ${count(min)} to ${count(max)}`;
   throw new RangeError(`${name} is ${shown}; it must be a number, ${range}`);
+}
+
+export function checkSignal(signal: AbortSignal | undefined): void {
+  if (signal === undefined || typeof signal?.addEventListener === "function") return;
+  throw new TypeError("signal must be an AbortSignal, such as controller.signal");
 }
 
 /** Throws unless each of these options is a function or absent. */

@@ -34,6 +34,7 @@ export class Callee {
   readonly #open = new CallTable<IncomingCall>();
   #openWeight = 0;
   #cancelled = 0;
+  #follows = 0;
   readonly #queued: IncomingCall[] = [];
   /** Async methods that have started in this turn, and whose results are not known yet. */
   #startsThisTurn = 0;
@@ -45,8 +46,13 @@ export class Callee {
     this.#verdicts = new Verdicts(host.context, host.sender, (call) => this.#sent(call));
   }
 
+  /** Whether any call but a follow is in progress. */
   get busy(): boolean {
-    return this.#open.size > 0;
+    return this.#open.size > this.#follows;
+  }
+
+  get hasFollows(): boolean {
+    return this.#follows > 0;
   }
 
   /** The calls that have not started, oldest first. */
@@ -54,9 +60,9 @@ export class Callee {
     return this.#queued;
   }
 
-  /** Whether any call has started and has yet to send its verdict. */
+  /** Whether any call but a follow has started and has yet to send its verdict. */
   get isRunning(): boolean {
-    return this.#open.size > this.#queued.length;
+    return this.#open.size - this.#follows > this.#queued.filter((call) => !call.follows).length;
   }
 
   /** Takes a request. Its method usually runs at once. */
@@ -67,6 +73,7 @@ export class Callee {
     const call = new IncomingCall(this.#host, id, request, { size, weight, heldBytes });
     const declined = !this.#host.mayBeCalled;
     this.#open.add(call);
+    if (call.follows) this.#follows++;
     this.#openWeight += weight;
     this.#budget.overhead.add(heldBytes);
     if (declined) this.#conclude(call, [Kind.DECLINED, id]);
@@ -186,6 +193,7 @@ export class Callee {
   #sent(call: IncomingCall): void {
     const { sender, context } = this.#host;
     this.#open.delete(call);
+    if (call.follows) this.#follows--;
     this.#openWeight -= call.weight;
     this.#budget.overhead.add(-call.heldBytes);
     if (call.cancelled) this.#cancelled--;

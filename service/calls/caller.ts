@@ -45,6 +45,8 @@ export class Caller implements CallOwner {
   readonly #started = new CallTable<OutgoingCall>();
   #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
+  /** How many of the calls that the application waits for are follows. */
+  #follows = 0;
   /** The requests on the lane that have not left, and must not run: these, and all below this ID. */
   readonly #unwanted = new Set<number>();
   #firstOwnId = 0;
@@ -54,9 +56,13 @@ export class Caller implements CallOwner {
     this.context = host.context;
   }
 
-  /** Whether the application waits for any call. */
+  /** Whether the application waits for any call but a follow. */
   get busy(): boolean {
-    return this.#waiting.size > 0 || this.#started.size > this.#cancelled.size;
+    return this.#waiting.size + this.#started.size > this.#cancelled.size + this.#follows;
+  }
+
+  get hasFollows(): boolean {
+    return this.#follows > 0;
   }
 
   get waitingBytes(): number {
@@ -92,6 +98,7 @@ export class Caller implements CallOwner {
       );
     }
     this.#waiting.add(call);
+    if (call.follow) this.#follows++;
     this.#waitingBytes += call.share = waitingCost(call);
     life.lanes.budget.overhead.add(call.share);
     this.startWaiting();
@@ -107,6 +114,7 @@ export class Caller implements CallOwner {
       this.#remove(call);
     } else {
       this.#cancelled.add(call);
+      if (call.follow) this.#follows--;
       sender.append([Kind.CANCEL, call.id], Infinity);
     }
     this.startWaiting();
@@ -218,6 +226,7 @@ export class Caller implements CallOwner {
     call.id = id;
     if (!call.router.next) call.request = undefined;
     this.#started.add(call);
+    if (call.follow) this.#follows++;
   }
 
   #streamInput(call: OutgoingCall, id: number): void {
@@ -232,6 +241,7 @@ export class Caller implements CallOwner {
 
   #stopWaiting(call: OutgoingCall): void {
     this.#waiting.delete(call);
+    if (call.follow) this.#follows--;
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
     this.context.life.lanes.budget.overhead.add(-call.share);
@@ -239,7 +249,7 @@ export class Caller implements CallOwner {
 
   #remove(call: OutgoingCall): void {
     this.#started.delete(call);
-    this.#cancelled.delete(call);
+    if (!this.#cancelled.delete(call) && call.follow) this.#follows--;
     this.#startedWeight -= call.share;
     call.id = undefined;
   }

@@ -3,12 +3,12 @@
  * holds no ID and can move to another session as it is.
  */
 import { EncodeError, ProtocolError } from "../../errors.ts";
-import { ITEM_WEIGHT } from "../../limits.ts";
+import { ITEM_WEIGHT, MAX_CURSOR_LENGTH } from "../../limits.ts";
 
 export const Kind = {
   /** A request that was cancelled before it left. */
   VOID: 0,
-  /** `[kind, shape, method, input, metadata?]` */
+  /** `[kind, shape, method, input, metadata?]`, or `[kind, shape, FOLLOW, input, metadata, method, after]` */
   REQUEST: 1,
   /** `[kind, id, value]` */
   RESULT: 2,
@@ -27,6 +27,9 @@ export const Kind = {
 /** The bits of a request's shape. */
 export const STREAMS_OUTPUT = 1;
 export const STREAMS_INPUT = 2;
+
+/** Stands where the method's name would, so that a peer that does not know of follows runs nothing. */
+export const FOLLOW = "holdfast/follow";
 
 /** The kind follows a one-byte array head. */
 export const KIND_OFFSET = 1;
@@ -50,6 +53,14 @@ export function nameFields(error: unknown, names: Record<number, string>): unkno
   if (!(error instanceof EncodeError)) return error;
   const message = error.message.replace(/value\[(\d)\]/, (path, index) => names[index] ?? path);
   return message === error.message ? error : new EncodeError(message);
+}
+
+/** Why a follow cannot go on after this, if it cannot. */
+export function faultOfCursor(cursor: unknown): string | undefined {
+  if (cursor === undefined || cursor === null) return;
+  if (typeof cursor !== "string") return `a cursor must be text, not of type ${typeof cursor}`;
+  if (cursor.length <= MAX_CURSOR_LENGTH) return;
+  return `a cursor is ${cursor.length} characters long; the limit is ${MAX_CURSOR_LENGTH}`;
 }
 
 export function weightOf(size: number, items: number): number {

@@ -48,8 +48,13 @@ export class Exchange implements CallsHost, CallRouter {
     this.sender.onProgress = () => this.refresh();
   }
 
+  /** Follows do not count, because nothing waits for them. */
   get busy(): boolean {
     return this.caller.busy || this.callee.busy;
+  }
+
+  get hasFollows(): boolean {
+    return this.caller.hasFollows || this.callee.hasFollows;
   }
 
   /** While a closing side runs a method, that method may need to call its caller. */
@@ -76,6 +81,10 @@ export class Exchange implements CallsHost, CallRouter {
 
   current(): Caller {
     return this.caller;
+  }
+
+  outlives(): boolean {
+    return !this.context.life.outcome;
   }
 
   ended(): void {
@@ -150,7 +159,7 @@ export class Exchange implements CallsHost, CallRouter {
   sessionEnded(): void {
     this.#drained?.resolve();
     this.caller.sessionEnded();
-    if (!this.callee.busy) return;
+    if (!this.callee.busy && !this.callee.hasFollows) return;
     const { error = new SessionClosedError("the session was closed") } = this.context.loss;
     this.callee.cancelAll(error);
   }

@@ -10,7 +10,15 @@ import { guard } from "../promises.ts";
 import type { CallsHost } from "./caller.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { BadCallError, hasOwnCode, isAbort } from "./failures.ts";
-import { isAsyncIterable, Kind, outputLane, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import {
+  faultOfCursor,
+  FOLLOW,
+  isAsyncIterable,
+  Kind,
+  outputLane,
+  STREAMS_INPUT,
+  STREAMS_OUTPUT,
+} from "./envelope.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
@@ -42,6 +50,7 @@ class Context implements AnyContext {
   readonly method: string;
   input: unknown;
   readonly metadata: Metadata;
+  declare after?: string;
   readonly #call: IncomingCall;
 
   constructor(call: IncomingCall, session: AnySession, input: unknown, metadata: Metadata) {
@@ -70,6 +79,7 @@ export class IncomingCall {
   readonly streamsInput: boolean;
   readonly streamsOutput: boolean;
   readonly method: string;
+  readonly follows: boolean;
   /** Where it is in its life. An abandoned call has had its verdict, though its method runs on. */
   stage: "queued" | "running" | "concluded" | "abandoned" = "queued";
   /** Once it is a cancelled stream, how long its method has left to stop. */
@@ -90,7 +100,9 @@ export class IncomingCall {
     request: unknown[],
     cost: CallCost,
   ) {
-    const [, shape, method, input, metadata = {}] = request;
+    const [, shape, name, input, metadata = {}] = request;
+    this.follows = request.length > 5 && name === FOLLOW;
+    const method = this.follows ? request[5] : name;
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
@@ -103,7 +115,8 @@ export class IncomingCall {
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
-    this.#context = new Context(this, session.session, input, metadata as Metadata);
+    const context = this.#context = new Context(this, session.session, input, metadata as Metadata);
+    if (this.follows) context.after = request[6] as string ?? undefined;
   }
 
   get signal(): AbortSignal {
@@ -121,9 +134,10 @@ export class IncomingCall {
 
   /** Its envelope, for as long as it has not started. */
   get request(): unknown[] {
-    const { input, metadata } = this.#context!;
+    const { input, metadata, after } = this.#context!;
     const shape = (this.streamsInput ? STREAMS_INPUT : 0) |
       (this.streamsOutput ? STREAMS_OUTPUT : 0);
+    if (this.follows) return [Kind.REQUEST, shape, FOLLOW, input, metadata, this.method, after];
     return [Kind.REQUEST, shape, this.method, input, metadata];
   }
 
@@ -200,6 +214,8 @@ export class IncomingCall {
       const name = context.method.slice(0, 100);
       throw new BadCallError(`there is no method named "${name}"`, "unknown-method");
     }
+    const fault = this.follows && faultOfCursor(context.after);
+    if (fault) throw new BadCallError(fault, "bad-cursor");
     const afterReceive = hookFor(this.#session, "afterReceive", context.method);
     if (this.streamsInput) context.input = this.#openInput(afterReceive);
     else if (afterReceive) context.input = afterReceive(context.input);

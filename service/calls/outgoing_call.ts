@@ -6,7 +6,14 @@ import type { SessionContext } from "../session/loss.ts";
 import { type Close, Inbox } from "../session/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
 import { checkNumber, isPlainObject } from "../api/settings.ts";
-import { isAsyncIterable, Kind, nameFields, STREAMS_INPUT, STREAMS_OUTPUT } from "./envelope.ts";
+import {
+  FOLLOW,
+  isAsyncIterable,
+  Kind,
+  nameFields,
+  STREAMS_INPUT,
+  STREAMS_OUTPUT,
+} from "./envelope.ts";
 import {
   breakOff,
   closeUnread,
@@ -29,12 +36,16 @@ export interface CallRouter {
   current(): CallOwner;
   /** Absent if calls stay with their session. Returns nothing if there is no session to move to. */
   next?(failed: CallOwner): CallOwner | undefined;
+  /** Whether a follow that was lost there is made again. */
+  outlives(failed: CallOwner): boolean;
 }
 
 /** One call as its caller sees it, from its options to its outcome. */
 export class OutgoingCall {
   readonly method: string;
   readonly router: CallRouter;
+  /** Present if it is a call of a follow. */
+  readonly follow: { after: string | undefined } | undefined;
   owner!: CallOwner;
   /** The envelope, or its `Encoded` form once it has had to wait. */
   request: unknown;
@@ -55,7 +66,8 @@ export class OutgoingCall {
   #timer: Timer | undefined;
   #observer: ((error?: unknown) => void) | undefined;
 
-  constructor(router: CallRouter, method: string) {
+  constructor(router: CallRouter, method: string, follow?: OutgoingCall["follow"]) {
+    this.follow = follow;
     this.router = router;
     this.method = method;
   }
@@ -108,8 +120,9 @@ export class OutgoingCall {
     }
   }
 
-  /** A stream throws this after the items that have arrived. */
+  /** A stream throws this after the items that have arrived, unless they will be asked for again. */
   fail(error: unknown): void {
+    if (this.follow && error instanceof CallLostError) this.#dropOutput({ error });
     this.#settle({ error });
   }
 
@@ -139,7 +152,9 @@ export class OutgoingCall {
       } else if (context.settings.beforeSend) {
         input = hookFor(context, "beforeSend", this.method)!(input);
       }
-      this.request = metadata
+      this.request = this.follow
+        ? [Kind.REQUEST, shape, FOLLOW, input, metadata ?? {}, this.method, this.follow.after]
+        : metadata
         ? [Kind.REQUEST, shape, this.method, input, metadata]
         : [Kind.REQUEST, shape, this.method, input];
       if (timeoutMs !== undefined) {
@@ -160,9 +175,13 @@ export class OutgoingCall {
     return hook ? hook(value) : value;
   }
 
-  #cancel(close: Close): void {
+  #dropOutput(close: Close): void {
     this.#inbox?.interrupt(close);
     if (this.#output) discard(this.#output, this.owner.context);
+  }
+
+  #cancel(close: Close): void {
+    this.#dropOutput(close);
     if (this.settled) return;
     this.#settle(close);
     this.owner?.withdraw(this);

@@ -1,9 +1,19 @@
 /** Moves the items of a call's streams on and off their lanes. */
+import { Encoded } from "../../codec/encode.ts";
+import type { Run } from "../../codec/encoded_run.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { TimeSlice } from "./time_slice.ts";
+
+/** A source whose items are encoded already, so that many streams can share them. */
+export interface RunSource extends AsyncIterator<unknown> {
+  /** Like `next`, for a `Run` of items that are at most `maxBytes` each, or else one `Encoded` item. */
+  [NEXT_RUN](maxBytes: number): Promise<IteratorResult<Run | Encoded>>;
+}
+
+export const NEXT_RUN: unique symbol = Symbol();
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {
@@ -38,20 +48,24 @@ export class StreamWriter {
   ): Promise<void> {
     const sender = this.#sender;
     const source = this.#source = iterate(items);
+    const runs = !transform && NEXT_RUN in source ? source as RunSource : undefined;
+    const { budget } = this.#room.life.lanes;
     try {
       while (!this.#stopped) {
         if (this.#room.isFull) {
           await this.#roomFreed();
           continue;
         }
-        const { done, value: item } = await source.next();
+        const { done, value: item } =
+          await (runs?.[NEXT_RUN](budget.agreed.maxMessageBytes) ?? source.next());
         if (done) {
           this.#source = undefined;
           return sender.end();
         }
         const value = transform && !this.#stopped ? transform(item) : item;
         if (this.#stopped) return;
-        sender.append(value);
+        if (runs && !(value instanceof Encoded)) sender.appendRun(value as Run);
+        else sender.append(value);
         while (!sender.hasRoom && !this.#stopped) await this.#progress();
         if (this.#slice.isUsedUp()) await this.#slice.next();
       }

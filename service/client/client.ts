@@ -3,6 +3,7 @@ import { LINGER_MS, OWNER_WAIT_MS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Timer } from "../../session/clock.ts";
 import { newTicket } from "../../session/handshake.ts";
+import { Follow } from "../calls/follow.ts";
 import { type CallOwner, type CallRouter, OutgoingCall } from "../calls/outgoing_call.ts";
 import { targetOf } from "./connect.ts";
 import { Dialer, type Target } from "./dialer.ts";
@@ -11,7 +12,7 @@ import type { MethodsOf, Protocol } from "../api/protocol_types.ts";
 import { checkNumber } from "../api/settings.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { SessionHost } from "../host/session_host.ts";
-import type { CallOptions, Calls, Session } from "../api/session_types.ts";
+import type { CallOptions, Calls, FollowOptions, Session } from "../api/session_types.ts";
 
 /** A caller that outlives any one session. */
 export interface Client<P extends Protocol = Protocol>
@@ -48,6 +49,8 @@ export function createClientOn(
       new OutgoingCall(sessions, name).call(input, options),
     stream: (name: string, input?: unknown, options?: CallOptions) =>
       new OutgoingCall(sessions, name).stream(input, options),
+    follow: (name: string, input?: unknown, options?: FollowOptions) =>
+      new Follow(sessions, name, input, options),
     reconnect: () => sessions.reconnect(),
     close: (options) => sessions.close(options),
     [Symbol.asyncDispose]: () => sessions.close(),
@@ -81,12 +84,17 @@ class SessionSeries implements CallRouter {
   }
 
   next(failed: CallOwner): CallOwner | undefined {
-    if (!this.#goesOnAfter(failed)) return;
+    if (this.#closed || this.#target.options.signal?.aborted || !this.outlives(failed)) return;
     if (failed === this.#current?.exchange.caller) {
       this.#current.closeWhenIdle();
       this.#current = undefined;
     }
     return this.current();
+  }
+
+  /** A refusal is final, so it waits for the application's next call. */
+  outlives({ context }: CallOwner): boolean {
+    return context.life.outcome?.reason !== "refused";
   }
 
   reconnect(): void {
@@ -116,12 +124,6 @@ class SessionSeries implements CallRouter {
     }
     this.#nextGiveUp?.cancel();
     this.#nextGiveUp = this.#target.clock.after(LINGER_MS, () => this.#giveUpOnServer(true));
-  }
-
-  /** A refusal is final, so it waits for the application's next call. */
-  #goesOnAfter({ context }: CallOwner): boolean {
-    return !this.#closed && !this.#target.options.signal?.aborted &&
-      context.life.outcome?.reason !== "refused";
   }
 
   #open(): SessionHost {

@@ -6,6 +6,7 @@ import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
 import { type AnySession, checkNumber } from "../api/settings.ts";
 import type { Endpoint, SessionHost, Watcher } from "../host/session_host.ts";
+import type { Presence } from "../presence/presence.ts";
 import { handled } from "../promises.ts";
 import { checkName } from "../session/channel_table.ts";
 import type { GroupPlace } from "../session/storage.ts";
@@ -34,13 +35,15 @@ export class Groups {
   /** A store replaces this. */
   newRoster = (_name: string, fanOut: FanOut): Roster => new MemoryRoster(fanOut);
   readonly #owner: GroupsOwner;
+  readonly #presence: Presence;
   readonly #limits: BacklogLimits;
   readonly #rosters = new Map<string, Roster>();
   readonly #joined = new WeakMap<SessionHost, Memberships>();
 
-  constructor(owner: GroupsOwner, options: ServeOptions) {
+  constructor(owner: GroupsOwner, presence: Presence, options: ServeOptions) {
     const maxBacklogBytes = options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes;
     this.#owner = owner;
+    this.#presence = presence;
     this.#limits = {
       maxBacklogBytes: checkNumber("maxBacklogBytes", maxBacklogBytes, 1),
       overTotal: () => owner.isFull,
@@ -54,6 +57,7 @@ export class Groups {
       add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
       delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
+      presence: (options) => this.#presence.read(name, options?.signal),
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#owner.isClosing) {
           const error = shutDownError(name);
@@ -78,7 +82,12 @@ export class Groups {
     host.watch(this.#leaveAtEnd);
     const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));
     joined.joins.set(name, join);
+    if (!place?.leaving) this.#presence.attendance.add(name, host);
     return join;
+  }
+
+  has(name: string, host: SessionHost): boolean {
+    return this.#joined.get(host)?.joins.has(name) ?? false;
   }
 
   /** Resolves once a session that has ended is out of its groups. Never rejects. */
@@ -121,6 +130,7 @@ export class Groups {
   async #leave(name: string, host: SessionHost): Promise<void> {
     const joins = this.#joined.get(host)?.joins;
     const join = joins?.get(name);
+    this.#presence.attendance.delete(name, host);
     await this.#rosters.get(name)?.delete(host);
     // Unless it has been added again in the meantime.
     if (joins?.get(name) === join) joins?.delete(name);

@@ -1,5 +1,6 @@
 import { HoldfastError, messageOf, type SessionLostError } from "../../errors.ts";
 import type { SessionState } from "../../session/lifecycle.ts";
+import { Follow } from "../calls/follow.ts";
 import { OutgoingCall } from "../calls/outgoing_call.ts";
 import type { OpenChannel } from "../session/channel.ts";
 import { GuardedTarget } from "./guarded_target.ts";
@@ -12,6 +13,7 @@ import type {
   CallOptions,
   Channel,
   ChannelOptions,
+  FollowOptions,
   SessionStats,
 } from "../api/session_types.ts";
 
@@ -133,6 +135,10 @@ export class PublicSession extends GuardedTarget {
 
   stream(name: string, input?: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
     return new OutgoingCall(this.#host.exchange, name).stream(input, options);
+  }
+
+  follow(name: string, input?: unknown, options?: FollowOptions): AsyncIterableIterator<unknown> {
+    return new Follow(this.#host.exchange, name, input, options);
   }
 
   inspect(): SessionReport {

@@ -171,7 +171,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   /** With no call running, a close can finish, and a session whose channels have all finished closes. */
   checkIdle(): void {
     if (this.busy) return;
-    if (this.life.lanes.channels.size === 0) this.life.close();
+    if (this.life.lanes.channels.size === 0 && !this.#exchange?.hasFollows) this.life.close();
     else this.life.checkDone();
   }
 

@@ -13,18 +13,22 @@ import type { ServeOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Server, Session } from "../api/session_types.ts";
 import { checkNumber, type Settings } from "../api/settings.ts";
-import type { GroupsOwner } from "../groups/groups.ts";
+import { Groups } from "../groups/groups.ts";
 import { emitFor } from "../host/events.ts";
 import { SessionHost, type Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
+import { Presence } from "../presence/presence.ts";
 import { SerialQueue } from "../promises.ts";
 import type { Runtime } from "../runtime.ts";
+import { Servers } from "../servers/servers.ts";
 import type { MethodScope } from "../session/loss.ts";
+import { Mailboxes } from "../users/mailboxes.ts";
+import { findUser } from "../users/names.ts";
+import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { Memory } from "./memory.ts";
 import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 import { RateLimit } from "./rate_limit.ts";
-import { findUser } from "./users.ts";
 
 /**
  * A server goes through these in order. Until it is "serving", none of the application's code runs.
@@ -40,7 +44,7 @@ export const MOVING: Rejection = {
 };
 
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
-export interface DirectoryStorage {
+export interface DirectoryStorage extends StoredSessions {
   readonly isShared: boolean;
   /** Takes the sessions that have no owner, now and for as long as the server is serving. */
   adopt(): Promise<void>;
@@ -56,13 +60,18 @@ export interface DirectoryStorage {
 }
 
 /** A server's sessions: who gets a new one, who gets one back, and how past ones ended. */
-export class Directory implements GroupsOwner {
+export class Directory implements UsersOwner {
   readonly server: Server;
   readonly settings: Settings;
   readonly clock: Clock;
   readonly usage: Memory;
   readonly endings: Endings;
   readonly rateLimit: RateLimit | undefined;
+  readonly servers: Servers;
+  readonly presence: Presence;
+  readonly groups: Groups;
+  readonly users: Users;
+  readonly mailboxes: Mailboxes;
   /** The sessions that have not ended. */
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
   storage: DirectoryStorage | undefined;
@@ -98,6 +107,20 @@ export class Directory implements GroupsOwner {
     this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
     this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
+    this.servers = new Servers(clock, this.settings.report);
+    this.presence = new Presence(clock, this.servers, options);
+    this.groups = new Groups(this, this.presence, options);
+    this.users = new Users(
+      this,
+      this.servers,
+      (name, host) => this.groups.has(name, host),
+      options,
+    );
+    this.mailboxes = new Mailboxes(this, options);
+  }
+
+  get open(): ReadonlyMap<string, SessionHost> {
+    return this.#open;
   }
 
   get isFull(): boolean {
@@ -195,7 +218,9 @@ export class Directory implements GroupsOwner {
       if (storage?.endIsCommitted) {
         return this.#tellEnding(connection, id, { origin, farewell: life.farewell! });
       }
-      if (storage && !life.outcome) await storage.welcomed(hello.terms);
+      if (storage && !life.outcome) {
+        await Promise.all([storage.welcomed(hello.terms), this.mailboxes.memberOf(host)?.joined]);
+      }
       if (life.outcome) return MOVING;
       if (!connection.isClosed) {
         connection.greet(writeWelcome(this.settings, origin));
@@ -203,6 +228,7 @@ export class Directory implements GroupsOwner {
       } else if (life.state === "connecting") life.awaitLink();
       if (known) return;
       emitFor(host, "session-opened");
+      this.users.limit(host);
       this.start(host);
     });
   }
@@ -231,6 +257,8 @@ export class Directory implements GroupsOwner {
     this.#open.set(host.id, host);
     this.sessions.add(host.session as Session<Protocol, "server">);
     host.watch(this.#rememberEnd);
+    this.users.add(host);
+    this.mailboxes.add(host);
     return host;
   }
 

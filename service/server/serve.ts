@@ -9,19 +9,22 @@ import { checkTlsOptions } from "../../transport/tls_options.ts";
 import { isSecure, showUrl } from "../../transport/urls.ts";
 import { checkRuntime } from "../../versions.ts";
 import type { OpenStore } from "../../store/store.ts";
+import type { Feed, FeedOptions } from "../api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Group, Server, Session } from "../api/session_types.ts";
 import { checkNumber, settingsOf } from "../api/settings.ts";
-import { Groups } from "../groups/groups.ts";
+import type { MailOptions, SessionSummary, User } from "../api/user_types.ts";
+import { Feeds } from "../feeds/feeds.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
+import { checkUserName } from "../users/names.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Gate } from "./gate.ts";
 import { Shutdown } from "./shutdown.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ServerStore extends OpenStore {
-  keepSessions(directory: Directory, groups: Groups, random: Random): DirectoryStorage;
+  keepSessions(directory: Directory, random: Random): DirectoryStorage;
 }
 
 /** Listens on these URLs. With none, it takes only the links that `attach` or `upgrade` gives it. */
@@ -73,7 +76,7 @@ class RunningServer implements Server {
   readonly #runtime: Runtime;
   readonly #options: ServeOptions;
   readonly #directory: Directory;
-  readonly #groups: Groups;
+  readonly #feeds: Feeds;
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
@@ -87,9 +90,9 @@ class RunningServer implements Server {
     this.#runtime = runtime;
     this.#options = options;
     this.#clientCaCerts = options.tls?.clientCaCerts;
-    this.#groups = new Groups(directory, options);
+    this.#feeds = new Feeds(directory, runtime.random);
     this.#gate = new Gate(directory, options);
-    this.#shutdown = new Shutdown(directory, () => this.#closeLinks());
+    this.#shutdown = new Shutdown(directory, this.#feeds, () => this.#closeLinks());
     this.#acceptor = {
       shutdown: this.#shutdown,
       link: (link) =>
@@ -103,8 +106,11 @@ class RunningServer implements Server {
     const directory = this.#directory;
     const { store, signal } = this.#options;
     const opened = await store?.open() as ServerStore | undefined;
-    directory.storage = opened?.keepSessions(directory, this.#groups, this.#runtime.random);
+    directory.storage = opened?.keepSessions(directory, this.#runtime.random);
+    if (opened?.feeds) this.#feeds.keepIn(opened.feeds);
+    if (opened?.mailboxes) directory.mailboxes.keepIn(opened.mailboxes, opened.adoptEveryMs);
     try {
+      if (opened?.servers) await directory.servers.join(opened.servers, opened.adoptEveryMs);
       await directory.storage?.adopt();
       for (const url of urls) await this.#listen(url);
       signal?.throwIfAborted();
@@ -115,7 +121,10 @@ class RunningServer implements Server {
     }
     signal?.addEventListener("abort", this.#abort);
     // By then the application has the server, which its handlers may refer to.
-    atEndOfTurn(() => directory.enter("serving"));
+    atEndOfTurn(() => {
+      directory.enter("serving");
+      directory.mailboxes.start();
+    });
   }
 
   get url(): string {
@@ -135,7 +144,29 @@ class RunningServer implements Server {
   }
 
   group(name: string): Group {
-    return this.#groups.group(name);
+    return this.#directory.groups.group(name);
+  }
+
+  feed<Value>(name: string, options?: FeedOptions): Feed<Value> {
+    return this.#feeds.feed(name, options) as Feed<Value>;
+  }
+
+  user(name: string): User {
+    const { mailboxes, users } = this.#directory;
+    checkUserName(name);
+    return {
+      name,
+      send: (value: unknown, options?: MailOptions) => mailboxes.send(name, value, options),
+      abort: (reason) => users.abortUser(name, reason),
+    };
+  }
+
+  listSessions(filter?: { user?: string; group?: string }): AsyncIterableIterator<SessionSummary> {
+    return this.#directory.users.list(filter);
+  }
+
+  abortSession(id: string, reason?: unknown): Promise<number> {
+    return this.#directory.users.abortSession(id, reason);
   }
 
   upgrade(request: Request, info?: { remoteAddr: object }): Response {

@@ -1,12 +1,14 @@
 import { count, HoldfastError } from "../../errors.ts";
 import { MOVE_WAIT_MS } from "../../limits.ts";
 import type { Server } from "../api/session_types.ts";
+import type { Feeds } from "../feeds/feeds.ts";
 import { guard } from "../promises.ts";
 import type { Directory } from "./directory.ts";
 
 /** Takes a server from serving to closed. */
 export class Shutdown {
   readonly #directory: Directory;
+  readonly #feeds: Feeds;
   readonly #closeLinks: () => Promise<void>;
   readonly #controller = new AbortController();
   /** Resolves when the time is up. */
@@ -16,8 +18,9 @@ export class Shutdown {
   #stopping: Promise<void> | undefined;
   #isOver = false;
 
-  constructor(directory: Directory, closeLinks: () => Promise<void>) {
+  constructor(directory: Directory, feeds: Feeds, closeLinks: () => Promise<void>) {
     this.#directory = directory;
+    this.#feeds = feeds;
     this.#closeLinks = closeLinks;
   }
 
@@ -89,6 +92,13 @@ export class Shutdown {
     await directory.endings.confirmations(deadline);
     directory.enter("closed");
     await this.#closeLinks();
+    const stored = [
+      this.#feeds.close(),
+      directory.presence.close().catch(directory.servers.report),
+    ];
+    await directory.mailboxes.close(deadline);
+    await Promise.race([Promise.all(stored), deadline]);
+    directory.servers.close();
     await directory.storage?.close(deadline);
     directory.rateLimit?.close();
   }

@@ -17,7 +17,7 @@ import { withOwnBytes } from "./own_bytes.ts";
 import { refusal } from "../api/log.ts";
 import { RESOLVED } from "../promises.ts";
 import type { BatchOptions, Channel } from "../api/session_types.ts";
-import { checkNumber, type Settings } from "../api/settings.ts";
+import { checkNumber, checkSignal, type Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
 interface Waiter extends PromiseWithResolvers<void> {
@@ -250,9 +250,7 @@ export class OpenChannel implements Channel {
     signal?: AbortSignal,
     batch?: number,
   ): AsyncIterableIterator<unknown> {
-    if (signal !== undefined && typeof signal?.addEventListener !== "function") {
-      throw new TypeError("signal must be an AbortSignal, such as controller.signal");
-    }
+    checkSignal(signal);
     const { methodScope, session } = this.#context;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;

@@ -10,10 +10,25 @@ export interface GroupPlace {
   leaving?: boolean;
 }
 
+/** A session's record of its place in its user's mailbox. Letters go by their numbers. */
+export interface MailPlace {
+  user: string;
+  /** The last letter that it has copied or passed. Absent until it has joined. */
+  cursor: number | undefined;
+  /** For each lane, the messages that are copies and have not been delivered. */
+  copies: [lane: number, [position: number, number: number][]][];
+  /** Those that have been, though the mailbox may not know yet. */
+  acknowledged: number[];
+}
+
 /** The optional part of a session that keeps it in a store. */
 export interface StoragePart {
   /** Whether this process still owns the session's key. */
   readonly isOwned: boolean;
+  /** Whether another owner has it, or may have since this one let go of it. */
+  readonly mayHaveNewOwner: boolean;
+  /** When the session was opened, in milliseconds since 1970. */
+  readonly createdAt: number;
   /** Whether a restart would remember how the session ended, and that the client has heard so. */
   readonly endIsCommitted: boolean;
   readonly endIsConfirmed: boolean;
@@ -33,6 +48,10 @@ export interface StoragePart {
   welcomed(peer: Terms): Promise<unknown>;
   /** Records the session's place in a group, or with `undefined` that it has left. */
   setGroup(name: string, place: GroupPlace | undefined): void;
+  /** Its place in a mailbox when it came from the store. Only the first call gets it. */
+  takeMail(): MailPlace | undefined;
+  /** Has the next commit, whenever that is, record the place as it stands then. */
+  setMail(place: () => MailPlace | undefined): void;
   /** The application is about to abort the session. */
   aborting(): void;
   /** The client has heard how the session ended. */

@@ -1,7 +1,7 @@
 import { HoldfastError, type Unacknowledged, type UnacknowledgedMessage } from "../../errors.ts";
 import { frameOf, readDataHeader } from "../../codec/frame.ts";
 import { PAGE_BYTES } from "../../limits.ts";
-import { Unpacker } from "../../session/lanes/hand_back.ts";
+import { COPY, returnsOf, Unpacker } from "../../session/lanes/hand_back.ts";
 import { costOf } from "../../session/lanes/lane.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { Claim } from "../../store/store.ts";
@@ -30,19 +30,20 @@ export class KeptMessages {
 
   /** The undelivered messages, one channel after another, read a page at a time. */
   handBack(senders: Sender[]): Unacknowledged {
-    const lanes = senders.filter((sender) => sender.undelivered > 0).map((
-      { name, lane, acknowledged, undelivered },
-    ) => ({ channel: name as string, log: SENDER_PREFIX + lane, acknowledged, undelivered }));
+    const lanes = senders.filter((sender) => sender.returnable > 0).map((sender) => (
+      { ...returnsOf(sender), log: SENDER_PREFIX + sender.lane, count: sender.returnable }
+    ));
     const read = (log: string, from: number) =>
       this.use((claim) => claim.read(log, from, PAGE_BYTES));
     const committed = () => this.#committer.committed();
     return {
-      length: lanes.reduce((sum, lane) => sum + lane.undelivered, 0),
+      length: lanes.reduce((sum, lane) => sum + lane.count, 0),
       async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
         await committed();
-        for (const { channel, log, acknowledged, undelivered } of lanes) {
-          const unpacker = new Unpacker(acknowledged);
-          for (let from = 0, left = undelivered; left > 0;) {
+        for (const lane of lanes) {
+          const { channel, log } = lane;
+          const unpacker = new Unpacker(lane);
+          for (let from = 0, left = lane.count; left > 0;) {
             const entries = await read(log, from);
             if (entries.length === 0) {
               throw new HoldfastError(`${left} undelivered messages are no longer in the store`);
@@ -51,7 +52,7 @@ export class KeptMessages {
               const header = readDataHeader(frame);
               from = header.offset + costOf(frame);
               for (const value of unpacker.unpack(header, frame)) {
-                if (left-- > 0) yield { channel, value };
+                if (value !== COPY && left-- > 0) yield { channel, value };
               }
             }
           }

@@ -16,6 +16,8 @@ export const PARKED_RECORD = "parked";
 /** Present while calls that a server did not start wait for the session's next owner. */
 export const HAND_OVER_RECORD = "hand-over";
 export const GROUP_PREFIX = "group:";
+/** Present if the session has a user. */
+export const MAILBOX_RECORD = "mailbox";
 
 export interface SessionRecord {
   id: string;

@@ -24,6 +24,7 @@ import {
   readPrefixed,
   SERVER_PREFIX,
   SESSION_RECORD,
+  type SessionRecord,
 } from "./records.ts";
 import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
@@ -45,7 +46,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   #nextAdoption: Timer | undefined;
   #lastFullAdoption = -Infinity;
 
-  constructor(store: OpenStore, directory: Directory, groups: Groups, random: Random) {
+  constructor(store: OpenStore, directory: Directory, random: Random) {
+    const { groups } = directory;
     this.store = store;
     this.endpoint = directory;
     this.#groups = groups;
@@ -131,10 +133,40 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#warnIfUnread(storage);
   }
 
-  /** Its record is all that says which groups it is in, so it has to leave them first. */
+  /** Its records are all that says which groups and mailbox it is in, so it has to leave them first. */
   async retire(host: SessionHost): Promise<boolean> {
     await this.#groups.left(host);
+    await this.endpoint.mailboxes.memberOf(host)?.left;
     return true;
+  }
+
+  async unownedOf(user: string): Promise<string[]> {
+    const keys = await this.store.unowned(SERVER_PREFIX);
+    const ids: string[] = [];
+    for (let at = 0; at < keys.length; at += ENDED_SESSIONS_STEP) {
+      await Promise.all(
+        keys.slice(at, at + ENDED_SESSIONS_STEP).map(async (key) => {
+          const { id, identity } = await this.#peekOpen(key) ?? {};
+          if (identity && this.endpoint.userOf(decode(identity)) === user) ids.push(id!);
+        }),
+      );
+    }
+    return ids;
+  }
+
+  seize<T>(id: string, step: () => T): Promise<T> {
+    const directory = this.endpoint;
+    return directory.inOrder(id, async () => {
+      await this.#untilEndIsCommitted(id);
+      if (!await this.#peekOpen(SERVER_PREFIX + id)) return step();
+      const storage = await this.#take(id, true);
+      if (!storage && directory.isDraining && !directory.open.has(id)) {
+        throw new SessionClosedError(`cannot reach session ${id}: the server is shutting down`);
+      }
+      const result = step();
+      if (storage) directory.whenStarted(() => this.#offer(storage));
+      return result;
+    });
   }
 
   async move(hosts: SessionHost[], deadline: Promise<void>): Promise<void> {
@@ -169,6 +201,13 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       if (storage) atEndOfTurn(() => this.#offer(storage));
       else if (directory.isDraining) throw new SessionClosedError("the server is shutting down");
     });
+  }
+
+  /** A session's record, unless it has ended. */
+  async #peekOpen(key: string): Promise<SessionRecord | undefined> {
+    const bytes = await this.store.peek(key, SESSION_RECORD);
+    const record = bytes && decode(bytes) as SessionRecord;
+    return record?.outcome ? undefined : record;
   }
 
   #takeIfFree(id: string): Promise<SessionStorage | undefined> {

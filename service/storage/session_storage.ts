@@ -19,7 +19,7 @@ import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { SessionHost } from "../host/session_host.ts";
-import type { GroupPlace, StoragePart } from "../session/storage.ts";
+import type { GroupPlace, MailPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
 import { takeOverCalls } from "./hand_over.ts";
 import type { Recorded } from "./journal.ts";
@@ -29,7 +29,9 @@ import type { SavedSession } from "./load.ts";
 import {
   deadlinesOf,
   GROUP_PREFIX,
+  MAILBOX_RECORD,
   readPrefixed,
+  readRecord,
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
@@ -54,6 +56,7 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly #context: StorageContext;
   readonly #kept: KeptMessages;
   #logs!: LaneLogs;
+  #mail: (Recorded & { place(): MailPlace | undefined }) | undefined;
   /** Starts the calls that the last owner passed on. */
   #onWelcome: (() => void) | undefined;
   #suspending: Promise<void> | undefined;
@@ -95,6 +98,14 @@ export class SessionStorage implements StoragePart, Recorded {
 
   get isOwned(): boolean {
     return this.committer.active;
+  }
+
+  get mayHaveNewOwner(): boolean {
+    return this.committer.mayHaveNewOwner;
+  }
+
+  get createdAt(): number {
+    return this.record.createdAt;
   }
 
   get endIsConfirmed(): boolean {
@@ -163,6 +174,20 @@ export class SessionStorage implements StoragePart, Recorded {
   setGroup(name: string, place: GroupPlace | undefined): void {
     const { journal } = this.committer;
     journal.touch({ checkpoint: () => journal.record(GROUP_PREFIX + name, place) }, true);
+  }
+
+  takeMail(): MailPlace | undefined {
+    const records = this.committer.claim.records as Map<string, Uint8Array>;
+    const place = readRecord<MailPlace>(records, MAILBOX_RECORD);
+    records.delete(MAILBOX_RECORD);
+    return place;
+  }
+
+  setMail(place: () => MailPlace | undefined): void {
+    const { journal } = this.committer;
+    this.#mail ??= { place, checkpoint: () => journal.record(MAILBOX_RECORD, this.#mail!.place()) };
+    this.#mail.place = place;
+    journal.touch(this.#mail, false);
   }
 
   confirmEnd(): void {
@@ -270,7 +295,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   get #hasUndiscarded(): boolean {
     return !this.record.discarded &&
-      this.host.life.lanes.channelSenders.some((sender) => sender.undelivered > 0);
+      this.host.life.lanes.channelSenders.some((sender) => sender.returnable > 0);
   }
 
   get #awaitsConfirmation(): boolean {

@@ -9,7 +9,6 @@ import type { Roster } from "../groups/roster.ts";
 import { coalesced, SerialQueue } from "../promises.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { GROUP_PREFIX, SERVER_PREFIX } from "./records.ts";
-import type { SessionStorage } from "./session_storage.ts";
 
 /**
  * A group that spans servers. Broadcasts go into a log in the store, and each server reads it for the
@@ -101,9 +100,9 @@ export class SharedRoster implements Roster {
 
   /** The record comes first again, so that if this stops half-way the next owner finishes it. */
   async #leave(host: SessionHost): Promise<void> {
-    const storage = host.storage as SessionStorage;
+    const storage = host.storage!;
     storage.setGroup(this.#name, { leaving: true });
-    if (!await storage.committed() && storage.committer.mayHaveNewOwner) return;
+    if (!await storage.committed() && storage.mayHaveNewOwner) return;
     await this.#shared.leave(this.#name, host.id);
     storage.setGroup(this.#name, undefined);
     await storage.committed();

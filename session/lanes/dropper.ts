@@ -14,6 +14,7 @@ export function messagesIn(gaps: Gap[]): number {
 interface LossyLane {
   readonly position: number;
   readonly buffered: number;
+  readonly copies: { drop(first: number, end: number): void } | undefined;
   dropped: number;
 }
 
@@ -57,6 +58,7 @@ export class Dropper {
       this.#free(frame);
     }
     this.#lane.dropped += last - first;
+    this.#lane.copies?.drop(first, last);
     const gap = this.gaps.at(-1);
     if (gap?.[1] === first) gap[1] = last;
     else this.gaps.push([first, last]);

@@ -12,12 +12,28 @@ import { messagesOf, type OutFrame } from "./frame_writer.ts";
 import { dataTypeOf, payloadBytes } from "./lane.ts";
 import type { Sender } from "./sender.ts";
 
+/** Stands for a message that is not handed back. */
+export const COPY: unique symbol = Symbol();
+
+/** What a lane has to hand back, as it stands now. */
+export function returnsOf({ name, acknowledged, copies }: Sender): Returns {
+  return { channel: name as string, acknowledged, copies: new Set(copies?.positions.keys()) };
+}
+
+interface Returns {
+  channel: string;
+  acknowledged: number;
+  copies: ReadonlySet<number>;
+}
+
 /** Decodes one lane's frames, given in order, and leaves out the acknowledged messages. */
 export class Unpacker {
   readonly #acknowledged: number;
+  readonly #copies: ReadonlySet<number>;
   #joining: Uint8Array | undefined;
 
-  constructor(acknowledged: number) {
+  constructor({ acknowledged, copies }: Returns) {
+    this.#copies = copies;
     this.#acknowledged = acknowledged;
   }
 
@@ -40,7 +56,7 @@ export class Unpacker {
     reader.load(bytes);
     for (let position = header.first; !reader.done; position++) {
       const value = reader.next();
-      if (position >= this.#acknowledged) yield value;
+      if (position >= this.#acknowledged) yield this.#copies.has(position) ? COPY : value;
     }
   }
 }
@@ -58,9 +74,7 @@ export function largestKept(sender: Sender): number {
   return largest;
 }
 
-interface Kept {
-  channel: string;
-  acknowledged: number;
+interface Kept extends Returns {
   frames: OutFrame[];
 }
 
@@ -74,26 +88,29 @@ interface Run {
 
 /** The undelivered messages of these channels, in the order in which they were sent. */
 export function handBack(senders: Sender[]): Unacknowledged {
-  const kept = senders.filter((sender) => sender.undelivered > 0).map((sender) => ({
-    channel: sender.name as string,
-    acknowledged: sender.acknowledged,
+  const kept = senders.filter((sender) => sender.returnable > 0).map((sender) => ({
+    ...returnsOf(sender),
     // Retained for good, because the session may still be running.
     frames: sender.keptFrames().map((frame) => (frame.slab.retain(), frame)),
   }));
   return {
-    length: senders.reduce((sum, sender) => sum + sender.undelivered, 0),
+    length: senders.reduce((sum, sender) => sum + sender.returnable, 0),
     async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
       const runs = kept.flatMap(runsOf).sort((a, b) => a.run - b.run);
       for (const { channel, count, values } of runs) {
-        for (let left = count; left > 0; left--) yield { channel, value: values.next().value };
+        for (let left = count; left > 0; left--) {
+          const { value } = values.next();
+          if (value !== COPY) yield { channel, value };
+        }
       }
     },
   };
 }
 
-function runsOf({ channel, acknowledged, frames }: Kept): Run[] {
+function runsOf(kept: Kept): Run[] {
+  const { channel, acknowledged, frames } = kept;
   const values = (function* () {
-    const unpacker = new Unpacker(acknowledged);
+    const unpacker = new Unpacker(kept);
     for (const frame of frames) yield* unpacker.unpack(frame, frame);
   })();
   const runs: Run[] = [];

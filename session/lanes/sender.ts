@@ -5,7 +5,7 @@ import {
   encodeInto,
   isBytePayload,
 } from "../../codec/encode.ts";
-import type { EncodedRun } from "../../codec/encoded_run.ts";
+import type { Run } from "../../codec/encoded_run.ts";
 import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
@@ -27,6 +27,15 @@ export interface SenderHost {
   wanting(sender: Sender): void;
 }
 
+/** The messages of a lane that are copies. Their originals are kept elsewhere, so none is handed back. */
+export interface Copies {
+  /** Those that are undelivered, in order, each with the number of its original. */
+  readonly positions: Map<number, number>;
+  /** The messages before `end` have been delivered, or these have been dropped. */
+  acknowledge(end: number): void;
+  drop(first: number, end: number): void;
+}
+
 /**
  * The sending end of a lane. A frame is open, then queued, then transmitted, and is freed when its
  * last message is acknowledged.
@@ -39,6 +48,7 @@ export class Sender implements Destination {
   readonly share: StreamShare | undefined;
   /** Present if the session has a store. */
   log: SenderLog | undefined;
+  copies: Copies | undefined;
   /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
   acknowledged = 0;
   /** Someone waits for this many messages to be acknowledged. */
@@ -96,9 +106,14 @@ export class Sender implements Destination {
     return this.#peerWindow.credit;
   }
 
-  /** Messages that it would hand back. */
+  /** Messages that are neither acknowledged nor dropped. */
   get undelivered(): number {
     return this.position - this.acknowledged - messagesIn(this.#dropper?.gaps ?? []);
+  }
+
+  /** Those of them that it would hand back. */
+  get returnable(): number {
+    return this.undelivered - (this.copies?.positions.size ?? 0);
   }
 
   /** Messages of which the peer may have seen any part. */
@@ -184,9 +199,9 @@ export class Sender implements Destination {
   }
 
   /** Accepts every message of a run, or throws and changes nothing. */
-  appendRun(run: EncodedRun): void {
+  appendRun(run: Run): void {
     const { ends } = run;
-    const bytes = run.reserve(0);
+    const bytes = run.view();
     // Any two frames in a row hold more than one could.
     const frames = Math.min(ends.length, 2 * run.length / this.#batchBytes);
     this.#admit(run.length + Math.floor(frames) * FRAME_COST);
@@ -282,6 +297,7 @@ export class Sender implements Destination {
     this.finished = this.ended && credit === this.#writer.offset;
     this.#dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
+    this.copies?.acknowledge(acknowledged);
     if (this.#dropsLater) this.dropOldest();
     if (moved) this.log?.changed(false);
     if (this.peek()) this.#host.sendable(this, 0);

@@ -19,12 +19,14 @@ import { ValkeyMailboxes } from "./mailboxes.ts";
 import { describe, isOutOfMemory, isPassing } from "./refusals.ts";
 import type { Argument, Script } from "./script.ts";
 import { CLAIM, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
+import { ValkeyServers } from "./servers.ts";
 
 export class OpenValkey implements OpenStore {
   readonly adoptEveryMs: number;
   readonly groups: ValkeyGroups;
   readonly feeds: ValkeyFeeds;
   readonly mailboxes: ValkeyMailboxes;
+  readonly servers: ValkeyServers;
   onOutage: OpenStore["onOutage"];
   readonly #id = crypto.randomUUID();
   readonly #prefix: string;
@@ -63,6 +65,7 @@ export class OpenValkey implements OpenStore {
     this.groups = new ValkeyGroups(opening);
     this.feeds = new ValkeyFeeds(opening);
     this.mailboxes = new ValkeyMailboxes(opening);
+    this.servers = new ValkeyServers(opening);
   }
 
   async unowned(prefix: string): Promise<string[]> {
@@ -206,7 +209,7 @@ export class OpenValkey implements OpenStore {
   }
 
   async #confirmAll(): Promise<void> {
-    for (const logs of [this.groups, this.feeds, this.mailboxes]) logs.wakeAll();
+    for (const part of [this.groups, this.feeds, this.mailboxes, this.servers]) part.wakeAll();
     await Promise.allSettled(this.#claiming.values());
     const claims = [...this.#claims.values()].flat();
     // In steps, so that commits and renewals do not queue behind all of them.

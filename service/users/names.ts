@@ -4,6 +4,11 @@ import type { Settings } from "../api/settings.ts";
 import { handled } from "../promises.ts";
 import { checkName } from "../session/channel_table.ts";
 
+export function checkUserName(user: unknown): void {
+  if (user === "") throw new TypeError("a user's name cannot be empty");
+  checkName(user, "user");
+}
+
 /** Whom an identity belongs to. Throws what `userOf` throws, or `RefusedError` for a bad result. */
 export function findUser(
   userOf: ServeOptions["userOf"],
@@ -17,8 +22,7 @@ export function findUser(
       handled(user);
       throw new TypeError("it returned a promise");
     }
-    if (user === "") throw new TypeError("a user's name cannot be empty");
-    checkName(user, "user");
+    checkUserName(user);
     return user as string;
   } catch (cause) {
     report(new TypeError(`userOf must return text or undefined: ${messageOf(cause)}`));

@@ -1,0 +1,24 @@
+/** How a feed ended, as its store keeps it: `null`, or an error's message, code and any data. */
+import { decode } from "../../codec/decode.ts";
+import { encode } from "../../codec/encode.ts";
+import { RemoteError } from "../../errors.ts";
+import type { Settings } from "../api/settings.ts";
+import { failure } from "../calls/failures.ts";
+import type { Close } from "../session/inbox.ts";
+
+type Failure = [message: string, code: string | number | undefined, data?: unknown];
+
+export function writeEnding(error: unknown, { maxMessageBytes, useToJSON }: Settings): Uint8Array {
+  return encode(
+    error === undefined ? null : failure(0, error).slice(2),
+    maxMessageBytes,
+    useToJSON,
+  );
+}
+
+export function readEnding(bytes: Uint8Array): Close {
+  const ending = decode(bytes) as Failure | null;
+  if (!ending) return "done";
+  const [message, code = "feed-failed", data] = ending;
+  return { error: new RemoteError(message, code, { data }) };
+}

@@ -1,0 +1,184 @@
+import { encode } from "../../codec/encode.ts";
+import { inspect, inspectedItems } from "../../codec/inspect.ts";
+import { count, FeedError, SessionClosedError } from "../../errors.ts";
+import { FEED_DEFAULTS, FEED_ITEM_BYTES, LOG_SHARE, MAX_DEPTH } from "../../limits.ts";
+import type { Clock, Random } from "../../session/clock.ts";
+import { LocalFeeds } from "../../store/logs/local_feeds.ts";
+import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
+import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
+import { checkNumber } from "../api/settings.ts";
+import { Batcher } from "../logs/batcher.ts";
+import { outcome } from "../logs/outcome.ts";
+import { checkTtl, type LogsOwner } from "../logs/owner.ts";
+import { Sweeper } from "../logs/sweeper.ts";
+import { checkName } from "../session/channel_table.ts";
+import { cursorText, parseCursor } from "./cursor.ts";
+import { EndWatch } from "./end_watch.ts";
+import { writeEnding } from "./ending.ts";
+import { FeedReader, type ReaderContext } from "./reader.ts";
+import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
+import type { Tail } from "./tail.ts";
+
+const NO_BYTES = new Uint8Array();
+
+/** A server's feeds. One that nobody is reading or writing costs only what its store keeps. */
+export class Feeds implements ReaderContext {
+  logs: FeedLogs;
+  readonly clock: Clock;
+  readonly tails: Map<string, Tail> = new Map();
+  cachedBytes = 0;
+  readonly #owner: LogsOwner;
+  readonly #shelf: MemoryShelf;
+  readonly #steps: Batcher<Step>;
+  readonly #sweeper: Sweeper;
+  readonly #endWatches = new Map<string, EndWatch>();
+  #isClosed = false;
+
+  constructor(owner: LogsOwner, random: Random) {
+    const clock = this.clock = owner.clock;
+    const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
+    this.#owner = owner;
+    this.#shelf = new MemoryShelf(() => clock.date());
+    this.logs = new LocalFeeds(this.#shelf, origin.join(""));
+    this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
+    this.#steps = new Batcher(clock, {
+      shares,
+      write: async (name, steps) => {
+        await writeSteps(this.logs, name, steps);
+        if (this.logs.sweep) this.#sweeper.within(steps[0].writer.rule.ttlMs);
+      },
+    });
+  }
+
+  /** Keeps them in a store, and not in memory. */
+  keepIn(logs: FeedLogs): void {
+    this.logs = logs;
+    if (logs.sweep) this.#sweeper.within(0);
+  }
+
+  feed(name: string, options: FeedOptions = {}): Feed {
+    checkName(name, "feed");
+    const writer: Writer = { rule: ruleOf(options), era: undefined, hasDeleted: false };
+    const makeSignal = () => this.#signal(name, writer);
+    let signal: AbortSignal | undefined;
+    return {
+      name,
+      get signal() {
+        return signal ??= makeSignal();
+      },
+      append: (value, options) => this.#append(name, writer, value, options?.after),
+      end: async (error) =>
+        await this.#finish(name, writer, "end", writeEnding(error, this.#owner.settings)),
+      delete: () => this.#finish(name, writer, "delete", NO_BYTES),
+      inspect: () => this.#inspect(name),
+      read: (options = {}) => new FeedReader(name, this, options),
+    };
+  }
+
+  checkOpen(name: string): void {
+    if (this.#isClosed) throw shutDownError(name);
+  }
+
+  /** Ends every reader and signal. Resolves once what was accepted is written. */
+  close(): Promise<void> {
+    this.#isClosed = true;
+    this.#sweeper.close();
+    for (const [name, tail] of this.tails) tail.closeAll(shutDownError(name));
+    for (const [name, watch] of this.#endWatches) watch.abortAll(shutDownError(name));
+    return this.#steps.idle();
+  }
+
+  #append(name: string, writer: Writer, value: unknown, text: unknown): Promise<string> {
+    const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
+    const { promise, resolve, reject } = outcome<string>(report);
+    try {
+      const after = text === undefined || text === null ? text : parseCursor(text);
+      const bytes = encode(value, Math.max(0, maxMessageBytes - FEED_ITEM_BYTES), useToJSON);
+      // Its readers get it one level deeper, which could be past a limit.
+      if (inspectedItems() >= MAX_DEPTH) inspect({ cursor: "", value }, useToJSON);
+      this.#add(name, {
+        kind: "append",
+        writer,
+        bytes,
+        size: bytes.length,
+        after,
+        resolve,
+        reject,
+      });
+    } catch (error) {
+      reject(error);
+    }
+    return promise;
+  }
+
+  async #finish(
+    name: string,
+    writer: Writer,
+    kind: Step["kind"],
+    bytes: Uint8Array,
+  ): Promise<void> {
+    await new Promise((resolve, reject) => {
+      this.#add(name, {
+        kind,
+        writer,
+        bytes,
+        size: bytes.length,
+        after: undefined,
+        resolve,
+        reject,
+      });
+    });
+    await this.#endWatches.get(name)?.check();
+  }
+
+  #add(name: string, step: Step): void {
+    this.checkOpen(name);
+    const limit = Math.floor(LOG_SHARE * this.#owner.usage.maxBufferedBytes);
+    // A writer that finds no room must still be able to tell its readers.
+    const most = step.kind === "append" ? limit : step.kind === "end" ? 1.25 * limit : Infinity;
+    if (this.#shelf.bytes + this.#steps.bytes + step.size <= most) {
+      return this.#steps.add(name, step);
+    }
+    throw new FeedError(
+      "feed-full",
+      `cannot write to feed "${name}": this server's feeds hold their limit of ${count(limit)} ` +
+        "bytes in memory (a quarter of maxBufferedBytes)",
+    );
+  }
+
+  async #inspect(name: string): Promise<FeedReport> {
+    this.checkOpen(name);
+    const { head } = await this.logs.read(name, "first", 0);
+    if (!head) return { state: "missing", cursor: null, lastAppendAt: null };
+    const { last: { stamp, sequence }, ending, writtenAt } = head;
+    return {
+      state: ending ? "ended" : "open",
+      cursor: sequence > 0 ? cursorText(stamp, sequence) : null,
+      lastAppendAt: new Date(writtenAt),
+    };
+  }
+
+  #signal(name: string, { era, rule, hasDeleted }: Writer): AbortSignal {
+    if (this.#isClosed) return AbortSignal.abort(shutDownError(name));
+    if (hasDeleted) {
+      return AbortSignal.abort(new FeedError("feed-ended", `feed "${name}" was deleted`));
+    }
+    const watches = this.#endWatches;
+    const watch = watches.get(name) ??
+      new EndWatch(this.logs, name, this.clock, () => watches.delete(name));
+    watches.set(name, watch);
+    return watch.signal(era, rule.ttlMs);
+  }
+}
+
+function ruleOf(options: FeedOptions): FeedRule {
+  const read = (name: "maxMessages" | "maxBytes"): number =>
+    Math.floor(checkNumber(name, options[name] ?? FEED_DEFAULTS[name], 1));
+  const ttlMs = checkTtl(options.ttlMs ?? FEED_DEFAULTS.ttlMs);
+  return { maxMessages: read("maxMessages"), maxBytes: read("maxBytes"), ttlMs };
+}
+
+function shutDownError(name: string): SessionClosedError {
+  return new SessionClosedError(`cannot use feed "${name}": the server has shut down`);
+}

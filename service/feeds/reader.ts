@@ -1,0 +1,135 @@
+import type { Encoded } from "../../codec/encode.ts";
+import type { Run } from "../../codec/encoded_run.ts";
+import { count, FeedError } from "../../errors.ts";
+import type { Timer } from "../../session/clock.ts";
+import type { Cursor, FeedStart } from "../../store/logs/types.ts";
+import { onAbort } from "../abort.ts";
+import type { FeedItem, ReadOptions } from "../api/feed_types.ts";
+import { checkNumber, checkSignal } from "../api/settings.ts";
+import { NEXT_RUN, type RunSource } from "../calls/streams.ts";
+import { TimeSlice } from "../calls/time_slice.ts";
+import type { Close } from "../session/inbox.ts";
+import { parseCursor } from "./cursor.ts";
+import type { Page } from "./page.ts";
+import { Tail, type TailContext, type TailReader } from "./tail.ts";
+
+export interface ReaderContext extends TailContext {
+  /** Throws if the server has shut down. */
+  checkOpen(name: string): void;
+}
+
+/** One loop over a feed. It holds a page at most, and asks for the next only when that is used up. */
+export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, TailReader {
+  readonly #name: string;
+  readonly #context: ReaderContext;
+  readonly #options: ReadOptions;
+  readonly #slice: TimeSlice;
+  #tail: Tail | undefined;
+  #page: Page | undefined;
+  #index = 0;
+  /** Where its latest page ends. */
+  #after: Cursor | undefined;
+  #close: Close | undefined;
+  #waiting: PromiseWithResolvers<void> | undefined;
+  #idleTimer: Timer | undefined;
+  #stopListening: (() => void) | undefined;
+
+  constructor(name: string, context: ReaderContext, options: ReadOptions) {
+    this.#name = name;
+    this.#context = context;
+    this.#options = { ...options };
+    this.#slice = TimeSlice.of(context.clock);
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  async next(): Promise<IteratorResult<FeedItem>> {
+    if (this.#slice.isUsedUp()) await this.#slice.next();
+    while (!this.#page && !this.#close) await this.#more();
+    if (!this.#page) return this.#finish();
+    return { done: false, value: this.#page.item(this.#advance(1)) };
+  }
+
+  async [NEXT_RUN](maxBytes: number): Promise<IteratorResult<Run | Encoded>> {
+    while (!this.#page && !this.#close) await this.#more();
+    const page = this.#page;
+    if (!page) return this.#finish();
+    const isWhole = this.#index === 0 && page.largest <= maxBytes;
+    const index = this.#advance(isWhole ? page.ends.length : 1);
+    return { done: false, value: isWhole ? page : page.encoded(index) };
+  }
+
+  return(): Promise<IteratorResult<FeedItem>> {
+    this.close("done");
+    return Promise.resolve({ done: true, value: undefined });
+  }
+
+  give(page: Page, index: number): void {
+    this.#page = page;
+    this.#index = index;
+    this.#after = page.last;
+    this.#wake();
+  }
+
+  caughtUp(): void {
+    const { idleTimeoutMs } = this.#options;
+    if (idleTimeoutMs === undefined) return;
+    this.#idleTimer ??= this.#context.clock.after(idleTimeoutMs, () => {
+      const message = `feed "${this.#name}" had no message for ${count(idleTimeoutMs)} ms`;
+      this.close({ error: new FeedError("feed-idle", message) });
+    });
+  }
+
+  close(close: Close): void {
+    this.#close ??= close;
+    this.#page = undefined;
+    this.#tail?.delete(this);
+    this.#stopListening?.();
+    this.#wake();
+  }
+
+  #more(): Promise<void> {
+    if (this.#waiting) return this.#waiting.promise;
+    const { promise } = this.#waiting = Promise.withResolvers();
+    try {
+      if (this.#tail) this.#tail.next(this, this.#after!);
+      else this.#start();
+    } catch (error) {
+      this.close({ error });
+    }
+    return promise;
+  }
+
+  #start(): void {
+    const { after, last, idleTimeoutMs, signal } = this.#options;
+    let start: FeedStart = last === undefined ? "first" : Math.floor(checkNumber("last", last, 1));
+    if (after !== undefined && after !== null) start = parseCursor(after);
+    if (idleTimeoutMs !== undefined) checkNumber("idleTimeoutMs", idleTimeoutMs, 0);
+    checkSignal(signal);
+    signal?.throwIfAborted();
+    this.#context.checkOpen(this.#name);
+    this.#stopListening = signal && onAbort(signal, (error) => this.close({ error }));
+    this.#tail = Tail.of(this.#name, this.#context);
+    this.#tail.add(this, start);
+  }
+
+  /** Returns the index of the first of these messages. */
+  #advance(messages: number): number {
+    const first = this.#index;
+    if ((this.#index += messages) === this.#page!.ends.length) this.#page = undefined;
+    return first;
+  }
+
+  #wake(): void {
+    this.#idleTimer?.cancel();
+    this.#waiting?.resolve();
+    this.#waiting = this.#idleTimer = undefined;
+  }
+
+  #finish(): IteratorReturnResult<undefined> {
+    if (this.#close !== "done") throw this.#close!.error;
+    return { done: true, value: undefined };
+  }
+}

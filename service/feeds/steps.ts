@@ -1,0 +1,65 @@
+/** The changes that wait to be written to a feed. */
+import { FeedError } from "../../errors.ts";
+import type { Cursor, FeedLogs, FeedRule } from "../../store/logs/types.ts";
+import type { Pending } from "../logs/batcher.ts";
+import { cursorText } from "./cursor.ts";
+
+/** What one `server.feed()` remembers. */
+export interface Writer {
+  readonly rule: FeedRule;
+  /** That of its last write, so that it cannot bring back a feed that was deleted under it. */
+  era: string | undefined;
+  hasDeleted: boolean;
+}
+
+export interface Step extends Pending {
+  readonly kind: "append" | "end" | "delete";
+  readonly writer: Writer;
+  /** The message, or the ending. */
+  readonly bytes: Uint8Array;
+  readonly after: Cursor | null | undefined;
+  /** An append gets its cursor. */
+  resolve(cursor: string): void;
+}
+
+/** A write succeeds or fails whole, so only steps that have the same conditions can share one. */
+export function shares(first: Step, step: Step): boolean {
+  return isPlain(first) && isPlain(step) && first.writer.era === step.writer.era;
+}
+
+function isPlain({ kind, after, writer }: Step): boolean {
+  return kind === "append" && after === undefined && !writer.hasDeleted;
+}
+
+export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): Promise<void> {
+  const [{ kind, writer, bytes, after, resolve }] = steps;
+  if (kind === "delete") {
+    await logs.delete(name);
+    writer.hasDeleted = true;
+    return resolve("");
+  }
+  const { rule, era, hasDeleted } = writer;
+  const messages = kind === "end" ? [] : steps.map((step) => step.bytes);
+  const ending = kind === "end" ? bytes : undefined;
+  const result = hasDeleted
+    ? "ended"
+    : await logs.write(name, { messages, ending, rule, era, after });
+  if (kind === "end") return resolve("");
+  if (result === "ended") {
+    throw new FeedError(
+      "feed-ended",
+      `cannot append to feed "${name}": it has ended or was deleted`,
+    );
+  }
+  if (result === "conflict") {
+    const why = after
+      ? `its last cursor is not ${cursorText(after.stamp, after.sequence)}`
+      : "it has messages already";
+    throw new FeedError("feed-conflict", `cannot append to feed "${name}": ${why}`);
+  }
+  let sequence = result.last.sequence - steps.length;
+  for (const step of steps) {
+    step.writer.era = result.era;
+    step.resolve(cursorText(result.last.stamp, ++sequence));
+  }
+}

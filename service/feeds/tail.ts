@@ -1,0 +1,174 @@
+import { FeedError } from "../../errors.ts";
+import {
+  ALL_FEED_CACHES_BYTES,
+  FEED_CACHE_BYTES,
+  FEED_CACHE_PAGES,
+  LOG_PAGE_BYTES,
+} from "../../limits.ts";
+import type { Clock } from "../../session/clock.ts";
+import type { Cursor, FeedLogs, FeedPage, FeedStart } from "../../store/logs/types.ts";
+import type { Close } from "../session/inbox.ts";
+import { Changes } from "./changes.ts";
+import { cursorText } from "./cursor.ts";
+import { readEnding } from "./ending.ts";
+import { Page } from "./page.ts";
+
+export interface TailReader {
+  /** Its next messages are this page's, from an index on. */
+  give(page: Page, index: number): void;
+  /** It has all that there is, and goes on waiting. */
+  caughtUp(): void;
+  close(close: Close): void;
+}
+
+/** What the tails of one server share. */
+export interface TailContext {
+  readonly logs: FeedLogs;
+  readonly clock: Clock;
+  readonly tails: Map<string, Tail>;
+  cachedBytes: number;
+}
+
+/** The readers that wait for the same page. */
+interface Place {
+  /** A reader's first place is its own, so that it sees all that was written before it began. */
+  key: string | TailReader;
+  start: FeedStart;
+  /** For those that wait for the feed to be made, the era in which they began to. */
+  era: string | undefined;
+  readers: Set<TailReader>;
+  isReading: boolean;
+  isCaughtUp: boolean;
+}
+
+/** Reads one feed for all of its readers on this server. Those at the same place share one read. */
+export class Tail {
+  readonly #name: string;
+  readonly #context: TailContext;
+  readonly #changes: Changes;
+  readonly #readers = new Map<TailReader, Place | undefined>();
+  readonly #places = new Map<Place["key"], Place>();
+  /** The latest pages, for readers that are a little behind. */
+  readonly #cache: Page[] = [];
+  #cachedBytes = 0;
+  /** The key of the feed's end, as of this many changes. */
+  #end: { key: string; changes: number } | undefined;
+
+  static of(name: string, context: TailContext): Tail {
+    if (!context.tails.has(name)) context.tails.set(name, new Tail(name, context));
+    return context.tails.get(name)!;
+  }
+
+  private constructor(name: string, context: TailContext) {
+    this.#name = name;
+    this.#context = context;
+    this.#changes = new Changes(context.logs, name, context.clock, () => {
+      for (const place of this.#places.values()) if (!place.isReading) this.#read(place);
+    });
+  }
+
+  /** Gets a new reader its first page. */
+  add(reader: TailReader, start: FeedStart): void {
+    this.#wait(reader, reader, start);
+  }
+
+  /** Gets a reader its next. */
+  next(reader: TailReader, after: Cursor): void {
+    const key = cursorText(after.stamp, after.sequence);
+    const isKnown = this.#places.has(key) || key === this.#end?.key;
+    const page = isKnown ? undefined : this.#cache.findLast((page) => page.continues(after));
+    if (page) reader.give(page, after.sequence - page.after.sequence);
+    else this.#wait(reader, key, after);
+  }
+
+  delete(reader: TailReader): void {
+    const place = this.#readers.get(reader);
+    place?.readers.delete(reader);
+    if (place?.readers.size === 0) this.#places.delete(place.key);
+    if (!this.#readers.delete(reader) || this.#readers.size > 0) return;
+    this.#changes.stop();
+    this.#context.cachedBytes -= this.#cachedBytes;
+    this.#context.tails.delete(this.#name);
+  }
+
+  closeAll(error: unknown): void {
+    for (const reader of this.#readers.keys()) reader.close({ error });
+  }
+
+  #wait(reader: TailReader, key: Place["key"], start: FeedStart, era?: string): void {
+    let place = this.#places.get(key);
+    if (!place) {
+      const isCaughtUp = this.#end?.key === key && this.#end.changes === this.#changes.count;
+      place = { key, start, era, readers: new Set(), isReading: false, isCaughtUp };
+      this.#places.set(key, place);
+      if (!isCaughtUp) this.#read(place);
+    }
+    place.readers.add(reader);
+    this.#readers.set(reader, place);
+    if (place.isCaughtUp) reader.caughtUp();
+  }
+
+  async #read(place: Place): Promise<void> {
+    const changes = this.#changes.count;
+    place.isReading = true;
+    const found = await this.#context.logs.read(this.#name, place.start, LOG_PAGE_BYTES)
+      .catch((error) => ({ error }));
+    place.isReading = false;
+    if (this.#places.get(place.key) !== place) return;
+    if ("error" in found) return this.#settle(place, (reader) => reader.close(found));
+    const { head, after, messages, era } = found;
+    const close = this.#closeOf(place, found);
+    if (close) return this.#settle(place, (reader) => reader.close(close));
+    if (head) this.#changes.expiresIn(head.expiresInMs);
+    const key = head ? cursorText(head.last.stamp, head.last.sequence) : `before ${era}`;
+    this.#end = head?.ending ? undefined : { key, changes };
+    if (messages.length > 0) {
+      const page = new Page(after!, messages);
+      if (typeof place.key === "string") this.#keep(page);
+      return this.#settle(place, (reader) => reader.give(page, 0));
+    }
+    this.#settle(place, (reader) => {
+      reader.caughtUp();
+      this.#wait(reader, key, after ?? "first", head ? undefined : era);
+    });
+  }
+
+  #settle(place: Place, tell: (reader: TailReader) => void): void {
+    this.#places.delete(place.key);
+    for (const reader of place.readers) {
+      this.#readers.set(reader, undefined);
+      tell(reader);
+    }
+  }
+
+  #closeOf({ start, era }: Place, found: FeedPage): Close | undefined {
+    const { head, after, messages } = found;
+    const gap = (why: string): Close => ({
+      error: new FeedError("feed-gap", `cannot read feed "${this.#name}": ${why}`),
+    });
+    if (era !== undefined && found.era !== "" && found.era !== era) return gap("it was deleted");
+    if (!head) return typeof start === "object" ? gap("it has expired or was deleted") : undefined;
+    if (after) return head.ending && messages.length === 0 ? readEnding(head.ending) : undefined;
+    return gap(
+      typeof start === "object"
+        ? `what follows cursor ${cursorText(start.stamp, start.sequence)} was trimmed, or that ` +
+          "cursor is of another feed"
+        : "its first messages were trimmed (use last to start with those that are left)",
+    );
+  }
+
+  #keep(page: Page): void {
+    const context = this.#context;
+    const cache = this.#cache;
+    const count = (bytes: number): void => {
+      this.#cachedBytes += bytes;
+      context.cachedBytes += bytes;
+    };
+    cache.push(page);
+    count(page.length);
+    const isOver = () =>
+      this.#readers.size === 1 || cache.length > FEED_CACHE_PAGES ||
+      this.#cachedBytes > FEED_CACHE_BYTES || context.cachedBytes > ALL_FEED_CACHES_BYTES;
+    while (cache.length > 0 && isOver()) count(-cache.shift()!.length);
+  }
+}

@@ -1,0 +1,79 @@
+import { LOG_WRITE_BYTES, LOG_WRITE_MESSAGES, PENDING_WRITE_BYTES } from "../../limits.ts";
+import type { Clock } from "../../session/clock.ts";
+import { TimeSlice } from "../calls/time_slice.ts";
+import { RESOLVED } from "../promises.ts";
+
+export interface Pending {
+  /** The bytes that it holds. */
+  readonly size: number;
+  reject(error: unknown): void;
+}
+
+interface BatchWriter<Step> {
+  /** Whether a step can share the write that another starts. Unset, any can. */
+  shares?(first: Step, step: Step): boolean;
+  /** Settles each step. If it throws, they are all rejected. */
+  write(name: string, steps: Step[]): Promise<void>;
+}
+
+/** Writes each log's steps in order. Those that come during one write share the next. */
+export class Batcher<Step extends Pending> {
+  /** About how much memory the steps that are not written yet take. */
+  bytes = 0;
+  readonly #writer: BatchWriter<Step>;
+  readonly #slice: TimeSlice;
+  readonly #queues = new Map<string, Step[]>();
+  readonly #running = new Set<Promise<void>>();
+
+  constructor(clock: Clock, writer: BatchWriter<Step>) {
+    this.#writer = writer;
+    this.#slice = TimeSlice.of(clock);
+  }
+
+  add(name: string, step: Step): void {
+    this.bytes += PENDING_WRITE_BYTES + step.size;
+    const queue = this.#queues.get(name);
+    if (queue) return void queue.push(step);
+    this.#queues.set(name, [step]);
+    const running: Promise<void> = RESOLVED.then(async () => {
+      await this.#writeAll(name);
+      this.#running.delete(running);
+    });
+    this.#running.add(running);
+  }
+
+  /** Resolves once nothing is left to write. */
+  async idle(): Promise<void> {
+    while (this.#running.size > 0) await Promise.all(this.#running);
+  }
+
+  async #writeAll(name: string): Promise<void> {
+    for (let queue; (queue = this.#queues.get(name)!).length > 0;) {
+      this.#queues.set(name, []);
+      for (let at = 0; at < queue.length;) {
+        // A store in memory never waits, so a loop of writes would keep the links from being read.
+        if (this.#slice.isUsedUp()) await this.#slice.next();
+        const { steps, size } = this.#batchAt(queue, at);
+        at += steps.length;
+        try {
+          await this.#writer.write(name, steps);
+        } catch (error) {
+          for (const step of steps) step.reject(error);
+        }
+        this.bytes -= PENDING_WRITE_BYTES * steps.length + size;
+      }
+    }
+    this.#queues.delete(name);
+  }
+
+  #batchAt(queue: Step[], start: number): { steps: Step[]; size: number } {
+    const { shares } = this.#writer;
+    const limit = Math.min(queue.length, start + LOG_WRITE_MESSAGES);
+    let { size } = queue[start];
+    let end = start + 1;
+    while (end < limit && size < LOG_WRITE_BYTES && (shares?.(queue[start], queue[end]) ?? true)) {
+      size += queue[end++].size;
+    }
+    return { steps: queue.slice(start, end), size };
+  }
+}

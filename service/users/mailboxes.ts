@@ -1,0 +1,155 @@
+import { encode } from "../../codec/encode.ts";
+import { BufferFullError, count, SessionClosedError } from "../../errors.ts";
+import { DEFAULTS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
+import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
+import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
+import type { ServeOptions } from "../api/option_types.ts";
+import type { MailOptions } from "../api/user_types.ts";
+import type { SessionHost, Watcher } from "../host/session_host.ts";
+import { Batcher, type Pending } from "../logs/batcher.ts";
+import { outcome } from "../logs/outcome.ts";
+import { checkTtl, type LogsOwner } from "../logs/owner.ts";
+import { checkName } from "../session/channel_table.ts";
+import { type LetterContents, Member, type PostOffice } from "./member.ts";
+import { Overdue } from "./overdue.ts";
+
+interface Post extends Pending {
+  bytes: Uint8Array;
+  ttlMs: number;
+  resolve(): void;
+}
+
+interface Update extends Pending, Partial<MailUpdate> {
+  resolve(isStored: boolean): void;
+}
+
+/** A server's mailboxes, and the sessions that read them. */
+export class Mailboxes implements PostOffice {
+  logs: MailLogs;
+  readonly #owner: LogsOwner;
+  readonly #limits: MailLimits;
+  readonly #posts: Batcher<Post>;
+  readonly #updates: Batcher<Update>;
+  readonly #overdue: Overdue;
+  readonly #members = new WeakMap<SessionHost, Member>();
+  #isInMemory = true;
+  #isClosed = false;
+
+  constructor(owner: LogsOwner, options: ServeOptions) {
+    const { clock, usage } = this.#owner = owner;
+    this.logs = new LocalMailboxes(new MemoryShelf(() => clock.date()));
+    this.#limits = {
+      maxBytes: options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
+      maxTotalBytes: Math.floor(LOG_SHARE * usage.maxBufferedBytes),
+    };
+    this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });
+    this.#updates = new Batcher(clock, { write: (user, updates) => this.#update(user, updates) });
+    this.#overdue = new Overdue(owner, this, options.onUndelivered);
+  }
+
+  /** Keeps them in a store, and not in memory. Others may post to it, so it is looked at this often. */
+  keepIn(logs: MailLogs, everyMs: number): void {
+    this.logs = logs;
+    this.#isInMemory = false;
+    this.#overdue.everyMs = everyMs;
+  }
+
+  /** From now on, the application's code may run. */
+  start(): void {
+    if (!this.#isInMemory) this.#overdue.within(0);
+  }
+
+  add(host: SessionHost): void {
+    const { id, session: { user }, storage } = host;
+    const place = storage?.takeMail();
+    if (user !== undefined) {
+      this.#members.set(host, new Member(this, host, user, place));
+      host.watch(this.#follow);
+    } else if (place) {
+      this.update(place.user, { left: [id] }).then((ok) => ok && storage!.setMail(() => undefined));
+    }
+  }
+
+  memberOf(host: SessionHost): Pick<Member, "joined" | "left"> | undefined {
+    return this.#members.get(host);
+  }
+
+  send(user: string, value: unknown, options?: MailOptions): Promise<void> {
+    const { beforeSend, maxMessageBytes, useToJSON, report } = this.#owner.settings;
+    const { promise, resolve, reject } = outcome<void>(report);
+    try {
+      const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
+      checkName(channel);
+      if (this.#isClosed) {
+        throw new SessionClosedError(`cannot send to user "${user}": the server has shut down`);
+      }
+      if (beforeSend) value = beforeSend(value, { channel });
+      const bytes = encode([channel, encode(value, maxMessageBytes, useToJSON)] as LetterContents);
+      const size = bytes.length;
+      if (this.#posts.bytes + size > this.#limits.maxTotalBytes) throw this.#full(user, "all-full");
+      this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });
+    } catch (error) {
+      reject(error);
+    }
+    return promise;
+  }
+
+  update(user: string, update: Partial<MailUpdate>): Promise<boolean> {
+    return new Promise((resolve) => {
+      this.#updates.add(user, { ...update, size: 0, resolve, reject: () => resolve(false) });
+    });
+  }
+
+  /** Once the server has closed, the store is expected to fail what still waits for it. */
+  report(error: unknown): void {
+    if (!this.#isClosed) this.#owner.settings.report(error);
+  }
+
+  /** Resolves once what was accepted is stored, or with no store has been reported as undelivered. */
+  async close(deadline: Promise<void>): Promise<void> {
+    this.#isClosed = true;
+    const written = Promise.all([this.#posts.idle(), this.#updates.idle()]);
+    const reported = this.#overdue.close(deadline);
+    if (!this.#isInMemory) {
+      return await Promise.race([
+        reported.then(() => written).then(() => this.#updates.idle()),
+        deadline,
+      ]);
+    }
+    await Promise.all([written, reported]);
+    await this.#overdue.reportAll();
+  }
+
+  readonly #follow: Watcher = (host, transition) => this.#members.get(host)!.changed(transition);
+
+  async #post(user: string, posts: Post[]): Promise<void> {
+    const results = await this.logs.post(user, posts, this.#limits);
+    results.forEach((result, index) => {
+      if (result !== "stored") return posts[index].reject(this.#full(user, result));
+      this.#overdue.within(posts[index].ttlMs);
+      posts[index].resolve();
+    });
+  }
+
+  async #update(user: string, updates: Update[]): Promise<void> {
+    const all: MailUpdate = {
+      acknowledged: updates.flatMap(({ acknowledged = [] }) => acknowledged),
+      expired: updates.flatMap(({ expired = [] }) => expired),
+      cursors: updates.flatMap(({ cursors = [] }) => cursors),
+      left: updates.flatMap(({ left = [] }) => left),
+    };
+    const isStored = await this.logs.update(user, all, this.#limits)
+      .then(() => true, (error) => (this.report(error), false));
+    for (const { resolve } of updates) resolve(isStored);
+  }
+
+  #full(user: string, result: "mailbox-full" | "all-full"): BufferFullError {
+    const { maxBytes, maxTotalBytes } = this.#limits;
+    const why = result === "mailbox-full"
+      ? `the mailbox holds its limit of ${count(maxBytes)} bytes (maxBacklogBytes)`
+      : `all mailboxes together hold their limit of ${count(maxTotalBytes)} bytes ` +
+        "(a quarter of maxBufferedBytes)";
+    return new BufferFullError(`cannot send to user "${user}": ${why}`);
+  }
+}

@@ -1,0 +1,78 @@
+import { decode } from "../../codec/decode.ts";
+import { HoldfastError } from "../../errors.ts";
+import { MAIL_LEASE_MS, MAX_TTL_MS } from "../../limits.ts";
+import type { Letter } from "../../store/logs/types.ts";
+import type { ServeOptions } from "../api/option_types.ts";
+import type { UndeliveredMessage } from "../api/user_types.ts";
+import type { LogsOwner } from "../logs/owner.ts";
+import { Sweeper } from "../logs/sweeper.ts";
+import { pause } from "../runtime.ts";
+import type { LetterContents, PostOffice } from "./member.ts";
+
+/** Reports the letters that nobody acknowledged in time. One is deleted only once it is reported. */
+export class Overdue {
+  everyMs = Infinity;
+  readonly #owner: LogsOwner;
+  readonly #office: PostOffice;
+  readonly #onUndelivered: (message: UndeliveredMessage) => unknown;
+  readonly #sweeper: Sweeper;
+  /** Ends the wait for the handlers that are running. */
+  #stopWaiting = (): void => {};
+  #isLate = false;
+
+  constructor(owner: LogsOwner, office: PostOffice, onUndelivered: ServeOptions["onUndelivered"]) {
+    this.#owner = owner;
+    this.#office = office;
+    this.#onUndelivered = onUndelivered ?? (({ user, channel }) => {
+      const message = `a message for user "${user}" on channel "${channel}" was never ` +
+        "acknowledged (onUndelivered would get its value)";
+      owner.settings.report(new HoldfastError(message));
+    });
+    this.#sweeper = new Sweeper(owner, async () => Math.min(await this.#sweep(0), this.everyMs));
+  }
+
+  within(ms: number): void {
+    this.#sweeper.within(ms);
+  }
+
+  /** Looks for no more, and waits for no handler past the deadline. */
+  async close(deadline: Promise<void>): Promise<void> {
+    deadline.then(() => {
+      this.#isLate = true;
+      this.#stopWaiting();
+    });
+    await this.#sweeper.close();
+  }
+
+  /** Reports every letter, because the memory that holds them is about to go. */
+  async reportAll(): Promise<void> {
+    while (await this.#sweep(MAX_TTL_MS + MAIL_LEASE_MS) <= 0);
+  }
+
+  async #sweep(aheadMs: number): Promise<number> {
+    const { letters, nextMs } = await this.#office.logs.takeOverdue(aheadMs);
+    if (letters.length === 0) return nextMs;
+    const reported = Promise.all(letters.map((letter) => this.#report(letter)));
+    if (this.#isLate) return nextMs;
+    await pause(
+      this.#owner.clock,
+      MAIL_LEASE_MS,
+      new Promise<unknown>((resolve) => {
+        this.#stopWaiting = () => resolve(undefined);
+        reported.then(resolve);
+      }),
+    );
+    return 0;
+  }
+
+  /** After a throw, the letter comes due again. */
+  async #report({ user, number, bytes }: Letter & { user: string }): Promise<void> {
+    try {
+      const [channel, message] = decode(bytes) as LetterContents;
+      await this.#onUndelivered({ user, channel, value: decode(message.slice()) });
+      await this.#office.update(user, { expired: [number] });
+    } catch (error) {
+      this.#owner.settings.report(error);
+    }
+  }
+}

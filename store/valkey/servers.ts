@@ -1,0 +1,63 @@
+/**
+ * The servers on one Valkey. Each listens on the channel `server:ID`, and is in the set `servers` for
+ * as long as its lease lasts. A server of the first release is in neither.
+ */
+import type { Buffer } from "node:buffer";
+import { VALKEY_IDLE_MS } from "../../limits.ts";
+import type { ServerListener, SharedServers } from "../store.ts";
+import type { Opening } from "./logs.ts";
+import { Script } from "./script.ts";
+
+/** Enrols the caller, and returns the others. */
+const ENROL = new Script(`
+local call, servers, leases, me = redis.call, KEYS[1], KEYS[2], ARGV[1]
+local time = call('TIME')
+local now, others = time[1] * 1000 + math.floor(time[2] / 1000), {}
+-- A Valkey that is out of memory lets a script finish once it has written, even a deletion.
+call('ZREM', servers, me)
+for _, id in ipairs(call('ZRANGE', servers, 0, -1)) do
+  if (tonumber(call('ZSCORE', leases, id)) or 0) > now then others[#others + 1] = id
+  else call('ZREM', servers, id) end
+end
+call('ZADD', servers, 0, me)
+call('PEXPIRE', servers, ${VALKEY_IDLE_MS})
+return others
+`);
+
+const TELL = new Script(`redis.call('PUBLISH', ARGV[1], ARGV[2])`);
+
+export class ValkeyServers implements SharedServers {
+  readonly id: string;
+  readonly #opening: Opening;
+  #listener: ServerListener | undefined;
+
+  constructor(opening: Opening) {
+    this.id = opening.id;
+    this.#opening = opening;
+  }
+
+  async listen(listener: ServerListener): Promise<void> {
+    const { connection, prefix, id } = this.#opening;
+    await connection.subscriptions.add(`${prefix}server:${id}`, {
+      onMessage: listener.onMessage,
+      onAnswer: (subscribed) => subscribed && this.wakeAll(),
+    });
+    this.#listener = listener;
+  }
+
+  async others(): Promise<string[]> {
+    const { connection, prefix, id } = this.#opening;
+    const keys = [`${prefix}servers`, `${prefix}leases`];
+    return (await connection.run<Buffer[]>(ENROL, keys, () => [id])).map(String);
+  }
+
+  async tell(id: string, text: string): Promise<void> {
+    const { connection, prefix } = this.#opening;
+    await connection.run(TELL, [], () => [`${prefix}server:${id}`, text]);
+  }
+
+  /** Messages may have been missed, and the others may have taken this server for dead. */
+  wakeAll(): void {
+    this.#listener?.onGap();
+  }
+}
