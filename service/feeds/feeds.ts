@@ -30,7 +30,7 @@ export class Feeds implements ReaderContext {
   cachedBytes = 0;
   readonly #owner: LogsOwner;
   readonly #shelf: MemoryShelf;
-  readonly #steps: Batcher<Step>;
+  readonly #steps: Batcher<Step, string>;
   readonly #sweeper: Sweeper;
   readonly #endWatches = new Map<string, EndWatch>();
   #isClosed = false;
@@ -45,8 +45,9 @@ export class Feeds implements ReaderContext {
     this.#steps = new Batcher(clock, {
       shares,
       write: async (name, steps) => {
-        await writeSteps(this.logs, name, steps);
+        const cursors = await writeSteps(this.logs, name, steps);
         if (this.logs.sweep) this.#sweeper.within(steps[0].writer.rule.ttlMs);
+        return cursors;
       },
     });
   }

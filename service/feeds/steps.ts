@@ -12,14 +12,12 @@ export interface Writer {
   hasDeleted: boolean;
 }
 
-export interface Step extends Pending {
+export interface Step extends Pending<string> {
   readonly kind: "append" | "end" | "delete";
   readonly writer: Writer;
   /** The message, or the ending. */
   readonly bytes: Uint8Array;
   readonly after: Cursor | null | undefined;
-  /** An append gets its cursor. */
-  resolve(cursor: string): void;
 }
 
 /** A write succeeds or fails whole, so only steps that have the same conditions can share one. */
@@ -31,12 +29,13 @@ function isPlain({ kind, after, writer }: Step): boolean {
   return kind === "append" && after === undefined && !writer.hasDeleted;
 }
 
-export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): Promise<void> {
-  const [{ kind, writer, bytes, after, resolve }] = steps;
+/** Resolves to each append's cursor. */
+export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): Promise<string[]> {
+  const [{ kind, writer, bytes, after }] = steps;
   if (kind === "delete") {
     await logs.delete(name);
     writer.hasDeleted = true;
-    return resolve("");
+    return [""];
   }
   const { rule, era, hasDeleted } = writer;
   const messages = kind === "end" ? [] : steps.map((step) => step.bytes);
@@ -44,7 +43,7 @@ export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): P
   const result = hasDeleted
     ? "ended"
     : await logs.write(name, { messages, ending, rule, era, after });
-  if (kind === "end") return resolve("");
+  if (kind === "end") return [""];
   if (result === "ended") {
     throw new FeedError(
       "feed-ended",
@@ -57,9 +56,7 @@ export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): P
       : "it has messages already";
     throw new FeedError("feed-conflict", `cannot append to feed "${name}": ${why}`);
   }
-  let sequence = result.last.sequence - steps.length;
-  for (const step of steps) {
-    step.writer.era = result.era;
-    step.resolve(cursorText(result.last.stamp, ++sequence));
-  }
+  const { stamp, sequence } = result.last;
+  for (const { writer } of steps) writer.era = result.era;
+  return steps.map((_, index) => cursorText(stamp, sequence - steps.length + 1 + index));
 }

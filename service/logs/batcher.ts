@@ -3,29 +3,30 @@ import type { Clock } from "../../session/clock.ts";
 import { TimeSlice } from "../calls/time_slice.ts";
 import { RESOLVED } from "../promises.ts";
 
-export interface Pending {
+export interface Pending<Result> {
   /** The bytes that it holds. */
   readonly size: number;
+  resolve(result: Result): void;
   reject(error: unknown): void;
 }
 
-interface BatchWriter<Step> {
+interface BatchWriter<Step, Result> {
   /** Whether a step can share the write that another starts. Unset, any can. */
   shares?(first: Step, step: Step): boolean;
-  /** Settles each step. If it throws, they are all rejected. */
-  write(name: string, steps: Step[]): Promise<void>;
+  /** Resolves to what becomes of each step. If it throws, they all fail. */
+  write(name: string, steps: Step[]): Promise<(Result | Error)[]>;
 }
 
 /** Writes each log's steps in order. Those that come during one write share the next. */
-export class Batcher<Step extends Pending> {
+export class Batcher<Step extends Pending<Result>, Result> {
   /** About how much memory the steps that are not written yet take. */
   bytes = 0;
-  readonly #writer: BatchWriter<Step>;
+  readonly #writer: BatchWriter<Step, Result>;
   readonly #slice: TimeSlice;
   readonly #queues = new Map<string, Step[]>();
   readonly #running = new Set<Promise<void>>();
 
-  constructor(clock: Clock, writer: BatchWriter<Step>) {
+  constructor(clock: Clock, writer: BatchWriter<Step, Result>) {
     this.#writer = writer;
     this.#slice = TimeSlice.of(clock);
   }
@@ -56,7 +57,11 @@ export class Batcher<Step extends Pending> {
         const { steps, size } = this.#batchAt(queue, at);
         at += steps.length;
         try {
-          await this.#writer.write(name, steps);
+          const results = await this.#writer.write(name, steps);
+          results.forEach((result, index) => {
+            if (result instanceof Error) steps[index].reject(result);
+            else steps[index].resolve(result);
+          });
         } catch (error) {
           for (const step of steps) step.reject(error);
         }

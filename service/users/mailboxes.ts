@@ -14,23 +14,20 @@ import { checkName } from "../session/channel_table.ts";
 import { type LetterContents, Member, type PostOffice } from "./member.ts";
 import { Overdue } from "./overdue.ts";
 
-interface Post extends Pending {
+interface Post extends Pending<void> {
   bytes: Uint8Array;
   ttlMs: number;
-  resolve(): void;
 }
 
-interface Update extends Pending, Partial<MailUpdate> {
-  resolve(isStored: boolean): void;
-}
+type Update = Pending<boolean> & Partial<MailUpdate>;
 
 /** A server's mailboxes, and the sessions that read them. */
 export class Mailboxes implements PostOffice {
   logs: MailLogs;
   readonly #owner: LogsOwner;
   readonly #limits: MailLimits;
-  readonly #posts: Batcher<Post>;
-  readonly #updates: Batcher<Update>;
+  readonly #posts: Batcher<Post, void>;
+  readonly #updates: Batcher<Update, boolean>;
   readonly #overdue: Overdue;
   readonly #members = new WeakMap<SessionHost, Member>();
   #isInMemory = true;
@@ -123,16 +120,13 @@ export class Mailboxes implements PostOffice {
 
   readonly #follow: Watcher = (host, transition) => this.#members.get(host)!.changed(transition);
 
-  async #post(user: string, posts: Post[]): Promise<void> {
+  async #post(user: string, posts: Post[]): Promise<(void | Error)[]> {
     const results = await this.logs.post(user, posts, this.#limits);
-    results.forEach((result, index) => {
-      if (result !== "stored") return posts[index].reject(this.#full(user, result));
-      this.#overdue.within(posts[index].ttlMs);
-      posts[index].resolve();
-    });
+    this.#overdue.within(Math.min(...posts.map(({ ttlMs }) => ttlMs)));
+    return results.map((result) => result === "stored" ? undefined : this.#full(user, result));
   }
 
-  async #update(user: string, updates: Update[]): Promise<void> {
+  async #update(user: string, updates: Update[]): Promise<boolean[]> {
     const all: MailUpdate = {
       acknowledged: updates.flatMap(({ acknowledged = [] }) => acknowledged),
       expired: updates.flatMap(({ expired = [] }) => expired),
@@ -141,7 +135,7 @@ export class Mailboxes implements PostOffice {
     };
     const isStored = await this.logs.update(user, all, this.#limits)
       .then(() => true, (error) => (this.report(error), false));
-    for (const { resolve } of updates) resolve(isStored);
+    return updates.map(() => isStored);
   }
 
   #full(user: string, result: "mailbox-full" | "all-full"): BufferFullError {

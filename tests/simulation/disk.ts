@@ -7,6 +7,9 @@
  */
 import assert from "node:assert/strict";
 import { withSessions } from "../../service/storage/with_sessions.ts";
+import { LocalFeeds } from "../../store/logs/local_feeds.ts";
+import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
+import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { StoreLine } from "./store_line.ts";
@@ -40,6 +43,9 @@ export class Disk {
     this.#leaseMs = leaseMs;
     this.shared = leaseMs > 0;
     this.groups = this.shared ? new GroupLogs() : undefined;
+    this.shelf = new MemoryShelf(() => 1e12 + world.now);
+    this.feeds = new LocalFeeds(this.shelf, "disk");
+    this.mailboxes = new LocalMailboxes(this.shelf);
   }
 
   /** The store as one process sees it. No other code makes a `Store`. */
@@ -147,7 +153,9 @@ export class Disk {
     await line.reply();
     return {
       adoptEveryMs: this.shared ? this.#leaseMs / 2 : Infinity,
-      groups: this.groups?.over(line),
+      groups: this.groups && line.reach(this.groups),
+      feeds: line.reach(this.feeds),
+      mailboxes: line.reach(this.mailboxes),
       unowned: (prefix) =>
         line.call(() =>
           [...this.keys.keys()].filter((key) => key.startsWith(prefix) && !this.#isOwned(key))

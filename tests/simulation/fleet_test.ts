@@ -2,10 +2,12 @@ import assert from "node:assert/strict";
 import { Disk, DiskFullError } from "./disk.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { Network } from "./network.ts";
+import { catcherOf } from "./planted.ts";
 import { simulate, totalsOf } from "./simulate.ts";
 
-/** Of fleets, which have the odd seeds. `deno task simulate` runs 5,000 of them. */
+/** Of fleets. `deno task simulate` runs 4,000 of them. */
 const SEEDS = 250;
+const seedOf = (index) => 10 * (index >> 2) + 2 * (index % 4) + 1;
 
 /** About a third of what these seeds give, so that a change of timing does not matter. */
 const LEAST_COUNTS = {
@@ -48,27 +50,11 @@ const LEAST_COUNTS = {
 
 async function simulateAll() {
   const stories = [];
-  for (let seed = 0; seed < SEEDS; seed++) stories.push(await simulate(2 * seed + 1));
+  for (let seed = 0; seed < SEEDS; seed++) stories.push(await simulate(seedOf(seed)));
   return stories;
 }
 
-/** Replaces a method of the simulated world, and expects some story to fail with this symptom. */
-function catches(fault, { prototype }, name, plant, symptom) {
-  Deno.test(`the simulator catches ${fault}`, async () => {
-    const original = prototype[name], seen = [];
-    prototype[name] = function (...args) {
-      return plant.call(this, original.bind(this), ...args);
-    };
-    try {
-      for (let seed = 0; seed < SEEDS && !symptom.test(seen.at(-1) ?? ""); seed++) {
-        await simulate(2 * seed + 1).catch(({ message }) => seen.push(message));
-      }
-    } finally {
-      prototype[name] = original;
-    }
-    assert.match(seen.at(-1) ?? "no story failed", symptom);
-  });
-}
+const catches = catcherOf(Array.from({ length: SEEDS }, (_, index) => seedOf(index)));
 
 Deno.test("the guarantees hold in fleets, through every kind of event", async () => {
   const totals = totalsOf(await simulateAll());

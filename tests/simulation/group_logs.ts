@@ -1,31 +1,16 @@
+import { Watchers } from "../../store/logs/watchers.ts";
+
 /**
  * The groups of a shared store. As in Valkey, a log keeps only what its slowest member still needs,
  * and goes with its last member, so a cursor that the library failed to protect finds a gap.
  */
 export class GroupLogs {
   #groups = new Map();
-  #watchers = new Set();
+  #watchers = new Watchers();
   #stamps = 0;
 
-  /** The groups as one user of the store sees them. */
-  over(line) {
-    const remote = (name) => (...args) => line.call(() => this[name](...args));
-    return {
-      ...Object.fromEntries(
-        ["join", "leave", "members", "publish", "read", "advance"].map((name) => [
-          name,
-          remote(name),
-        ]),
-      ),
-      watch: (group, onChange) => {
-        const wake = () =>
-          line.reply().then(() => this.#watchers.has(watcher) && !line.closed && onChange());
-        const watcher = { group, wake };
-        this.#watchers.add(watcher);
-        wake();
-        return () => this.#watchers.delete(watcher);
-      },
-    };
+  watch(name, onChange) {
+    return this.#watchers.add(name, onChange);
   }
 
   join(name, member) {
@@ -50,7 +35,7 @@ export class GroupLogs {
     if (!log) return 0;
     const cursor = this.#cursor(log.at(-1).cursor.sequence + 1);
     log.push({ channel, except, bytes: bytes.slice(), cursor });
-    for (const { group, wake } of this.#watchers) if (group === name) wake();
+    this.#watchers.wake(name);
     return this.members(name).filter((member) => !except.includes(member)).length;
   }
 

@@ -1,9 +1,10 @@
 /**
  * Runs the whole library, from `connect` and `serve` down to a simulated link and store, in virtual
  * time. Each seed is one story: faults first, then calm, in which everything has to finish. An even
- * seed tells of a pair, and an odd one of a fleet.
+ * seed tells of a pair, one that ends in 9 of feeds and mailboxes, and any other of a fleet.
  */
 import { FleetStory } from "./fleet/story.ts";
+import { LogsStory } from "./logs/story.ts";
 import { PairStory } from "./pair.ts";
 import { World } from "./world.ts";
 
@@ -19,7 +20,7 @@ class StrongRef {
 /** Rejects with an error that names the seed. Resolves to a summary of the story. */
 export async function simulate(seed, trace) {
   const world = new World(seed, trace);
-  const story = seed % 2 === 0 ? new PairStory(world) : new FleetStory(world);
+  const story = new (seed % 2 === 0 ? PairStory : seed % 10 === 9 ? LogsStory : FleetStory)(world);
   const { WeakRef } = globalThis;
   Object.assign(globalThis, { WeakRef: StrongRef });
   try {

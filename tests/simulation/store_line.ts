@@ -25,6 +25,22 @@ export class StoreLine {
     }
   }
 
+  /** Logs that are at the disk, as this user sees them. */
+  reach(logs) {
+    const names = Object.getOwnPropertyNames(logs.constructor.prototype);
+    const remote = (name) => (...args) => this.call(() => logs[name](...args));
+    return {
+      ...Object.fromEntries(names.map((name) => [name, remote(name)])),
+      watch: (name, onChange) => {
+        let isWatching = true;
+        const wake = () => this.reply().then(() => isWatching && !this.closed && onChange());
+        const stop = logs.watch(name, wake);
+        wake();
+        return () => (isWatching = false, stop());
+      },
+    };
+  }
+
   /** Resolves when word from the disk would arrive. */
   reply() {
     return this.#replies = this.#travel(this.#replies);

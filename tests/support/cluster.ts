@@ -13,3 +13,25 @@ export function clusterTest(name, body) {
     await body({ at, valkey, start });
   });
 }
+
+/**
+ * Runs `body` with no store, on SQLite and on Valkey, or on those of `kinds`. Each `start` gives a
+ * server on the test's one store.
+ */
+export function storesTest(name, body, kinds = ["memory", "sqlite", "valkey"]) {
+  for (const kind of kinds) {
+    if (kind === "valkey") clusterTest(`${name} (valkey)`, (given) => body({ ...given, kind }));
+    else {
+      test(`${name} (${kind})`, async () => {
+        await using at = site();
+        const start = (options) =>
+          at.serve({ store: kind === "sqlite" ? at.store("server") : undefined, ...options });
+        await body({ at, start, kind });
+      });
+    }
+  }
+}
+
+export const STORED = ["sqlite", "valkey"];
+/** Server options under which a client's `credentials` are its user's name. */
+export const BY_NAME = { authenticate: (name) => name, userOf: (name) => name };
