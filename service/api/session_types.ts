@@ -90,9 +90,14 @@ export interface FollowOptions extends Omit<CallOptions, "timeoutMs"> {
 }
 
 /** The arguments of a call after the method's name. */
-export type CallArguments<Method, Options = CallOptions> = undefined extends InputOf<Method>
-  ? [input?: InputOf<Method>, options?: Options]
-  : [input: InputOf<Method>, options?: Options];
+export type CallArguments<Method> = undefined extends InputOf<Method>
+  ? [input?: InputOf<Method>, options?: CallOptions]
+  : [input: InputOf<Method>, options?: CallOptions];
+
+/** The same for `follow`. */
+export type FollowArguments<Method> = undefined extends InputOf<Method>
+  ? [input?: InputOf<Method>, options?: FollowOptions]
+  : [input: InputOf<Method>, options?: FollowOptions];
 
 /**
  * Calls the peer's methods. An async iterable as the input streams to the method.
@@ -115,7 +120,7 @@ export interface Calls<Methods> {
    */
   follow<Name extends MethodName<Methods, true>>(
     name: Name,
-    ...rest: CallArguments<Methods[Name], FollowOptions>
+    ...rest: FollowArguments<Methods[Name]>
   ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
 }
 

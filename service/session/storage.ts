@@ -44,6 +44,8 @@ export interface StoragePart {
   readonly unreadAdvice: string;
   /** Resolves to whether everything up to now has been committed, once it has or never will be. */
   committed(): Promise<boolean>;
+  /** Once another owner may have it, whether the store has it as a session that has not ended. */
+  goesOnElsewhere(): Promise<boolean>;
   /** Commits a handshake, which also proves that this process still owns the session. */
   welcomed(peer: Terms): Promise<unknown>;
   /** Records the session's place in a group, or with `undefined` that it has left. */

@@ -2,6 +2,7 @@
 import { decode } from "../../codec/decode.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";
+import type { OpenStore } from "../../store/store.ts";
 
 export const SERVER_PREFIX = "session/";
 /** Starts the key of a client's name, and with `NAME/ID` the key of each of its sessions. */
@@ -53,6 +54,13 @@ export type Records = ReadonlyMap<string, Uint8Array>;
 export function readRecord<T>(records: Records, name: string): T | undefined {
   const bytes = records.get(name);
   return bytes && decode(bytes) as T;
+}
+
+/** A session's record, unless it has ended. */
+export async function peekOpen(store: OpenStore, key: string): Promise<SessionRecord | undefined> {
+  const bytes = await store.peek(key, SESSION_RECORD);
+  const record = bytes && decode(bytes) as SessionRecord;
+  return record?.outcome ? undefined : record;
 }
 
 /** The records whose names have this prefix, each with the rest of its name. */

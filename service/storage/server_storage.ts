@@ -21,10 +21,10 @@ import { Move } from "./move.ts";
 import {
   GROUP_PREFIX,
   PARKED_RECORD,
+  peekOpen,
   readPrefixed,
   SERVER_PREFIX,
   SESSION_RECORD,
-  type SessionRecord,
 } from "./records.ts";
 import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
@@ -146,7 +146,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     for (let at = 0; at < keys.length; at += ENDED_SESSIONS_STEP) {
       await Promise.all(
         keys.slice(at, at + ENDED_SESSIONS_STEP).map(async (key) => {
-          const { id, identity } = await this.#peekOpen(key) ?? {};
+          const { id, identity } = await peekOpen(this.store, key) ?? {};
           if (identity && this.endpoint.userOf(decode(identity)) === user) ids.push(id!);
         }),
       );
@@ -158,7 +158,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const directory = this.endpoint;
     return directory.inOrder(id, async () => {
       await this.#untilEndIsCommitted(id);
-      if (!await this.#peekOpen(SERVER_PREFIX + id)) return step();
+      if (!await peekOpen(this.store, SERVER_PREFIX + id)) return step();
       const storage = await this.#take(id, true);
       if (!storage && directory.isDraining && !directory.open.has(id)) {
         throw new SessionClosedError(`cannot reach session ${id}: the server is shutting down`);
@@ -201,13 +201,6 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       if (storage) atEndOfTurn(() => this.#offer(storage));
       else if (directory.isDraining) throw new SessionClosedError("the server is shutting down");
     });
-  }
-
-  /** A session's record, unless it has ended. */
-  async #peekOpen(key: string): Promise<SessionRecord | undefined> {
-    const bytes = await this.store.peek(key, SESSION_RECORD);
-    const record = bytes && decode(bytes) as SessionRecord;
-    return record?.outcome ? undefined : record;
   }
 
   #takeIfFree(id: string): Promise<SessionStorage | undefined> {

@@ -30,8 +30,10 @@ import {
   deadlinesOf,
   GROUP_PREFIX,
   MAILBOX_RECORD,
+  peekOpen,
   readPrefixed,
   readRecord,
+  SERVER_PREFIX,
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
@@ -160,6 +162,10 @@ export class SessionStorage implements StoragePart, Recorded {
 
   committed(): Promise<boolean> {
     return this.committer.committed();
+  }
+
+  async goesOnElsewhere(): Promise<boolean> {
+    return await peekOpen(this.#context.store, SERVER_PREFIX + this.host.id) !== undefined;
   }
 
   welcomed(peer: Terms): Promise<unknown> {

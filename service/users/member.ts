@@ -7,7 +7,7 @@ import type { Sender } from "../../session/lanes/sender.ts";
 import type { Transition } from "../../session/lifecycle.ts";
 import type { Letter, MailLogs, MailUpdate } from "../../store/logs/types.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import type { MailPlace } from "../session/storage.ts";
+import type { MailPlace, StoragePart } from "../session/storage.ts";
 import { LaneCopies } from "./copies.ts";
 
 export type LetterContents = [channel: string, message: Uint8Array];
@@ -95,7 +95,7 @@ export class Member {
         if (storage && (!await storage.committed() || life.outcome)) return;
         await logs.join(this.#user, id);
         this.#cursor = 0;
-        storage?.setMail(this.place);
+        if (storage) this.#confirmJoin(storage).catch((error) => this.#office.report(error));
       }
       if (life.outcome) return;
       this.#unwatch = logs.watch(this.#user, () => {
@@ -106,6 +106,13 @@ export class Member {
     } catch (cause) {
       this.#fail(cause);
     }
+  }
+
+  /** A join is not fenced, so it may have landed after the session's next owner had left. */
+  async #confirmJoin(storage: StoragePart): Promise<void> {
+    storage.setMail(this.place);
+    if (await storage.committed() || await storage.goesOnElsewhere()) return;
+    await this.#office.update(this.#user, { left: [this.#host.id] });
   }
 
   async #leave(): Promise<void> {

@@ -4,7 +4,8 @@
  * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
  *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
  * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
- * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost.
+ * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost and
+ *   which server is taking the overdue ones.
  *
  * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data.
  */
@@ -136,13 +137,24 @@ end
 touch()
 `);
 
-/** Returns the time until the first letter is due, and some of those that are. */
+/**
+ * Returns the time until the first letter is due, and some of those that are. One live server at a
+ * time gets any, so that they are reported in order.
+ */
 const DUE = new Script(`${LOG}
-local limit = now() + ARGV[1]
-local first = tonumber(call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2])
+local all, due, leases, me, limit = KEYS[1], KEYS[2], KEYS[3], ARGV[1], now() + ARGV[2]
+local taker, takenUntil = unpack(call('HMGET', all, 'taker', 'takenUntil'))
+local first = tonumber(call('ZRANGE', due, 0, 0, 'WITHSCORES')[2])
+if taker == me then call('HDEL', all, 'taker', 'takenUntil') end
 if not first then return false end
+if first > limit then return {first - limit, {}} end
+if taker and taker ~= me and tonumber(takenUntil) > limit and
+  (tonumber(call('ZSCORE', leases, taker)) or 0) > now() then return false end
+evenIfFull()
 local bound = string.format('%.0f', limit)
-return {first - limit, call('ZRANGEBYSCORE', KEYS[1], '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
+call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAIL_LEASE_MS}))
+call('PEXPIRE', all, ${KEEP_MS})
+return {0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
 `);
 
 /** Takes a letter's number and how far to look ahead. If the reply is lost, the letter comes due again. */
@@ -211,10 +223,13 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
-    const index = [`${this.prefix}mail:due`];
-    const [nextMs, names] =
-      await this.connection.run<[number, Buffer[]] | null>(DUE, index, () => [aheadMs]) ??
-        [Infinity, []];
+    const keys = ["mail:all", "mail:due", "leases"].map((key) => this.prefix + key);
+    const [nextMs, names] = await this.connection.run<[number, Buffer[]] | null>(
+      DUE,
+      keys,
+      () => [this.sender, aheadMs],
+    ) ??
+      [Infinity, []];
     const letters: (Letter & { user: string })[] = [];
     let room = PAGE_BYTES;
     for (const name of names) {

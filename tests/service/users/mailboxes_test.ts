@@ -244,10 +244,8 @@ clusterTest("mail crosses servers, and one of them reports what expires", async 
   const client = await at.connect(ADA, b.url);
   await sendAll(a.user("ada"), range(100));
   assert.deepEqual(await take(client, 100), range(100));
-  await Promise.all(
-    range(100).map((value) => [a, b][value % 2].user("bob").send(value, { ttlMs: 50 })),
-  );
+  for (const value of range(100)) await [a, b][value % 2].user("bob").send(value, { ttlMs: 50 });
   await until(() => reported.length >= 100);
   await Promise.all([a.shutdown(), b.shutdown()]);
-  assert.deepEqual(reported.sort((x, y) => x - y), range(100));
+  assert.deepEqual(reported, range(100));
 });
