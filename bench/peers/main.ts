@@ -20,6 +20,7 @@ import {
   SOCKET_IO_ON_NODE,
   WEBSOCKET,
 } from "./contenders.ts";
+import { FEEDS_SECTION } from "./feeds.ts";
 import { headline, panel, type Result, resultTable } from "./results.ts";
 import { BROADCAST_ROWS, DURABLE_ROWS, type Row, ROWS } from "./rows.ts";
 import { VALKEY_SECTION } from "./valkey.ts";
@@ -75,5 +76,6 @@ await runCommand(
   ]], overview),
   races("durable", DURABLE_ROWS, [[JETSTREAM_ON_FILE]], brokerVersion),
   races("broadcast", BROADCAST_ROWS, [[SOCKET_IO], [SOCKET_IO_ON_NODE], [RAW_ROOM], [BUN_PUBLISH]]),
+  FEEDS_SECTION,
   VALKEY_SECTION,
 );

@@ -31,6 +31,7 @@ Deno.test("the performance page has a region for each command", () => {
       "runtimes",
       "peers",
       "durable",
+      "feeds",
       "broadcast",
       "valkey",
       "scale",
