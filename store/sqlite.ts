@@ -13,7 +13,7 @@ import { Database } from "./sqlite/database.ts";
 import { fileError, readRecords } from "./sqlite/file.ts";
 import type { Store } from "./store.ts";
 
-export type { StoredSession };
+export type { InspectOptions, StoredSession };
 
 /** Options of {@linkcode sqliteStore}. */
 export interface SqliteStoreOptions {

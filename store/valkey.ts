@@ -14,6 +14,8 @@ import { parseAddress } from "./valkey/address.ts";
 import { OpenValkey } from "./valkey/open_store.ts";
 import { readRecords } from "./valkey/read_records.ts";
 
+export type { InspectOptions };
+
 /** Options of {@linkcode valkeyStore}. */
 export interface ValkeyStoreOptions {
   /** Starts every key. Servers share sessions if they share it. Default: `"holdfast:"`. */
