@@ -202,6 +202,8 @@ export const LOG_WRITE_BYTES = 256 * KiB;
 export const LOG_PAGE_BYTES = 64 * KiB;
 /** What a message that waits to be written takes in memory besides its bytes. */
 export const PENDING_WRITE_BYTES = 256;
+/** Small messages that wait to be appended share buffers of this size. */
+export const PACKER_BYTES = 8 * KiB;
 /** The most that a cursor and its keys add to a feed's message. */
 export const FEED_ITEM_BYTES = 64;
 /** The pages that a feed with several readers keeps for those that lag, and that all feeds keep. */

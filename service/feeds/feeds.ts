@@ -1,5 +1,5 @@
-import { encode } from "../../codec/encode.ts";
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
+import { Packer } from "../../codec/packer.ts";
 import { count, FeedError, SessionClosedError } from "../../errors.ts";
 import { FEED_DEFAULTS, FEED_ITEM_BYTES, LOG_SHARE, MAX_DEPTH } from "../../limits.ts";
 import type { Clock, Random } from "../../session/clock.ts";
@@ -33,6 +33,7 @@ export class Feeds implements ReaderContext {
   readonly #steps: Batcher<Step, string>;
   readonly #sweeper: Sweeper;
   readonly #endWatches = new Map<string, EndWatch>();
+  readonly #packer = new Packer();
   #isClosed = false;
 
   constructor(owner: LogsOwner, random: Random) {
@@ -95,7 +96,11 @@ export class Feeds implements ReaderContext {
     const { promise, resolve, reject } = outcome<string>(report);
     try {
       const after = text === undefined || text === null ? text : parseCursor(text);
-      const bytes = encode(value, Math.max(0, maxMessageBytes - FEED_ITEM_BYTES), useToJSON);
+      const bytes = this.#packer.encode(
+        value,
+        Math.max(0, maxMessageBytes - FEED_ITEM_BYTES),
+        useToJSON,
+      );
       // Its readers get it one level deeper, which could be past a limit.
       if (inspectedItems() >= MAX_DEPTH) inspect({ cursor: "", value }, useToJSON);
       this.#add(name, {
