@@ -1,5 +1,5 @@
 /**
- * A chat with rooms. One server needs no set-up:
+ * A chat with rooms, their history, and who is online. One server needs no set-up:
  *
  *     deno run -A examples/chat.ts server tcp://127.0.0.1:7001
  *     deno run -A examples/chat.ts client tcp://127.0.0.1:7001 --name Ada --room lobby
@@ -12,14 +12,21 @@
  */
 import { createInterface } from "node:readline";
 import { parseArgs } from "node:util";
-import { connect, RefusedError, serve } from "../mod.ts";
+import { connect, type FeedItem, type PresenceChange, RefusedError, serve } from "../mod.ts";
+
+/** `source` and `number` tell which message of which session this is. */
+type Line = { name: string; text: string; source: string; number: number };
 
 interface Chat {
   identity: { name: string; room: string };
   toServer: string;
-  /** `source` and `number` tell which message of which session this is. */
-  toClient: { name: string; text: string; source: string; number: number };
+  serverMethods: {
+    lines(): AsyncIterable<FeedItem<Line>>;
+    online(): AsyncIterable<PresenceChange>;
+  };
 }
+
+const HISTORY_LINES = 20;
 
 async function runServer(urls: string[], storeUrl?: string): Promise<void> {
   const server = await serve<Chat>(urls, {
@@ -30,22 +37,25 @@ async function runServer(urls: string[], storeUrl?: string): Promise<void> {
       if (isWord(name) && isWord(room)) return { name, room };
       throw new RefusedError("a name and a room are 1 to 40 characters each");
     },
+    userOf: ({ name }) => name,
+    maxMessageBytes: 64 * 1024,
+    methods: {
+      // A client that moves to another server calls this again, with the cursor of its last line.
+      lines: (_, { session: { server, identity }, after, signal }) =>
+        server.feed<Line>(identity.room).read({ after, last: HISTORY_LINES, signal }),
+      online: (_, { session: { server, identity }, signal }) =>
+        server.group(identity.room).presence({ signal }),
+    },
     // With a store, this runs again on each server that the session moves to.
     async onSession(session) {
-      const { name } = session.identity;
-      const room = session.server.group(session.identity.room);
-      const say = (text: string, number: number) =>
-        room.send({ name, text, source: session.id, number });
-      await room.add(session);
-      await say("(joined)", 0);
+      const { name, room } = session.identity;
+      const lines = session.server.feed<Line>(room, { ttlMs: 30 * 24 * 3_600_000 });
+      await session.server.group(room).add(session);
       for await (const text of session) {
-        if (typeof text === "string") await say(text, session.receivedCount);
+        if (typeof text !== "string") continue;
+        await lines.append({ name, text, source: session.id, number: session.receivedCount });
       }
-      await room.delete(session);
-      await session.close();
     },
-    // Nobody wants the lines that a lost client missed.
-    onLost: (error) => error.discard(),
   });
   console.log(`listening on ${server.url}`);
   for (const signal of ["SIGINT", "SIGTERM"] as const) {
@@ -55,22 +65,44 @@ async function runServer(urls: string[], storeUrl?: string): Promise<void> {
 
 async function runClient(urls: string[], name: string, room: string): Promise<void> {
   await using session = await connect<Chat>(urls, { credentials: { name, room } });
-  const lines = createInterface({ input: process.stdin, crlfDelay: Infinity });
+  const input = createInterface({ input: process.stdin, crlfDelay: Infinity });
+  const show = (text: string) => console.log("%s", text.replace(/\p{Cc}/gu, " "));
+  const latest = new Map<string, number>();
+  let isTyping = true;
+  const closeIfDone = () => {
+    if (!isTyping && (latest.get(session.id) ?? 0) === session.sentCount) session.close();
+  };
   const write = async () => {
-    for await (const line of lines) await session.send(line);
-    await session.end();
+    for await (const line of input) await session.send(line);
+    isTyping = false;
+    closeIfDone();
   };
   const read = async () => {
-    const latest = new Map<string, number>();
-    for await (const { name, text, source, number } of session) {
-      // A server that takes over may handle a recent message again, and so broadcast it again.
-      if (number <= (latest.get(source) ?? -1)) continue;
+    for await (const { value: { name, text, source, number } } of session.follow("lines")) {
+      // A server that takes over may handle a recent message again, and so append it again.
+      if (number <= (latest.get(source) ?? 0)) continue;
       latest.set(source, number);
-      console.log("%s", `${name}: ${text}`.replace(/\p{Cc}/gu, " "));
+      show(`${name}: ${text}`);
+      closeIfDone();
     }
-    lines.close();
   };
-  await Promise.all([read(), write()]);
+  const watch = async () => {
+    const online = new Set<string>();
+    for await (const { reset, joined, left } of session.follow("online")) {
+      if (reset) online.clear();
+      for (const user of joined) online.add(user);
+      for (const user of left) online.delete(user);
+      show(`* online: ${[...online].sort().join(", ")}`);
+    }
+  };
+  try {
+    await Promise.all([write(), read(), watch()]);
+  } catch (error) {
+    // A follow ends with its session, and an orderly close is no failure.
+    if (session.state !== "closed" || await session.closed) throw error;
+  } finally {
+    input.close();
+  }
 }
 
 function isWord(value: unknown): value is string {

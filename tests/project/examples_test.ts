@@ -5,6 +5,7 @@ import { findProgram, Running } from "../support/cli.ts";
 import { ANY_PORT, MiB, pattern, sleep, test } from "../support/pair.ts";
 import { program, unusedUrl } from "../support/programs.ts";
 import { startProxy } from "../support/proxy.ts";
+import { tempFolder } from "../support/runtime.ts";
 import { startValkey, valkeyMissing } from "../support/valkey.ts";
 
 const OUTPUTS = {
@@ -15,7 +16,7 @@ const OUTPUTS = {
     /^2 kinds in stock\n0 rope left\nalert: out of rope\nrope: 0\ntar: 4\nforbidden: only a clerk may take\n$/,
 };
 /** These take arguments. `crash_test.ts` runs the second, and the tests below run the others. */
-const PROGRAMS = ["chat.ts", "exactly_once.ts", "tunnel.ts"];
+const PROGRAMS = ["chat.ts", "exactly_once.ts", "fleet.ts", "tunnel.ts"];
 
 test("every example has a test", () => {
   const files = Array.from(
@@ -45,7 +46,7 @@ for (const name of PROGRAMS) {
 async function joinChat(urls, name, room = "lobby") {
   const args = ["client", ...urls, "--name", name, "--room", room];
   const client = program("examples/chat.ts", args, { input: null });
-  await client.sees(/joined/);
+  await client.sees(new RegExp(`online: .*${name}`));
   return client;
 }
 
@@ -53,21 +54,27 @@ async function leaveChat(client) {
   await client.endInput();
   const { code, stdout, stderr } = await client.done;
   assert.deepEqual([code, stderr], [0, ""]);
-  return stdout.trimEnd().split("\n");
+  return stdout.trimEnd().split("\n").filter((line) => !line.startsWith("* "));
 }
 
-test("the chat keeps its rooms apart on one server", async () => {
+test("the chat has rooms, their history, and who is online", async () => {
   await using server = program("examples/chat.ts", ["server", ANY_PORT]);
   const urls = [await server.url()];
   await using ann = await joinChat(urls, "ann");
   await using bo = await joinChat(urls, "bo");
   await using cy = await joinChat(urls, "cy", "attic");
+  await ann.sees(/online: ann, bo\n/);
   await ann.write("hello\x1b[2J\r\nbye");
-  const said = ["bo: (joined)", "ann: hello [2J", "ann: bye"];
-  assert.deepEqual(await leaveChat(ann), ["ann: (joined)", ...said]);
-  assert.deepEqual(await leaveChat(bo), said);
+  const said = ["ann: hello [2J", "ann: bye"];
+  assert.deepEqual(await leaveChat(ann), said);
+  await bo.sees(/online: bo\n/);
+  await using late = await joinChat(urls, "late");
+  for (const client of [bo, late]) {
+    await client.sees(/bye/);
+    assert.deepEqual(await leaveChat(client), said);
+  }
   const { code, stderr } = await server.kill("SIGTERM");
-  assert.deepEqual([code, stderr, (await cy.done).stdout], [0, "", "cy: (joined)\n"]);
+  assert.deepEqual([code, stderr, await leaveChat(cy)], [0, "", []]);
 });
 
 (valkeyMissing ? Deno.test.ignore : test)(
@@ -86,13 +93,41 @@ test("the chat keeps its rooms apart on one server", async () => {
     await bo.write("two\n");
     await ann.sees(/bo: two/);
     await ann.write("three\n");
-    const said = ["bo: (joined)", "ann: one", "bo: two", "ann: three"];
-    assert.deepEqual(await leaveChat(ann), ["ann: (joined)", ...said]);
+    const said = ["ann: one", "bo: two", "ann: three"];
+    assert.deepEqual(await leaveChat(ann), said);
+    await bo.sees(/ann: three/);
     assert.deepEqual(await leaveChat(bo), said);
     const { code, stderr } = await second.kill("SIGTERM");
     assert.deepEqual([code, stderr], [0, ""]);
   },
 );
+
+test("the fleet's commands reach a device by name, whenever it is there", async () => {
+  using folder = tempFolder();
+  const url = unusedUrl();
+  const start = (...args) => program("examples/fleet.ts", args);
+  const run = async (role, ...args) => {
+    const { code, stdout, stderr } = await start(role, url, ...args).done;
+    assert.deepEqual([code, stderr], [0, ""]);
+    return stdout;
+  };
+  await using first = start("server", url, `${folder.path}/fleet.db`);
+  await first.url();
+  await run("send", "sensor-7", "calibrate");
+  await first.kill("SIGKILL");
+  await using second = start("server", url, `${folder.path}/fleet.db`);
+  await second.url();
+  await using device = start("device", url, "sensor-7");
+  await device.sees(/sensor-7 runs: calibrate/);
+  await device.kill("SIGKILL");
+  await run("send", "sensor-7", "reboot");
+  await using reflashed = start("device", url, "sensor-7");
+  await reflashed.sees(/sensor-7 runs: reboot/);
+  assert.match(await run("list"), /^sensor-7 connected 127\.0\.0\.1:\d+\n$/);
+  assert.equal(await run("kick", "sensor-7"), "sessions ended: 1\n");
+  await reflashed.sees(/an operator ended it/);
+  assert.equal((await second.kill("SIGTERM")).stderr, "");
+});
 
 /** Both ends of a tunnel to this port, with a cutting proxy between them. */
 async function tunnelTo(port, proxyOptions) {
