@@ -206,6 +206,11 @@ export const PENDING_WRITE_BYTES = 256;
 export const PACKER_BYTES = 8 * KiB;
 /** The most that a cursor and its keys add to a feed's message. */
 export const FEED_ITEM_BYTES = 64;
+/** How many pages of feeds a server reads from its store at once. */
+export const MAX_FEED_READS = 16;
+/** About what it takes to watch a feed for its signal, and with no store to remember a deletion. */
+export const FEED_SIGNAL_BYTES = 3 * KiB;
+export const FEED_DELETION_BYTES = 2 * KiB;
 /** The pages that a feed with several readers keeps for those that lag, and that all feeds keep. */
 export const FEED_CACHE_PAGES = 64;
 export const FEED_CACHE_BYTES = 2 * MiB;

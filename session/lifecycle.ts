@@ -174,7 +174,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     for (const sender of this.lanes.senders.values()) {
       // With no call to wait for, a stream belongs to a follow or to a call that is over.
       const unwanted = sender.kind === "channel" ? this.peerClosing : sender.kind === "stream";
-      if (sender.undelivered > 0 && !unwanted) return sender.want();
+      if (sender.returnable > 0 && !unwanted) return sender.want();
     }
     this.#move("done", () => {
       if (this.#owner.isServer || this.state === "connecting") this.end(CLOSED);

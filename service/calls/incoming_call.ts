@@ -93,6 +93,7 @@ export class IncomingCall {
   #inbox: Inbox | undefined;
   #input: Receiver | undefined;
   #output: StreamWriter | undefined;
+  #hasWritten = false;
 
   constructor(
     { context: session, streams }: CallsHost,
@@ -141,8 +142,9 @@ export class IncomingCall {
     return [Kind.REQUEST, shape, this.method, input, metadata];
   }
 
-  get usesSignal(): boolean {
-    return this.#controller !== undefined;
+  /** Whether its method, once cancelled, is waiting for something with no way to hear of that. */
+  get isDeaf(): boolean {
+    return this.#controller === undefined && !this.#hasWritten;
   }
 
   /** Resolves once the caller has read the end of any stream of results. */
@@ -264,6 +266,7 @@ export class IncomingCall {
     try {
       await output.write(items, transform);
     } finally {
+      this.#hasWritten = true;
       await output.delivered();
     }
   }

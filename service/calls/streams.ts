@@ -9,8 +9,11 @@ import { TimeSlice } from "./time_slice.ts";
 
 /** A source whose items are encoded already, so that many streams can share them. */
 export interface RunSource extends AsyncIterator<unknown> {
-  /** Like `next`, for a `Run` of items that are at most `maxBytes` each, or else one `Encoded` item. */
-  [NEXT_RUN](maxBytes: number): Promise<IteratorResult<Run | Encoded>>;
+  /**
+   * Once it has items, it offers a `Run` of those that are at most `maxBytes` each, or else one
+   * `Encoded` item. What `take` does not accept is offered again. Resolves to whether it has ended.
+   */
+  [NEXT_RUN](maxBytes: number, take: (items: Run | Encoded) => boolean): Promise<boolean>;
 }
 
 export const NEXT_RUN: unique symbol = Symbol();
@@ -56,16 +59,19 @@ export class StreamWriter {
           await this.#roomFreed();
           continue;
         }
-        const { done, value: item } =
-          await (runs?.[NEXT_RUN](budget.agreed.maxMessageBytes) ?? source.next());
-        if (done) {
+        const step = runs
+          ? { done: await runs[NEXT_RUN](budget.agreed.maxMessageBytes, this.#takeRun) }
+          : await source.next();
+        if (step.done) {
           this.#source = undefined;
           return sender.end();
         }
-        const value = transform && !this.#stopped ? transform(item) : item;
-        if (this.#stopped) return;
-        if (runs && !(value instanceof Encoded)) sender.appendRun(value as Run);
-        else sender.append(value);
+        if (!runs) {
+          const { value: item } = step as IteratorResult<unknown>;
+          const value = transform && !this.#stopped ? transform(item) : item;
+          if (this.#stopped) return;
+          sender.append(value);
+        }
         while (!sender.hasRoom && !this.#stopped) await this.#progress();
         if (this.#slice.isUsedUp()) await this.#slice.next();
       }
@@ -96,6 +102,14 @@ export class StreamWriter {
     this.#sender.end(true);
     while (!this.#sender.finished && !this.#abandoned) await this.#progress();
   }
+
+  /** The room may have filled while many streams waited for the same items. */
+  readonly #takeRun = (items: Run | Encoded): boolean => {
+    if (this.#stopped || this.#room.isFull) return false;
+    if (items instanceof Encoded) this.#sender.append(items);
+    else this.#sender.appendRun(items);
+    return true;
+  };
 
   async #roomFreed(): Promise<void> {
     const stopWaiting = this.#room.whenFree(() => this.#wake());

@@ -4,6 +4,12 @@ import type { FeedLogs, FeedState } from "../../store/logs/types.ts";
 import { coalesced } from "../promises.ts";
 import { Changes } from "./changes.ts";
 
+export class DeletedError extends FeedError {
+  constructor(name: string) {
+    super("feed-ended", `feed "${name}" was deleted`);
+  }
+}
+
 interface Watch {
   controller: AbortController;
   /** What it has seen of the feed. */
@@ -35,7 +41,7 @@ export class EndWatch {
         const state = await logs.read(name, "first", 0);
         for (const [key, watch] of watches) {
           const fate = this.#fateOf(watch, state);
-          if (fate) this.#abort(key, new FeedError("feed-ended", `feed "${name}" ${fate}`));
+          if (fate) this.#abort(key, fate);
         }
       } catch (error) {
         // A signal that could no longer tell would let a writer run on for ever.
@@ -57,12 +63,13 @@ export class EndWatch {
     for (const key of [...this.#watches.keys()]) this.#abort(key, reason);
   }
 
-  #fateOf(watch: Watch, { era, head }: FeedState): string | undefined {
-    if (head?.ending) return "has ended";
-    if (era !== "" && era !== (watch.era ?? era)) return "was deleted";
-    if (watch.id !== undefined && watch.id !== head?.id) return "has expired";
+  #fateOf(watch: Watch, { era, head }: FeedState): FeedError | undefined {
+    const ended = (how: string) => new FeedError("feed-ended", `feed "${this.#name}" ${how}`);
+    if (head?.ending) return ended("has ended");
+    if (era !== "" && era !== (watch.era ?? era)) return new DeletedError(this.#name);
+    if (watch.id !== undefined && watch.id !== head?.id) return ended("has expired");
     const leftMs = head?.expiresInMs ?? watch.deadline - this.#clock.now();
-    if (!head && leftMs <= 0) return "was not made within its ttlMs";
+    if (!head && leftMs <= 0) return ended("was not made within its ttlMs");
     watch.era = era;
     watch.id = head?.id;
     this.#changes.expiresIn(leftMs);

@@ -3,17 +3,15 @@ import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { RemoteError } from "../../errors.ts";
 import type { Settings } from "../api/settings.ts";
-import { failure } from "../calls/failures.ts";
+import { failure, hasOwnCode } from "../calls/failures.ts";
 import type { Close } from "../session/inbox.ts";
 
 type Failure = [message: string, code: string | number | undefined, data?: unknown];
 
 export function writeEnding(error: unknown, { maxMessageBytes, useToJSON }: Settings): Uint8Array {
-  return encode(
-    error === undefined ? null : failure(0, error).slice(2),
-    maxMessageBytes,
-    useToJSON,
-  );
+  if (error === undefined) return encode(null);
+  const [, , message, code, data] = failure(0, error);
+  return encode([message, hasOwnCode(error) ? code : undefined, data], maxMessageBytes, useToJSON);
 }
 
 export function readEnding(bytes: Uint8Array): Close {

@@ -1,34 +1,44 @@
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
 import { Packer } from "../../codec/packer.ts";
 import { count, FeedError, SessionClosedError } from "../../errors.ts";
-import { FEED_DEFAULTS, FEED_ITEM_BYTES, LOG_SHARE, MAX_DEPTH } from "../../limits.ts";
+import {
+  FEED_DEFAULTS,
+  FEED_DELETION_BYTES,
+  FEED_ITEM_BYTES,
+  FEED_SIGNAL_BYTES,
+  LOG_SHARE,
+  MAX_DEPTH,
+} from "../../limits.ts";
 import type { Clock, Random } from "../../session/clock.ts";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
 import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
-import { checkNumber } from "../api/settings.ts";
+import { checkNumber, checkOptions } from "../api/settings.ts";
 import { Batcher } from "../logs/batcher.ts";
-import { outcome } from "../logs/outcome.ts";
+import { outcome, outcomeOf } from "../logs/outcome.ts";
 import { checkTtl, type LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
 import { checkName } from "../session/channel_table.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { writeEnding } from "./ending.ts";
+import { ReadQueue } from "./read_queue.ts";
 import { FeedReader, type ReaderContext } from "./reader.ts";
 import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
 import type { Tail } from "./tail.ts";
 
-const NO_BYTES = new Uint8Array();
+type AppendOptions = Parameters<Feed["append"]>[1];
 
 /** A server's feeds. One that nobody is reading or writing costs only what its store keeps. */
 export class Feeds implements ReaderContext {
   logs: FeedLogs;
   readonly clock: Clock;
   readonly tails: Map<string, Tail> = new Map();
+  readonly reads: ReadQueue = new ReadQueue();
   cachedBytes = 0;
   readonly #owner: LogsOwner;
+  readonly #limit: number;
   readonly #shelf: MemoryShelf;
   readonly #steps: Batcher<Step, string>;
   readonly #sweeper: Sweeper;
@@ -41,7 +51,9 @@ export class Feeds implements ReaderContext {
     const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
     this.#owner = owner;
     this.#shelf = new MemoryShelf(() => clock.date());
-    this.logs = new LocalFeeds(this.#shelf, origin.join(""));
+    this.#limit = Math.floor(LOG_SHARE * owner.usage.maxBufferedBytes);
+    const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
+    this.logs = new LocalFeeds(this.#shelf, origin.join(""), maxDeletions);
     this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
     this.#steps = new Batcher(clock, {
       shares,
@@ -61,18 +73,18 @@ export class Feeds implements ReaderContext {
 
   feed(name: string, options: FeedOptions = {}): Feed {
     checkName(name, "feed");
-    const writer: Writer = { rule: ruleOf(options), era: undefined, hasDeleted: false };
+    checkOptions("feed", options);
+    const { report } = this.#owner.settings;
+    const writer: Writer = { rule: ruleOf(options), era: undefined, signal: undefined };
     const makeSignal = () => this.#signal(name, writer);
-    let signal: AbortSignal | undefined;
     return {
       name,
       get signal() {
-        return signal ??= makeSignal();
+        return writer.signal ??= makeSignal();
       },
-      append: (value, options) => this.#append(name, writer, value, options?.after),
-      end: async (error) =>
-        await this.#finish(name, writer, "end", writeEnding(error, this.#owner.settings)),
-      delete: () => this.#finish(name, writer, "delete", NO_BYTES),
+      append: (value, options) => this.#append(name, writer, value, options),
+      end: (error) => outcomeOf(this.#finish(name, writer, "end", error), report),
+      delete: () => outcomeOf(this.#finish(name, writer, "delete"), report),
       inspect: () => this.#inspect(name),
       read: (options = {}) => new FeedReader(name, this, options),
     };
@@ -91,56 +103,36 @@ export class Feeds implements ReaderContext {
     return this.#steps.idle();
   }
 
-  #append(name: string, writer: Writer, value: unknown, text: unknown): Promise<string> {
+  #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {
     const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
     const { promise, resolve, reject } = outcome<string>(report);
     try {
+      checkOptions("append", options);
+      const text = options?.after;
       const after = text === undefined || text === null ? text : parseCursor(text);
-      const bytes = this.#packer.encode(
-        value,
-        Math.max(0, maxMessageBytes - FEED_ITEM_BYTES),
-        useToJSON,
-      );
+      const most = Math.max(0, maxMessageBytes - FEED_ITEM_BYTES);
+      const bytes = this.#packer.encode(value, most, useToJSON);
       // Its readers get it one level deeper, which could be past a limit.
       if (inspectedItems() >= MAX_DEPTH) inspect({ cursor: "", value }, useToJSON);
-      this.#add(name, {
-        kind: "append",
-        writer,
-        bytes,
-        size: bytes.length,
-        after,
-        resolve,
-        reject,
-      });
+      const size = bytes.length;
+      this.#add(name, { kind: "append", writer, bytes, size, after, resolve, reject });
     } catch (error) {
       reject(error);
     }
     return promise;
   }
 
-  async #finish(
-    name: string,
-    writer: Writer,
-    kind: Step["kind"],
-    bytes: Uint8Array,
-  ): Promise<void> {
-    await new Promise((resolve, reject) => {
-      this.#add(name, {
-        kind,
-        writer,
-        bytes,
-        size: bytes.length,
-        after: undefined,
-        resolve,
-        reject,
-      });
-    });
+  async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
+    const bytes = writeEnding(error, this.#owner.settings);
+    const { promise, resolve, reject } = Promise.withResolvers<string>();
+    this.#add(name, { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject });
+    await promise;
     await this.#endWatches.get(name)?.check();
   }
 
   #add(name: string, step: Step): void {
     this.checkOpen(name);
-    const limit = Math.floor(LOG_SHARE * this.#owner.usage.maxBufferedBytes);
+    const limit = this.#limit;
     // A writer that finds no room must still be able to tell its readers.
     const most = step.kind === "append" ? limit : step.kind === "end" ? 1.25 * limit : Infinity;
     if (this.#shelf.bytes + this.#steps.bytes + step.size <= most) {
@@ -165,12 +157,14 @@ export class Feeds implements ReaderContext {
     };
   }
 
-  #signal(name: string, { era, rule, hasDeleted }: Writer): AbortSignal {
+  #signal(name: string, { era, rule }: Writer): AbortSignal {
     if (this.#isClosed) return AbortSignal.abort(shutDownError(name));
-    if (hasDeleted) {
-      return AbortSignal.abort(new FeedError("feed-ended", `feed "${name}" was deleted`));
-    }
     const watches = this.#endWatches;
+    if (!watches.has(name) && watches.size * FEED_SIGNAL_BYTES >= this.#limit) {
+      const message = `cannot watch feed "${name}": this server has the signals of ` +
+        `${count(watches.size)} feeds that have not ended (raise maxBufferedBytes)`;
+      return AbortSignal.abort(new FeedError("feed-full", message));
+    }
     const watch = watches.get(name) ??
       new EndWatch(this.logs, name, this.clock, () => watches.delete(name));
     watches.set(name, watch);

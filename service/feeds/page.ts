@@ -55,8 +55,12 @@ export class Page implements Run {
   /** Whether it has the message that follows this cursor. */
   continues({ sequence, stamp }: Cursor): boolean {
     const index = sequence - this.after.sequence;
-    if (index < 0 || index >= this.ends.length) return false;
-    return stamp === (index === 0 ? this.after.stamp : this.#stamps[index - 1]);
+    return index >= 0 && index < this.ends.length && stamp === this.before(index).stamp;
+  }
+
+  before(index: number): Cursor {
+    if (index === 0) return this.after;
+    return { sequence: this.after.sequence + index, stamp: this.#stamps[index - 1] };
   }
 
   /** A copy, since what is decoded may be a view, which its reader may change. */

@@ -5,7 +5,7 @@ import type { Timer } from "../../session/clock.ts";
 import type { Cursor, FeedStart } from "../../store/logs/types.ts";
 import { onAbort } from "../abort.ts";
 import type { FeedItem, ReadOptions } from "../api/feed_types.ts";
-import { checkNumber, checkSignal } from "../api/settings.ts";
+import { checkNumber, checkOptions, checkSignal } from "../api/settings.ts";
 import { NEXT_RUN, type RunSource } from "../calls/streams.ts";
 import { TimeSlice } from "../calls/time_slice.ts";
 import type { Close } from "../session/inbox.ts";
@@ -35,6 +35,7 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
   #stopListening: (() => void) | undefined;
 
   constructor(name: string, context: ReaderContext, options: ReadOptions) {
+    checkOptions("read", options);
     this.#name = name;
     this.#context = context;
     this.#options = { ...options };
@@ -52,13 +53,19 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     return { done: false, value: this.#page.item(this.#advance(1)) };
   }
 
-  async [NEXT_RUN](maxBytes: number): Promise<IteratorResult<Run | Encoded>> {
+  async [NEXT_RUN](maxBytes: number, take: (items: Run | Encoded) => boolean): Promise<boolean> {
     while (!this.#page && !this.#close) await this.#more();
     const page = this.#page;
-    if (!page) return this.#finish();
+    if (!page) return this.#finish().done;
     const isWhole = this.#index === 0 && page.largest <= maxBytes;
-    const index = this.#advance(isWhole ? page.ends.length : 1);
-    return { done: false, value: isWhole ? page : page.encoded(index) };
+    if (take(isWhole ? page : page.encoded(this.#index))) {
+      this.#advance(isWhole ? page.ends.length : 1);
+    } else {
+      // A page that it held while it waited would be outside every limit.
+      this.#after = page.before(this.#index);
+      this.#page = undefined;
+    }
+    return false;
   }
 
   return(): Promise<IteratorResult<FeedItem>> {

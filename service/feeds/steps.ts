@@ -3,19 +3,20 @@ import { FeedError } from "../../errors.ts";
 import type { Cursor, FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Pending } from "../logs/batcher.ts";
 import { cursorText } from "./cursor.ts";
+import { DeletedError } from "./end_watch.ts";
 
 /** What one `server.feed()` remembers. */
 export interface Writer {
   readonly rule: FeedRule;
   /** That of its last write, so that it cannot bring back a feed that was deleted under it. */
   era: string | undefined;
-  hasDeleted: boolean;
+  signal: AbortSignal | undefined;
 }
 
 export interface Step extends Pending<string> {
   readonly kind: "append" | "end" | "delete";
   readonly writer: Writer;
-  /** The message, or the ending. */
+  /** The message, or else the ending. */
   readonly bytes: Uint8Array;
   readonly after: Cursor | null | undefined;
 }
@@ -26,21 +27,27 @@ export function shares(first: Step, step: Step): boolean {
 }
 
 function isPlain({ kind, after, writer }: Step): boolean {
-  return kind === "append" && after === undefined && !writer.hasDeleted;
+  return kind === "append" && after === undefined && !sawDeletion(writer);
+}
+
+/** It may not have written yet, and so have no era. */
+function sawDeletion({ signal }: Writer): boolean {
+  return signal?.reason instanceof DeletedError;
 }
 
 /** Resolves to each append's cursor. */
 export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): Promise<string[]> {
   const [{ kind, writer, bytes, after }] = steps;
   if (kind === "delete") {
-    await logs.delete(name);
-    writer.hasDeleted = true;
+    await logs.delete(name, writer.rule.ttlMs);
+    // It may have a signal already, which is about to abort.
+    writer.signal = AbortSignal.abort(new DeletedError(name));
     return [""];
   }
-  const { rule, era, hasDeleted } = writer;
+  const { rule, era } = writer;
   const messages = kind === "end" ? [] : steps.map((step) => step.bytes);
   const ending = kind === "end" ? bytes : undefined;
-  const result = hasDeleted
+  const result = sawDeletion(writer)
     ? "ended"
     : await logs.write(name, { messages, ending, rule, era, after });
   if (kind === "end") return [""];

@@ -12,6 +12,10 @@ import { Changes } from "./changes.ts";
 import { cursorText } from "./cursor.ts";
 import { readEnding } from "./ending.ts";
 import { Page } from "./page.ts";
+import type { ReadQueue } from "./read_queue.ts";
+
+/** Starts the key of a place whose readers have just begun. */
+const NEW = "new ";
 
 export interface TailReader {
   /** Its next messages are this page's, from an index on. */
@@ -26,13 +30,13 @@ export interface TailContext {
   readonly logs: FeedLogs;
   readonly clock: Clock;
   readonly tails: Map<string, Tail>;
+  readonly reads: ReadQueue;
   cachedBytes: number;
 }
 
 /** The readers that wait for the same page. */
 interface Place {
-  /** A reader's first place is its own, so that it sees all that was written before it began. */
-  key: string | TailReader;
+  key: string | symbol;
   start: FeedStart;
   /** For those that wait for the feed to be made, the era in which they began to. */
   era: string | undefined;
@@ -63,18 +67,18 @@ export class Tail {
     this.#name = name;
     this.#context = context;
     this.#changes = new Changes(context.logs, name, context.clock, () => {
-      for (const place of this.#places.values()) if (!place.isReading) this.#read(place);
+      for (const place of this.#places.values()) if (!place.isReading) this.#queue(place);
     });
   }
 
   /** Gets a new reader its first page. */
   add(reader: TailReader, start: FeedStart): void {
-    this.#wait(reader, reader, start);
+    this.#wait(reader, NEW + (typeof start === "object" ? keyOf(start) : start), start);
   }
 
   /** Gets a reader its next. */
   next(reader: TailReader, after: Cursor): void {
-    const key = cursorText(after.stamp, after.sequence);
+    const key = keyOf(after);
     const isKnown = this.#places.has(key) || key === this.#end?.key;
     const page = isKnown ? undefined : this.#cache.findLast((page) => page.continues(after));
     if (page) reader.give(page, after.sequence - page.after.sequence);
@@ -101,16 +105,26 @@ export class Tail {
       const isCaughtUp = this.#end?.key === key && this.#end.changes === this.#changes.count;
       place = { key, start, era, readers: new Set(), isReading: false, isCaughtUp };
       this.#places.set(key, place);
-      if (!isCaughtUp) this.#read(place);
+      if (!isCaughtUp) this.#queue(place);
     }
     place.readers.add(reader);
     this.#readers.set(reader, place);
     if (place.isCaughtUp) reader.caughtUp();
   }
 
-  async #read(place: Place): Promise<void> {
-    const changes = this.#changes.count;
+  #queue(place: Place): void {
     place.isReading = true;
+    this.#context.reads.add(() => this.#read(place));
+  }
+
+  async #read(place: Place): Promise<void> {
+    if (this.#places.get(place.key) !== place) return;
+    // A new reader must see all that was written before it began, so none joins from here on.
+    if (String(place.key).startsWith(NEW)) {
+      this.#places.delete(place.key);
+      this.#places.set(place.key = Symbol(), place);
+    }
+    const changes = this.#changes.count;
     const found = await this.#context.logs.read(this.#name, place.start, LOG_PAGE_BYTES)
       .catch((error) => ({ error }));
     place.isReading = false;
@@ -120,7 +134,7 @@ export class Tail {
     const close = this.#closeOf(place, found);
     if (close) return this.#settle(place, (reader) => reader.close(close));
     if (head) this.#changes.expiresIn(head.expiresInMs);
-    const key = head ? cursorText(head.last.stamp, head.last.sequence) : `before ${era}`;
+    const key = head ? keyOf(head.last) : `before ${era}`;
     this.#end = head?.ending ? undefined : { key, changes };
     if (messages.length > 0) {
       const page = new Page(after!, messages);
@@ -149,9 +163,10 @@ export class Tail {
     if (era !== undefined && found.era !== "" && found.era !== era) return gap("it was deleted");
     if (!head) return typeof start === "object" ? gap("it has expired or was deleted") : undefined;
     if (after) return head.ending && messages.length === 0 ? readEnding(head.ending) : undefined;
+    if (era !== undefined) return gap("its first messages were trimmed before they could be read");
     return gap(
       typeof start === "object"
-        ? `what follows cursor ${cursorText(start.stamp, start.sequence)} was trimmed, or that ` +
+        ? `what follows cursor ${keyOf(start)} was trimmed, or that ` +
           "cursor is of another feed"
         : "its first messages were trimmed (use last to start with those that are left)",
     );
@@ -171,4 +186,8 @@ export class Tail {
       this.#cachedBytes > FEED_CACHE_BYTES || context.cachedBytes > ALL_FEED_CACHES_BYTES;
     while (cache.length > 0 && isOver()) count(-cache.shift()!.length);
   }
+}
+
+function keyOf({ stamp, sequence }: Cursor): string {
+  return cursorText(stamp, sequence);
 }

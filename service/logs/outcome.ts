@@ -40,3 +40,10 @@ export function outcome<T>(onUnheard: (error: unknown) => void): PromiseWithReso
     },
   };
 }
+
+/** The same, for work that has a promise already. */
+export function outcomeOf<T>(work: Promise<T>, onUnheard: (error: unknown) => void): Promise<T> {
+  const { promise, resolve, reject } = outcome<T>(onUnheard);
+  work.then(resolve, reject);
+  return promise;
+}

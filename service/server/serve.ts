@@ -16,6 +16,7 @@ import type { Group, Server, Session } from "../api/session_types.ts";
 import { checkNumber, settingsOf } from "../api/settings.ts";
 import type { MailOptions, SessionSummary, User } from "../api/user_types.ts";
 import { Feeds } from "../feeds/feeds.ts";
+import { outcomeOf } from "../logs/outcome.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
 import { checkUserName } from "../users/names.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
@@ -152,12 +153,12 @@ class RunningServer implements Server {
   }
 
   user(name: string): User {
-    const { mailboxes, users } = this.#directory;
+    const { mailboxes, users, settings } = this.#directory;
     checkUserName(name);
     return {
       name,
       send: (value: unknown, options?: MailOptions) => mailboxes.send(name, value, options),
-      abort: (reason) => users.abortUser(name, reason),
+      abort: (reason) => outcomeOf(users.abortUser(name, reason), settings.report),
     };
   }
 
@@ -166,7 +167,8 @@ class RunningServer implements Server {
   }
 
   abortSession(id: string, reason?: unknown): Promise<number> {
-    return this.#directory.users.abortSession(id, reason);
+    const { users, settings } = this.#directory;
+    return outcomeOf(users.abortSession(id, reason), settings.report);
   }
 
   upgrade(request: Request, info?: { remoteAddr: object }): Response {

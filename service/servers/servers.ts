@@ -36,6 +36,7 @@ export class Servers {
   readonly #report: (error: unknown) => void;
   readonly #handlers = new Map<string, Handler<never, unknown>>();
   readonly #asked = new Map<number, (answer: Message | undefined) => void>();
+  readonly #answering = new Set<string>();
   readonly #hello = this.topic("hello", (_, from) => this.onChange(from));
   #shared: SharedServers | undefined;
   #asks = 0;
@@ -122,12 +123,18 @@ export class Servers {
   async #receive(message: Message): Promise<void> {
     const { from, topic, ask, data } = message;
     if (topic === undefined) return this.#asked.get(ask!)?.(message);
+    // A question that is put again while it is being dealt with would get a different answer, and first.
+    const key = `${from} ${ask}`;
+    if (ask !== undefined && this.#answering.has(key)) return;
     const answer: Omit<Message, "from"> = { ask };
+    this.#answering.add(key);
     try {
       answer.data = await this.#handlers.get(topic)?.(data as never, from);
     } catch (error) {
       if (ask === undefined) throw error;
       answer.error = messageOf(error);
+    } finally {
+      this.#answering.delete(key);
     }
     if (ask !== undefined) await this.#send(from, answer);
   }

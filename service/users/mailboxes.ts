@@ -1,15 +1,17 @@
 import { encode } from "../../codec/encode.ts";
 import { BufferFullError, count, SessionClosedError } from "../../errors.ts";
-import { DEFAULTS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
+import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
 import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
 import type { ServeOptions } from "../api/option_types.ts";
+import { checkOptions } from "../api/settings.ts";
 import type { MailOptions } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { Batcher, type Pending } from "../logs/batcher.ts";
 import { outcome } from "../logs/outcome.ts";
 import { checkTtl, type LogsOwner } from "../logs/owner.ts";
+import { pause } from "../runtime.ts";
 import { checkName } from "../session/channel_table.ts";
 import { type LetterContents, Member, type PostOffice } from "./member.ts";
 import { Overdue } from "./overdue.ts";
@@ -30,6 +32,7 @@ export class Mailboxes implements PostOffice {
   readonly #updates: Batcher<Update, boolean>;
   readonly #overdue: Overdue;
   readonly #members = new WeakMap<SessionHost, Member>();
+  readonly #closing = Promise.withResolvers<void>();
   #isInMemory = true;
   #isClosed = false;
 
@@ -76,6 +79,7 @@ export class Mailboxes implements PostOffice {
     const { beforeSend, maxMessageBytes, useToJSON, report } = this.#owner.settings;
     const { promise, resolve, reject } = outcome<void>(report);
     try {
+      checkOptions("send", options);
       const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
       checkName(channel);
       if (this.#isClosed) {
@@ -106,6 +110,7 @@ export class Mailboxes implements PostOffice {
   /** Resolves once what was accepted is stored, or with no store has been reported as undelivered. */
   async close(deadline: Promise<void>): Promise<void> {
     this.#isClosed = true;
+    this.#closing.resolve();
     const written = Promise.all([this.#posts.idle(), this.#updates.idle()]);
     const reported = this.#overdue.close(deadline);
     if (!this.#isInMemory) {
@@ -133,9 +138,17 @@ export class Mailboxes implements PostOffice {
       cursors: updates.flatMap(({ cursors = [] }) => cursors),
       left: updates.flatMap(({ left = [] }) => left),
     };
-    const isStored = await this.logs.update(user, all, this.#limits)
-      .then(() => true, (error) => (this.report(error), false));
-    return updates.map(() => isStored);
+    // What sessions have acknowledged, and that they have left, is known nowhere else for long.
+    for (let tries = 1;; tries++) {
+      try {
+        await this.logs.update(user, all, this.#limits);
+        return updates.map(() => true);
+      } catch (error) {
+        if (this.#isClosed) throw error;
+        if (tries === 1) this.report(error);
+        await pause(this.#owner.clock, LOG_RETRY_MS, this.#closing.promise);
+      }
+    }
   }
 
   #full(user: string, result: "mailbox-full" | "all-full"): BufferFullError {

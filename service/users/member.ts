@@ -12,9 +12,12 @@ import { LaneCopies } from "./copies.ts";
 
 export type LetterContents = [channel: string, message: Uint8Array];
 
+/** Letters are numbered from 1. */
+const NO_LETTER = 0;
+
 export interface PostOffice {
   readonly logs: MailLogs;
-  /** Resolves to whether it was stored. */
+  /** Tries until the server closes, and resolves to whether it was stored. */
   update(user: string, update: Partial<MailUpdate>): Promise<boolean>;
   report(error: unknown): void;
 }
@@ -79,7 +82,7 @@ export class Member {
       const sender = lanes.senders.get(lane);
       for (const [position, number] of positions) {
         if (!sender || position < sender.acknowledged) acknowledged.push(number);
-        else this.#copiesOf(sender).set(position, number);
+        else this.#copiesOf(sender).set(position, isSame ? number : NO_LETTER);
       }
     }
     if (isSame) this.#moved(acknowledged);
@@ -173,16 +176,12 @@ export class Member {
     try {
       const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
       if (sender.ended) throw new Error(`this side has ended channel "${channel}"`);
-      sender.append(new Encoded(message));
-      this.#copiesOf(sender).set(sender.position - 1, number);
-    } catch (cause) {
-      if (cause instanceof BufferFullError) {
-        this.#retry = clock.after(LOG_RETRY_MS, () => {
-          this.#retry = undefined;
-          this.#read();
-        });
+      if (!appendIfRoom(sender, message, lanes.budget.agreed.windowBytes)) {
+        this.#retry = clock.after(LOG_RETRY_MS, this.#tryAgain);
         return false;
       }
+      this.#copiesOf(sender).set(sender.position - 1, number);
+    } catch (cause) {
       const why = `a message for user "${this.#user}" stays in the mailbox, because session ` +
         `${id} cannot take it: ${messageOf(cause)}`;
       if (!this.#hasReported) settings.report(new HoldfastError(why, { cause }), session);
@@ -191,6 +190,12 @@ export class Member {
     this.#cursor = number;
     return true;
   }
+
+  readonly #tryAgain = (): void => {
+    this.#retry?.cancel();
+    this.#retry = undefined;
+    this.#read();
+  };
 
   #copiesOf(sender: Sender): Map<number, number> {
     if (!sender.copies) this.#senders.push(sender);
@@ -212,7 +217,7 @@ export class Member {
       storage?.setMail(this.place);
     }
     // Later, because this may be the middle of a lane's own work.
-    queueMicrotask(() => this.#read());
+    queueMicrotask(this.#tryAgain);
   };
 
   /** A session that could not get its mail would miss some, and never know. */
@@ -221,5 +226,18 @@ export class Member {
     if (life.outcome) return;
     life.end({ reason: "aborted", message: "its mailbox cannot be read", cause });
     this.#office.report(cause);
+  }
+}
+
+function appendIfRoom(sender: Sender, message: Uint8Array, windowBytes: number): boolean {
+  // A lossy lane would make room by dropping earlier letters, which would then come late.
+  const { lossy, buffered } = sender;
+  if (lossy && buffered > 0 && buffered + message.length > windowBytes / 2) return false;
+  try {
+    sender.append(new Encoded(message));
+    return true;
+  } catch (error) {
+    if (error instanceof BufferFullError) return false;
+    throw error;
   }
 }

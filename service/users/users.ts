@@ -1,10 +1,11 @@
 import { count, messageOf } from "../../errors.ts";
-import { MAX_REASON_LENGTH } from "../../limits.ts";
+import { MAX_NAME_LENGTH, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkNumber } from "../api/settings.ts";
+import { checkNumber, checkOptions } from "../api/settings.ts";
 import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
+import { SerialQueue } from "../promises.ts";
 import type { Servers, Topic } from "../servers/servers.ts";
 import { checkName } from "../session/channel_table.ts";
 import { checkUserName } from "./names.ts";
@@ -26,7 +27,7 @@ export interface StoredSessions {
 }
 
 type Rank = { id: string; createdAt: number; hasLink: boolean };
-type Refusal = { message: string } & ({ id: string } | { user: string });
+type Refusal = { message: string } & ({ ids: string[] } | { user: string });
 
 /** Finds and ends sessions, by user or by ID, on whichever server. */
 export class Users {
@@ -35,6 +36,9 @@ export class Users {
   readonly #maxSessions: number;
   /** Each user's sessions here, with when they were opened. */
   readonly #hosts = new Map<string, Map<SessionHost, number>>();
+  /** The users who have opened a session since their last round began, and the rounds. */
+  readonly #unlimited = new Set<string>();
+  readonly #limiting = new SerialQueue<string>();
   readonly #listing: Listing;
   readonly #ranks: Topic<string, Rank[]>;
   readonly #refuse: Topic<Refusal, string[]>;
@@ -72,53 +76,58 @@ export class Users {
   /** Ends the oldest sessions of a user who has just opened one too many. */
   limit({ session: { user } }: SessionHost): void {
     if (user === undefined || this.#maxSessions === Infinity) return;
-    const message = `its user has newer sessions, and may have ${count(this.#maxSessions)} ` +
-      "(maxSessionsPerUser)";
-    if (!this.#servers.isShared) {
-      for (const { id } of this.#surplus(this.#ranksOf(user))) this.#refuseHere({ id, message });
-      return;
-    }
-    // Servers that do this at the same time rank the sessions alike, and so end the same ones.
-    this.#ranks.askAll(user).then((answers) => {
-      const ranks = answers.flat().sort(byId).filter(({ id }, at, all) => id !== all[at - 1]?.id);
-      return Promise.all(this.#surplus(ranks).map(({ id }) => this.abortSession(id, message)));
+    if (!this.#servers.isShared) return void this.#refuseHere(this.#surplus(this.#ranksOf(user)));
+    // One round that has yet to start serves for every session that opens before it does.
+    if (this.#unlimited.has(user)) return;
+    this.#unlimited.add(user);
+    this.#limiting.run(user, async () => {
+      this.#unlimited.delete(user);
+      // Servers that do this at the same time rank the sessions alike, and so end the same ones.
+      const ranks = (await this.#ranks.askAll(user)).flat().sort(byId);
+      const surplus = this.#surplus(ranks.filter(({ id }, at) => id !== ranks[at - 1]?.id));
+      if (surplus.ids.length > 0) await this.#refuse.askAll(surplus);
     }).catch(this.#servers.report);
   }
 
-  list({ user, group }: SessionFilter = {}): AsyncIterableIterator<SessionSummary> {
+  list(filter: SessionFilter = {}): AsyncIterableIterator<SessionSummary> {
+    checkOptions("listSessions", filter);
+    const { user, group } = filter;
     if (user !== undefined) checkUserName(user);
     if (group !== undefined) checkName(group, "group");
     return this.#listing.list({ user, group });
   }
 
   async abortSession(id: string, reason: unknown): Promise<number> {
-    checkName(id, "session");
-    const refusal = { id, message: wordsFor(reason) };
-    if (this.#owner.open.has(id)) return (await this.#refuseHere(refusal)).length;
-    return (await this.#seize(refusal)).length;
+    if (typeof id !== "string") {
+      throw new TypeError(`a session's ID must be a string, not of type ${typeof id}`);
+    }
+    const message = wordsFor(reason);
+    if (id.length > MAX_NAME_LENGTH) return 0;
+    if (this.#owner.open.has(id)) return (await this.#refuseHere({ ids: [id], message })).length;
+    return (await this.#seize(id, message)).length;
   }
 
   async abortUser(user: string, reason: unknown): Promise<number> {
     const message = wordsFor(reason);
     const ended = await this.#refuse.askAll({ user, message });
     const unowned = await this.#owner.storage?.unownedOf(user) ?? [];
-    ended.push(...await Promise.all(unowned.map((id) => this.#seize({ id, message }))));
+    ended.push(...await Promise.all(unowned.map((id) => this.#seize(id, message))));
     // One may have been on its way from a server to the store, or from the store to a server.
     if (this.#owner.storage) ended.push(...await this.#refuse.askAll({ user, message }));
     return new Set(ended.flat()).size;
   }
 
   /** Ends a session that is not here. Its own server does that if it can, since it has the link. */
-  async #seize(refusal: Refusal & { id: string }): Promise<string[]> {
-    const ended = (await this.#refuse.askAll(refusal)).flat();
-    if (ended.length > 0) return [refusal.id];
-    return await this.#owner.storage?.seize(refusal.id, () => this.#refuseHere(refusal)) ?? [];
+  async #seize(id: string, message: string): Promise<string[]> {
+    const refusal = { ids: [id], message };
+    if ((await this.#refuse.askAll(refusal)).flat().length > 0) return [id];
+    return await this.#owner.storage?.seize(id, () => this.#refuseHere(refusal)) ?? [];
   }
 
   /** Ends them at once. Resolves to their IDs when a restart would remember. */
   async #refuseHere(refusal: Refusal): Promise<string[]> {
-    const hosts = "id" in refusal
-      ? [this.#owner.open.get(refusal.id) ?? []].flat()
+    const hosts = "ids" in refusal
+      ? refusal.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
       : this.#hostsOf(refusal.user);
     for (const { life } of hosts) life.end({ reason: "refused", message: refusal.message });
     const stored = await Promise.all(hosts.map((host) => host.storage?.committed() ?? true));
@@ -137,10 +146,15 @@ export class Users {
   }
 
   /** Those with no link go first, and then the oldest. The newest never goes. */
-  #surplus(ranks: Rank[]): Rank[] {
+  #surplus(ranks: Rank[]): Refusal & { ids: string[] } {
     const older = ranks.sort((a, b) => a.createdAt - b.createdAt).slice(0, -1);
-    return older.sort((a, b) => Number(a.hasLink) - Number(b.hasLink))
-      .slice(0, Math.max(0, ranks.length - this.#maxSessions));
+    const ids = older.sort((a, b) => Number(a.hasLink) - Number(b.hasLink))
+      .slice(0, Math.max(0, ranks.length - this.#maxSessions)).map(({ id }) => id);
+    const most = count(this.#maxSessions);
+    return {
+      ids,
+      message: `its user has newer sessions, and may have ${most} (maxSessionsPerUser)`,
+    };
   }
 
   readonly #forget: Watcher = (host, transition) => {

@@ -18,7 +18,13 @@ export class Agenda<About extends unknown[]> {
     const rows = this.#rows(shelf);
     const own = Math.ceil(date) * SLOTS_PER_MS;
     let slot = date >= this.#latest.date ? Math.max(own, this.#latest.slot + 1) : own;
-    while (rows.get(slot)) slot++;
+    // Many may be due at once, so the end of a run of taken slots is found by doubling and halving.
+    if (rows.get(slot)) {
+      let step = 1;
+      for (; rows.get(slot + step); step *= 2) slot += step;
+      while (step > 1) if (rows.get(slot + (step /= 2))) slot += step;
+      slot++;
+    }
     rows.add([slot, ...about]);
     this.#latest = { date, slot };
     return slot;

@@ -40,10 +40,16 @@ export class LocalFeeds implements FeedLogs {
   readonly #watchers = new Watchers();
   readonly #agenda = new Agenda<[name: string]>("feeds");
   readonly #origin: string;
+  readonly #maxDeletions: number;
+  readonly #deletions: string[] = [];
   #stamps = 0;
 
-  /** `origin` is random text of a fixed length, which starts each stamp that this object makes. */
-  constructor(access: ShelfAccess, origin: string) {
+  /**
+   * `origin` is random text of a fixed length, which starts each stamp that this object makes. A
+   * deletion may be forgotten early, once there have been `maxDeletions` more.
+   */
+  constructor(access: ShelfAccess, origin: string, maxDeletions: number = Infinity) {
+    this.#maxDeletions = maxDeletions;
     this.#access = access;
     this.#origin = origin;
   }
@@ -76,18 +82,15 @@ export class LocalFeeds implements FeedLogs {
     });
   }
 
-  async delete(name: string): Promise<void> {
+  async delete(name: string, ttlMs: number): Promise<void> {
     await this.#access.write((shelf) => {
-      const now = this.#access.date();
-      const head = getRecord<Head>(shelf, PREFIX + name, HEAD);
-      if (!head?.feed || head.expiresAt <= now) return;
-      const { slot, feed: { ttlMs } } = head;
-      shelf.erase(PREFIX + name);
-      setRecord(shelf, PREFIX + name, HEAD, {
-        era: this.#newStamp(),
-        expiresAt: now + ttlMs,
-        slot,
-      });
+      const head = this.#erase(shelf, name);
+      const expiresAt = this.#access.date() + (head?.feed?.ttlMs ?? ttlMs);
+      const slot = this.#agenda.add(shelf, expiresAt, name);
+      setRecord(shelf, PREFIX + name, HEAD, { era: this.#newStamp(), expiresAt, slot });
+      if (this.#maxDeletions === Infinity) return;
+      this.#deletions.push(name);
+      if (this.#deletions.length >= 2 * this.#maxDeletions) this.#forgetDeletions(shelf);
     });
     this.#watchers.wake(name);
   }
@@ -127,10 +130,7 @@ export class LocalFeeds implements FeedLogs {
     if (write.after !== undefined && !endsAt(existing, write.after)) return "conflict";
     const feed = existing ?? this.#newFeed(write.rule);
     const expiresAt = now + feed.ttlMs;
-    if (found && !existing) {
-      shelf.erase(PREFIX + name);
-      this.#agenda.remove(shelf, found.slot);
-    }
+    if (found && !existing) this.#erase(shelf, name);
     const slot = existing ? found!.slot : this.#agenda.add(shelf, expiresAt, name);
     // A power cut may have undone messages that had the last stamp.
     if (write.messages.length > 0 && !feed.stamps.at(-1)![1].startsWith(this.#origin)) {
@@ -142,6 +142,24 @@ export class LocalFeeds implements FeedLogs {
     feed.ending = write.ending;
     setRecord(shelf, PREFIX + name, HEAD, { era, expiresAt, slot, feed } satisfies Head);
     return { last: cursorAt(feed, feed.open[0]), era };
+  }
+
+  /** Returns what it was. */
+  #erase(shelf: Shelf, name: string): Head | undefined {
+    const head = getRecord<Head>(shelf, PREFIX + name, HEAD);
+    if (!head) return;
+    shelf.erase(PREFIX + name);
+    this.#agenda.remove(shelf, head.slot);
+    return head;
+  }
+
+  #forgetDeletions(shelf: Shelf): void {
+    const older = this.#deletions.splice(0, this.#maxDeletions);
+    const newer = new Set(this.#deletions);
+    for (const name of older) {
+      if (newer.has(name) || getRecord<Head>(shelf, PREFIX + name, HEAD)?.feed) continue;
+      this.#erase(shelf, name);
+    }
   }
 
   #newFeed(rule: FeedRule): Feed {

@@ -104,8 +104,11 @@ class Mailbox {
   readonly #key: string;
   readonly #agenda: Overdue;
   readonly #now: number;
-  /** The cost of the letters that wait for an acknowledgement, and of those that have had one. */
-  readonly #head: { waiting: number; acknowledged: number; members: number };
+  /**
+   * The cost of the letters that wait for an acknowledgement, and of those that have had one.
+   * `slowest` was the member furthest behind at the last look.
+   */
+  readonly #head: { waiting: number; acknowledged: number; members: number; slowest?: string };
   readonly #all: { cost: number; tick: number };
   readonly #bodies: Rows<[number: number, bytes: Uint8Array]>;
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
@@ -199,10 +202,16 @@ class Mailbox {
   }
 
   #trim(maxBytes: number): void {
+    const { slowest, acknowledged } = this.#head;
+    const behind = slowest !== undefined && this.#member(slowest);
+    if (behind && behind.cursor < this.#acknowledged.first()![0] && acknowledged <= maxBytes) {
+      return;
+    }
     const fastestFirst = [...this.#shelf.records(this.#key)]
       .filter(([name]) => name.startsWith(MEMBER))
       .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }))
       .sort((a, b) => b.cursor - a.cursor);
+    this.#head.slowest = fastestFirst.at(-1)?.id;
     for (let oldest; (oldest = this.#acknowledged.first()?.[0]);) {
       if (oldest <= (fastestFirst.at(-1)?.cursor ?? Infinity)) this.#remove(oldest);
       else if (this.#head.acknowledged <= maxBytes || !this.#acknowledged.first(oldest + 1)) return;

@@ -70,8 +70,8 @@ export interface FeedLogs extends Watched {
   ): Promise<{ last: Cursor; era: string } | "conflict" | "ended">;
   /** Stops once the messages, at their size plus `FEED_MESSAGE_COST`, have reached `maxBytes`. */
   read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage>;
-  /** Counts as a write. The deletion is remembered for the feed's `ttlMs`. */
-  delete(name: string): Promise<void>;
+  /** Counts as a write. The deletion is remembered for the feed's `ttlMs`, or this if there is none. */
+  delete(name: string, ttlMs: number): Promise<void>;
   /** Frees some expired feeds, unless the database does that. Resolves to when it has more to do. */
   sweep?(): Promise<number>;
 }

@@ -25,6 +25,8 @@ if ending or (era ~= '' and knownEra ~= '*' and knownEra ~= era) then return 'en
 if after ~= '' and (tonumber(after) ~= (last or 0) or (afterStamp ~= '' and afterStamp ~= stamp(after))) then
   return 'conflict'
 end
+-- A writer that finds no room must still be able to tell its readers.
+if last and newEnding ~= '' then evenIfFull() end
 if not last then
   base, last, size, maxMessages, maxBytes, ttl = 0, 0, 0, unpack(ARGV, 8, 10)
   call('HSET', log, 'format', ${FORMAT_VERSION}, 'id', fresh, 's:0', fresh,
@@ -54,7 +56,8 @@ return page
 `);
 
 const DELETE = new Script(`${FEED}
-if not last or latestWrite(ARGV[1]) >= tonumber(ARGV[2]) then return end
+if latestWrite(ARGV[1]) >= tonumber(ARGV[2]) then return end
+ttl = ttl or ARGV[4]
 call('UNLINK', log)
 call('HSET', log, 'era', ARGV[3])
 rememberWrite(ARGV[1], ARGV[2], '')
@@ -116,8 +119,8 @@ export class ValkeyFeeds extends ValkeyLogs implements FeedLogs {
     };
   }
 
-  async delete(name: string): Promise<void> {
-    await this.run(DELETE, name, this.#nextWrite());
+  async delete(name: string, ttlMs: number): Promise<void> {
+    await this.run(DELETE, name, [...this.#nextWrite(), ttlMs]);
   }
 
   /** Each write has a stamp of its own, because Valkey may lose one and take the next. */

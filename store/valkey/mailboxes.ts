@@ -4,8 +4,8 @@
  * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
  *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
  * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
- * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost and
- *   which server is taking the overdue ones.
+ * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost, the
+ *   latest deadline, which no key with letters expires before, and which server is taking the overdue ones.
  *
  * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data.
  */
@@ -48,8 +48,10 @@ local function remove(number)
 end
 -- An empty mailbox stays for a while, so that a write that is repeated is still known.
 local function touch()
-  local keep = call('EXISTS', letters, members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
-  for at, name in ipairs(KEYS) do call('PEXPIRE', name, at <= 5 and keep or ${KEEP_MS}) end
+  local longest = whole(${KEEP_MS} + math.max(0, amount(all, 'latest') - time))
+  local keep = call('EXISTS', letters) > 0 and longest or
+    call('EXISTS', members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
+  for at, name in ipairs(KEYS) do call('PEXPIRE', name, at <= 5 and keep or longest) end
 end
 `;
 
@@ -66,6 +68,7 @@ for at = 6, #ARGV, 2 do
     local number, expiresAt = tick(), whole(time + ARGV[at])
     call('HSET', log, 'b:' .. number, ARGV[at + 1], 'e:' .. number, expiresAt, 'waiting', waiting + cost)
     call('HINCRBY', all, 'cost', cost)
+    if tonumber(expiresAt) > amount(all, 'latest') then call('HSET', all, 'latest', expiresAt) end
     call('ZADD', letters, number, number)
     call('ZADD', due, expiresAt, number .. ':' .. user)
   end
@@ -153,7 +156,6 @@ if taker and taker ~= me and tonumber(takenUntil) > limit and
 evenIfFull()
 local bound = string.format('%.0f', limit)
 call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAIL_LEASE_MS}))
-call('PEXPIRE', all, ${KEEP_MS})
 return {0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
 `);
 

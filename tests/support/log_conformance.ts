@@ -103,7 +103,7 @@ export function logConformance(name, setUp, ignore = false) {
   test("a deletion stops earlier writers and cursors, and frees the name", async (a, b) => {
     const { last, era } = await a.feeds.write("f", write(["old"]));
     const { id } = (await a.feeds.read("f", 1, 0)).head;
-    await b.feeds.delete("f");
+    await b.feeds.delete("f", 60_000);
     assert.equal((await a.feeds.read("f", last, 999)).head, undefined);
     assert.equal(await a.feeds.write("f", write(["late"], { era })), "ended");
     const again = await b.feeds.write("f", write(["new"]));
@@ -134,7 +134,7 @@ export function logConformance(name, setUp, ignore = false) {
     await a.feeds.write("x", write(["a"]));
     await post(a.mailboxes, "x", ["hello"]);
     await until(() => seen[0] === 1 && seen[1]?.[0] === "hello");
-    await a.feeds.delete("x");
+    await a.feeds.delete("x", 60_000);
     await until(() => seen[0] === undefined);
     for (const stop of stops) stop();
   });

@@ -206,6 +206,8 @@ test("bad names, options, cursors and values each get an error that names the ca
   assert.throws(() => server.feed("x".repeat(257)), /257 characters long; the limit is 256/);
   assert.throws(() => server.feed("f", { maxMessages: 0 }), /maxMessages is 0/);
   assert.throws(() => server.feed("f", { ttlMs: "1" }), /ttlMs is "1"/);
+  assert.throws(() => feed.read("a.1"), /read takes an object of options/);
+  assert.throws(() => server.listSessions("ada"), /listSessions takes an object of options/);
   await assert.rejects(feed.read({ last: 0 }).next(), /last is 0/);
   await assert.rejects(feed.append(new Uint8Array(KiB - 10)), /maxMessageBytes/);
   await assert.rejects(feed.append(() => {}), EncodeError);
@@ -268,4 +270,51 @@ test("a server reads each new message once, however many read it", async () => {
   await feed.end();
   assert.deepEqual(new Set(await Promise.all(readers)), new Set([190]));
   assert.equal(messagesRead, 190);
+});
+
+storesTest("a deletion stops a writer that has yet to write", async ({ start }) => {
+  const server = await start();
+  await server.feed("made").append(1);
+  for (const name of ["made", "unmade"]) {
+    const writer = server.feed(name);
+    const { signal } = writer;
+    const read = codeOf(valuesOf(writer.read()));
+    await writer.inspect();
+    await server.feed(name).delete();
+    assert.deepEqual([signal.aborted, await codeOf(writer.append(2)), await read], [
+      true,
+      "feed-ended",
+      "feed-gap",
+    ]);
+  }
+});
+
+test("deleted feeds do not fill the memory, and signals have a limit", async () => {
+  await using server = await serve([], { maxBufferedBytes: MiB });
+  for (const index of range(3_000)) {
+    await server.feed(`f${index}`).append(1);
+    await server.feed(`f${index}`).delete();
+  }
+  const signals = range(100).map((index) => server.feed(`unmade ${index}`).signal);
+  assert.deepEqual([signals[0].aborted, signals[99].reason.code], [false, "feed-full"]);
+});
+
+test("an end that fails with nobody awaiting it goes to onError", async () => {
+  await using at = site();
+  const server = await at.serve();
+  await server.shutdown();
+  server.feed("f").end();
+  server.feed("f").delete();
+  await rejection(server.feed("f").end());
+  await until(() => at.errors.length >= 2);
+  assert.deepEqual(at.errors.map(({ name }) => name), ["SessionClosedError", "SessionClosedError"]);
+});
+
+clusterTest("a feed can be ended when Valkey is full", async ({ start, valkey }) => {
+  const feed = (await start()).feed("f");
+  await feed.append(1);
+  await valkey.command("CONFIG", "SET", "maxmemory", "1");
+  await assert.rejects(feed.append(2), /OOM/);
+  await feed.end(AbortSignal.abort().reason);
+  assert.equal(await codeOf(valuesOf(feed.read())), "feed-failed");
 });

@@ -202,3 +202,19 @@ test("a feed's items pass through the hooks, and keep to the follower's size lim
     await assert.rejects(items.next(), /maxMessageBytes/);
   }
 });
+
+test("follows that wait for one large message hold no more than their session may", async () => {
+  const { afters, methods } = feedMethods();
+  await using staged = await pair({ both: { maxSessionBytes: 1024 * KiB }, server: { methods } });
+  const { client, peer, server } = staged;
+  let most = 0;
+  const steps = range(100).map(async () => {
+    const [{ value }] = await take(client.follow("read", "f"), 1);
+    most = Math.max(most, peer.stats.bufferedBytes);
+    return value.length;
+  });
+  await until(() => afters.length === 100);
+  await server.feed("f").append(new Uint8Array(200 * KiB));
+  assert.deepEqual(new Set(await Promise.all(steps)), new Set([200 * KiB]));
+  assert.ok(most < 2048 * KiB, `it held ${most} bytes`);
+});

@@ -127,22 +127,86 @@ storesTest(
   STORED,
 );
 
+const padded = (count) => range(count).map((number) => ({ number, padding: new Uint8Array(KiB) }));
+
 storesTest("a drop is not an acknowledgement", async ({ at, start }) => {
   const server = await start({ ...USERS, windowBytes: 16 * KiB });
+  await sendAll(server.user("ada"), padded(40), { channel: "c" });
   const client = await at.connect(ADA);
-  const lossy = (await server.next()).channel("c", { overflow: "drop-oldest" });
-  const values = range(60).map((number) => ({ number, padding: new Uint8Array(KiB) }));
-  await sendAll(server.user("ada"), values, { channel: "c" });
+  const peer = await server.next();
+  await until(() => peer.channel("c").sentCount === 40);
+  const lossy = peer.channel("c", { overflow: "drop-oldest" });
+  await lossy.send({ number: -1 });
+  assert.ok(lossy.dropped > 0);
   const got = [];
-  await until(() => lossy.sentCount === 60);
-  for await (const { number } of client.channel("c")) if (got.push(number) && number === 59) break;
+  for await (const { number } of client.channel("c")) if (got.push(number) && number < 0) break;
   await lossy.flush();
-  await lossy.send("barrier");
-  const dropped = range(60).filter((number) => !got.includes(number));
-  assert.ok(dropped.length > 0);
+  const dropped = range(40).filter((number) => !got.includes(number));
+  assert.equal(dropped.length, lossy.dropped);
   const next = await take((await at.connect(ADA)).channel("c"), dropped.length);
   assert.deepEqual(next.map(({ number }) => number), dropped);
+}, ["memory"]);
+
+storesTest("mail on a channel that drops waits its turn", async ({ at, start }) => {
+  const onSession = (session) => void session.channel("c", { overflow: "drop-oldest" });
+  const server = await start({ ...USERS, onSession, windowBytes: 16 * KiB });
+  await sendAll(server.user("ada"), padded(100), { channel: "c" });
+  assert.deepEqual(await take((await at.connect(ADA)).channel("c"), 100), padded(100));
 });
+
+test("mail for one channel too many does not hold up the rest", async () => {
+  await using at = site();
+  const server = await at.serve({ ...USERS, maxChannels: 1 });
+  for (const channel of ["a", "b", ""]) await server.user("ada").send(channel, { channel });
+  assert.deepEqual(await take(await at.connect(ADA), 1), [""]);
+  assert.match(at.errors[0].message, /stays in the mailbox.*cannot open channel "b"/);
+});
+
+test("a shutdown does not wait for mail that nobody reads", async () => {
+  await using at = site();
+  const reported = [];
+  const server = await at.serve({ ...USERS, onUndelivered: ({ value }) => reported.push(value) });
+  const client = await at.connect(ADA);
+  const peer = await server.next();
+  await server.user("ada").send("unread");
+  await until(() => peer.sentCount === 1);
+  await server.shutdown();
+  assert.deepEqual([await client.closed, await peer.closed, reported], [undefined, undefined, [
+    "unread",
+  ]]);
+});
+
+test("an acknowledgement that the store refuses is stored later", async () => {
+  await using at = site();
+  const store = at.store("server");
+  let refusals = 1;
+  const open = async () => {
+    const opened = await store.open();
+    const update = opened.mailboxes.update.bind(opened.mailboxes);
+    opened.mailboxes.update = (user, change, limits) =>
+      change.acknowledged.length > 0 && refusals-- > 0
+        ? Promise.reject(new Error("refused"))
+        : update(user, change, limits);
+    return opened;
+  };
+  const server = await at.serve({ ...USERS, store: { open } });
+  await sendAll(server.user("ada"), range(3_000));
+  assert.deepEqual(await take(await at.connect(ADA), 3_000), range(3_000));
+  assert.deepEqual(at.errors.map(String), ["Error: refused"]);
+});
+
+clusterTest(
+  "Valkey keeps a mailbox for as long as its mail may wait",
+  async ({ start, valkey }) => {
+    const ttlMs = 3_000 * 86_400_000;
+    const server = await start();
+    await server.user("ada").send(1, { ttlMs });
+    await server.user("bob").send(1);
+    for (const key of ["{m:ada}:log", "{m:ada}:letters", "mail:due", "mail:all"]) {
+      assert.ok(await valkey.command("PTTL", `holdfast:${key}`) > ttlMs, key);
+    }
+  },
+);
 
 storesTest(
   "mail that nobody acknowledges in time is reported, and not delivered",

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
-import { SESSIONS_PER_PAGE } from "../../../limits.ts";
+import { ASK_AGAIN_MS, SESSIONS_PER_PAGE } from "../../../limits.ts";
 import { Servers } from "../../../service/servers/servers.ts";
 import { Listing } from "../../../service/users/listing.ts";
 import { realRuntime } from "../../../service/runtime.ts";
+import { valkeyStore } from "../../../store/valkey.ts";
 import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
-import { range, reaches, test, until } from "../../support/pair.ts";
+import { range, reaches, sleep, test, until } from "../../support/pair.ts";
+import { beforeCommits } from "../../support/site.ts";
 
 const as = (credentials) => ({ credentials });
 const idsOf = async (rows) => (await Array.fromAsync(rows)).map(({ id }) => id);
@@ -90,6 +92,22 @@ clusterTest("sessions that open at once on two servers leave the limit", async (
   await until(() => clients.filter(({ state }) => state === "closed").length >= 7);
   assert.equal((await idsOf(servers[0].listSessions())).length, 1);
 });
+
+clusterTest(
+  "an abort on a server whose store is slow is waited for, and counted",
+  async ({ at, start, valkey }) => {
+    const operator = await start(BY_NAME);
+    let delayMs = 0;
+    await start({
+      ...BY_NAME,
+      store: beforeCommits(await valkeyStore(valkey.url), () => sleep(delayMs)),
+    });
+    await at.connect(as("ada"));
+    delayMs = 2 * ASK_AGAIN_MS;
+    assert.equal(await operator.user("ada").abort(), 1);
+    delayMs = 0;
+  },
+);
 
 test("a long list comes a page at a time, with each session once", async () => {
   const life = { state: "connected" };
