@@ -34,6 +34,10 @@ export class VirtualClock {
     return this.#now;
   }
 
+  date() {
+    return this.#now;
+  }
+
   after(ms, callback) {
     const timer = { at: this.#now + ms, callback, cancel: () => this.timers.delete(timer) };
     this.timers.add(timer);

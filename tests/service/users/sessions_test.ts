@@ -97,15 +97,17 @@ clusterTest(
   "an abort on a server whose store is slow is waited for, and counted",
   async ({ at, start, valkey }) => {
     const operator = await start(BY_NAME);
-    let delayMs = 0;
+    const delays = [];
     await start({
       ...BY_NAME,
-      store: beforeCommits(await valkeyStore(valkey.url), () => sleep(delayMs)),
+      store: beforeCommits(
+        await valkeyStore(valkey.url),
+        () => delays.length && sleep(delays.pop()),
+      ),
     });
     await at.connect(as("ada"));
-    delayMs = 2 * ASK_AGAIN_MS;
+    delays.push(2 * ASK_AGAIN_MS);
     assert.equal(await operator.user("ada").abort(), 1);
-    delayMs = 0;
   },
 );
 
