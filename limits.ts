@@ -286,6 +286,13 @@ export const VALKEY_MAX_HANG_UPS = 3;
 export const VALKEY_RESUBSCRIBE_MS = 1_000;
 /** The longest rest between tries to reconnect. A short lease shortens it. */
 export const VALKEY_RETRY_MS = 250;
+/** How often Sentinels or a cluster are asked where the primaries are, and how soon after trouble. */
+export const VALKEY_LOCATE_MS = 1_000;
+export const VALKEY_RELOCATE_MS = 100;
+/** How long one of them has to answer. */
+export const VALKEY_PROBE_MS = 2_000;
+/** How long replicas have to catch up before that is an outage. The wait goes on. */
+export const VALKEY_WAIT_MS = 1_000;
 /** How long closing waits for Valkey to confirm the releases. */
 export const VALKEY_CLOSE_MS = 1_000;
 /** An owned key expires this much later than asked, so that idle ones need refreshing only rarely. */

@@ -28,6 +28,8 @@ export interface OpenStore {
   onOutage?: (cause: Error | undefined) => void;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
+  /** The same a page at a time, in a shared store. It may leave out what cannot be reached for now. */
+  unownedPages?(prefix: string): AsyncIterable<string[]>;
   /** Those that were parked, if `unowned` leaves them out. */
   parked?(prefix: string): Promise<string[]>;
   /** Puts them among those that `unowned` lists. */

@@ -11,6 +11,7 @@ import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";
+import { layoutOf, type LayoutOptions } from "./valkey/layouts.ts";
 import { OpenValkey } from "./valkey/open_store.ts";
 import { readRecords } from "./valkey/read_records.ts";
 
@@ -24,19 +25,29 @@ export interface ValkeyStoreOptions {
   leaseMs?: number;
   /** The authorities to trust in place of the usual ones, as PEM text. */
   tls?: { caCerts?: string[] };
+  /** Whether the URLs are nodes of a Valkey Cluster. The store spreads over all of its primaries. */
+  cluster?: boolean;
+  /** The name of a primary. The URLs are then Sentinels, which say where it is. */
+  sentinel?: string;
+  /** How many replicas must have a commit before it counts. Default: 0. */
+  replicas?: number;
 }
+
+type Urls = string | URL | readonly (string | URL)[];
 
 /**
  * A store in the Valkey at `valkey://[user:password@]host[:port][/database]`, for the `store` option.
  * `valkeys://` uses TLS, and `redis://` and `rediss://` work too. Rejects if Valkey cannot be used.
  */
 export async function valkeyStore(
-  url: string | URL,
+  url: string | URL | readonly (string | URL)[],
   options: ValkeyStoreOptions = {},
 ): Promise<Store> {
   checkRuntime();
-  const { prefix = VALKEY_DEFAULTS.prefix, leaseMs = VALKEY_DEFAULTS.leaseMs } = options;
-  checkPrefix(prefix);
+  const { leaseMs = VALKEY_DEFAULTS.leaseMs, replicas = 0 } = options;
+  if (!Number.isSafeInteger(replicas) || replicas < 0) {
+    throw new RangeError(`replicas must be a whole number, at least 0, not ${inspect(replicas)}`);
+  }
   if (
     !Number.isInteger(leaseMs) || leaseMs < VALKEY_MIN_LEASE_MS || leaseMs > VALKEY_MAX_LEASE_MS
   ) {
@@ -45,30 +56,46 @@ export async function valkeyStore(
         `${count(VALKEY_MAX_LEASE_MS)}, not ${inspect(leaseMs)}`,
     );
   }
-  const address = parseAddress(url, options.tls);
-  const store: Store = { open: () => OpenValkey.open(address, prefix, leaseMs).then(withSessions) };
+  const where = readLayout(url, options);
+  const store: Store = {
+    open: () => OpenValkey.open(layoutOf(where), leaseMs, replicas).then(withSessions),
+  };
   await (await store.open()).close();
   return store;
 }
 
 /** The sessions in a Valkey store, oldest first. It changes nothing, and needs the right to `SCAN`. */
 export async function inspectValkeyStore(
-  url: string | URL,
-  options: Pick<ValkeyStoreOptions, "prefix" | "tls"> & InspectOptions = {},
+  url: string | URL | readonly (string | URL)[],
+  options: Pick<ValkeyStoreOptions, "prefix" | "tls" | "cluster" | "sentinel"> & InspectOptions =
+    {},
 ): Promise<StoredSession[]> {
   checkRuntime();
-  const { prefix = VALKEY_DEFAULTS.prefix } = options;
-  checkPrefix(prefix);
-  const address = parseAddress(url, options.tls);
+  const where = readLayout(url, options);
+  const layout = layoutOf(where);
   try {
-    return summarize(await readRecords(address, prefix), options);
+    return summarize(await readRecords(layout, where.prefix), options);
   } catch (error) {
-    throw new HoldfastError(`cannot read the store at ${address.name}: ${messageOf(error)}`);
+    throw new HoldfastError(`cannot read the store at ${layout.name}: ${messageOf(error)}`);
   }
 }
 
-function checkPrefix(prefix: unknown): void {
+function readLayout(urls: Urls, options: ValkeyStoreOptions): LayoutOptions {
+  const { prefix = VALKEY_DEFAULTS.prefix, tls, cluster = false, sentinel } = options;
   if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
     throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);
   }
+  if (typeof cluster !== "boolean") {
+    throw new TypeError(`cluster must be true or false, not ${inspect(cluster)}`);
+  }
+  if (sentinel !== undefined && (typeof sentinel !== "string" || sentinel === "")) {
+    throw new TypeError(`sentinel must be the name of a primary, not ${inspect(sentinel)}`);
+  }
+  if (cluster && sentinel) throw new TypeError("give cluster or sentinel, and not both");
+  const addresses = [urls].flat().map((url) => parseAddress(url, tls));
+  if (addresses.length === 0) throw new TypeError("the list of Valkey URLs is empty");
+  if (addresses.length > 1 && !cluster && !sentinel) {
+    throw new TypeError("several Valkey URLs need the option cluster or sentinel");
+  }
+  return { addresses, prefix, cluster, sentinel };
 }

@@ -18,6 +18,7 @@ import { EndedSessions } from "./ended_sessions.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
 import { Move } from "./move.ts";
+import { Orphans } from "./orphans.ts";
 import {
   GROUP_PREFIX,
   PARKED_RECORD,
@@ -39,6 +40,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly #groups: Groups;
   readonly #random: Random;
   readonly #ended: EndedSessions;
+  readonly #orphans: Orphans;
   /** The sessions that have come from the store and been offered, and those whose `onSession` runs. */
   readonly #offered = new WeakSet<SessionStorage>();
   readonly #running = new WeakSet<SessionStorage>();
@@ -53,6 +55,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#groups = groups;
     this.#random = random;
     this.#ended = new EndedSessions(store, directory, (id) => this.#takeIfFree(id));
+    this.#orphans = new Orphans(store);
     emitOutages(store, directory.settings);
     groups.newRoster = (name, fanOut) =>
       store.groups
@@ -67,25 +70,27 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async adopt(): Promise<void> {
     const directory = this.endpoint;
     const ended = this.#ended;
-    const keys = await this.store.unowned(SERVER_PREFIX);
-    let ids = keys.map((key) => key.slice(SERVER_PREFIX.length));
     // Parked sessions are offered at a start, and again long before a store would let them expire.
     const isFull = directory.clock.now() - this.#lastFullAdoption >= KEEP_LOST_MS / 2;
     if (isFull) this.#lastFullAdoption = directory.clock.now();
     const later = new Set(isFull && this.store.parked ? await ended.parked() : []);
-    // No limit bounds the ended sessions, so they must not all be in memory at once.
-    if (ids.length > ENDED_SESSIONS_STEP) {
-      await ended.each(ids, async (id) => await ended.peek(id) && later.add(id));
-      ids = ids.filter((id) => !later.has(id));
+    let seen = 0;
+    for await (let ids of this.#orphans.pages()) {
+      if (directory.isDraining) break;
+      // No limit bounds the ended sessions, so they must not all be in memory at once.
+      if ((seen += ids.length) > ENDED_SESSIONS_STEP) {
+        await ended.each(ids, async (id) => await ended.peek(id) && later.add(id));
+        ids = ids.filter((id) => !later.has(id));
+      }
+      // One session that cannot be read must not keep the others from being served.
+      const adopted = await Promise.all(ids.map((id) => this.#takeIfFree(id).catch(ended.report)));
+      // At a start, every one is back in its groups before the application sees any of them.
+      directory.whenStarted(() => {
+        if (directory.isDraining) return;
+        for (const storage of adopted.splice(0)) if (storage) this.#offer(storage);
+      });
     }
-    // One session that cannot be read must not keep the others from being served.
-    const adopted = await Promise.all(ids.map((id) => this.#takeIfFree(id).catch(ended.report)));
-    // Every one is back in its groups before the application sees any of them.
-    directory.whenStarted(() => {
-      if (directory.isDraining) return;
-      for (const storage of adopted.splice(0)) if (storage) this.#offer(storage);
-      ended.each([...later], (id) => this.#offerEnded(id));
-    });
+    directory.whenStarted(() => ended.each([...later], (id) => this.#offerEnded(id)));
     if (this.store.parked) ended.sweepLater();
     this.#adoptLater();
   }

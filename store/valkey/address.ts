@@ -40,6 +40,18 @@ export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): 
   };
 }
 
+/** Another node, which is reached with the same credentials. */
+export function addressAt(known: Address, host: string, port: number): Address {
+  const scheme = known.name.slice(0, known.name.indexOf(":"));
+  return {
+    ...known,
+    name: `${scheme}://${isIP(host) === 6 ? `[${host}]` : host}:${port}`,
+    host,
+    port,
+    tls: known.tls && { ...known.tls, servername: isIP(host) ? undefined : host },
+  };
+}
+
 /** Editors on Windows add a byte order mark, and the TLS library skips the certificate behind one. */
 function cleanPem(caCerts: unknown): string[] {
   // One text, or the bytes of a file, will do as well.

@@ -1,44 +1,68 @@
 /**
- * A connection to Valkey that outlasts outages: what got no answer is sent again, in order.
+ * A connection to one node that outlasts outages: what got no answer is sent again, in order.
  *
  * The requests may be what ended it, so no try is the same as the last. After a fault one request goes
  * alone, and each answer makes room for one more. After a silence the next one is borne twice as long.
  * A request that Valkey keeps hanging up on fails.
  */
+import type { Buffer } from "node:buffer";
 import { count, HoldfastError } from "../../errors.ts";
 import { VALKEY_MAX_HANG_UPS } from "../../limits.ts";
 import type { Address } from "./address.ts";
-import { isRefusal } from "./line.ts";
+import { isRefusal, type Line } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";
-import { describe, isMissingScript, isPassing } from "./refusals.ts";
+import { describe, isMissingScript, isPassing, isRedirect } from "./refusals.ts";
+import { countReplicas } from "./replicas.ts";
 import type { Argument, Script } from "./script.ts";
 import { Subscriptions } from "./subscriptions.ts";
 
-interface Request {
+/** A partition that has requests on the connection. */
+export interface Requester {
+  readonly prefix: string;
+  declare(keys: string[], others: string[]): string[];
+  /** The node does not serve it, at least for now. It has to withdraw its requests. */
+  redirected(): void;
+}
+
+export interface Request {
+  from: Requester;
   script: Script;
   keys: string[];
   /** Called for each attempt. */
   args(): Argument[];
   resolve(reply: unknown): void;
   reject(error: Error): void;
+}
+
+/** A request's stay on this connection. */
+interface Entry extends Request {
   /** About how large it was when it was last sent. */
   bytes: number;
   hangUps: number;
 }
 
+export interface ConnectionOptions {
+  retryMs: number;
+  silenceMs: number;
+  /** How many must have caught up before an answer counts. */
+  replicas: number;
+  vet(line: Line): Promise<void>;
+}
+
 export class Connection {
   /** Called after an outage. */
   onReconnect = (): void => {};
-  /** Called each time that dialling again fails, or that Valkey puts a request off. */
+  /** Called each time that dialling again fails, or that Valkey or its replicas put a request off. */
   onUnavailable = (_cause: HoldfastError): void => {};
-  /** What Valkey last said when it put a request off. */
-  lastRefusal: string | undefined;
+  lacksReplicas = false;
   readonly subscriptions = new Subscriptions();
   readonly #address: Address;
-  readonly #retryMs: number;
-  readonly #silenceMs: number;
-  readonly #sent = new Set<Request>();
-  #unsent = new Set<Request>();
+  readonly #options: ConnectionOptions;
+  readonly #sent = new Set<Entry>();
+  #unsent = new Set<Entry>();
+  /** The answers to some of those that were sent, which wait for replicas. */
+  readonly #unconfirmed = new Map<Entry, unknown>();
+  #confirming: LinePair | undefined;
   #maxSent = Infinity;
   #patience = 1;
   #dialled: LinePair | undefined;
@@ -47,10 +71,9 @@ export class Connection {
   #retry: ReturnType<typeof setTimeout> | undefined;
   #closed = false;
 
-  constructor(address: Address, retryMs: number, silenceMs: number) {
+  constructor(address: Address, options: ConnectionOptions) {
     this.#address = address;
-    this.#retryMs = retryMs;
-    this.#silenceMs = silenceMs;
+    this.#options = options;
   }
 
   get connected(): boolean {
@@ -59,9 +82,10 @@ export class Connection {
 
   /** Connects once, and rejects if it cannot. */
   async open(): Promise<void> {
-    const lines = this.#dialled = new LinePair(this.#address, this.#silenceMs, {
+    const lines = this.#dialled = new LinePair(this.#address, this.#options.silenceMs, {
+      vet: this.#options.vet,
       patience: () => this.#patience,
-      sendingBytes: () => this.#sent.values().next().value?.bytes ?? 0,
+      sendingBytes: () => this.#sendingBytes,
       onFault: (fault) => this.#recover(fault),
     });
     await lines.open();
@@ -71,96 +95,160 @@ export class Connection {
     this.#sendMore();
   }
 
-  run<T>(script: Script, keys: string[], args: () => Argument[]): Promise<T> {
-    if (this.#closed) return Promise.reject(new HoldfastError("the store is closed"));
-    return new Promise((resolve, reject) => {
-      this.#unsent.add({ script, keys, args, resolve, reject, bytes: 0, hangUps: 0 } as Request);
-      this.#sendMore();
-    });
+  /** Connects, however many tries that takes. */
+  keepDialling(): void {
+    this.open().then(() => this.onReconnect(), (error) => this.#dialFailed(error));
   }
 
-  /** Tries a small script once, without waiting behind the other requests. */
-  async runAhead<T>(script: Script, args: Argument[]): Promise<T> {
+  submit(request: Request): void {
+    this.#unsent.add({ ...request, bytes: 0, hangUps: 0 });
+    this.#sendMore();
+  }
+
+  /** Takes back a partition's requests that have no answer, in order. Some may have run. */
+  withdraw(from: Requester): Request[] {
+    const entries = [...this.#sent, ...this.#unsent].filter((entry) => entry.from === from);
+    for (const entry of entries) {
+      for (const list of [this.#sent, this.#unsent, this.#unconfirmed]) list.delete(entry);
+    }
+    queueMicrotask(() => this.#sendMore());
+    return entries;
+  }
+
+  /** Tries a small command once, without waiting behind the other requests. */
+  async runAhead<T>(from: Requester, command: (string | Buffer)[]): Promise<T> {
     const lines = this.#lines;
     if (!lines) throw new HoldfastError(`Valkey at ${this.#address.name} cannot be reached`);
     try {
-      return await lines.control.send(script.command([], args)) as T;
+      return await lines.control.send(command) as T;
     } catch (error) {
-      if (this.#lines === lines && isPassing(error)) this.#putOff(error);
+      if (this.#lines === lines && isRefusal(error)) this.#isForLater(error, from);
       throw this.#refused(error);
     }
   }
 
+  describe(error: unknown): string {
+    return describe(error, this.#address);
+  }
+
+  /** Its requests must have been withdrawn. */
   close(): void {
     this.#closed = true;
     clearTimeout(this.#retry);
     this.#hangUp();
-    for (const request of this.#unsent) request.reject(new HoldfastError("the store is closed"));
-    this.#unsent.clear();
+  }
+
+  /** The size of the oldest request that the node has yet to answer. */
+  get #sendingBytes(): number {
+    for (const entry of this.#sent) if (!this.#unconfirmed.has(entry)) return entry.bytes;
+    return 0;
   }
 
   #sendMore(): void {
-    for (const request of this.#unsent) {
+    for (const entry of this.#unsent) {
       if (!this.#lines || this.#sent.size >= this.#maxSent) return;
-      this.#unsent.delete(request);
-      this.#sent.add(request);
-      this.#send(this.#lines, request);
+      this.#unsent.delete(entry);
+      this.#sent.add(entry);
+      this.#send(this.#lines, entry);
     }
   }
 
-  #send(lines: LinePair, request: Request): void {
-    const command = request.script.command(request.keys, request.args());
-    request.bytes = command.reduce((sum, word) => sum + word.length, 0);
+  #send(lines: LinePair, entry: Entry): void {
+    const command = entry.script.command(entry.keys, entry.args());
+    entry.bytes = command.reduce((sum, word) => sum + word.length, 0);
     lines.data.send(command).then((reply) => {
-      if (this.#lines !== lines) return;
-      request.resolve(reply);
-      this.#answered(request);
-    }, (error) => {
-      if (this.#lines !== lines) return;
-      // A socket that has ended reports that itself.
-      if (!isRefusal(error)) return lines.data.ready ? this.#recover("lost") : undefined;
-      if (isPassing(error)) return this.#putOff(error);
-      request.reject(this.#refused(error));
-      this.#answered(request);
-    });
+      if (this.#lines !== lines || !this.#sent.has(entry)) return;
+      if (this.#options.replicas === 0) return this.#resolve(entry, reply);
+      this.#unconfirmed.set(entry, reply);
+      if (this.#confirming !== lines) this.#confirm(lines);
+    }, (error) => this.#failed(lines, error, entry, [entry]));
   }
 
-  #answered(request: Request): void {
-    this.#sent.delete(request);
+  /** One wait for the replicas serves all the answers that came before it. */
+  async #confirm(lines: LinePair): Promise<void> {
+    const { replicas } = this.#options;
+    this.#confirming = lines;
+    // The replies of one read come in one run of microtasks.
+    await undefined;
+    while (this.#lines === lines && this.#unconfirmed.size > 0) {
+      const answers = [...this.#unconfirmed];
+      const [last] = answers.at(-1)!;
+      const found = await countReplicas(lines.data, replicas, last.from).catch((error) =>
+        this.#failed(lines, error, last, answers.map(([entry]) => entry))
+      );
+      if (this.#lines !== lines || !lines.data.ready) return;
+      if (found === undefined) continue;
+      this.lacksReplicas = found < replicas;
+      if (this.lacksReplicas) {
+        const has = `Valkey at ${this.#address.name} has ${found} replicas that keep up`;
+        this.onUnavailable(new HoldfastError(`${has}, and the option replicas is ${replicas}`));
+      } else {
+        for (const [entry, reply] of answers) {
+          if (this.#sent.has(entry)) this.#resolve(entry, reply);
+        }
+      }
+    }
+    if (this.#confirming === lines) this.#confirming = undefined;
+  }
+
+  /** The error is for the first entry's command. If it is final, all of `affected` fail. */
+  #failed(lines: LinePair, error: unknown, entry: Entry, affected: Entry[]): void {
+    if (this.#lines !== lines) return;
+    // A socket that has ended reports that itself.
+    if (!isRefusal(error)) return lines.data.ready ? this.#recover("lost") : undefined;
+    if (!this.#sent.has(entry) || this.#isForLater(error, entry.from)) return;
+    for (const entry of affected.filter((entry) => this.#sent.has(entry))) {
+      entry.reject(this.#refused(error));
+      this.#answered(entry);
+    }
+  }
+
+  /** Returns whether a refusal means "not now" or "not here", and if so acts on it. */
+  #isForLater(refusal: unknown, from: Requester): boolean {
+    if (isRedirect(refusal)) from.redirected();
+    else if (isPassing(refusal)) {
+      // The address may lead to another node next time.
+      this.#recover("lost");
+      if (!isMissingScript(refusal)) this.onUnavailable(this.#refused(refusal));
+    } else return false;
+    return true;
+  }
+
+  #resolve(entry: Entry, reply: unknown): void {
+    entry.resolve(reply);
+    this.#answered(entry);
+  }
+
+  #answered(entry: Entry): void {
+    this.#sent.delete(entry);
+    this.#unconfirmed.delete(entry);
     this.#patience = 1;
     this.#maxSent++;
     this.#sendMore();
   }
 
   #refused(error: unknown): HoldfastError {
-    const why = describe(error, this.#address);
-    return new HoldfastError(`Valkey at ${this.#address.name} refused: ${why}`);
-  }
-
-  /** The address may lead to another node next time. */
-  #putOff(refusal: unknown): void {
-    this.lastRefusal = describe(refusal, this.#address);
-    this.#recover("lost");
-    if (!isMissingScript(refusal)) this.onUnavailable(this.#refused(refusal));
+    return new HoldfastError(`Valkey at ${this.#address.name} refused: ${this.describe(error)}`);
   }
 
   #recover(fault: Fault): void {
     const [oldest] = this.#sent;
     if (oldest && fault === "silent") this.#patience *= 2;
     // Only a request that went alone is sure to be at fault.
-    if (oldest && fault === "hung-up" && this.#sent.size === 1) this.#blame(oldest);
+    const isSuspect = oldest && this.#sent.size === 1 && !this.#unconfirmed.has(oldest);
+    if (isSuspect && fault === "hung-up") this.#blame(oldest);
     this.#maxSent = 1;
     this.#hangUp();
     this.#redial();
   }
 
-  #blame(request: Request): void {
-    if (++request.hangUps < VALKEY_MAX_HANG_UPS) return;
-    this.#sent.delete(request);
-    request.reject(
+  #blame(entry: Entry): void {
+    if (++entry.hangUps < VALKEY_MAX_HANG_UPS) return;
+    this.#sent.delete(entry);
+    entry.reject(
       new HoldfastError(
-        `Valkey at ${this.#address.name} hung up ${request.hangUps} times on a request of ` +
-          `${count(request.bytes)} bytes, or on its reply (raise proto-max-bulk-len, ` +
+        `Valkey at ${this.#address.name} hung up ${entry.hangUps} times on a request of ` +
+          `${count(entry.bytes)} bytes, or on its reply (raise proto-max-bulk-len, ` +
           "client-query-buffer-limit, client-output-buffer-limit or maxmemory-clients)",
       ),
     );
@@ -172,20 +260,19 @@ export class Connection {
     this.#dialled?.close();
     this.#unsent = new Set([...this.#sent, ...this.#unsent]);
     this.#sent.clear();
+    this.#unconfirmed.clear();
   }
 
   #redial(): void {
     if (this.#closed) return;
-    this.#retry = setTimeout(
-      () => this.open().then(() => this.onReconnect(), (error) => this.#redialFailed(error)),
-      this.#retryMs * (1 + Math.random()) / 2,
-    );
+    const delayMs = this.#options.retryMs * (1 + Math.random()) / 2;
+    this.#retry = setTimeout(() => this.keepDialling(), delayMs);
   }
 
-  #redialFailed(error: unknown): void {
+  #dialFailed(error: unknown): void {
     if (this.#closed) return;
     this.#redial();
-    const why = describe(error, this.#address);
+    const why = this.describe(error);
     this.onUnavailable(
       isRefusal(error)
         ? this.#refused(error)

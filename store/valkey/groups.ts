@@ -20,7 +20,7 @@ import { FORMAT_VERSION } from "./scripts.ts";
 const GROUP = `${CONSECUTIVE_LOG}
 local members = KEYS[3]
 local function touch()
-  for _, name in ipairs(KEYS) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
+  for _, name in ipairs({log, senders, members}) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
 end
 -- A number that changes while members get on, and about how many bytes the fastest has yet to queue.
 local function lead()
@@ -152,7 +152,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
     this.#unanswered.add(number);
     try {
       // Valkey can turn one request away and take the next, which must then not overtake it.
-      return await this.connection.run(PUBLISH, this.keysOf(group), () => {
+      return await this.route.run(PUBLISH, this.keysOf(group), () => {
         const after = this.#unanswered.has(previous) ? previous : 0;
         return [this.sender, number, after, entry, ...excepted];
       });

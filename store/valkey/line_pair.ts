@@ -18,6 +18,8 @@ import { Script } from "./script.ts";
 export type Fault = "silent" | "hung-up" | "lost";
 
 export interface LinePairHost {
+  /** Throws if the node is not one to use. */
+  vet(line: Line): Promise<void>;
   /** How many times the usual silence to bear once the pair is open. */
   patience(): number;
   /** The size of the oldest request that awaits its answer. */
@@ -47,6 +49,7 @@ export class LinePair {
   async open(): Promise<void> {
     try {
       await this.data.connect();
+      await this.#host.vet(this.data);
       await Promise.all([
         this.data.send(["PING"]),
         ...Script.all.map(({ source }) => this.data.send(["SCRIPT", "LOAD", source])),

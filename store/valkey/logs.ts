@@ -9,7 +9,7 @@
  */
 import { VALKEY_IDLE_MS } from "../../limits.ts";
 import { Watchers } from "../logs/watchers.ts";
-import type { Connection } from "./connection.ts";
+import type { Route } from "./route.ts";
 import type { Argument, Script } from "./script.ts";
 
 /** A script's first two keys are these. */
@@ -68,7 +68,7 @@ end
 
 /** The logs of one kind, as one opening of the store sees them. */
 export class ValkeyLogs {
-  protected readonly connection: Connection;
+  protected readonly route: Route;
   protected readonly prefix: string;
   protected readonly sender: string;
   readonly #kind: string;
@@ -76,9 +76,9 @@ export class ValkeyLogs {
   readonly #watchers: Watchers;
 
   /** `kind` starts each hash tag. `parts` are a log's keys besides the usual two. */
-  constructor({ connection, prefix, id }: Opening, kind: string, parts: string[]) {
-    const { subscriptions } = this.connection = connection;
-    this.prefix = prefix;
+  constructor({ route, id }: Opening, kind: string, parts: string[]) {
+    this.route = route;
+    this.prefix = route.prefix;
     this.sender = id;
     this.#kind = kind;
     this.#parts = ["log", "senders", ...parts];
@@ -86,8 +86,8 @@ export class ValkeyLogs {
       const [channel] = this.keysOf(name);
       const wake = (): void => this.#watchers.wake(name);
       // Something may be published before the subscription starts, or while it is refused.
-      subscriptions.add(channel, { onMessage: wake, onAnswer: wake });
-      return () => subscriptions.delete(channel);
+      route.subscribe(channel, { onMessage: wake, onAnswer: wake });
+      return () => route.unsubscribe(channel);
     });
   }
 
@@ -105,12 +105,11 @@ export class ValkeyLogs {
   }
 
   protected run<T>(script: Script, name: string, args: Argument[]): Promise<T> {
-    return this.connection.run(script, this.keysOf(name), () => args);
+    return this.route.run(script, this.keysOf(name), () => args);
   }
 }
 
 export interface Opening {
-  connection: Connection;
-  prefix: string;
+  route: Route;
   id: string;
 }

@@ -19,7 +19,7 @@ import {
 } from "../../limits.ts";
 import type { Letter, MailLimits, MailLogs, MailUpdate } from "../logs/types.ts";
 import { LOG, type Opening, ValkeyLogs } from "./logs.ts";
-import { finite, Script } from "./script.ts";
+import { type Argument, finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
 const KEEP_MS = 12 * VALKEY_IDLE_MS;
@@ -27,8 +27,10 @@ const RESULTS = { s: "stored", m: "mailbox-full", a: "all-full" } as const;
 
 /** The user comes first. */
 const MAILBOX = `${LOG}
-local letters, acknowledged, members, due, all = unpack(KEYS, 3)
+local letters, acknowledged, members = unpack(KEYS, 3)
 local user, time = ARGV[1], now()
+local prefix = string.sub(log, 1, #log - #('{m:' .. user .. '}:log'))
+local due, all = prefix .. 'mail:due', prefix .. 'mail:all'
 local function whole(number) return string.format('%.0f', number) end
 local function amount(hash, field) return tonumber(call('HGET', hash, field)) or 0 end
 local function tick()
@@ -51,7 +53,8 @@ local function touch()
   local longest = whole(${KEEP_MS} + math.max(0, amount(all, 'latest') - time))
   local keep = call('EXISTS', letters) > 0 and longest or
     call('EXISTS', members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
-  for at, name in ipairs(KEYS) do call('PEXPIRE', name, at <= 5 and keep or longest) end
+  for at = 1, 5 do call('PEXPIRE', KEYS[at], keep) end
+  for _, name in ipairs({due, all}) do call('PEXPIRE', name, longest) end
 end
 `;
 
@@ -145,7 +148,7 @@ touch()
  * time gets any, so that they are reported in order.
  */
 const DUE = new Script(`${LOG}
-local all, due, leases, me, limit = KEYS[1], KEYS[2], KEYS[3], ARGV[1], now() + ARGV[2]
+local all, due, leases, me, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4], now() + ARGV[5]
 local taker, takenUntil = unpack(call('HMGET', all, 'taker', 'takenUntil'))
 local first = tonumber(call('ZRANGE', due, 0, 0, 'WITHSCORES')[2])
 if taker == me then call('HDEL', all, 'taker', 'takenUntil') end
@@ -153,7 +156,8 @@ if not first then return false end
 if first > limit then return {first - limit, {}} end
 if taker and taker ~= me and tonumber(takenUntil) > limit and
   (tonumber(call('ZSCORE', leases, taker)) or 0) > now() then return false end
-evenIfFull()
+-- As evenIfFull does.
+call('HDEL', all, '')
 local bound = string.format('%.0f', limit)
 call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAIL_LEASE_MS}))
 return {0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
@@ -226,10 +230,11 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const keys = ["mail:all", "mail:due", "leases"].map((key) => this.prefix + key);
-    const [nextMs, names] = await this.connection.run<[number, Buffer[]] | null>(
+    const [nextMs, names] = await this.route.run<[number, Buffer[]] | null>(
       DUE,
+      [],
+      () => [...keys, this.sender, aheadMs],
       keys,
-      () => [this.sender, aheadMs],
     ) ??
       [Infinity, []];
     const letters: (Letter & { user: string })[] = [];
@@ -243,7 +248,8 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
     return { letters, nextMs };
   }
 
-  protected override keysOf(user: string): string[] {
-    return [...super.keysOf(user), `${this.prefix}mail:due`, `${this.prefix}mail:all`];
+  protected override run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
+    const others = [`${this.prefix}mail:due`, `${this.prefix}mail:all`];
+    return this.route.run(script, this.keysOf(user), () => args, others);
   }
 }

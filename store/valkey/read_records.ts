@@ -2,6 +2,7 @@
 import type { Buffer } from "node:buffer";
 import { VALKEY_SILENCE_CHECKS, VALKEY_SILENCE_MS, VALKEY_STEP } from "../../limits.ts";
 import type { Address } from "./address.ts";
+import type { Layout } from "./layouts.ts";
 import { Line } from "./line.ts";
 import { describe } from "./refusals.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
@@ -9,7 +10,21 @@ import { FORMAT_VERSION } from "./scripts.ts";
 type Keys = Map<string, Map<string, Uint8Array>>;
 
 /** Every key's records, each as of its last commit. The error has no password. */
-export async function readRecords(address: Address, prefix: string): Promise<Keys> {
+export async function readRecords(layout: Layout, prefix: string): Promise<Keys> {
+  const primaries = await layout.locate().finally(() => layout.close());
+  const keys: Keys = new Map();
+  for (const address of new Map(primaries.map((address) => [address.name, address])).values()) {
+    await readNode(layout, address, prefix, keys);
+  }
+  return keys;
+}
+
+async function readNode(
+  layout: Layout,
+  address: Address,
+  prefix: string,
+  keys: Keys,
+): Promise<void> {
   // A broken line rejects whatever waits on it.
   const line = new Line(address, () => {});
   let silent = false;
@@ -19,7 +34,8 @@ export async function readRecords(address: Address, prefix: string): Promise<Key
   }, VALKEY_SILENCE_MS / VALKEY_SILENCE_CHECKS);
   try {
     await line.connect();
-    return await scan(line, prefix);
+    await layout.vet(line);
+    await scan(line, prefix, layout.kind === "cluster", keys);
   } catch (error) {
     const why = silent ? "it does not answer" : describe(error, address);
     const advice = why.startsWith("NOPERM") ? ` (the user needs +scan +hgetall ~${prefix}*)` : "";
@@ -30,22 +46,23 @@ export async function readRecords(address: Address, prefix: string): Promise<Key
   }
 }
 
-async function scan(line: Line, prefix: string): Promise<Keys> {
-  const [head, tail] = [`${prefix}{k:`, "}:state"];
-  const pattern = `${head.replace(/[\\*?[\]]/g, "\\$&")}*${tail}`;
-  const keys: Keys = new Map();
+async function scan(line: Line, prefix: string, hasTags: boolean, keys: Keys): Promise<void> {
+  const [head, tail] = ["{k:", "}:state"];
+  const pattern = `${prefix.replace(/[\\*?[\]]/g, "\\$&")}${hasTags ? "{*}:" : ""}${head}*${tail}`;
   let cursor = "0";
   do {
     const command = ["SCAN", cursor, "MATCH", pattern, "COUNT", `${VALKEY_STEP}`];
     const [next, names] = await line.send(command) as [Buffer, Buffer[]];
     await Promise.all(
       names.map(String).map(async (name) => {
-        keys.set(name.slice(head.length, -tail.length), await readKey(line, name));
+        keys.set(
+          name.slice(name.indexOf(head) + head.length, -tail.length),
+          await readKey(line, name),
+        );
       }),
     );
     cursor = String(next);
   } while (cursor !== "0");
-  return keys;
 }
 
 async function readKey(line: Line, name: string): Promise<Map<string, Uint8Array>> {

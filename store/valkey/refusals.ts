@@ -3,13 +3,24 @@ import { messageOf } from "../../errors.ts";
 import type { Address } from "./address.ts";
 import { isRefusal } from "./line.ts";
 
-/** Codes that mean "not now", or "not from this node". */
-const PASSING = /^(LOADING|BUSY|READONLY|MASTERDOWN|NOREPLICAS|MISCONF|NOSCRIPT|TRYAGAIN)\b/;
+/** Codes that mean "not now", or "not from this node". The last two end a `WAIT` at a demotion. */
+const PASSING =
+  /^(LOADING|BUSY|READONLY|MASTERDOWN|NOREPLICAS|MISCONF|NOSCRIPT|UNBLOCKED|ERR WAIT cannot)\b/;
+/** Those that mean the same for one partition, while the node may serve others. */
+const REDIRECT = /^(MOVED|ASK|TRYAGAIN|CLUSTERDOWN)\b/;
 /** What Redis 6 puts before the error of a command that a script ran. */
 const WRAPPER = /^ERR Error running script \(.*?\): (@user_script: ?\d+: )*-?/;
 
 export function isPassing(refusal: unknown): boolean {
   return PASSING.test(unwrap(refusal));
+}
+
+export function isRedirect(refusal: unknown): boolean {
+  return REDIRECT.test(unwrap(refusal));
+}
+
+export function isWrongPassword(refusal: unknown): boolean {
+  return /^WRONGPASS\b/.test(unwrap(refusal));
 }
 
 /** A new connection loads the scripts again, so this one refusal needs no waiting. */

@@ -8,7 +8,8 @@
  * - `parked`, the same for keys that were let go of and that no server needs to adopt.
  * - `store`, a hash: the format, and when Valkey was last seen running.
  *
- * Every script takes the prefix, the caller's ID and its lease time first.
+ * Every script takes the prefix, the caller's ID and its lease time first. It touches no key that its
+ * caller could not declare, so of the `owned` sets only the caller's, unless it is given another.
  */
 import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../../limits.ts";
 import { Script } from "./script.ts";
@@ -60,7 +61,7 @@ end
 const KEY = `${LEASES}
 local state, logs, key, keep = KEYS[1], KEYS[2], ARGV[4], tonumber(ARGV[5])
 local function expire(slack)
-  for _, name in ipairs(KEYS) do
+  for _, name in ipairs({state, logs}) do
     if keep < 0 then call('PERSIST', name) else call('PEXPIRE', name, keep + slack) end
   end
 end
@@ -72,10 +73,9 @@ local function hold()
   keepIndexes()
   expire(${VALKEY_EXPIRY_SLACK_MS})
 end
+-- That owner finds out what has happened, and takes the key off its own list.
 local function evict(owner)
-  if not owner then return end
-  call('SREM', owned(owner), key)
-  call('PUBLISH', owned(owner), key)
+  if owner then call('PUBLISH', owned(owner), key) end
 end
 local function wipe()
   call('UNLINK', state, logs)
@@ -97,7 +97,10 @@ local lost
 if current > fence then
   -- The next owner may have taken over a key that had already been rolled back.
   lost = tonumber(ousted) == fence and tonumber(inherited) < known
-  if not lost then return 'taken' end
+  if not lost then
+    if owner ~= me then call('SREM', owned(me), key) end
+    return 'taken'
+  end
 else
   lost = current < fence or version < known or tonumber(entries) ~= call('ZCARD', logs)
 end
@@ -126,30 +129,38 @@ export const RESIGN = new Script(`${LEASES}
 if call('EXISTS', owned(me)) == 1 then call('ZADD', leases, 0, me) else call('ZREM', leases, me) end
 `);
 
-/** Frees some keys of owners whose leases ran out. Returns 1 if there may be more. */
+/**
+ * Frees some keys of the owner that it is given, if its lease has run out. Returns an owner to do next,
+ * and whether any key is free.
+ */
 export const REAP = new Script(`${LEASES}
 pulse()
-local dead = call('ZRANGEBYSCORE', leases, '-inf', now(), 'LIMIT', 0, 1)[1]
-if not dead then return 0 end
-for _, key in ipairs(call('SPOP', owned(dead), ${VALKEY_STEP})) do call('ZADD', free, 0, key) end
-if call('EXISTS', owned(dead)) == 0 then call('ZREM', leases, dead) end
-keepIndexes()
-return 1
+local dead = ARGV[4]
+if dead ~= '' and not live(dead) then
+  for _, key in ipairs(call('SPOP', owned(dead), ${VALKEY_STEP})) do call('ZADD', free, 0, key) end
+  if call('EXISTS', owned(dead)) == 0 then call('ZREM', leases, dead) end
+  keepIndexes()
+end
+return {call('ZRANGEBYSCORE', leases, '-inf', now(), 'LIMIT', 0, 1)[1] or '', call('EXISTS', free)}
 `);
 
-/**
- * Takes a range of keys, and which set to look in. Returns those with no owner, and the last one seen
- * if there may be more.
- */
+/** Takes which set to look in, and a range of keys. Returns a page of them. */
+export const LIST = new Script(`${LEASES}
+return call('ZRANGEBYLEX', prefix .. ARGV[4], ARGV[5], ARGV[6], 'LIMIT', 0, ${VALKEY_STEP})
+`);
+
+/** Takes that set, and keys of it. Returns those with no owner. */
 export const UNOWNED = new Script(`${LEASES}
-local set = prefix .. ARGV[6]
-local page, found = call('ZRANGEBYLEX', set, ARGV[4], ARGV[5], 'LIMIT', 0, ${VALKEY_STEP}), {}
-for _, key in ipairs(page) do
+local found = {}
+for at = 5, #ARGV do
+  local key = ARGV[at]
   local owner, records = unpack(call('HMGET', prefix .. '{k:' .. key .. '}:state', 'owner', 'records'))
-  if (tonumber(records) or 0) == 0 then call('ZREM', set, key)
-  elseif not live(owner) then found[#found + 1] = key end
+  if (tonumber(records) or 0) == 0 then call('ZREM', prefix .. ARGV[4], key)
+  elseif not live(owner) then found[#found + 1] = key
+  -- A dead owner had it on its list. The live one confirms its claim, which takes it out of the set.
+  else call('PUBLISH', owned(owner), key) end
 end
-return {found, page[${VALKEY_STEP}]}
+return found
 `);
 
 /** Frees some parked keys. Returns 1 if there may be more. */

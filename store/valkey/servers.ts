@@ -10,7 +10,7 @@ import { Script } from "./script.ts";
 
 /** Enrols the caller, and returns the others. */
 const ENROL = new Script(`
-local call, servers, leases, me = redis.call, KEYS[1], KEYS[2], ARGV[1]
+local call, servers, leases, me = redis.call, unpack(ARGV)
 local time = call('TIME')
 local now, others = time[1] * 1000 + math.floor(time[2] / 1000), {}
 -- A Valkey that is out of memory lets a script finish once it has written, even a deletion.
@@ -37,8 +37,8 @@ export class ValkeyServers implements SharedServers {
   }
 
   async listen(listener: ServerListener): Promise<void> {
-    const { connection, prefix, id } = this.#opening;
-    await connection.subscriptions.add(`${prefix}server:${id}`, {
+    const { route, id } = this.#opening;
+    await route.subscribe(`${route.prefix}server:${id}`, {
       onMessage: listener.onMessage,
       onAnswer: (subscribed) => subscribed && this.wakeAll(),
     });
@@ -46,14 +46,14 @@ export class ValkeyServers implements SharedServers {
   }
 
   async others(): Promise<string[]> {
-    const { connection, prefix, id } = this.#opening;
-    const keys = [`${prefix}servers`, `${prefix}leases`];
-    return (await connection.run<Buffer[]>(ENROL, keys, () => [id])).map(String);
+    const { route, id } = this.#opening;
+    const keys = [`${route.prefix}servers`, `${route.prefix}leases`];
+    return (await route.run<Buffer[]>(ENROL, [], () => [...keys, id], keys)).map(String);
   }
 
   async tell(id: string, text: string): Promise<void> {
-    const { connection, prefix } = this.#opening;
-    await connection.run(TELL, [], () => [`${prefix}server:${id}`, text]);
+    const { route } = this.#opening;
+    await route.run(TELL, [], () => [`${route.prefix}server:${id}`, text]);
   }
 
   /** Messages may have been missed, and the others may have taken this server for dead. */

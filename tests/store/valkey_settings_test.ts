@@ -5,7 +5,8 @@ import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
 import { valkeyStore } from "../../store/valkey.ts";
 import { parseAddress } from "../../store/valkey/address.ts";
-import { Connection } from "../../store/valkey/connection.ts";
+import { layoutOf } from "../../store/valkey/layouts.ts";
+import { Router } from "../../store/valkey/router.ts";
 import { Script } from "../../store/valkey/script.ts";
 import { bytes, change, claim, entry, open, setRecord } from "../support/store_conformance.ts";
 import { slowLine, startValkey, valkeyMissing } from "../support/valkey.ts";
@@ -25,9 +26,10 @@ function test(behaviour, body) {
 }
 
 async function impatient(url, silenceMs = SILENCE_MS) {
-  const connection = new Connection(parseAddress(url), 10, silenceMs);
-  await connection.open();
-  return Object.assign(connection, { [Symbol.dispose]: () => connection.close() });
+  const layout = layoutOf({ addresses: [parseAddress(url)], prefix: "" });
+  const router = new Router(layout, { retryMs: 10, silenceMs, replicas: 0 });
+  await router.open();
+  return Object.assign(router.routes[0], { [Symbol.dispose]: () => router.close() });
 }
 
 /** Makes the user that the manual gives, with further `rules`, and returns its URL. */

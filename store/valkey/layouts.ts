@@ -1,0 +1,167 @@
+/** Where a store's partitions are: on one address, behind Sentinels, or over a cluster. */
+import type { Buffer } from "node:buffer";
+import { messageOf } from "../../errors.ts";
+import { type Address, addressAt } from "./address.ts";
+import type { Line } from "./line.ts";
+import { partitionPrefixes, SLOTS } from "./partitions.ts";
+import { Probes } from "./probes.ts";
+
+export interface Layout {
+  /** For messages. */
+  readonly name: string;
+  readonly kind: "single" | "sentinel" | "cluster";
+  /** What starts the keys of each partition. */
+  readonly prefixes: string[];
+  /** Resolves to each partition's primary. One call at a time. Its error has no password. */
+  locate(): Promise<Address[]>;
+  /** Throws if the node at the end of a new line is the wrong kind. */
+  vet(line: Line): Promise<void>;
+  close(): void;
+}
+
+export interface LayoutOptions {
+  addresses: Address[];
+  prefix: string;
+  cluster?: boolean;
+  sentinel?: string;
+}
+
+export function layoutOf({ addresses, prefix, cluster, sentinel }: LayoutOptions): Layout {
+  if (cluster) return new Cluster(addresses, prefix);
+  if (sentinel !== undefined) return new Sentinels(addresses, prefix, sentinel);
+  return {
+    name: addresses[0].name,
+    kind: "single",
+    prefixes: [prefix],
+    locate: () => Promise.resolve(addresses),
+    vet: (line) => vetSingle(line, prefix),
+    close() {},
+  };
+}
+
+async function greet(line: Line): Promise<{ mode: string; role: string }> {
+  const { mode, role } = await line.send(["HELLO"]) as Record<string, Buffer>;
+  return { mode: String(mode), role: String(role) };
+}
+
+/** A cluster of one node has every slot, and so can hold a store that knows nothing of slots. */
+async function vetSingle(line: Line, prefix: string): Promise<void> {
+  const { mode } = await greet(line);
+  if (mode === "sentinel") {
+    throw new Error(`it is a Sentinel (pass { sentinel: "the primary's name" })`);
+  }
+  if (mode !== "cluster") return;
+  await Promise.all(partitionPrefixes(prefix).map((key) => line.send(["EXISTS", key]))).catch(
+    (error) => {
+      if (!messageOf(error).startsWith("MOVED")) throw error;
+      throw new Error("it is one node of a cluster (pass { cluster: true })");
+    },
+  );
+}
+
+class Sentinels implements Layout {
+  readonly name: string;
+  readonly kind = "sentinel";
+  readonly prefixes: string[];
+  readonly #sentinels: Address[];
+  readonly #primary: string;
+  readonly #probes = new Probes();
+
+  constructor(sentinels: Address[], prefix: string, primary: string) {
+    this.name = sentinels.map(({ name }) => name).join(", ");
+    this.prefixes = [prefix];
+    this.#sentinels = sentinels;
+    this.#primary = primary;
+  }
+
+  /** A Sentinel that was cut off may be behind, so the one with the latest epoch is believed. */
+  async locate(): Promise<Address[]> {
+    const failures: string[] = [];
+    const answers = await Promise.all(
+      this.#sentinels.map((sentinel) =>
+        this.#ask(sentinel).catch((error) => void failures.push(messageOf(error)))
+      ),
+    );
+    const [latest] = answers.filter((answer) => !!answer).sort((a, b) => b.epoch - a.epoch);
+    if (latest) return [latest.address];
+    throw new Error(`no Sentinel says where "${this.#primary}" is: ${failures.join("; ")}`);
+  }
+
+  /** A replica would answer reads with what it happens to have. */
+  async vet(line: Line): Promise<void> {
+    if ((await greet(line)).role !== "master") throw new Error("it is not a primary");
+  }
+
+  close(): void {
+    this.#probes.close();
+  }
+
+  async #ask(sentinel: Address): Promise<{ epoch: number; address: Address }> {
+    const [state, [host, port]] = await this.#probes.ask({ ...sentinel, database: 0 }, [
+      ["SENTINEL", "MASTER", this.#primary],
+      // During a failover, this has the new address as soon as that has the new epoch.
+      ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", this.#primary],
+    ], true) as [Record<string, Buffer>, Buffer[]];
+    const address = addressAt(sentinel, String(host), Number(String(port)));
+    return { epoch: Number(String(state["config-epoch"])), address };
+  }
+}
+
+type SlotRange = [first: number, last: number, ...nodes: [host: Buffer | null, port: number][]];
+
+class Cluster implements Layout {
+  readonly name: string;
+  readonly kind = "cluster";
+  readonly prefixes: string[];
+  readonly #seeds: Address[];
+  readonly #probes = new Probes();
+  /** Whom to ask, starting with the one that last gave a good answer. */
+  #nodes: Address[];
+
+  constructor(seeds: Address[], prefix: string) {
+    this.name = seeds.map(({ name }) => name).join(", ");
+    this.prefixes = partitionPrefixes(prefix);
+    this.#nodes = this.#seeds = seeds;
+  }
+
+  async locate(): Promise<Address[]> {
+    const failures: string[] = [];
+    for (const node of this.#nodes) {
+      try {
+        return await this.#ask(node);
+      } catch (error) {
+        failures.push(messageOf(error));
+      }
+    }
+    throw new Error(`no node says where the cluster's slots are: ${failures.join("; ")}`);
+  }
+
+  vet(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  close(): void {
+    this.#probes.close();
+  }
+
+  async #ask(node: Address): Promise<Address[]> {
+    const [info, ranges] = await this.#probes.ask(node, [["CLUSTER", "INFO"], [
+      "CLUSTER",
+      "SLOTS",
+    ]]) as [unknown, SlotRange[]];
+    // A node that is cut off from the others says so here, and its map may be out of date.
+    if (!String(info).includes("cluster_state:ok")) {
+      throw new Error(`${node.name}: the cluster is down`);
+    }
+    const at = ([host, port]: SlotRange[2]) =>
+      addressAt(node, String(host ?? "") || node.host, port);
+    const primaries = SLOTS.map((slot) => {
+      const range = ranges.find(([first, last]) => first <= slot && slot <= last);
+      if (range) return at(range[2]);
+      throw new Error(`${node.name}: no node has slot ${slot}`);
+    });
+    const all = [node, ...ranges.flatMap(([, , ...nodes]) => nodes.map(at)), ...this.#seeds];
+    this.#nodes = [...new Map(all.map((address) => [address.name, address])).values()];
+    return primaries;
+  }
+}

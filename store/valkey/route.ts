@@ -1,0 +1,112 @@
+import { HoldfastError } from "../../errors.ts";
+import type { Connection, Request, Requester } from "./connection.ts";
+import type { Argument, Script } from "./script.ts";
+import type { Subscriber } from "./subscriptions.ts";
+
+/**
+ * The way to one partition, wherever that is. Its requests keep their order: when it moves, or its
+ * node turns one away, all that have no answer are taken back and sent again.
+ *
+ * A slot that is being moved key by key is whole on neither node. In a cluster each script declares a
+ * key that never exists, so the old node refuses it all that time, and the partition waits.
+ */
+export class Route implements Requester {
+  /** What starts the partition's keys. */
+  readonly prefix: string;
+  /** Called after an outage or a move. */
+  onReconnect = (): void => {};
+  /** Called each time that dialling again fails, or that Valkey puts a request off. */
+  onUnavailable = (_cause: HoldfastError): void => {};
+  /** Why a request was last put off. */
+  lastObstacle: string | undefined;
+  connection: Connection | undefined;
+  readonly #isInCluster: boolean;
+  readonly #onLost: () => void;
+  readonly #subscribers = new Map<string, Subscriber>();
+  /** Present while it waits to be told where the partition is. */
+  #held: Request[] | undefined;
+
+  /** `onLost` hears that the partition is not where it was thought to be. */
+  constructor(prefix: string, isInCluster: boolean, onLost: () => void) {
+    this.prefix = prefix;
+    this.#isInCluster = isInCluster;
+    this.#onLost = onLost;
+  }
+
+  get connected(): boolean {
+    return this.connection?.connected ?? false;
+  }
+
+  get isHeld(): boolean {
+    return this.#held !== undefined;
+  }
+
+  /** `keys` are the script's `KEYS`. `others` are the rest that it may touch, which it names itself. */
+  run<T>(
+    script: Script,
+    keys: string[],
+    args: () => Argument[],
+    others: string[] = [],
+  ): Promise<T> {
+    if (!this.connection) return Promise.reject(closedError());
+    keys = this.declare(keys, others);
+    return new Promise((resolve, reject) => {
+      const request = { from: this, script, keys, args, resolve, reject } as Request;
+      if (this.#held) this.#held.push(request);
+      else this.connection!.submit(request);
+    });
+  }
+
+  /** Tries a small script once, without waiting behind the other requests or for replicas. */
+  runAhead<T>(script: Script, args: Argument[], others: string[]): Promise<T> {
+    if (!this.connection) return Promise.reject(closedError());
+    return this.connection.runAhead(this, script.command(this.declare([], others), args));
+  }
+
+  /** Outside a cluster the others are in many slots, which a cluster of one node would refuse. */
+  declare(keys: string[], others: string[]): string[] {
+    return this.#isInCluster ? [...keys, ...others, `${this.prefix}never`] : keys;
+  }
+
+  /** Resolves to Valkey's refusal, if its first answer is one. */
+  subscribe(channel: string, subscriber: Subscriber): Promise<unknown> | undefined {
+    this.#subscribers.set(channel, subscriber);
+    return this.connection?.subscriptions.add(channel, subscriber);
+  }
+
+  unsubscribe(channel: string): void {
+    this.#subscribers.delete(channel);
+    this.connection?.subscriptions.delete(channel);
+  }
+
+  redirected(): void {
+    this.#held ??= this.connection!.withdraw(this);
+    this.#onLost();
+  }
+
+  /** Goes on over this connection, which may be the one that it had. */
+  useConnection(connection: Connection): void {
+    const old = this.connection;
+    if (connection === old && !this.#held) return;
+    const requests = this.#held ?? old?.withdraw(this) ?? [];
+    this.#held = undefined;
+    this.connection = connection;
+    for (const request of requests) connection.submit(request);
+    if (connection === old) return;
+    for (const [channel, subscriber] of this.#subscribers) {
+      old?.subscriptions.delete(channel);
+      connection.subscriptions.add(channel, subscriber);
+    }
+    if (connection.connected) this.onReconnect();
+  }
+
+  close(): void {
+    const requests = this.#held ?? this.connection?.withdraw(this) ?? [];
+    this.#held = this.connection = undefined;
+    for (const request of requests) request.reject(closedError());
+  }
+}
+
+function closedError(): HoldfastError {
+  return new HoldfastError("the store is closed");
+}

@@ -1,0 +1,119 @@
+import { HoldfastError, messageOf } from "../../errors.ts";
+import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../limits.ts";
+import type { Address } from "./address.ts";
+import { Connection, type ConnectionOptions } from "./connection.ts";
+import type { Layout } from "./layouts.ts";
+import { Route } from "./route.ts";
+
+/** Keeps one connection to each primary, and each partition's route on the right one. */
+export class Router {
+  readonly routes: Route[];
+  readonly #layout: Layout;
+  readonly #options: ConnectionOptions;
+  readonly #connections = new Map<string, Connection>();
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #isLocating = false;
+  #isUrgent = false;
+  #isClosed = false;
+
+  constructor(layout: Layout, options: Omit<ConnectionOptions, "vet">) {
+    this.#layout = layout;
+    this.#options = { ...options, vet: (line) => layout.vet(line) };
+    const isCluster = layout.kind === "cluster";
+    this.routes = layout.prefixes.map((prefix) => new Route(prefix, isCluster, this.#hurry));
+  }
+
+  /** Connects once to each primary, and rejects if it cannot. The error has no password. */
+  async open(): Promise<void> {
+    const opened = this.#assign(await this.#layout.locate()).map(({ connection, address }) =>
+      connection.open().catch((error) => {
+        const where = this.#layout.kind === "single" ? "" : `${address.name}: `;
+        throw new Error(where + connection.describe(error));
+      })
+    );
+    await Promise.all(opened);
+    this.#locateLater();
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    clearTimeout(this.#timer);
+    this.#layout.close();
+    for (const route of this.routes) route.close();
+    for (const connection of this.#connections.values()) connection.close();
+  }
+
+  /** Returns the connections that are new, and have yet to be opened. */
+  #assign(primaries: Address[]): { connection: Connection; address: Address }[] {
+    const fresh = primaries.flatMap((address) => {
+      if (this.#connections.has(address.name)) return [];
+      const connection = this.#newConnection(address);
+      this.#connections.set(address.name, connection);
+      return [{ connection, address }];
+    });
+    this.routes.forEach((route, at) =>
+      route.useConnection(this.#connections.get(primaries[at].name)!)
+    );
+    for (const [name, connection] of this.#connections) {
+      if (this.#routesOn(connection).length > 0) continue;
+      connection.close();
+      this.#connections.delete(name);
+    }
+    return fresh;
+  }
+
+  #newConnection(address: Address): Connection {
+    const connection = new Connection(address, this.#options);
+    connection.onReconnect = () =>
+      this.#routesOn(connection).forEach((route) => route.onReconnect());
+    connection.onUnavailable = (cause) => {
+      this.#putOff(this.#routesOn(connection), cause);
+      this.#hurry();
+    };
+    return connection;
+  }
+
+  #routesOn(connection: Connection): Route[] {
+    return this.routes.filter((route) => route.connection === connection);
+  }
+
+  #putOff(routes: Route[], cause: HoldfastError): void {
+    for (const route of routes) {
+      route.lastObstacle = cause.message;
+      route.onUnavailable(cause);
+    }
+  }
+
+  readonly #hurry = (): void => {
+    if (this.#isUrgent) return;
+    this.#isUrgent = true;
+    if (!this.#isLocating) this.#locateLater();
+  };
+
+  #locateLater(): void {
+    clearTimeout(this.#timer);
+    if (this.#isClosed || (this.#layout.kind === "single" && !this.#isUrgent)) return;
+    this.#timer = setTimeout(
+      () => this.#locate(),
+      this.#isUrgent ? VALKEY_RELOCATE_MS : VALKEY_LOCATE_MS,
+    );
+  }
+
+  async #locate(): Promise<void> {
+    this.#isLocating = true;
+    this.#isUrgent = false;
+    try {
+      const primaries = await this.#layout.locate();
+      if (this.#isClosed) return;
+      for (const { connection } of this.#assign(primaries)) connection.keepDialling();
+    } catch (error) {
+      if (this.#isClosed) return;
+      // Those that are served where they are need nobody to say so.
+      const waiting = this.routes.filter((route) => route.isHeld);
+      this.#putOff(waiting, new HoldfastError(messageOf(error)));
+      for (const route of waiting) route.useConnection(route.connection!);
+    }
+    this.#isLocating = false;
+    this.#locateLater();
+  }
+}
