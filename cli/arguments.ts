@@ -16,6 +16,8 @@ const FLAGS = {
   store: { type: "string" },
   stream: { type: "boolean" },
   prefix: { type: "string" },
+  cluster: { type: "boolean" },
+  sentinel: { type: "string" },
   json: { type: "boolean" },
   quiet: { type: "boolean", short: "q" },
   help: { type: "boolean", short: "h" },
@@ -32,7 +34,7 @@ const COMMANDS = {
   "demo server": { flags: [...SERVER_FLAGS, "store"], maxOperands: 1 },
   "demo client": { flags: [...CLIENT_FLAGS, "store"], maxOperands: Infinity },
   "demo": { flags: [] as string[], maxOperands: 0 },
-  "inspect": { flags: ["json", "prefix", "ca"], maxOperands: 1 },
+  "inspect": { flags: ["json", "prefix", "cluster", "sentinel", "ca"], maxOperands: 1 },
 };
 
 export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["values"];
@@ -91,7 +93,9 @@ function inspectOperand(store: string | undefined, flags: Flags): Pick<Command, 
   }
   // A mistyped URL must not pass for a path, which errors repeat with any password in it.
   if (/:\/\/|^(valkey|redis)s?:\//i.test(store)) return { urls: [store] };
-  if (flags.prefix !== undefined) throw usageError("--prefix needs a valkey:// URL");
+  for (const name of ["prefix", "cluster", "sentinel"] as const) {
+    if (flags[name] !== undefined) throw usageError(`--${name} needs a valkey:// URL`);
+  }
   return { urls: [], file: store };
 }
 

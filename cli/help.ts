@@ -25,6 +25,8 @@ Options:
   --stream                     call: the method streams; print a line for each item
   --json                       inspect: print JSON
   --prefix <text>              inspect: what the Valkey keys start with (default holdfast:)
+  --cluster                    inspect: the URL is a node of a Valkey Cluster
+  --sentinel <name>            inspect: the URL is a Sentinel of the primary of this name
   -q, --quiet                  listen, connect: print nothing but errors on stderr
   -h, --help                   Show this text
   -V, --version                Show the version

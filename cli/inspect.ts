@@ -41,8 +41,9 @@ async function sessionsIn({ file, urls: [url], flags }: Command): Promise<Stored
   // Loading the Valkey client would slow the start of every other command.
   const { inspectValkeyStore } = await import("../store/valkey.ts");
   const tls = flags.ca && { caCerts: flags.ca.map(readAuthority) };
+  const { prefix, cluster, sentinel } = flags;
   return await opening(() =>
-    inspectValkeyStore(url, { prefix: flags.prefix, tls, identities: true })
+    inspectValkeyStore(url, { prefix, cluster, sentinel, tls, identities: true })
   );
 }
 

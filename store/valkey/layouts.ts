@@ -48,13 +48,13 @@ async function greet(line: Line): Promise<{ mode: string; role: string }> {
 async function vetSingle(line: Line, prefix: string): Promise<void> {
   const { mode } = await greet(line);
   if (mode === "sentinel") {
-    throw new Error(`it is a Sentinel (pass { sentinel: "the primary's name" })`);
+    throw new Error(`it is a Sentinel (give the primary's name as the option sentinel)`);
   }
   if (mode !== "cluster") return;
   await Promise.all(partitionPrefixes(prefix).map((key) => line.send(["EXISTS", key]))).catch(
     (error) => {
       if (!messageOf(error).startsWith("MOVED")) throw error;
-      throw new Error("it is one node of a cluster (pass { cluster: true })");
+      throw new Error("it is one node of a cluster (set the option cluster)");
     },
   );
 }

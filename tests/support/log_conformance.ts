@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { FEED_MESSAGE_COST, LETTER_COST } from "../../limits.ts";
+import { partitionOf } from "../../store/valkey/partitions.ts";
 import { until } from "./pair.ts";
 import { bytes } from "./store_conformance.ts";
 
@@ -25,9 +26,9 @@ async function eventually(check) {
 }
 
 /** `setUp` gives two users of one empty store, `a` and `b`, and cleans up when disposed of. */
-export function logConformance(name, setUp, ignore = false) {
+export function logConformance(name, setUp, ignore = false, define = Deno.test) {
   const test = (behaviour, body) =>
-    Deno.test(`${name}: ${behaviour}`, { ignore }, async () => {
+    define(`${name}: ${behaviour}`, { ignore }, async () => {
       await using fixture = await setUp();
       await body(fixture.a, fixture.b);
     });
@@ -201,10 +202,14 @@ export function logConformance(name, setUp, ignore = false) {
 
   test("a mailbox has a limit, and so do all together", async ({ mailboxes }) => {
     const limits = { maxBytes: 2 * (1 + LETTER_COST), maxTotalBytes: 2000 };
-    const results = await post(mailboxes, "a", ["1", "22", "3", "4"], limits);
+    // In a cluster the second limit is a partition's, so these users are in the same one.
+    const [a, b, c] = Array.from({ length: 1_000 }, (_, at) => `u${at}`).filter((user) =>
+      partitionOf(user) === 0
+    );
+    const results = await post(mailboxes, a, ["1", "22", "3", "4"], limits);
     assert.deepEqual(results, ["stored", "mailbox-full", "stored", "mailbox-full"]);
-    assert.deepEqual(await post(mailboxes, "b", ["x".repeat(1000)], limits), ["stored"]);
-    assert.deepEqual(await post(mailboxes, "c", ["1"], limits), ["all-full"]);
+    assert.deepEqual(await post(mailboxes, b, ["x".repeat(1000)], limits), ["stored"]);
+    assert.deepEqual(await post(mailboxes, c, ["1"], limits), ["all-full"]);
   });
 
   test("a member that keeps too much from being deleted is dropped", async ({ mailboxes }) => {

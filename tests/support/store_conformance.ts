@@ -26,9 +26,9 @@ export async function claim(user, key, options = {}) {
 }
 
 /** `setUp` gives an empty `store`, and cleans up when disposed of. */
-export function storeConformance(name, setUp, ignore = false) {
+export function storeConformance(name, setUp, ignore = false, define = Deno.test) {
   const test = (behaviour, body) =>
-    Deno.test(`${name}: ${behaviour}`, { ignore }, async () => {
+    define(`${name}: ${behaviour}`, { ignore }, async () => {
       await using fixture = await setUp();
       await using a = await open(fixture.store);
       await using b = await open(fixture.store);

@@ -1,12 +1,15 @@
 /** A real Valkey or Redis server on a port of its own, and the faults that it can have. */
 import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "npm:@redis/client@^6.4.0";
 import { freePort } from "./ports.ts";
 import { tempFolder } from "./runtime.ts";
 
-const PROGRAM = ["valkey-server", "redis-server"].find((name) => !spawnSync(name, ["-v"]).error);
+export const PROGRAM = ["valkey-server", "redis-server"].find((name) =>
+  !spawnSync(name, ["-v"]).error
+);
 
 /** For a test's `ignore`. In CI a missing server fails the test instead. */
 export const valkeyMissing = !PROGRAM && process.env.CI !== "true";
@@ -26,15 +29,21 @@ export class Valkey {
   readonly #folder = tempFolder();
   readonly #args: string[];
   #process: ChildProcess | undefined;
+  #first: string[] = [];
 
-  constructor(args: string[]) {
+  /** With a configuration, it is a Sentinel. */
+  constructor(args: string[], sentinelConfiguration?: string) {
     this.#args = args;
+    if (!sentinelConfiguration) return;
+    this.#first = [`${this.#folder.path}/sentinel.conf`, "--sentinel"];
+    writeFileSync(this.#first[0], sentinelConfiguration);
   }
 
   /** Starts it with whatever it had on disk, and resolves once it has loaded that. */
   async start(): Promise<void> {
     if (!PROGRAM) throw new Error("neither valkey-server nor redis-server is on PATH");
     this.#process = spawn(PROGRAM, [
+      ...this.#first,
       ...[
         "--bind",
         "127.0.0.1",
@@ -82,6 +91,12 @@ export class Valkey {
   /** Empties it, and leaves its connections open. */
   async wipe(): Promise<void> {
     await this.command("FLUSHALL");
+  }
+
+  /** One field of `INFO`, or `""` if it has none. */
+  async info(field: string): Promise<string> {
+    const text = String(await this.command("INFO", "everything"));
+    return new RegExp(`^${field}:(.*?)\\r?$`, "m").exec(text)?.[1] ?? "";
   }
 
   /** Runs one command on a connection of its own. */
