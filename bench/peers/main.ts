@@ -4,6 +4,7 @@ import { runCommand, type Section, selected, type Settings } from "../harness/se
 import { barChart } from "../report/chart.ts";
 import { table } from "../report/format.ts";
 import { README, writeRegion } from "../report/region.ts";
+import { CLUSTER_SECTION } from "./cluster.ts";
 import {
   BUN_PUBLISH,
   GRPC,
@@ -78,4 +79,5 @@ await runCommand(
   races("broadcast", BROADCAST_ROWS, [[SOCKET_IO], [SOCKET_IO_ON_NODE], [RAW_ROOM], [BUN_PUBLISH]]),
   FEEDS_SECTION,
   VALKEY_SECTION,
+  CLUSTER_SECTION,
 );

@@ -1,15 +1,19 @@
 /** A server on Valkey, for the clients of `crowd.ts`. */
 import { serve } from "../../mod.ts";
-import { valkeyStore } from "../../store/valkey.ts";
+import { valkeyStore, type ValkeyStoreOptions } from "../../store/valkey.ts";
 import { type Message, messagesOf } from "./messages.ts";
 import { Tally } from "./tally.ts";
 
 const messages = messagesOf(64);
 const received = new Tally();
 
-export async function listen(url: string, valkeyUrl: string): Promise<string> {
+export async function listen(
+  url: string,
+  valkeyUrl: string,
+  options?: ValkeyStoreOptions | null,
+): Promise<string> {
   const server = await serve(url, {
-    store: await valkeyStore(valkeyUrl),
+    store: await valkeyStore(valkeyUrl, { ...options }),
     async onSession(session) {
       let next = session.receivedCount;
       received.add(next);

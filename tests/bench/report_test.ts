@@ -32,6 +32,7 @@ Deno.test("the performance page has a region for each command", () => {
       "peers",
       "durable",
       "feeds",
+      "cluster",
       "broadcast",
       "valkey",
       "scale",

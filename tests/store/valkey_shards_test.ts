@@ -125,7 +125,11 @@ test("cluster: scripts touch only the keys that they declare, and tags have thei
   {
     await using at = site();
     const start = async () =>
-      at.serve({ store: await storeOn(shards, { prefix: "0:" }), userOf: () => "ada" });
+      at.serve({
+        store: await storeOn(shards, { prefix: "0:" }),
+        onLost() {},
+        userOf: () => "ada",
+      });
     const [a, b] = [await start(), await start()];
     const client = await at.connect();
     await b.group("g").add(await b.next());

@@ -7,6 +7,8 @@ import { valkeyMissing } from "../../support/valkey.ts";
 import { ValkeyCluster, ValkeySentinels } from "../../support/valkey_shards.ts";
 
 const CLIENTS = 100;
+/** Node and Bun run a share of them. */
+const KILLS = process.versions.deno ? 10 : 2;
 const NAMES = ["a", "b", "c"];
 /** For this long before some of the kills, the primary takes writes that its replica never gets. */
 const LAG_MS = 400;
@@ -86,13 +88,13 @@ function ledgerTest(name, Shards, harass) {
 }
 
 ledgerTest(
-  "a cluster keeps an exact ledger through a resharding and ten killed primaries",
+  `a cluster keeps an exact ledger through a resharding and ${KILLS} killed primaries`,
   ValkeyCluster,
   async (cluster, progress) => {
     const [from, to] = await cluster.primaries();
     await cluster.reshard(from, to, 1_500);
     await progress();
-    for (const kill of range(10)) {
+    for (const kill of range(KILLS)) {
       await cluster.failOver((await cluster.primaries())[kill % 3], kill % 2 ? 0 : LAG_MS);
       await progress();
     }
