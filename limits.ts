@@ -289,6 +289,8 @@ export const VALKEY_RETRY_MS = 250;
 /** How often Sentinels or a cluster are asked where the primaries are, and how soon after trouble. */
 export const VALKEY_LOCATE_MS = 1_000;
 export const VALKEY_RELOCATE_MS = 100;
+/** After this many tries in a row that a cluster turns away, a partition has an outage. */
+export const VALKEY_QUIET_REDIRECTS = 10;
 /** How long one of them has to answer. */
 export const VALKEY_PROBE_MS = 2_000;
 /** How long replicas have to catch up before that is an outage. The wait goes on. */

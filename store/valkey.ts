@@ -97,5 +97,10 @@ function readLayout(urls: Urls, options: ValkeyStoreOptions): LayoutOptions {
   if (addresses.length > 1 && !cluster && !sentinel) {
     throw new TypeError("several Valkey URLs need the option cluster or sentinel");
   }
+  const [first] = addresses;
+  const odd = addresses.find(({ database, tls }) =>
+    database !== first.database || !tls !== !first.tls
+  );
+  if (odd) throw new TypeError(`${first.name} and ${odd.name} differ in their database or in TLS`);
   return { addresses, prefix, cluster, sentinel };
 }

@@ -1,5 +1,7 @@
 import { createHash } from "node:crypto";
+import type { Clock } from "../../session/clock.ts";
 import type { OpenStore } from "../../store/store.ts";
+import { pause } from "../runtime.ts";
 import { SERVER_PREFIX } from "./records.ts";
 
 /**
@@ -9,9 +11,11 @@ import { SERVER_PREFIX } from "./records.ts";
  */
 export class Orphans {
   readonly #store: OpenStore;
+  readonly #clock: Clock;
   #leftSome = false;
 
-  constructor(store: OpenStore) {
+  constructor(store: OpenStore, clock: Clock) {
+    this.#clock = clock;
     this.#store = store;
   }
 
@@ -31,9 +35,13 @@ export class Orphans {
 
   async #share(): Promise<(key: string) => boolean> {
     const { servers } = this.#store;
-    const others = await servers?.others() ?? [];
+    let others: string[] = [];
+    // If the list is out of reach, sessions matter more than fair shares.
+    const listed = servers?.others().then((ids) => others = ids, () => {});
+    if (listed) await pause(this.#clock, this.#store.adoptEveryMs, listed);
+    const { length } = others;
     const place = others.filter((id) => id < servers!.id).length;
     const hash = (key: string) => createHash("sha1").update(key).digest().readUInt32LE(4);
-    return (key) => others.length === 0 || hash(key) % (others.length + 1) === place;
+    return (key) => length === 0 || hash(key) % (length + 1) === place;
   }
 }

@@ -55,7 +55,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#groups = groups;
     this.#random = random;
     this.#ended = new EndedSessions(store, directory, (id) => this.#takeIfFree(id));
-    this.#orphans = new Orphans(store);
+    this.#orphans = new Orphans(store, directory.clock);
     emitOutages(store, directory.settings);
     groups.newRoster = (name, fanOut) =>
       store.groups
@@ -72,7 +72,6 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const ended = this.#ended;
     // Parked sessions are offered at a start, and again long before a store would let them expire.
     const isFull = directory.clock.now() - this.#lastFullAdoption >= KEEP_LOST_MS / 2;
-    if (isFull) this.#lastFullAdoption = directory.clock.now();
     const later = new Set(isFull && this.store.parked ? await ended.parked() : []);
     let seen = 0;
     for await (let ids of this.#orphans.pages()) {
@@ -90,6 +89,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
         for (const storage of adopted.splice(0)) if (storage) this.#offer(storage);
       });
     }
+    if (isFull) this.#lastFullAdoption = directory.clock.now();
     directory.whenStarted(() => ended.each([...later], (id) => this.#offerEnded(id)));
     if (this.store.parked) ended.sweepLater();
     this.#adoptLater();

@@ -19,9 +19,10 @@ import { Subscriptions } from "./subscriptions.ts";
 /** A partition that has requests on the connection. */
 export interface Requester {
   readonly prefix: string;
+  readonly isInCluster: boolean;
   declare(keys: string[], others: string[]): string[];
   /** The node does not serve it, at least for now. It has to withdraw its requests. */
-  redirected(): void;
+  redirected(cause: HoldfastError): void;
 }
 
 export interface Request {
@@ -205,8 +206,8 @@ export class Connection {
 
   /** Returns whether a refusal means "not now" or "not here", and if so acts on it. */
   #isForLater(refusal: unknown, from: Requester): boolean {
-    if (isRedirect(refusal)) from.redirected();
-    else if (isPassing(refusal)) {
+    if (isRedirect(refusal) && from.isInCluster) from.redirected(this.#refused(refusal));
+    else if (isPassing(refusal) || isRedirect(refusal)) {
       // The address may lead to another node next time.
       this.#recover("lost");
       if (!isMissingScript(refusal)) this.onUnavailable(this.#refused(refusal));

@@ -51,7 +51,7 @@ async function vetSingle(line: Line, prefix: string): Promise<void> {
     throw new Error(`it is a Sentinel (give the primary's name as the option sentinel)`);
   }
   if (mode !== "cluster") return;
-  await Promise.all(partitionPrefixes(prefix).map((key) => line.send(["EXISTS", key]))).catch(
+  await Promise.all(partitionPrefixes(prefix).map((key) => line.send(["HGETALL", key]))).catch(
     (error) => {
       if (!messageOf(error).startsWith("MOVED")) throw error;
       throw new Error("it is one node of a cluster (set the option cluster)");
@@ -65,6 +65,7 @@ class Sentinels implements Layout {
   readonly prefixes: string[];
   readonly #sentinels: Address[];
   readonly #primary: string;
+  #believed: { epoch: number; address: Address } | undefined;
   readonly #probes = new Probes();
 
   constructor(sentinels: Address[], prefix: string, primary: string) {
@@ -83,7 +84,11 @@ class Sentinels implements Layout {
       ),
     );
     const [latest] = answers.filter((answer) => !!answer).sort((a, b) => b.epoch - a.epoch);
-    if (latest) return [latest.address];
+    // Only if they all give an earlier one have they been set up afresh.
+    if (latest && (latest.epoch >= (this.#believed?.epoch ?? 0) || failures.length === 0)) {
+      this.#believed = latest;
+    }
+    if (this.#believed) return [this.#believed.address];
     throw new Error(`no Sentinel says where "${this.#primary}" is: ${failures.join("; ")}`);
   }
 

@@ -64,15 +64,13 @@ export class OpenValkey implements OpenStore {
   }
 
   async *unownedPages(prefix: string): AsyncGenerator<string[]> {
-    // One primary that is down must not keep the sessions on the others from being adopted.
-    const { length } = this.#partitions;
-    const lists = this.#partitions.filter((partition) => length === 1 || partition.isAvailable)
-      .map((partition) => partition.unowned(prefix));
-    const firsts = await Promise.all(lists.map((pages) => pages.next()));
-    for (const [at, { done, value }] of firsts.entries()) {
-      if (done) continue;
-      yield value;
-      yield* lists[at];
+    const readers = this.#partitions.map((partition) => {
+      const pages = partition.unowned(prefix);
+      return () => this.#ifAvailable(partition, () => pages.next());
+    });
+    const firsts = await Promise.all(readers.map((read) => read()));
+    for (const [at, read] of readers.entries()) {
+      for (let page = firsts[at]; page && !page.done; page = await read()) yield page.value;
     }
   }
 
@@ -106,12 +104,18 @@ export class OpenValkey implements OpenStore {
     return (await Promise.all(pages)).flat(2);
   }
 
+  /** One partition that is down must not hold up work that goes through them all. */
+  #ifAvailable<T>(partition: Partition, work: () => Promise<T>): Promise<T | undefined> {
+    return this.#partitions.length === 1 ? work() : partition.ifAvailable(work);
+  }
+
   async #takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const { length } = this.#partitions;
-    const found = await Promise.all(
-      this.#partitions.filter((partition) => length === 1 || partition.isAvailable)
-        .map(({ mailboxes }) => mailboxes.takeOverdue(aheadMs)),
-    );
+    const found = (await Promise.all(
+      this.#partitions.map((partition) =>
+        this.#ifAvailable(partition, () => partition.mailboxes.takeOverdue(aheadMs))
+      ),
+    )).filter((taken) => !!taken);
     const nextMs = Math.min(...found.map(({ nextMs }) => nextMs));
     // Each round asks every partition, so mail that keeps falling due is taken in fewer of them.
     return {

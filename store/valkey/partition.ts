@@ -23,7 +23,6 @@ export class Partition {
   readonly feeds: ValkeyFeeds;
   readonly mailboxes: ValkeyMailboxes;
   readonly servers: ValkeyServers;
-  isAvailable = true;
   readonly #route: Route;
   readonly #id: string;
   readonly #prefix: string;
@@ -36,6 +35,8 @@ export class Partition {
   /** The latest claim on each key that awaits its answer. */
   readonly #claiming = new Map<string, Promise<unknown>>();
   readonly #timers: ReturnType<typeof setInterval>[] = [];
+  /** Absent while it is unavailable. Otherwise, what to call when it becomes so. */
+  #givingUp: Set<() => void> | undefined = new Set();
   #claimsMade = 0;
   #deadline = 0;
   #renewing: Promise<void> | undefined;
@@ -92,6 +93,17 @@ export class Partition {
       setInterval(() => this.#renew(), this.#leaseMs / VALKEY_RENEWALS_PER_LEASE),
       setInterval(() => this.#confirmAll(), VALKEY_REFRESH_MS),
     );
+  }
+
+  /** Resolves to `undefined` if the partition is unavailable, or becomes so first. */
+  ifAvailable<T>(work: () => Promise<T>): Promise<T | undefined> {
+    const givingUp = this.#givingUp;
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => resolve(undefined);
+      if (!givingUp) return giveUp();
+      givingUp.add(giveUp);
+      work().then(resolve, reject).finally(() => givingUp.delete(giveUp));
+    });
   }
 
   /** Yields pages, none of them empty. */
@@ -189,7 +201,8 @@ export class Partition {
   }
 
   #setStatus(cause: Error | undefined): void {
-    this.isAvailable = !cause;
+    if (cause) this.#givingUp?.forEach((giveUp) => giveUp());
+    this.#givingUp = cause ? undefined : this.#givingUp ?? new Set();
     this.#onStatus(cause);
   }
 

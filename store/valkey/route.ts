@@ -1,7 +1,10 @@
 import { HoldfastError } from "../../errors.ts";
+import { VALKEY_QUIET_REDIRECTS } from "../../limits.ts";
 import type { Connection, Request, Requester } from "./connection.ts";
-import type { Argument, Script } from "./script.ts";
+import { type Argument, Script } from "./script.ts";
 import type { Subscriber } from "./subscriptions.ts";
+
+const PROBE = new Script("return 1");
 
 /**
  * The way to one partition, wherever that is. Its requests keep their order: when it moves, or its
@@ -20,25 +23,23 @@ export class Route implements Requester {
   /** Why a request was last put off. */
   lastObstacle: string | undefined;
   connection: Connection | undefined;
-  readonly #isInCluster: boolean;
+  readonly isInCluster: boolean;
   readonly #onLost: () => void;
   readonly #subscribers = new Map<string, Subscriber>();
   /** Present while it waits to be told where the partition is. */
   #held: Request[] | undefined;
+  #isProbing = false;
+  #redirects = 0;
 
   /** `onLost` hears that the partition is not where it was thought to be. */
   constructor(prefix: string, isInCluster: boolean, onLost: () => void) {
     this.prefix = prefix;
-    this.#isInCluster = isInCluster;
+    this.isInCluster = isInCluster;
     this.#onLost = onLost;
   }
 
   get connected(): boolean {
     return this.connection?.connected ?? false;
-  }
-
-  get isHeld(): boolean {
-    return this.#held !== undefined;
   }
 
   /** `keys` are the script's `KEYS`. `others` are the rest that it may touch, which it names itself. */
@@ -65,7 +66,7 @@ export class Route implements Requester {
 
   /** Outside a cluster the others are in many slots, which a cluster of one node would refuse. */
   declare(keys: string[], others: string[]): string[] {
-    return this.#isInCluster ? [...keys, ...others, `${this.prefix}never`] : keys;
+    return this.isInCluster ? [...keys, ...others, `${this.prefix}never`] : keys;
   }
 
   /** Resolves to Valkey's refusal, if its first answer is one. */
@@ -79,19 +80,23 @@ export class Route implements Requester {
     this.connection?.subscriptions.delete(channel);
   }
 
-  redirected(): void {
-    this.#held ??= this.connection!.withdraw(this);
+  redirected(cause: HoldfastError): void {
+    const requests = this.connection!.withdraw(this);
+    this.#held ??= requests;
+    this.#isProbing = false;
+    this.lastObstacle = cause.message;
+    if (++this.#redirects >= VALKEY_QUIET_REDIRECTS) this.onUnavailable(cause);
     this.#onLost();
   }
 
   /** Goes on over this connection, which may be the one that it had. */
   useConnection(connection: Connection): void {
     const old = this.connection;
-    if (connection === old && !this.#held) return;
-    const requests = this.#held ?? old?.withdraw(this) ?? [];
-    this.#held = undefined;
+    if (connection === old && (!this.#held || this.#isProbing)) return;
+    const requests = old?.withdraw(this) ?? [];
     this.connection = connection;
-    for (const request of requests) connection.submit(request);
+    if (this.#held) this.#probe(connection);
+    else for (const request of requests) connection.submit(request);
     if (connection === old) return;
     for (const [channel, subscriber] of this.#subscribers) {
       old?.subscriptions.delete(channel);
@@ -101,9 +106,32 @@ export class Route implements Requester {
   }
 
   close(): void {
-    const requests = this.#held ?? this.connection?.withdraw(this) ?? [];
+    const sent = this.connection?.withdraw(this) ?? [];
+    const requests = this.#held ?? sent;
     this.#held = this.connection = undefined;
     for (const request of requests) request.reject(closedError());
+  }
+
+  /** What is held may be large, so it goes only once a script that does nothing has been let through. */
+  #probe(connection: Connection): void {
+    const release = (): void => {
+      const requests = this.#held!;
+      this.#held = undefined;
+      this.#isProbing = false;
+      this.#redirects = 0;
+      for (const request of requests) connection.submit(request);
+      this.onReconnect();
+    };
+    this.#isProbing = true;
+    const keys = this.declare([], []);
+    connection.submit({
+      from: this,
+      script: PROBE,
+      keys,
+      args: () => [],
+      resolve: release,
+      reject: release,
+    });
   }
 }
 

@@ -1,4 +1,3 @@
-import { HoldfastError, messageOf } from "../../errors.ts";
 import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../limits.ts";
 import type { Address } from "./address.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
@@ -67,7 +66,10 @@ export class Router {
     connection.onReconnect = () =>
       this.#routesOn(connection).forEach((route) => route.onReconnect());
     connection.onUnavailable = (cause) => {
-      this.#putOff(this.#routesOn(connection), cause);
+      for (const route of this.#routesOn(connection)) {
+        route.lastObstacle = cause.message;
+        route.onUnavailable(cause);
+      }
       this.#hurry();
     };
     return connection;
@@ -75,13 +77,6 @@ export class Router {
 
   #routesOn(connection: Connection): Route[] {
     return this.routes.filter((route) => route.connection === connection);
-  }
-
-  #putOff(routes: Route[], cause: HoldfastError): void {
-    for (const route of routes) {
-      route.lastObstacle = cause.message;
-      route.onUnavailable(cause);
-    }
   }
 
   readonly #hurry = (): void => {
@@ -92,7 +87,7 @@ export class Router {
 
   #locateLater(): void {
     clearTimeout(this.#timer);
-    if (this.#isClosed || (this.#layout.kind === "single" && !this.#isUrgent)) return;
+    if (this.#isClosed || this.#layout.kind === "single") return;
     this.#timer = setTimeout(
       () => this.#locate(),
       this.#isUrgent ? VALKEY_RELOCATE_MS : VALKEY_LOCATE_MS,
@@ -106,12 +101,11 @@ export class Router {
       const primaries = await this.#layout.locate();
       if (this.#isClosed) return;
       for (const { connection } of this.#assign(primaries)) connection.keepDialling();
-    } catch (error) {
-      if (this.#isClosed) return;
-      // Those that are served where they are need nobody to say so.
-      const waiting = this.routes.filter((route) => route.isHeld);
-      this.#putOff(waiting, new HoldfastError(messageOf(error)));
-      for (const route of waiting) route.useConnection(route.connection!);
+    } catch {
+      // A route that is served needs nobody to say so, and one that is not reports that itself.
+      if (!this.#isClosed) {
+        for (const route of this.routes) route.useConnection(route.connection!);
+      }
     }
     this.#isLocating = false;
     this.#locateLater();

@@ -8,8 +8,8 @@
  * - `parked`, the same for keys that were let go of and that no server needs to adopt.
  * - `store`, a hash: the format, and when Valkey was last seen running.
  *
- * Every script takes the prefix, the caller's ID and its lease time first. It touches no key that its
- * caller could not declare, so of the `owned` sets only the caller's, unless it is given another.
+ * Every script takes the prefix, the caller's ID and its lease time first. In a cluster it touches no
+ * key that its caller could not declare.
  */
 import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../../limits.ts";
 import { Script } from "./script.ts";
@@ -73,9 +73,11 @@ local function hold()
   keepIndexes()
   expire(${VALKEY_EXPIRY_SLACK_MS})
 end
--- That owner finds out what has happened, and takes the key off its own list.
 local function evict(owner)
-  if owner then call('PUBLISH', owned(owner), key) end
+  if not owner then return end
+  -- In a cluster that list is not declared, so its owner takes the key off it when it finds out.
+  if not string.find(prefix, '{', 1, true) then call('SREM', owned(owner), key) end
+  call('PUBLISH', owned(owner), key)
 end
 local function wipe()
   call('UNLINK', state, logs)

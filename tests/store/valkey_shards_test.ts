@@ -5,6 +5,8 @@ import { connect as dial } from "node:net";
 import { inspect } from "node:util";
 import { serve } from "../../mod.ts";
 import { inspectValkeyStore, valkeyStore } from "../../store/valkey.ts";
+import { parseAddress } from "../../store/valkey/address.ts";
+import { layoutOf } from "../../store/valkey/layouts.ts";
 import { partitionOf, partitionPrefixes, SLOTS } from "../../store/valkey/partitions.ts";
 import { hasSettled } from "../support/barriers.ts";
 import { logConformance } from "../support/log_conformance.ts";
@@ -18,7 +20,7 @@ import {
   setRecord,
   storeConformance,
 } from "../support/store_conformance.ts";
-import { freePort, startValkey, valkeyMissing } from "../support/valkey.ts";
+import { freePort, startValkey, Valkey, valkeyMissing } from "../support/valkey.ts";
 import { eventually, ValkeyCluster, ValkeySentinels } from "../support/valkey_shards.ts";
 
 const KINDS = { cluster: ValkeyCluster, sentinel: ValkeySentinels };
@@ -163,6 +165,8 @@ test("cluster: a partition waits while its slot is half moved, and the others go
   const [[from, key], [to, otherKey]] = await keysOn(shards);
   const [owner, other] = [await claim(user, key), await claim(user, otherKey)];
   await owner.commit({ ...setRecord("1"), append: [entry(0, bytes("a"))] });
+  const outages = [];
+  user.onOutage = (cause) => outages.push(cause?.message);
   let woken = 0;
   user.feeds.watch(key, () => woken++);
 
@@ -178,10 +182,15 @@ test("cluster: a partition waits while its slot is half moved, and the others go
     await other.commit(setRecord(name));
     assert.equal(await hasSettled(committed), false);
   }
+  await until(() => outages.length > 0);
+  assert.match(outages[0], /refused: (TRYAGAIN|ASK)/);
+  await other.release();
+  assert.deepEqual((await Array.fromAsync(user.unownedPages(""))).flat(), [otherKey]);
+  assert.deepEqual((await user.mailboxes.takeOverdue(0)).letters, []);
   for (const node of [to, from]) await node.command("CLUSTER", "SETSLOT", slot, "NODE", target);
   await committed;
   assert.deepEqual((await owner.read("out", 0, 99)).map(text), ["a", "b"]);
-  await until(() => woken > 0);
+  await until(() => woken > 0 && outages.at(-1) === undefined);
 });
 
 test("cluster: 1,000 sessions spread over the primaries, and a dead server's over the others", async () => {
@@ -222,6 +231,7 @@ test("the wrong kind of URL or option gets an error that names the right one", a
       [sentinel, { sentinel: "other" }, /where "other" is.*No such master/],
       [dead, { cluster: true }, /ECONNREFUSED/],
       [[plain, plain], {}, /several Valkey URLs need the option cluster or sentinel/],
+      [[sentinel, `${sentinel}/2`], { sentinel: "main" }, /differ in their database/],
       [[], { cluster: true }, /is empty/],
       [node, { cluster: true, sentinel: "main" }, /not both/],
       [node, { cluster: "yes" }, /cluster must be true or false, not 'yes'/],
@@ -240,6 +250,26 @@ test("the wrong kind of URL or option gets an error that names the right one", a
   // The Sentinels do not know the primary's user.
   await sentinels.nodes[0].command("ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all");
   await valkeyStore([dead, `${sentinel.replace("//", "//app:secret@")}/2`], sentinels.options);
+});
+
+test("a Sentinel that is behind is not believed when the others fall silent", async () => {
+  await using stack = new AsyncDisposableStack();
+  const [old, current] = [stack.use(await startValkey()), stack.use(await startValkey())];
+  const sentinels = [old, current].map(({ port }, epoch) =>
+    stack.use(
+      new Valkey(
+        [],
+        `sentinel monitor main 127.0.0.1 ${port} 2\nsentinel config-epoch main ${epoch}\n`,
+      ),
+    )
+  );
+  await Promise.all(sentinels.map((sentinel) => sentinel.start()));
+  const addresses = sentinels.map(({ url }) => parseAddress(url));
+  const layout = layoutOf({ addresses, prefix: "", sentinel: "main" });
+  stack.defer(() => layout.close());
+  assert.equal((await layout.locate())[0].port, current.port);
+  await sentinels[1].stop();
+  assert.equal((await layout.locate())[0].port, current.port);
 });
 
 test("a plain URL still works on a cluster of one node", async () => {
