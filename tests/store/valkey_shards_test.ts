@@ -249,7 +249,10 @@ test("the wrong kind of URL or option gets an error that names the right one", a
   await valkeyStore([dead, node], { cluster: true });
   // The Sentinels do not know the primary's user.
   await sentinels.nodes[0].command("ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all");
-  await valkeyStore([dead, `${sentinel.replace("//", "//app:secret@")}/2`], sentinels.options);
+  await valkeyStore(
+    [`${dead}/2`, `${sentinel.replace("//", "//app:secret@")}/2`],
+    sentinels.options,
+  );
 });
 
 test("a Sentinel that is behind is not believed when the others fall silent", async () => {
