@@ -7,13 +7,18 @@ const CLOSERS = new Map([["(", ")"], ["{", "}"], ["[", "]"], ["<", ">"]]);
 /** Applications write these themselves, so a new member that is required would break them. */
 const INPUTS = /^interface (\w*Options|Protocol)\b/;
 
-/** Parameters that take more than they did. A program for Node cannot name Deno's types. */
-const WIDENED = ["{ remoteAddr: Deno.Addr }", "{ remoteAddr: object }"];
+/** Parameters that take all that they did, and more. */
+const WIDENED = [
+  // A program for Node cannot name Deno's types.
+  ["{ remoteAddr: Deno.Addr }", "{ remoteAddr: object }"],
+  ["valkeyStore(url: string | URL,", "valkeyStore(url: string | URL | readonly (string | URL)[],"],
+];
+const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 
 /** A line for each thing in `pinned` that `current` has changed or removed. */
 export function breakingChanges(pinned, current) {
-  const now = declarationsIn(current.replace(...WIDENED));
-  return declarationsIn(pinned.replace(...WIDENED)).flatMap((old) => {
+  const now = declarationsIn(widen(current));
+  return declarationsIn(widen(pinned)).flatMap((old) => {
     const keeps = old.section === COMMAND ? keepsCommand : keepsLine;
     const match = now.find(({ section, head }) =>
       (section === old.section || old.section === UNEXPORTED) && keeps(old.head, head)

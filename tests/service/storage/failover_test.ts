@@ -39,7 +39,7 @@ function ledgerTest(name, Shards, harass) {
         const session = await connect(ownOrder, { credentials: `${index}` });
         stack.defer(() => (session.abort(), session.close().catch(() => {})));
         const client = { session, news: {}, mail: {}, followed: 0 };
-        run(async () => {
+        client.sending = run(async () => {
           for (; isSending; await sleep(1_000 * random())) {
             await session.send(session.sentCount + 1);
           }
@@ -71,6 +71,7 @@ function ledgerTest(name, Shards, harass) {
     await harass(shards, progress);
 
     isSending = false;
+    await Promise.all(clients.map(({ sending }) => sending));
     const wrote = await Promise.all(servers.map(async (server) => {
       await server.endInput();
       return JSON.parse((await server.sees(/wrote (.*)\n/))[1]);
