@@ -132,6 +132,8 @@ export const WRITE_BYTES = 256 * KiB;
 export const DIRECT_WRITE_BYTES = 16 * KiB;
 /** How many bytes of messages are decoded ahead of the application. */
 export const DECODE_AHEAD_BYTES = 8 * KiB;
+/** A lone message up to this size is quicker to decode from a copy than where it lies. */
+export const MAX_COPIED_BYTES = 256;
 /** A batch stops growing at this encoded size, because its messages are all decoded at once. */
 export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */

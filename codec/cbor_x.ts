@@ -1,7 +1,7 @@
 /** cbor-x, set up to read and write plain RFC 8949. Nothing else imports the package. */
 // The package's main entry reads the environment and loads native code. This one needs no permission.
 import { Decoder, Encoder, Tag } from "npm:cbor-x@^1.6.9/index-no-eval";
-import { MAX_ARENA_BYTES } from "../limits.ts";
+import { MAX_ARENA_BYTES, MAX_COPIED_BYTES } from "../limits.ts";
 
 /** cbor-x's working buffer, with the bounds of the value it last encoded. */
 export type Arena = Uint8Array & { start: number; end: number };
@@ -10,6 +10,10 @@ export type Arena = Uint8Array & { start: number; end: number };
 interface ArenaEncoder {
   encode(value: unknown, mode: number): Arena;
   useBuffer(buffer: Uint8Array): void;
+}
+
+interface PrefixDecoder {
+  decode(source: Uint8Array, end: number): unknown;
 }
 
 /** Return the arena itself (512), and write the next value over this one (1024). */
@@ -26,7 +30,7 @@ export const PLAIN_CBOR = {
 
 // The constructors write into their options. An Encoder would remember one peer's input for the next.
 const encoder = new Encoder({ ...PLAIN_CBOR }) as unknown as ArenaEncoder;
-const decoder = new Decoder({ ...PLAIN_CBOR });
+const decoder: Decoder & PrefixDecoder = new Decoder({ ...PLAIN_CBOR });
 
 /** The result is good until the next call. */
 export function encodeToArena(value: unknown): Arena {
@@ -57,6 +61,17 @@ export function valueIn(arena: Arena): Uint8Array {
 /** Decodes values that stand end to end. Only for bytes that `checkValue` has passed. */
 export function decodeChecked(bytes: Uint8Array): unknown[] {
   return decoder.decodeMultiple(bytes) as unknown[];
+}
+
+const copy = new Uint8Array(MAX_COPIED_BYTES);
+
+/**
+ * Decodes one checked value from a copy, so it must have no byte strings, which would be views of
+ * that. cbor-x makes a `DataView` for each new array, which takes longer than the copying.
+ */
+export function decodeCopy(bytes: Uint8Array, start: number, end: number): unknown {
+  for (let at = start; at < end; at++) copy[at - start] = bytes[at];
+  return decoder.decode(copy, end - start);
 }
 
 export { Tag };

@@ -24,6 +24,7 @@ const TAGS = new Map<number, number[]>([
 ]);
 
 let items = 0;
+let hasBytes = false;
 let misread: number[] | undefined;
 
 /**
@@ -32,6 +33,7 @@ let misread: number[] | undefined;
  */
 export function checkValue(bytes: Uint8Array, start: number, misreadAt?: number[]): number {
   items = 0;
+  hasBytes = false;
   misread = misreadAt;
   const end = skip(bytes, start, 0, -1);
   if (end > bytes.length) throw truncated();
@@ -41,6 +43,11 @@ export function checkValue(bytes: Uint8Array, start: number, misreadAt?: number[
 /** How many items the value that was last checked has. */
 export function checkedItems(): number {
   return items;
+}
+
+/** Whether the value that was last checked has a byte string. */
+export function checkedHasBytes(): boolean {
+  return hasBytes;
 }
 
 function truncated(): ProtocolError {
@@ -72,6 +79,7 @@ function skip(bytes: Uint8Array, at: number, depth: number, tag: number): number
       if (losesMark(bytes, at, argument)) misread?.push(at - 1 - (1 << (info - 24)));
       return at + argument;
     case BYTES:
+      hasBytes = true;
       if (tag === 2 || tag === 3) countBignum(argument);
       return at + argument;
     case ARRAY:

@@ -1,8 +1,8 @@
 /** CBOR to values. Byte strings come back as views of the input, so it must never be reused. */
 import { messageOf, ProtocolError } from "../errors.ts";
-import { DECODE_AHEAD_BYTES } from "../limits.ts";
-import { decodeChecked } from "./cbor_x.ts";
-import { checkedItems, checkValue } from "./check.ts";
+import { DECODE_AHEAD_BYTES, MAX_COPIED_BYTES } from "../limits.ts";
+import { decodeChecked, decodeCopy } from "./cbor_x.ts";
+import { checkedHasBytes, checkedItems, checkValue } from "./check.ts";
 import { respell } from "./misread.ts";
 
 const NO_BYTES = new Uint8Array(0);
@@ -102,10 +102,14 @@ export class ValueReader {
     const sizes = [end, checkedItems()];
     while (end < stop) sizes.push(end = checkValue(this.#bytes, end, misreadAt), checkedItems());
     try {
-      const run = misreadAt.length === 0
-        ? new Uint8Array(this.#buffer, this.#byteOffset + this.#at, end - this.#at)
-        : respell(this.#bytes, this.#at, end, misreadAt);
-      this.#ahead = decodeChecked(run);
+      const at = this.#at;
+      if (misreadAt.length > 0) {
+        this.#ahead = decodeChecked(respell(this.#bytes, at, end, misreadAt));
+      } else if (sizes.length === 2 && end - at <= MAX_COPIED_BYTES && !checkedHasBytes()) {
+        this.#ahead = [decodeCopy(this.#bytes, at, end)];
+      } else {
+        this.#ahead = decodeChecked(new Uint8Array(this.#buffer, this.#byteOffset + at, end - at));
+      }
     } catch (cause) {
       throw new ProtocolError(`a CBOR value is malformed: ${messageOf(cause)}`, { cause });
     }

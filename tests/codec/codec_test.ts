@@ -48,6 +48,15 @@ Deno.test("every kind of value comes back equal", () => {
   fc.assert(fc.property(value, assertRoundTrip), { ...RUNS, numRuns: 2_000 });
 });
 
+Deno.test("a value is not changed by those that are decoded after it", () => {
+  fc.assert(
+    fc.property(fc.array(value, { minLength: 2, maxLength: 4 }), (values) => {
+      assert.deepEqual(values.map((value) => decode(encode(value))), values);
+    }),
+    RUNS,
+  );
+});
+
 Deno.test("numbers, lengths and dates come back equal on both sides of each CBOR width", () => {
   for (const step of [-2, -1, 0, 1]) {
     for (const edge of [24, 2 ** 8, 2 ** 16, 2 ** 31, 2 ** 32, 2 ** 53, 2 ** 64, 2 ** 72]) {
