@@ -164,6 +164,8 @@ export const MAX_REDIAL_MS = 5_000;
 export const MIN_DIAL_MS = 1_000;
 /** How long `createClient` waits for its last server, while another could give it a new session. */
 export const OWNER_WAIT_MS = 2_000;
+/** A client warns once the server has ended this many sessions in a row without taking a message. */
+export const FRUITLESS_SESSIONS = 3;
 /** How many times `connect` opens at one URL whose links break, or whose server is leaving. */
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */
@@ -253,6 +255,8 @@ export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;
+/** About the most that a page writes as it goes. Its farewell has to fit in the outbox after that. */
+export const LAST_WRITE_BYTES = MAX_OUTBOX_BYTES / 2;
 
 // The SQLite store.
 
@@ -269,6 +273,18 @@ export const SQLITE_SLACK_BYTES = 8 * MiB;
 /** How much is erased or given back in one turn of the event loop. */
 export const SQLITE_ERASE_ENTRIES = 512;
 export const SQLITE_SHRINK_BYTES = 2 * MiB;
+
+// The IndexedDB store.
+
+/**
+ * How long a tab waits for its last page to let go of their session: after a reload, and after any
+ * other start. A duplicated tab looks like one of those, and always waits in vain.
+ */
+export const RELOAD_WAIT_MS = 5_000;
+export const NAVIGATION_WAIT_MS = 1_000;
+/** How often a client looks for what closed tabs left unsent, and how long it gives each of them. */
+export const CLOSED_TABS_CHECK_MS = 5_000;
+export const CLOSED_TAB_SEND_MS = 30_000;
 
 // The Valkey store.
 

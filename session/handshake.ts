@@ -74,6 +74,8 @@ export interface Rejection {
 export interface Ending {
   reason: "closed" | "aborted" | "expired" | "refused" | "protocol";
   message: string;
+  /** Set if a browser's page has gone for good, which is no fault. */
+  unloaded?: true;
 }
 
 export function newTicket(random: Random): Ticket {
@@ -123,8 +125,9 @@ export function writeRejection({ reason, message, elsewhere }: Rejection): Uint8
   return greeting(FrameType.REJECT, { ...fields, ...elsewhere && { elsewhere } });
 }
 
-export function writeEnding(out: Scratch, { reason, message }: Ending): void {
-  writeFrame(out, FrameType.BYE, [], { reason, message: message.slice(0, MAX_REASON_LENGTH) });
+export function writeEnding(out: Scratch, { reason, message, unloaded }: Ending): void {
+  const shortened = message.slice(0, MAX_REASON_LENGTH);
+  writeFrame(out, FrameType.BYE, [], { reason, message: shortened, ...unloaded && { unloaded } });
 }
 
 export function readHello(frame: RawFrame): Hello {
@@ -154,7 +157,15 @@ export function readAnswer(frame: RawFrame): Welcome | Rejection {
 }
 
 export function readEnding(frame: RawFrame): Ending {
-  return readReason(readFields(frame), ["aborted", "closed", "expired", "refused", "protocol"]);
+  const fields = readFields(frame);
+  const ending = readReason(fields, [
+    "aborted",
+    "closed",
+    "expired",
+    "refused",
+    "protocol",
+  ]) as Ending;
+  return fields.unloaded === true ? { ...ending, unloaded: true } : ending;
 }
 
 /** A reason that a later version adds counts as the first of `known`. */

@@ -47,6 +47,7 @@ export interface Outcome {
   message: string;
   /** Whether the peer knows already. */
   byPeer?: boolean;
+  unloaded?: Ending["unloaded"];
   cause?: unknown;
 }
 
@@ -313,11 +314,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 }
 
 function writeFarewell(lanes: Lanes, unsent: Receiver[], outcome: Outcome): Uint8Array {
-  const { reason, message, byPeer } = outcome;
+  const { reason, message, byPeer, unloaded } = outcome;
   const out = new Scratch();
   for (const receiver of new Set([...unsent, ...lanes.receivers.values()])) writeAck(out, receiver);
   writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
   const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;
-  writeEnding(out, { reason: told, message: byPeer ? "" : message });
+  writeEnding(out, byPeer ? { reason: told, message: "" } : { reason: told, message, unloaded });
   return out.finish();
 }

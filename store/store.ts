@@ -5,7 +5,7 @@
 import { HoldfastError } from "../errors.ts";
 import type { Cursor, FeedLogs, MailLogs, Watched } from "./logs/types.ts";
 
-/** What `sqliteStore` and `valkeyStore` give. Its members are not for applications. */
+/** What `sqliteStore`, `valkeyStore` and `indexedDbStore` give. Its members are not for applications. */
 export interface Store {
   /** Each client or server opens the store for itself. The database is held for as long as any has it open. */
   open(): Promise<OpenStore>;
@@ -21,6 +21,8 @@ export interface OpenStore {
   /** Present if several servers can share the store. */
   readonly groups?: SharedGroups;
   readonly servers?: SharedServers;
+  /** Present in a browser. */
+  readonly tabs?: Tabs;
   /**
    * Set by whoever opened the store. A store on a network calls it once with the cause when its
    * database becomes unreachable, and once with `undefined` when it is back.
@@ -95,6 +97,21 @@ export class ClaimEndedError extends HoldfastError {
 
 export function isTakeover(error: unknown): boolean {
   return error instanceof ClaimEndedError && error.reason === "taken";
+}
+
+/** Shares out clients' names among the tabs of a browser. */
+export interface Tabs {
+  /**
+   * Waits until no other tab has this name, or with none picks this tab's own, and holds it until the
+   * store is closed. `signal` ends that wait. `report` is told if the browser has deleted the store.
+   */
+  take(
+    name: string | undefined,
+    signal: AbortSignal | undefined,
+    report: (error: Error) => void,
+  ): Promise<string>;
+  /** The names of closed tabs that have messages to send. */
+  withUnsent(): Promise<string[]>;
 }
 
 /** The servers that share a store, and a way for them to talk. */

@@ -110,7 +110,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   onEvent?(event: HoldfastEvent): unknown;
   /** How long a store keeps an ended session's messages. Unset, until they are read or discarded. */
   keepLostMs?: number;
-  /** Keeps sessions through crashes and restarts: what `sqliteStore` or `valkeyStore` gives. */
+  /** Keeps sessions through restarts: from `sqliteStore`, `valkeyStore` or `indexedDbStore`. */
   store?: Store;
   /** Runs when a session is lost, and with a store at every start until `error.discard()`. */
   onLost?(error: SessionLostError, session: Session<P, S>): unknown;
@@ -124,7 +124,7 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   startOffline?: boolean;
   /** What the server's `authenticate` gets: a value, or a function that is called before each dial. */
   credentials?: unknown;
-  /** With a store, what finds this client's session again. Default `"default"`. */
+  /** With a store, what finds this client's session again. Default `"default"`, or one for each tab. */
   name?: string;
   /** With a store, how much `send` takes without waiting while there is no link. Default 1 GiB. */
   maxSpoolBytes?: number;
@@ -137,8 +137,7 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
 }
 
 /** The options of `createClient`. */
-export interface ClientOptions<P extends Protocol = Protocol>
-  extends Omit<ConnectOptions<P>, "store" | "name" | "maxSpoolBytes"> {
+export interface ClientOptions<P extends Protocol = Protocol> extends ConnectOptions<P> {
   /** Runs for each session once it has connected. A throw aborts that session. */
   onSession?(session: Session<P>): unknown;
 }

@@ -103,7 +103,8 @@ export function settingsOf(options: SessionOptions): Settings {
   checkFunctions(middleware, Object.keys(middleware), "middleware ");
   if (options.store && typeof options.store.open !== "function") {
     throw new TypeError(
-      "store must be the result of sqliteStore(path) or of await valkeyStore(url)",
+      "store must be the result of sqliteStore(path) or of await valkeyStore(url), or in a " +
+        "browser of indexedDbStore(database, { user })",
     );
   }
   const usualMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs;

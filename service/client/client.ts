@@ -1,37 +1,76 @@
-import { SessionClosedError } from "../../errors.ts";
-import { LINGER_MS, OWNER_WAIT_MS } from "../../limits.ts";
-import { Backoff } from "../../session/backoff.ts";
-import type { Timer } from "../../session/clock.ts";
-import { newTicket } from "../../session/handshake.ts";
-import { Follow } from "../calls/follow.ts";
-import { type CallOwner, type CallRouter, OutgoingCall } from "../calls/outgoing_call.ts";
-import { targetOf } from "./connect.ts";
-import { Dialer, type Target } from "./dialer.ts";
+import { HoldfastError } from "../../errors.ts";
+import { logError, refusal } from "../api/log.ts";
 import type { ClientOptions } from "../api/option_types.ts";
-import type { MethodsOf, Protocol } from "../api/protocol_types.ts";
-import { checkNumber } from "../api/settings.ts";
+import type {
+  ChannelMessage,
+  Channels,
+  MethodsOf,
+  Protocol,
+  SentBy,
+} from "../api/protocol_types.ts";
+import type {
+  CallOptions,
+  Calls,
+  FollowOptions,
+  Session,
+  SessionStats,
+} from "../api/session_types.ts";
+import { checkOptions, checkSignal } from "../api/settings.ts";
+import { Follow } from "../calls/follow.ts";
+import { OutgoingCall } from "../calls/outgoing_call.ts";
+import { GuardedTarget } from "../host/guarded_target.ts";
+import { guard } from "../promises.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
-import { SessionHost } from "../host/session_host.ts";
-import type { CallOptions, Calls, FollowOptions, Session } from "../api/session_types.ts";
+import { checkName } from "../session/channel_table.ts";
+import { targetOf } from "./connect.ts";
+import { messagesOf } from "./messages.ts";
+import { SessionSeries } from "./series.ts";
+import { StoredSeries } from "./stored_series.ts";
 
-/** A caller that outlives any one session. */
+/** A client that outlives any one session. It fires `statechange` whenever `state` changes. */
 export interface Client<P extends Protocol = Protocol>
-  extends Calls<MethodsOf<P, "server">>, AsyncDisposable {
+  extends Calls<MethodsOf<P, "server">>, EventTarget, AsyncDisposable {
+  /** It is `"closed"` after `close`, and after a refusal until it is used again. */
+  readonly state: Session["state"];
+  /** The counters of all its sessions together. */
+  readonly stats: SessionStats;
+  /**
+   * Like a session's `send`. What a lost session hands back is sent on the next, first and in order,
+   * so it can arrive twice. After a refusal it goes to `onLost` instead.
+   */
+  send(value: SentBy<P, "client">, options?: { channel?: "" }): Promise<void>;
+  /** The same, on a named channel. */
+  send<Name extends keyof Channels<P> & string>(
+    value: ChannelMessage<Channels<P>[Name], "client">,
+    options: { channel: Name },
+  ): Promise<void>;
+  /** Resolves once a server has acknowledged everything sent so far, on every channel. */
+  flush(): Promise<void>;
+  /** Reads each session in turn. It ends at `close` or when `signal` aborts, and throws a refusal. */
+  messages(
+    options?: { channel?: ""; signal?: AbortSignal },
+  ): AsyncIterableIterator<SentBy<P, "server">>;
+  /** The same, for a named channel. */
+  messages<Name extends keyof Channels<P> & string>(
+    options: { channel: Name; signal?: AbortSignal },
+  ): AsyncIterableIterator<ChannelMessage<Channels<P>[Name], "server">>;
   /** Replaces the link now, or dials without waiting. After a refusal it opens a new session. */
   reconnect(): void;
   /** Lets running calls finish, closes the session, and opens no more. `timeoutMs` limits that. */
   close(options?: { timeoutMs?: number }): Promise<void>;
+  /** With a store, stops and keeps the session for the next start, as `await using` does. */
+  suspend(): Promise<void>;
 }
 
 /**
- * Makes a client that opens a new session after each loss, and moves over the calls that had not
- * started. It returns at once, and calls wait for a server until they are cancelled.
+ * Makes a client that opens a new session after each loss, and moves over its undelivered messages
+ * and the calls that had not started. It returns at once, and both wait for a server.
  */
 export function createClient<P extends Protocol = Protocol>(
   urls: string | URL | readonly (string | URL)[],
   options: ClientOptions<P> = {},
 ): Client<P> {
-  return createClientOn(realRuntime, urls, options as ClientOptions) as Client<P>;
+  return createClientOn(realRuntime, urls, options as ClientOptions) as unknown as Client<P>;
 }
 
 export function createClientOn(
@@ -39,113 +78,90 @@ export function createClientOn(
   urls: Parameters<typeof createClient>[0],
   options: ClientOptions,
 ): Client {
-  if ("store" in options && options.store) {
-    throw new TypeError("createClient takes no store: use connect for a stored session");
-  }
-  const sessions = new SessionSeries(targetOf(runtime, urls, options), options.onSession);
-  sessions.current();
-  return {
-    call: (name: string, input?: unknown, options?: CallOptions) =>
-      new OutgoingCall(sessions, name).call(input, options),
-    stream: (name: string, input?: unknown, options?: CallOptions) =>
-      new OutgoingCall(sessions, name).stream(input, options),
-    follow: (name: string, input?: unknown, options?: FollowOptions) =>
-      new Follow(sessions, name, input, options),
-    reconnect: () => sessions.reconnect(),
-    close: (options) => sessions.close(options),
-    [Symbol.asyncDispose]: () => sessions.close(),
-  };
+  const target = targetOf(runtime, urls, options);
+  return new PublicClient(options.store ? new StoredSeries(target) : new SessionSeries(target));
 }
 
-/** One session after another. An old one lives on while its running calls finish. */
-class SessionSeries implements CallRouter {
-  readonly #target: Target;
-  readonly #onSession: ClientOptions["onSession"];
-  readonly #backoff: Backoff;
-  readonly #hosts = new Set<SessionHost>();
-  #current: SessionHost | undefined;
-  #openedAt = 0;
-  #closed = false;
-  #nextGiveUp: Timer | undefined;
+/** Its methods are bound, so that an application can take them off it. */
+class PublicClient extends GuardedTarget implements Client {
+  readonly #series: SessionSeries;
 
-  constructor(target: Target, onSession: ClientOptions["onSession"]) {
-    this.#target = target;
-    this.#onSession = onSession;
-    this.#backoff = new Backoff(target.random);
+  constructor(series: SessionSeries) {
+    super();
+    this.#series = series;
+    series.wake("start");
+    let announced = series.state;
+    // Later, because a change comes in the middle of the move from one session to the next.
+    series.watchers.add(() =>
+      queueMicrotask(() => {
+        if (announced === series.state) return;
+        announced = series.state;
+        this.dispatchEvent(new Event("statechange"));
+      })
+    );
   }
 
-  current(): CallOwner {
-    this.#target.options.signal?.throwIfAborted();
-    if (this.#closed) throw new SessionClosedError("cannot call: the client is closed");
-    if (!this.#current || this.#current.life.outcome || this.#current.life.closing) {
-      this.#current = this.#open();
+  get state(): Session["state"] {
+    return this.#series.state;
+  }
+
+  get stats(): SessionStats {
+    return this.#series.stats;
+  }
+
+  readonly call = (name: string, input?: unknown, options?: CallOptions): Promise<unknown> =>
+    new OutgoingCall(this.#series, name).call(input, options);
+
+  readonly stream = (name: string, input?: unknown, options?: CallOptions): Items =>
+    new OutgoingCall(this.#series, name).stream(input, options);
+
+  readonly follow = (name: string, input?: unknown, options?: FollowOptions): Items =>
+    new Follow(this.#series, name, input, options);
+
+  readonly send = (value: unknown, options?: { channel?: string }): Promise<void> => {
+    try {
+      const channel = channelOf("send", options);
+      this.#series.wakeOutbox("send");
+      return this.#series.outbox.send(value, channel);
+    } catch (error) {
+      // A signal can abort at any moment, so that is no mistake of the caller's.
+      const isAborted = this.#series.target.options.signal?.aborted;
+      return isAborted ? refusal(error, () => logError(error)) : Promise.reject(error);
     }
-    return this.#current.exchange.caller;
-  }
+  };
 
-  next(failed: CallOwner): CallOwner | undefined {
-    if (this.#closed || this.#target.options.signal?.aborted || !this.outlives(failed)) return;
-    if (failed === this.#current?.exchange.caller) {
-      this.#current.closeWhenIdle();
-      this.#current = undefined;
-    }
-    return this.current();
-  }
+  readonly flush = (): Promise<void> => this.#series.flush();
 
-  /** A refusal is final, so it waits for the application's next call. */
-  outlives({ context }: CallOwner): boolean {
-    return context.life.outcome?.reason !== "refused";
-  }
+  readonly messages = (options?: { channel?: string; signal?: AbortSignal }): Items => {
+    const channel = channelOf("messages", options);
+    checkSignal(options?.signal);
+    if (this.#series.goesOn && !options?.signal?.aborted) this.#series.wakeOutbox("read");
+    return messagesOf(this.#series, channel, options?.signal);
+  };
 
-  reconnect(): void {
-    if (!this.#closed && !this.#target.options.signal?.aborted) this.current();
-    for (const host of this.#hosts) host.reconnect();
-  }
+  readonly reconnect = (): void => this.#series.reconnect();
 
-  async close(options?: { timeoutMs?: number }): Promise<void> {
-    if (options?.timeoutMs !== undefined) checkNumber("timeoutMs", options.timeoutMs, 0);
-    this.#closed = true;
-    this.#giveUpOnServer(false);
-    await Promise.all(Array.from(this.#hosts, (host) => host.close(options)))
-      .finally(() => this.#nextGiveUp?.cancel());
-  }
+  readonly close = (options?: { timeoutMs?: number }): Promise<void> => this.#series.close(options);
 
-  /**
-   * Aborts the sessions whose dials fail, if they never had a server. Once it has `waited`, it also
-   * aborts those that would stay only to say goodbye.
-   */
-  #giveUpOnServer(waited: boolean): void {
-    for (const host of this.#hosts) {
-      const { state, lastLinkError } = host.life;
-      const idle = waited && state === "reconnecting" && !host.busy && !host.loss.foresee();
-      if (lastLinkError && (state === "connecting" || idle)) {
-        host.session.abort(`the client was closed with no server (${lastLinkError})`);
-      }
-    }
-    this.#nextGiveUp?.cancel();
-    this.#nextGiveUp = this.#target.clock.after(LINGER_MS, () => this.#giveUpOnServer(true));
-  }
+  readonly suspend = (): Promise<void> =>
+    this.#series instanceof StoredSeries
+      ? this.#series.suspend()
+      : Promise.reject(new HoldfastError("cannot suspend a client that has no store (use close)"));
 
-  #open(): SessionHost {
-    const { clock, random, settings } = this.#target;
-    const host = new SessionHost(this.#target, newTicket(random));
-    const dialer = new Dialer(host, this.#target, OWNER_WAIT_MS);
-    // Sessions that die young are spaced out, as links are.
-    if (clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
-    const delayMs = this.#backoff.next();
-    this.#openedAt = clock.now() + delayMs;
-    this.#hosts.add(host);
-    host.watch((_, transition) => {
-      if (transition !== "linked" || host.life.reconnects > 0) return;
-      host.runHandler("onSession", () => this.#onSession?.(host.session as Session));
-    });
-    host.loss.handOver();
-    host.loss.closed.then(() => this.#current === host && this.next(host.exchange.caller));
-    host.released().then(() => {
-      this.#hosts.delete(host);
-      if (!this.#closed) host.loss.reportUnlessHeard();
-    });
-    dialer.keepConnected(delayMs);
-    return host;
+  readonly [Symbol.asyncDispose] = (): Promise<void> =>
+    this.#series instanceof StoredSeries ? this.suspend() : this.close();
+
+  protected override runListener(run: () => unknown): void {
+    guard(run, this.#series.target.settings.report);
   }
+}
+
+type Items = AsyncIterableIterator<unknown>;
+
+function channelOf(method: string, options: { channel?: string } | undefined): string {
+  if (options === undefined) return "";
+  checkOptions(method, options);
+  const { channel = "" } = options;
+  checkName(channel);
+  return channel;
 }

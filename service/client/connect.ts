@@ -1,7 +1,6 @@
 import { messageOf } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
 import { newTicket, writeHello } from "../../session/handshake.ts";
-import type { OpenStore, Store } from "../../store/store.ts";
+import type { OpenStore } from "../../store/store.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { checkRuntime } from "../../versions.ts";
 import type { ConnectOptions, SessionOptions } from "../api/option_types.ts";
@@ -16,8 +15,22 @@ import { toHeaders } from "./headers.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ClientStore extends OpenStore {
-  /** The session that the client of this name goes on with. It closes the store when it is done. */
-  findSession(target: Target, name: string, spoolBytes: number): Promise<SessionHost>;
+  /** `signal` ends a wait for another tab. It closes the store if it fails. */
+  holdName(target: Target, signal: AbortSignal | undefined): Promise<HeldName>;
+}
+
+/** A client's name in a store, and the sessions that it leads to. */
+export interface HeldName {
+  /** Those that were over when they came from the store. */
+  readonly ended: SessionHost[];
+  /** The session that `connect` goes on with. The name is released when that is. */
+  onlySession(): Promise<SessionHost>;
+  /** A session that has not ended. It has taken over what lost ones handed back, unless refused. */
+  nextSession(): Promise<SessionHost>;
+  /** In a browser, sends what other tabs have left unsent, whenever this one has a server. */
+  sendForClosedTabs(isConnected: () => boolean): void;
+  /** Suspends its sessions, and closes the store. */
+  release(): Promise<void>;
 }
 
 /**
@@ -40,7 +53,9 @@ export function targetOf(
   const list = [urls].flat().map(parseClientUrl);
   const settings = settingsOf(options as SessionOptions);
   if (list.length === 0) throw new TypeError("the list of URLs to connect to is empty");
-  const { credentials } = options;
+  const { credentials, store, name, maxSpoolBytes } = options;
+  if (store && name !== undefined) checkName(name, "client");
+  if (store && maxSpoolBytes !== undefined) checkNumber("maxSpoolBytes", maxSpoolBytes, 0);
   // Credentials that can never be sent fail here, and not at every redial.
   if (typeof credentials !== "function") {
     const hello = { ...newTicket(runtime.random), resume: false, terms: settings, credentials };
@@ -58,7 +73,7 @@ export async function connectOn(
 ): Promise<Session> {
   const target = targetOf(runtime, urls, options);
   const host = options.store
-    ? await findSession(options.store, target)
+    ? await (await holdName(target, options.signal)).onlySession()
     : new SessionHost(target, newTicket(runtime.random));
   const { life, loss, storage } = host;
   const dialer = new Dialer(host, target);
@@ -83,9 +98,6 @@ export async function connectOn(
   return host.session as Session;
 }
 
-async function findSession(store: Store, target: Target): Promise<SessionHost> {
-  const { name = DEFAULTS.name, maxSpoolBytes = DEFAULTS.maxSpoolBytes } = target.options;
-  checkName(name, "client");
-  checkNumber("maxSpoolBytes", maxSpoolBytes, 0);
-  return (await store.open() as ClientStore).findSession(target, name, maxSpoolBytes);
+export async function holdName(target: Target, signal: AbortSignal | undefined): Promise<HeldName> {
+  return (await target.options.store!.open() as ClientStore).holdName(target, signal);
 }

@@ -1,3 +1,4 @@
+import type { Encoded } from "../../codec/encode.ts";
 import { EncodedRun } from "../../codec/encoded_run.ts";
 import { kindOf } from "../../codec/realms.ts";
 import {
@@ -112,6 +113,16 @@ export class OpenChannel implements Channel {
       run.clear();
     }
     return this.#accepted();
+  }
+
+  /** Like `send`, for values that have been through `beforeSend`. If there are any, it must be open. */
+  sendEncoded(values: Encoded[]): Promise<void> {
+    for (const value of values) this.#sender.append(value);
+    // With no values, there would be no commit to wait for.
+    this.#sender.log?.changed(true);
+    const accepted = this.#accepted();
+    this.#release();
+    return accepted;
   }
 
   flush(): Promise<void> {

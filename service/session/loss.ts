@@ -6,7 +6,7 @@
  * a `connect` that fails reports the failure instead. With no `onLost`, a loss that has cost messages
  * and that nobody has heard of is logged.
  */
-import { HoldfastError, SessionLostError } from "../../errors.ts";
+import { HoldfastError, SessionLostError, type Unacknowledged } from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
 import { logError } from "../api/log.ts";
@@ -51,6 +51,8 @@ export class Loss {
   readonly closed: Promise<SessionLostError | undefined>;
   /** Whether the application knows that the session was lost, or has asked to be told. */
   heard = false;
+  /** Whether a client sends the undelivered messages again, so that the application need not. */
+  isResent = false;
   readonly #context: SessionContext;
   #resolveClosed!: (error: SessionLostError | undefined) => void;
   #end: { error: SessionLostError | undefined } | undefined;
@@ -98,6 +100,17 @@ export class Loss {
     return error.unacknowledged.length > this.#handedBackEarly;
   }
 
+  /**
+   * Whether a handler that threw this has only met the end of a page, which is no error. If that has
+   * cost messages, the application has still not heard of them.
+   */
+  excuses(thrown: unknown): boolean {
+    const { life, settings } = this.#context;
+    if (!life.outcome?.unloaded || thrown !== this.error) return false;
+    if (!settings.onLost && this.isNews(this.error!)) logError(thrown);
+    return true;
+  }
+
   /** The session has ended. */
   announce(): void {
     const { error } = this;
@@ -130,7 +143,9 @@ export class Loss {
     const { error, heard } = this;
     const { settings, session } = this.#context;
     const matters = error?.reason === "refused" || error?.unacknowledged.length;
-    if (matters && !heard && !settings.onLost) settings.report(this.tell(), session);
+    if (matters && !heard && !this.isResent && !settings.onLost) {
+      settings.report(this.tell(), session);
+    }
   }
 
   /** A `close` rejects only once the link has gone, so this waits for that too. */
@@ -145,6 +160,11 @@ export class Loss {
     const { error } = this;
     const { session, storage, settings: { onLost, report } } = this.#context;
     if (!error || error.reason === "suspended") return;
+    if (this.isResent) {
+      if (!onLost || storage?.endedBefore) return;
+      const emptied = this.#errorOf(this.#context.life.outcome!, handBack([]));
+      return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
+    }
     if (!onLost) {
       if (!this.isNews(error)) return;
       // Nothing else would say that messages wait in the store.
@@ -155,18 +175,25 @@ export class Loss {
     if (!session.server) lossesInHand.delete(session.id);
   }
 
-  #describe({ reason, message, byPeer, cause }: Outcome): SessionLostError | undefined {
+  #describe(outcome: Outcome): SessionLostError | undefined {
     const { storage, life } = this.#context;
     const messages = storage?.handBack() ?? handBack(life.lanes.channelSenders);
-    const discard = storage && (() => this.#discard(messages.length));
-    if (reason !== "closed") {
-      const detail = byPeer ? `the peer says: ${message}` : message;
-      const options = cause === undefined ? {} : { cause };
-      return new SessionLostError(reason, detail, messages, options, discard);
+    if (outcome.reason === "closed" && messages.length === 0) return;
+    return this.#errorOf(outcome, messages, storage && (() => this.#discard(messages.length)));
+  }
+
+  #errorOf(
+    { reason, message, byPeer, cause }: Outcome,
+    messages: Unacknowledged,
+    discard?: () => Promise<void>,
+  ): SessionLostError {
+    if (reason === "closed") {
+      const detail = "the peer closed before it had read everything";
+      return new SessionLostError("closed-by-peer", detail, messages, {}, discard);
     }
-    if (messages.length === 0) return;
-    const detail = "the peer closed before it had read everything";
-    return new SessionLostError("closed-by-peer", detail, messages, {}, discard);
+    const detail = byPeer ? `the peer says: ${message}` : message;
+    const options = cause === undefined ? {} : { cause };
+    return new SessionLostError(reason, detail, messages, options, discard);
   }
 
   /** `listed` is how many messages the error that was asked has. */

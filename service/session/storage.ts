@@ -27,6 +27,8 @@ export interface StoragePart {
   readonly isOwned: boolean;
   /** Whether another owner has it, or may have since this one let go of it. */
   readonly mayHaveNewOwner: boolean;
+  /** Resolves once this process has let go of the key. */
+  readonly released: Promise<void>;
   /** When the session was opened, in milliseconds since 1970. */
   readonly createdAt: number;
   /** Whether a restart would remember how the session ended, and that the client has heard so. */

@@ -1,14 +1,18 @@
 import { HoldfastError } from "../../errors.ts";
+import { DEFAULTS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
+import type { HeldName } from "../client/connect.ts";
 import type { Target } from "../client/dialer.ts";
 import { emitOutages } from "../host/events.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import { lossesInHand } from "../session/loss.ts";
+import { ClosedTabs } from "./closed_tabs.ts";
 import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
 import { load } from "./load.ts";
-import { CLIENT_PREFIX, readRecord } from "./records.ts";
+import { CLIENT_PREFIX, readRecord, SESSION_RECORD } from "./records.ts";
+import { resend } from "./resend.ts";
 import { SessionStorage } from "./session_storage.ts";
 import { own, type StorageContext } from "./storage_context.ts";
 
@@ -22,8 +26,8 @@ interface NameRecord {
   received: number;
 }
 
-/** Finds the session that a stored client goes on with, and holds its name while that is in use. */
-export class NamedClient implements StorageContext, Recorded {
+/** Holds a stored client's name, and finds or makes the sessions that it goes on with. */
+export class NamedClient implements HeldName, StorageContext, Recorded {
   readonly endpoint: Target;
   readonly store: OpenStore;
   readonly spoolBytes: number;
@@ -31,32 +35,85 @@ export class NamedClient implements StorageContext, Recorded {
   readonly #key: string;
   #committer!: Committer;
   #record: NameRecord = { sessions: [], sent: 0, received: 0 };
+  /** Those whose keys it owns, or whose messages have yet to be sent again. Oldest first. */
+  #sessions: SessionStorage[] = [];
+  #closedTabs: ClosedTabs | undefined;
 
-  constructor(store: OpenStore, target: Target, name: string, spoolBytes: number) {
+  static async hold(
+    store: OpenStore,
+    target: Target,
+    signal: AbortSignal | undefined,
+  ): Promise<NamedClient> {
+    try {
+      const { options: { name }, settings: { report } } = target;
+      const ownName = await store.tabs?.take(name, signal, report) ?? name ?? DEFAULTS.name;
+      const client = new NamedClient(store, target, ownName);
+      await client.#claimName();
+      for (const id of client.#record.sessions) {
+        const storage = lossesInHand.has(id) ? undefined : await client.#restore(id);
+        if (storage) client.#sessions.push(storage);
+      }
+      return client;
+    } catch (error) {
+      await store.close();
+      throw error;
+    }
+  }
+
+  private constructor(store: OpenStore, target: Target, name: string) {
     this.store = store;
     this.endpoint = target;
-    this.spoolBytes = spoolBytes;
+    this.spoolBytes = target.options.maxSpoolBytes ?? DEFAULTS.maxSpoolBytes;
     this.#name = name;
     this.#key = CLIENT_PREFIX + encodeURIComponent(name);
     emitOutages(store, target.settings);
   }
 
-  async findSession(): Promise<SessionHost> {
+  get ended(): SessionHost[] {
+    return this.#sessions.map(({ host }) => host).filter(({ life }) => life.outcome);
+  }
+
+  async onlySession(): Promise<SessionHost> {
+    const found = this.#sessions.splice(0);
     try {
-      await this.#claimName();
-      const found: SessionStorage[] = [];
-      for (const id of this.#record.sessions) {
-        const storage = lossesInHand.has(id) ? undefined : await this.#restore(id);
-        if (storage) found.push(storage);
-      }
       const current = found.findLast(({ isOwned }) => isOwned) ?? await this.#create();
-      current.released = current.released.then(() => this.#release());
+      current.released = current.released.then(() => this.release());
       for (const storage of found) if (storage !== current) storage.host.loss.handOver();
       return current.host;
     } catch (error) {
       await this.store.close();
       throw error;
     }
+  }
+
+  async nextSession(): Promise<SessionHost> {
+    let next = this.#sessions.findLast(({ host }) => !host.life.outcome);
+    if (!next) this.#sessions.push(next = await this.#create());
+    const { life, loss } = next.host;
+    // A process that died while closing has left a session that takes no more.
+    if (life.closing) return next.host;
+    for (const lost of this.#sessions) if (lost.host.loss.isResent) await resend(lost, next);
+    if (life.outcome) {
+      loss.isResent = true;
+      await loss.closed;
+      return await this.nextSession();
+    }
+    this.#sessions = this.#sessions.filter(({ isOwned }) => isOwned);
+    return next.host;
+  }
+
+  sendForClosedTabs(isConnected: () => boolean): void {
+    const { store: { tabs }, endpoint } = this;
+    if (tabs && endpoint.options.name === undefined) {
+      this.#closedTabs = new ClosedTabs(tabs, endpoint, isConnected);
+    }
+  }
+
+  async release(): Promise<void> {
+    const sessions = this.#sessions.splice(0);
+    await Promise.all([this.#closedTabs?.stop(), ...sessions.map((storage) => storage.suspend())]);
+    await this.#committer.stop("release");
+    await this.store.close();
   }
 
   /** The next session carries on this one's counts, so they are saved before it is erased. */
@@ -76,8 +133,10 @@ export class NamedClient implements StorageContext, Recorded {
   }
 
   async #claimName(): Promise<void> {
-    // On a shared store, the last owner may be a process that died with its lease still running.
-    const committer = await own(this, this.#key, this.store.adoptEveryMs !== Infinity);
+    // On a shared store, the last owner may be a process that died with its lease still running. In
+    // a browser it is this tab's turn, and the last page may not have let go of everything yet.
+    const { adoptEveryMs, tabs } = this.store;
+    const committer = await own(this, this.#key, adoptEveryMs !== Infinity || tabs !== undefined);
     if (!committer) {
       throw new HoldfastError(
         `the stored session "${this.#name}" is in use (suspend it first, or pass another name)`,
@@ -102,6 +161,7 @@ export class NamedClient implements StorageContext, Recorded {
 
   async #create(): Promise<SessionStorage> {
     const ticket = newTicket(this.endpoint.random);
+    await this.#prune();
     // The name leads to the session before the session exists, so that none can be orphaned.
     this.#record.sessions.push(ticket.id);
     await this.#save();
@@ -122,8 +182,12 @@ export class NamedClient implements StorageContext, Recorded {
     return this.#committer.committed();
   }
 
-  async #release(): Promise<void> {
-    await this.#committer.stop("release");
-    await this.store.close();
+  /** Takes the sessions that have been erased off the name's list. */
+  async #prune(): Promise<void> {
+    const kept = [];
+    for (const id of this.#record.sessions) {
+      if (await this.store.peek(`${this.#key}/${id}`, SESSION_RECORD)) kept.push(id);
+    }
+    this.#record.sessions = kept;
   }
 }

@@ -36,6 +36,8 @@ export interface SessionRecord {
   /** What a named client's earlier sessions sent and received. */
   sentBefore: number;
   receivedBefore: number;
+  /** The last lost session whose undelivered messages it took over, and how many of them. */
+  resent?: { from: string; count: number };
   /** Absent if the first release saw it end. */
   endedAt?: number;
   outcome?: Omit<Outcome, "cause">;

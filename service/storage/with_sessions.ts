@@ -4,10 +4,10 @@ import type { ServerStore } from "../server/serve.ts";
 import { NamedClient } from "./named_client.ts";
 import { ServerStorage } from "./server_storage.ts";
 
-/** Gives an open store the code that keeps sessions in it. This is the only way into this folder. */
+/** Gives an open store the code that keeps either side's sessions in it. */
 export function withSessions(store: OpenStore): ClientStore & ServerStore {
   const parts: Omit<ClientStore & ServerStore, keyof OpenStore> = {
-    findSession: (...args) => new NamedClient(store, ...args).findSession(),
+    holdName: (...args) => NamedClient.hold(store, ...args),
     keepSessions: (...args) => new ServerStorage(store, ...args),
   };
   return Object.assign(store, parts);

@@ -88,14 +88,24 @@ interface Run {
 
 /** The undelivered messages of these channels, in the order in which they were sent. */
 export function handBack(senders: Sender[]): Unacknowledged {
+  const messages = undelivered(senders);
+  return {
+    length: senders.reduce((sum, sender) => sum + sender.returnable, 0),
+    async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
+      yield* messages;
+    },
+  };
+}
+
+/** The same, for a caller that cannot wait between them. */
+export function undelivered(senders: Sender[]): Iterable<UnacknowledgedMessage> {
   const kept = senders.filter((sender) => sender.returnable > 0).map((sender) => ({
     ...returnsOf(sender),
     // Retained for good, because the session may still be running.
     frames: sender.keptFrames().map((frame) => (frame.slab.retain(), frame)),
   }));
   return {
-    length: senders.reduce((sum, sender) => sum + sender.returnable, 0),
-    async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
+    *[Symbol.iterator](): Generator<UnacknowledgedMessage> {
       const runs = kept.flatMap(runsOf).sort((a, b) => a.run - b.run);
       for (const { channel, count, values } of runs) {
         for (let left = count; left > 0; left--) {

@@ -1,0 +1,192 @@
+/**
+ * A client's messages, which keep their order from one session to the next.
+ *
+ * They all go to one session until it has ended. The next gets what that one handed back, and then
+ * whatever has had to wait: for a session that was closing, or for a store to give the next one.
+ */
+import { encode, Encoded } from "../../codec/encode.ts";
+import { BufferFullError, count, SessionLostError } from "../../errors.ts";
+import { FRAME_COST, FRUITLESS_SESSIONS } from "../../limits.ts";
+import { sessionBytes } from "../../session/lanes/budget.ts";
+import { undelivered } from "../../session/lanes/hand_back.ts";
+import { adviseOnce, logError } from "../api/log.ts";
+import type { Settings } from "../api/settings.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import { RESOLVED, WatchedPromise } from "../promises.ts";
+import { atEndOfTurn } from "../runtime.ts";
+
+/** A send or a flush, on whichever session it gets. */
+type Step = (host: SessionHost) => Promise<unknown>;
+
+export class Outbox {
+  /** The session that has the latest messages. */
+  host: SessionHost | undefined;
+  /** Present while no session is on its way, with the reason. */
+  givenUp: { error: unknown } | undefined;
+  readonly #settings: Settings;
+  readonly #waiting: { step: Step; resolve(done: unknown): void; reject(error: unknown): void }[] =
+    [];
+  #waitingBytes = 0;
+  /** Sends that share a promise on their session share one here too. */
+  #lastSend: { onSession: Promise<void>; outer: Promise<void> } | undefined;
+  #lastLogged: unknown;
+  #fruitlessSessions = 0;
+
+  constructor(settings: Settings) {
+    this.#settings = settings;
+  }
+
+  get waitingBytes(): number {
+    return this.#waitingBytes;
+  }
+
+  /** Throws if the value cannot be accepted. */
+  send(value: unknown, channel: string): Promise<void> {
+    const { host } = this;
+    if (!host || !this.#isReady) {
+      const encoded = this.#capture(value, channel);
+      return this.#watched(this.#later(this.#sendStep(channel, [encoded])));
+    }
+    const onSession = host.channels.get(channel).send(value);
+    if (onSession === RESOLVED) return RESOLVED;
+    if (onSession !== this.#lastSend?.onSession) {
+      const outer = this.#watched(this.#outlast(host, onSession, this.#sendStep(channel, [])));
+      this.#lastSend = { onSession, outer };
+    }
+    return this.#lastSend.outer;
+  }
+
+  flush(): Promise<void> {
+    const { host } = this;
+    const step: Step = (host) => this.#outlast(host, flushAll(host), step);
+    return this.#watched(host && this.#waiting.length === 0 ? step(host) : this.#later(step));
+  }
+
+  /** Whether all that this session handed back can be had again, from memory or from its store. */
+  canResend(host: SessionHost): boolean {
+    return host === this.host &&
+      (!hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory));
+  }
+
+  /** Goes on in this session, unless the last one has yet to end. */
+  moveTo(next: SessionHost): void {
+    const last = this.host;
+    if (last && !last.life.outcome) return;
+    this.host = next;
+    if (last?.loss.isResent) this.#resend(last, next);
+    if (!this.#isOpen) return;
+    this.#waitingBytes = 0;
+    for (const { step, resolve } of this.#waiting.splice(0)) resolve(step(next));
+  }
+
+  /** No session will come for what is waiting. */
+  giveUp(error: unknown): void {
+    this.givenUp = { error };
+    this.#waitingBytes = 0;
+    for (const { reject } of this.#waiting.splice(0)) reject(error);
+  }
+
+  get #isOpen(): boolean {
+    const { outcome, closing } = this.host!.life;
+    return !outcome && !closing;
+  }
+
+  get #isReady(): boolean {
+    return this.#isOpen && this.#waiting.length === 0;
+  }
+
+  #capture(value: unknown, channel: string): Encoded {
+    const { beforeSend, maxMessageBytes, useToJSON } = this.#settings;
+    const sent = beforeSend ? beforeSend(value, { channel }) : value;
+    const bytes = encode(sent, maxMessageBytes, useToJSON);
+    const limit = sessionBytes(this.#settings);
+    if (this.#waitingBytes + FRAME_COST + bytes.length > limit) {
+      throw new BufferFullError(
+        `${count(this.#waitingBytes)} bytes of messages are waiting for a session; the limit is ` +
+          `${count(limit)} (await each send)`,
+      );
+    }
+    this.#waitingBytes += FRAME_COST + bytes.length;
+    return new Encoded(bytes);
+  }
+
+  /** With no values, it only waits as a send does. */
+  #sendStep(channel: string, values: Encoded[]): Step {
+    return async (host) => {
+      const sending = host.channels.get(channel).sendEncoded(values.splice(0));
+      await this.#outlast(host, sending, this.#sendStep(channel, []));
+    };
+  }
+
+  #later(step: Step): Promise<unknown> {
+    if (this.givenUp) return Promise.reject(this.givenUp.error);
+    return new Promise((resolve, reject) => this.#waiting.push({ step, resolve, reject }));
+  }
+
+  /** Waits for `work`. If that is lost with messages that are sent again, it waits for `again`. */
+  async #outlast(host: SessionHost, work: Promise<unknown>, again: Step): Promise<void> {
+    try {
+      await work;
+    } catch (error) {
+      if (!(error instanceof SessionLostError)) throw error;
+      // A flush fails as soon as the peer starts to close, and that may yet read everything.
+      const loss = await host.loss.closed;
+      if (!loss) return;
+      const isKept = !host.storage || host.storage.endIsCommitted || hasLostData(host);
+      if (!host.loss.isResent || !isKept) throw loss;
+      await (this.host === host ? this.#later(again) : again(this.host!));
+    }
+  }
+
+  /** A rejection that nobody awaits must neither end the process nor go unseen. */
+  #watched(work: Promise<unknown>): Promise<void> {
+    let isHeard = false;
+    const { promise, resolve, reject } = WatchedPromise.create(() => isHeard = true);
+    work.then(() => resolve(), (error) => {
+      reject(error);
+      const wentToOnLost = this.#settings.onLost && error instanceof SessionLostError;
+      atEndOfTurn(() => {
+        if (!isHeard && !wentToOnLost && error !== this.#lastLogged) {
+          logError(this.#lastLogged = error);
+        }
+      });
+    });
+    return promise;
+  }
+
+  #resend(last: SessionHost, next: SessionHost): void {
+    const { outcome, lanes: { channelSenders } } = last.life;
+    this.#countFruitless(last);
+    // The store has done it.
+    if (last.storage && !hasLostData(last)) return;
+    try {
+      for (const { channel, value } of undelivered(channelSenders)) {
+        next.life.lanes.channel(channel).sender.append(value);
+      }
+    } catch (cause) {
+      const message = `it cannot take what the last session handed back (${outcome!.message})`;
+      last.loss.isResent = false;
+      next.life.end({ reason: "refused", message, cause });
+    }
+  }
+
+  #countFruitless({ life: { outcome, lanes: { channelSenders } }, loss }: SessionHost): void {
+    const isFruitless = outcome!.byPeer && loss.error?.unacknowledged.length &&
+      channelSenders.every(({ acknowledged }) => acknowledged === 0);
+    this.#fruitlessSessions = isFruitless ? this.#fruitlessSessions + 1 : 0;
+    if (this.#fruitlessSessions < FRUITLESS_SESSIONS) return;
+    const advice = `the server has ended ${FRUITLESS_SESSIONS} sessions in a row without taking ` +
+      `a message, and the client goes on sending them (${loss.error!.message})`;
+    adviseOnce(this, "fruitless", advice);
+  }
+}
+
+/** Resolves once the peer has acknowledged what every channel has sent so far. */
+export function flushAll({ life, channels }: SessionHost): Promise<unknown> {
+  const unsent = life.lanes.channelSenders.filter(({ undelivered }) => undelivered > 0);
+  return Promise.all(unsent.map(({ name }) => channels.get(name as string).flush()));
+}
+
+function hasLostData({ storage }: SessionHost): boolean {
+  return storage !== undefined && !storage.isOwned && !storage.mayHaveNewOwner;
+}

@@ -1,0 +1,148 @@
+/**
+ * A series of sessions that are kept in a store, under one name.
+ *
+ * The store takes a moment to give a session, and gives none until the last has ended. Meanwhile
+ * calls wait in a lobby: a session in memory that never dials, and so starts none of them.
+ */
+import { SessionClosedError } from "../../errors.ts";
+import { newTicket } from "../../session/handshake.ts";
+import { CLOSED } from "../../session/lifecycle.ts";
+import { onAbort } from "../abort.ts";
+import { checkNumber } from "../api/settings.ts";
+import type { CallOwner } from "../calls/outgoing_call.ts";
+import { SessionHost } from "../host/session_host.ts";
+import { pause } from "../runtime.ts";
+import { type HeldName, holdName } from "./connect.ts";
+import type { Target } from "./dialer.ts";
+import { SessionSeries } from "./series.ts";
+
+export class StoredSeries extends SessionSeries {
+  #name: HeldName | undefined;
+  /** The last session that the store gave. */
+  #last: SessionHost | undefined;
+  /** Settles once the lobby has been left. */
+  #opening: Promise<void> | undefined;
+  /** Ends a wait for another tab, or between two tries of a store that has failed. */
+  readonly #impatience = new AbortController();
+  readonly #stopListening: (() => void) | undefined;
+  /** Whether it is too late for another session, even one that it had asked for. */
+  #isOver = false;
+
+  constructor(target: Target) {
+    super(target);
+    const { signal } = target.options;
+    this.#stopListening = signal && onAbort(signal, () => queueMicrotask(() => this.#aborted()));
+  }
+
+  override wakeOutbox(verb: string): void {
+    this.wake(verb);
+  }
+
+  override next(failed: CallOwner): CallOwner | undefined {
+    const leavesLobby = !failed.context.storage && this.latest!.storage;
+    return leavesLobby && this.isClosed ? this.latest!.exchange.caller : super.next(failed);
+  }
+
+  override async close(options?: { timeoutMs?: number }): Promise<void> {
+    const { timeoutMs } = options ?? {};
+    const { clock } = this.target;
+    const startedAt = clock.now();
+    if (timeoutMs !== undefined) checkNumber("timeoutMs", timeoutMs, 0);
+    await this.#finishOpening(timeoutMs);
+    const leftMs = timeoutMs && Math.max(0, Math.ceil(startedAt + timeoutMs - clock.now()));
+    // Closing a session that has ended would only give up its unread messages.
+    for (const host of this.hosts) if (host !== this.#last) host.session.suspend();
+    await super.close({ timeoutMs: leftMs }).finally(() => this.#release());
+  }
+
+  async suspend(): Promise<void> {
+    await this.#finishOpening();
+    this.stop();
+    await this.#release();
+  }
+
+  protected override stop(): void {
+    this.#isOver = true;
+    super.stop();
+  }
+
+  protected override open(): SessionHost {
+    const { settings, random } = this.target;
+    const telemetry = settings.telemetry && { ...settings.telemetry, watch(): void {} };
+    const unseen = { ...this.target, settings: { ...settings, telemetry, emit: undefined } };
+    const lobby = new SessionHost(unseen, newTicket(random));
+    this.#opening = this.#replace(lobby);
+    return lobby;
+  }
+
+  async #replace(lobby: SessionHost): Promise<void> {
+    try {
+      await this.#last?.loss.closed;
+      if (this.#isOver) return;
+      const delayMs = this.nextDelayMs();
+      const hasFailed = this.#last?.storage?.endIsCommitted === false;
+      if (hasFailed) await this.#letGoOfName(delayMs);
+      this.#name ??= await this.#holdName();
+      const host = await this.#name.nextSession();
+      if (this.#isOver) throw new SessionClosedError("the client is closed");
+      this.latest = this.#last = host;
+      this.start(host, hasFailed ? 0 : delayMs);
+      this.outbox.moveTo(host);
+      lobby.life.end(CLOSED);
+      this.changed();
+    } catch (error) {
+      await this.#letGoOfName();
+      this.#leaveEmptyHanded(lobby, error);
+      if (!this.#impatience.signal.aborted) this.target.settings.report(error);
+    }
+  }
+
+  async #holdName(): Promise<HeldName> {
+    const name = await holdName(this.target, this.#impatience.signal);
+    for (const host of name.ended) {
+      host.loss.isResent = this.outlives({ context: host });
+      this.add(host);
+    }
+    name.sendForClosedTabs(() => this.state === "connected");
+    return name;
+  }
+
+  async #letGoOfName(restMs: number = 0): Promise<void> {
+    const name = this.#name;
+    this.#name = undefined;
+    await name?.release();
+    const { signal } = this.#impatience;
+    if (restMs === 0 || signal.aborted) return;
+    const { promise, resolve } = Promise.withResolvers<unknown>();
+    await pause(this.target.clock, restMs, promise).finally(onAbort(signal, resolve));
+  }
+
+  #leaveEmptyHanded(lobby: SessionHost, error: unknown): void {
+    lobby.exchange.caller.abortAll(error);
+    lobby.life.end(CLOSED);
+    this.fail(error);
+  }
+
+  /** What was sent a moment ago has to reach the store, though a session is all that it waits for. */
+  async #finishOpening(timeoutMs: number = this.target.settings.closeTimeoutMs): Promise<void> {
+    this.isClosed = true;
+    this.#impatience.abort(new SessionClosedError("the client is closed"));
+    if (!this.#last || this.#last.life.outcome) {
+      await pause(this.target.clock, timeoutMs, this.#opening!);
+    }
+  }
+
+  #aborted(): void {
+    const { reason } = this.target.options.signal!;
+    this.#impatience.abort(reason);
+    this.#release(reason);
+  }
+
+  async #release(error: unknown = this.#impatience.signal.reason): Promise<void> {
+    this.#isOver = true;
+    this.#stopListening?.();
+    const { latest } = this;
+    if (!latest!.storage && !latest!.life.outcome) this.#leaveEmptyHanded(latest!, error);
+    await this.#letGoOfName();
+  }
+}

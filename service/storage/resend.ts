@@ -1,0 +1,28 @@
+import { PAGE_BYTES } from "../../limits.ts";
+import type { SessionStorage } from "./session_storage.ts";
+
+/**
+ * Moves a lost session's undelivered messages to the next session, before that dials. Each commit
+ * records how many it has taken, so after a crash the move goes on with no gap or repeat.
+ */
+export async function resend(lost: SessionStorage, next: SessionStorage): Promise<void> {
+  const { record, committer, host: { life } } = next;
+  const from = lost.host.id;
+  const before = record.resent?.from === from ? record.resent.count : 0;
+  const commit = async (): Promise<void> => {
+    await committer.committed();
+    committer.throwIfFailed();
+  };
+  let count = 0;
+  for await (const { channel, value } of lost.handBack()) {
+    if (life.outcome) return;
+    if (++count <= before) continue;
+    life.lanes.channel(channel).sender.append(value);
+    record.resent = { from, count };
+    committer.journal.touch(next, true);
+    if (committer.journal.uncommittedBytes >= PAGE_BYTES) await commit();
+  }
+  if (count === 0) return;
+  await commit();
+  if (!life.outcome) await lost.discard();
+}
