@@ -255,8 +255,8 @@ export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;
-/** About the most that a page writes as it goes. Its farewell has to fit in the outbox after that. */
-export const LAST_WRITE_BYTES = MAX_OUTBOX_BYTES / 2;
+/** With more than this undelivered, a page that is going may not get its farewell out. */
+export const LAST_WRITE_BYTES = 64 * KiB;
 
 // The SQLite store.
 

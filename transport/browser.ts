@@ -1,11 +1,14 @@
 import type { Transport } from "./link.ts";
+import { page, pageReturn } from "./page.ts";
 import type { Platform } from "./platform.ts";
 import { dialBuiltinWebSocket } from "./websocket/builtin.ts";
 
 const webSocket: Transport = {
-  dial(url, { headers }, signal) {
+  async dial(url, { headers }, signal) {
     if (headers) throw new TypeError("a browser cannot send headers; use credentials or a cookie");
-    return dialBuiltinWebSocket(url, signal);
+    // An open socket would keep the page out of the back/forward cache.
+    if (pageReturn) await pageReturn;
+    return await dialBuiltinWebSocket(url, signal);
   },
   listen: cannotServe,
 };
@@ -18,6 +21,7 @@ export const platform: Platform = {
   upgrade: cannotServe,
   atEndOfTurn: inNextTask,
   afterIo: inNextTask,
+  page: "onpagehide" in globalThis ? page : undefined,
   watchOnline(callback) {
     // React Native has no such event.
     globalThis.addEventListener?.("online", callback);

@@ -10,8 +10,23 @@ export interface Platform {
   afterIo(callback: () => void): void;
   /** Calls back whenever the network returns, until the function that this returns is called. */
   watchOnline?(callback: () => void): () => void;
+  /** Present in a browser's page. */
+  readonly page?: Page;
   /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */
   attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
   /** Answers a request to the runtime's own HTTP server, and gives the acceptor its link. */
   upgrade(request: Request, options: TransportOptions, to: Acceptor, remote?: object): Response;
+}
+
+export interface Page {
+  /**
+   * Calls back when the page is left, for good or for the back/forward cache, until the function
+   * that this returns is called.
+   */
+  watch(callback: (forGood: boolean) => void): () => void;
+  /**
+   * Replaces the notes on a topic that this tab keeps from page to page, and returns the new ones. A
+   * page that is denied storage has none.
+   */
+  changeNotes<Note>(topic: string, change: (notes: Note[]) => Note[]): Note[];
 }

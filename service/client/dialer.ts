@@ -1,7 +1,7 @@
 import { ConnectError, count, messageOf, ProtocolError } from "../../errors.ts";
 import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
-import { readAnswer, type Rejection, writeHello } from "../../session/handshake.ts";
+import { readAnswer, type Rejection, type Ticket, writeHello } from "../../session/handshake.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
 import { UnavailableError } from "../../transport/link.ts";
 import { platform } from "../../transport/this_platform.ts";
@@ -13,6 +13,7 @@ import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Connection } from "../link/connection.ts";
 import type { Runtime } from "../runtime.ts";
 import { toHeaders } from "./headers.ts";
+import { watchPage } from "./unloading.ts";
 
 /** Everything that a client needs to open sessions. */
 export interface Target extends Endpoint, Readonly<Runtime> {
@@ -95,6 +96,9 @@ export class Dialer {
       this.#interrupt?.();
     };
     const stopWatching = platform.watchOnline?.(hurry);
+    if (platform.page && !life.outcome) {
+      watchPage(platform.page, this.#host, this.#target.urls[0], (ticket) => this.#resume(ticket));
+    }
     await this.#wait(firstDelayMs);
     if (life.lastPort) await this.#outlastLink();
     while (!life.outcome) {
@@ -242,9 +246,19 @@ export class Dialer {
     }
   }
 
-  async #hello(): Promise<Uint8Array> {
+  /** Asks the server that this session is on for another one. */
+  async #resume(ticket: Ticket): Promise<Connection> {
+    const { clock, transport } = this.#target;
+    const hello = await this.#hello(ticket);
+    const { signal } = new AbortController();
+    const connection = new Connection(await transport.dial(this.#owner!.url, {}, signal), clock);
+    connection.greet(hello);
+    return connection;
+  }
+
+  async #hello({ id, secret }: Ticket = this.#host): Promise<Uint8Array> {
     const credentials = await resultOf("credentials", this.#target.options);
-    const { id, secret, settings: terms } = this.#host;
+    const terms = this.#host.settings;
     const resume = this.#life.state !== "connecting";
     return writeHello({ id, secret, resume, terms, credentials }, terms.useToJSON);
   }

@@ -124,6 +124,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
       // A close that the application did not ask for has cut the handler short, and is still orderly.
       const closing = this.life.closing || this.life.outcome;
       if (cause instanceof SessionClosedError && closing && !this.closeWasCalled) return;
+      if (this.loss.excuses(cause)) return;
       // The peer learns that it threw, and not what: the message may be private.
       this.life.end({ reason: "aborted", message: `${what} threw`, cause });
       this.settings.report(cause, this.session);
@@ -182,6 +183,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   }
 
   changed(transition: Transition, movedLink: boolean): void {
+    // All that the page could do with the news is show it as an error.
+    if (this.life.outcome?.unloaded && !this.life.outcome.byPeer) return;
     for (const watcher of this.#watchers) watcher(this, transition);
     if (transition === "ended") {
       this.loss.announce();

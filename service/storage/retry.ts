@@ -23,7 +23,7 @@ export async function runUntilDone(
       const suspended = error instanceof SessionLostError && error.reason === "suspended";
       if (suspended && life.outcome) return;
       if (error instanceof SessionClosedError && directory.isClosing) return;
-      settings.report(error, session);
+      if (!loss.excuses(error)) settings.report(error, session);
       // A loop throws this only when it has nothing more to give.
       if (error === loss.error && life.lanes.budget.receivedMessages === received) return;
     }

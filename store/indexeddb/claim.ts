@@ -1,0 +1,147 @@
+/// <reference lib="dom" />
+/**
+ * One owner's hold on a key. A Web Lock says that the key has a live owner. A token in the database,
+ * which every transaction checks, fences off an owner that has yet to hear that its lock was stolen,
+ * and shows when the browser has deleted the data.
+ */
+import { type Change, type Claim, ClaimEndedError, type ClaimOptions } from "../store.ts";
+import { type Database, type Transaction, under } from "./database.ts";
+import { lockName, type Release, takeLock } from "./locks.ts";
+
+export class IndexedDbClaim implements Claim {
+  readonly records: Map<string, Uint8Array> = new Map();
+  readonly #database: Database;
+  readonly #key: [user: string, key: string];
+  readonly #onEnded: ClaimOptions["onEnded"];
+  readonly #onReleased: () => void;
+  readonly #token = crypto.randomUUID();
+  #releaseLock: Release | undefined;
+  #ended: ClaimEndedError | undefined;
+
+  constructor(
+    database: Database,
+    key: [user: string, key: string],
+    onEnded: ClaimOptions["onEnded"],
+    onReleased: () => void,
+  ) {
+    this.#database = database;
+    this.#key = key;
+    this.#onEnded = onEnded;
+    this.#onReleased = onReleased;
+  }
+
+  /** Resolves to whether it has the key. */
+  async take(takeOver: boolean): Promise<boolean> {
+    const key = this.#key;
+    this.#releaseLock = await takeLock(
+      lockOfKey(this.#database, ...key),
+      takeOver ? { steal: true } : { ifAvailable: true },
+      () => this.#lose(this.#taken()),
+    );
+    if (!this.#releaseLock) return false;
+    const [names, values] = await this.#database.transact("readwrite", (transaction) => {
+      if (this.#ended) throw this.#ended;
+      const records = transaction.objectStore("records");
+      return Promise.all([
+        records.getAllKeys(under(...key)),
+        records.getAll(under(...key)),
+        transaction.objectStore("owners").put(this.#token, key),
+      ]);
+    });
+    names.forEach(([, , name], index) => this.records.set(name, values[index]));
+    return true;
+  }
+
+  async commit({ records, append, remove }: Change): Promise<void> {
+    const key = this.#key;
+    const bad = append.find(({ offset }) => !Number.isSafeInteger(offset));
+    if (bad) throw new RangeError(`an offset is ${bad.offset}; it must be a safe integer`);
+    await this.#asOwner("readwrite", (transaction) => {
+      const recordTable = transaction.objectStore("records");
+      const entries = transaction.objectStore("entries");
+      // IndexedDB would store the whole buffer behind a view.
+      return Promise.all([
+        ...records.map(([name, bytes]) =>
+          bytes
+            ? recordTable.put(bytes.slice(), [...key, name])
+            : recordTable.delete([...key, name])
+        ),
+        ...append.map(({ log, offset, bytes }) =>
+          entries.put(bytes.slice(), [...key, log, offset])
+        ),
+        ...remove.filter(({ from, to }) => from < to).map(({ log, from, to }) =>
+          entries.delete(IDBKeyRange.bound([...key, log, from], [...key, log, to], false, true))
+        ),
+      ]);
+    });
+  }
+
+  read(log: string, from: number, maxBytes: number): Promise<Uint8Array[]> {
+    const range = IDBKeyRange.bound([...this.#key, log, from], [...this.#key, log, Infinity]);
+    return this.#asOwner("readonly", async (transaction) => {
+      const entries = [];
+      let bytes = 0;
+      for await (const { value } of transaction.objectStore("entries").iterate(range)) {
+        entries.push(value);
+        if ((bytes += value.length) >= maxBytes) break;
+      }
+      return entries;
+    });
+  }
+
+  async release(): Promise<void> {
+    this.#ended ??= new ClaimEndedError("taken", `${this.#key[1]} was released`);
+    this.#onReleased();
+    await this.#releaseLock?.();
+  }
+
+  async erase(): Promise<void> {
+    await this.#asOwner("readwrite", (transaction) =>
+      Promise.all([
+        transaction.objectStore("records").delete(under(...this.#key)),
+        transaction.objectStore("entries").delete(under(...this.#key)),
+        transaction.objectStore("owners").delete(this.#key),
+      ])).finally(() => this.release());
+  }
+
+  /** Ends the claim if its data has gone. Any other failure shows at its next use. */
+  check(): void {
+    this.#asOwner("readonly", () => Promise.resolve()).catch(() => {});
+  }
+
+  async #asOwner<Mode extends IDBTransactionMode, T>(
+    mode: Mode,
+    work: (transaction: Transaction<Mode>) => Promise<T>,
+  ): Promise<T> {
+    if (this.#ended) throw this.#ended;
+    return await this.#database.transact(mode, async (transaction) => {
+      const token = await transaction.objectStore("owners").get(this.#key);
+      if (token === this.#token) return await work(transaction);
+      throw this.#lose(token ? this.#taken() : deletionError(this.#database));
+    });
+  }
+
+  #taken(): ClaimEndedError {
+    return new ClaimEndedError("taken", `${this.#key[1]} has another owner now`);
+  }
+
+  #lose(error: ClaimEndedError): ClaimEndedError {
+    if (this.#ended) return this.#ended;
+    this.#ended = error;
+    this.release();
+    queueMicrotask(() => this.#onEnded(error));
+    return error;
+  }
+}
+
+export function lockOfKey({ name }: Database, user: string, key: string): string {
+  return lockName(name, user, "key", key);
+}
+
+export function deletionError({ name }: Database): ClaimEndedError {
+  return new ClaimEndedError(
+    "data-lost",
+    `the IndexedDB database "${name}" was deleted with the messages in it, by the browser or by ` +
+      "the user (navigator.storage.persist() asks the browser to keep it)",
+  );
+}

@@ -1,0 +1,101 @@
+/// <reference lib="dom" />
+/**
+ * Gives each tab a client's name of its own, and a lock on it.
+ *
+ * A tab remembers its name in `sessionStorage`, which lasts through a reload. A duplicated tab has a
+ * copy of that, but finds the lock held. A tab with no name takes one whose lock is free, and so whose
+ * tab has closed, before it takes a new one.
+ */
+import { NAVIGATION_WAIT_MS, RELOAD_WAIT_MS } from "../../limits.ts";
+import type { Tabs } from "../store.ts";
+import { deletionError } from "./claim.ts";
+import type { Database } from "./database.ts";
+import { heldLocks, lockName, type Release, takeLock } from "./locks.ts";
+
+const TAB_NAME = /^\(tab \d+\)$/;
+
+export interface TabSession {
+  name?: string;
+  state: string;
+  unacknowledged: number;
+  unread: number;
+}
+
+export class BrowserTabs implements Tabs {
+  readonly #database: Database;
+  readonly #user: string;
+  readonly #sessions: () => Promise<TabSession[]>;
+  #release: Release | undefined;
+
+  constructor(database: Database, user: string, sessions: () => Promise<TabSession[]>) {
+    this.#database = database;
+    this.#user = user;
+    this.#sessions = sessions;
+  }
+
+  async take(
+    name: string | undefined,
+    signal: AbortSignal | undefined,
+    report: (error: Error) => void,
+  ): Promise<string> {
+    // First, so that a database that cannot be used fails with no wait.
+    await this.#database.transact("readonly", () => Promise.resolve());
+    if (this.#database.wasDeleted) report(deletionError(this.#database));
+    if (name !== undefined) {
+      if (!await this.#lock(name)) await this.#lock(name, { signal });
+      return name;
+    }
+    const item = JSON.stringify(["holdfast", this.#database.name, this.#user]);
+    const last = globalThis.sessionStorage?.getItem(item);
+    name = last && await this.#takeBack(last) ? last : await this.#takeAnother();
+    globalThis.sessionStorage?.setItem(item, name);
+    return name;
+  }
+
+  async withUnsent(): Promise<string[]> {
+    const unsent = (await this.#ofClosedTabs())
+      .filter(({ unacknowledged, state }) => unacknowledged > 0 && state !== "refused");
+    return [...new Set(unsent.map(({ name }) => name!))];
+  }
+
+  async release(): Promise<void> {
+    await this.#release?.();
+  }
+
+  /** The tab's last page may hold the lock for a moment more. */
+  async #takeBack(name: string): Promise<boolean> {
+    const [start] = performance.getEntriesByType("navigation") as PerformanceNavigationTiming[];
+    const signal = AbortSignal.timeout(
+      start?.type === "reload" ? RELOAD_WAIT_MS : NAVIGATION_WAIT_MS,
+    );
+    return await this.#lock(name) || await this.#lock(name, { signal }).catch(() => false);
+  }
+
+  async #takeAnother(): Promise<string> {
+    const need = ({ unacknowledged, unread }: TabSession): number =>
+      2 * Math.sign(unacknowledged) + Math.sign(unread);
+    // The newest comes first, among those whose need is the same.
+    for (
+      const { name } of (await this.#ofClosedTabs()).reverse().sort((a, b) => need(b) - need(a))
+    ) {
+      if (await this.#lock(name!)) return name!;
+    }
+    for (let number = 1;; number++) {
+      if (await this.#lock(`(tab ${number})`)) return `(tab ${number})`;
+    }
+  }
+
+  async #ofClosedTabs(): Promise<TabSession[]> {
+    const [sessions, held] = await Promise.all([this.#sessions(), heldLocks()]);
+    return sessions.filter(({ name = "" }) => TAB_NAME.test(name) && !held.has(this.#lockOf(name)));
+  }
+
+  async #lock(name: string, options: LockOptions = { ifAvailable: true }): Promise<boolean> {
+    this.#release = await takeLock(this.#lockOf(name), options);
+    return this.#release !== undefined;
+  }
+
+  #lockOf(name: string): string {
+    return lockName(this.#database.name, this.#user, "name", name);
+  }
+}
