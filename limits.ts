@@ -178,6 +178,8 @@ export const HAND_OVER_GRACE_MS = 500;
 export const RATE_STEP_MS = 5;
 /** How long a side that has finished stays for the peer to hear of it. */
 export const LINGER_MS = 2_000;
+/** How long a link whose write has failed is still read, unless that fails first. */
+export const LAST_READ_MS = 100;
 /** What a server spends on remembering how sessions ended. */
 export const MAX_ENDINGS_BYTES = 16 * MiB;
 /** Finished channels that stay reachable by name because the application has not read their end. */
@@ -255,8 +257,8 @@ export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;
-/** With more than this undelivered, a page that is going may not get its farewell out. */
-export const LAST_WRITE_BYTES = 64 * KiB;
+/** A page that is going trusts its farewell to a link only if that has been quiet for this long. */
+export const QUIET_LINK_MS = 1_000;
 
 // The SQLite store.
 

@@ -2,10 +2,10 @@
  * What a session does when its page is left. With no store it cannot be resumed, so it says farewell,
  * and the server need not wait for it.
  *
- * That may not get out: the link may be down, Firefox closes a page's sockets before it tells the
- * page, and Chromium drops what it has not passed on. Then the tab's next page says it instead.
+ * That may not arrive: the link may be down, Firefox closes a page's sockets before it tells the page,
+ * and a busy link is reset with bytes on their way. So in those cases the tab's next page says it too.
  */
-import { LAST_WRITE_BYTES } from "../../limits.ts";
+import { QUIET_LINK_MS } from "../../limits.ts";
 import type { Ticket } from "../../session/handshake.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Page } from "../../transport/platform.ts";
@@ -32,10 +32,11 @@ export function watchPage(
     port?.flush();
     if (!forGood) return life.dropLink("the page went into the back/forward cache");
     if (host.storage) return;
-    const isBackedUp = life.lanes.budget.sending.bytes > LAST_WRITE_BYTES;
+    const isQuiet = life.lanes.budget.sending.bytes === 0 &&
+      life.clock.now() - life.heardAt! >= QUIET_LINK_MS;
     life.end(UNLOADED);
     // A socket that takes the farewell stays open for longer than the page runs.
-    if (!isBackedUp) await port?.closed;
+    if (isQuiet) await port?.closed;
     if (life.lastPort) changeNotes((notes) => [...notes, [id, [...secret], [...life.farewell!]]]);
   }
 

@@ -1,6 +1,6 @@
 import { copyTail, frameOf, FrameType, type RawFrame, typeOf } from "../../codec/frame.ts";
 import { FrameReader } from "../../codec/frame_reader.ts";
-import { LINGER_MS } from "../../limits.ts";
+import { LAST_READ_MS, LINGER_MS } from "../../limits.ts";
 import type { Port } from "../../session/link/attachment.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import type { Lifecycle } from "../../session/lifecycle.ts";
@@ -33,7 +33,7 @@ export class Connection implements Port {
   constructor(link: Link, clock: Clock) {
     this.link = link;
     this.#clock = clock;
-    this.#pump = new WritePump(link, clock, (error) => this.close(error));
+    this.#pump = new WritePump(link, clock, (error) => this.#writeFailed(error));
     this.wake = this.#pump.wake;
     this.closed = this.#read();
   }
@@ -120,6 +120,13 @@ export class Connection implements Port {
     life?.detach(this);
   }
 
+  /** A peer that has hung up may have said farewell first, so what has arrived is still read. */
+  #writeFailed(error: unknown): void {
+    if (this.#phase !== "attached") return this.close(error);
+    this.cause = error;
+    this.expire(LAST_READ_MS, error);
+  }
+
   #greet(frame: RawFrame | undefined): void {
     this.#onGreeting?.(frame);
     this.#onGreeting = undefined;
@@ -161,7 +168,7 @@ export class Connection implements Port {
         if (this.link.needsReplies && !answered) attachment?.scheduler.report();
         seenWrites = pump.writes;
       }
-      this.close();
+      this.close(this.cause);
     } catch (error) {
       this.close(error);
     }
