@@ -7,11 +7,13 @@ const CLOSERS = new Map([["(", ")"], ["{", "}"], ["[", "]"], ["<", ">"]]);
 /** Applications write these themselves, so a new member that is required would break them. */
 const INPUTS = /^interface (\w*Options|Protocol)\b/;
 
-/** Parameters that take all that they did, and more. */
+/** Types that take or give all that they did, and more. */
 const WIDENED = [
   // A program for Node cannot name Deno's types.
   ["{ remoteAddr: Deno.Addr }", "{ remoteAddr: object }"],
   ["valkeyStore(url: string | URL,", "valkeyStore(url: string | URL | readonly (string | URL)[],"],
+  ['"server">>, AsyncDisposable', '"server">>, EventTarget, AsyncDisposable'],
+  ['Omit<ConnectOptions<P>, "store" | "name" | "maxSpoolBytes">', "ConnectOptions<P>"],
 ];
 const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 
