@@ -23,7 +23,8 @@ test("every example has a test", () => {
     Deno.readDirSync(new URL("../../examples", import.meta.url)),
     (f) => f.name,
   );
-  assert.deepEqual(files.sort(), [...Object.keys(OUTPUTS), ...PROGRAMS].sort());
+  // The assistant's tests are with the other browser tests.
+  assert.deepEqual(files.sort(), ["assistant", ...Object.keys(OUTPUTS), ...PROGRAMS].sort());
 });
 
 for (const [name, output] of Object.entries(OUTPUTS)) {

@@ -1,0 +1,19 @@
+/** What the page and the server say to each other. */
+import type { FeedItem } from "../../mod.ts";
+
+/** The page makes up `id`, so that the server can tell a question that comes twice. */
+export type Question = { id: string; text: string };
+
+export const MAX_QUESTION_LENGTH = 2_000;
+
+export interface Assistant {
+  identity: string;
+  /** These are messages and not calls, so they keep their order and outlast the page. */
+  toServer: { ask: Question } | { stop: string };
+  serverMethods: {
+    /** The user's latest questions, and then new ones. One may be listed twice. */
+    questions(): AsyncIterable<FeedItem<Question>>;
+    /** An answer's tokens. It throws with the code "stopped" or "expired" if it is cut short. */
+    answer(id: string): AsyncIterable<FeedItem<string>>;
+  };
+}
