@@ -1,5 +1,11 @@
 /** `holdfast demo server`: an echo server that logs its sessions, and a page that uses it. */
-import { type Protocol, serve, type Session } from "../mod.ts";
+import {
+  type Protocol,
+  serve,
+  type Session,
+  SessionClosedError,
+  SessionLostError,
+} from "../mod.ts";
 import { showUrl } from "../transport/urls.ts";
 import type { Command } from "./arguments.ts";
 import { servePage } from "./demo_page.ts";
@@ -43,7 +49,7 @@ async function echo(session: Session<Protocol, "server">): Promise<void> {
   try {
     for await (const message of session) {
       // After a crash, a message may come again whose echo is already in the store.
-      if (session.sentCount < session.receivedCount) await session.send(message);
+      if (session.sentCount < session.receivedCount) await session.send(message).catch(unlessEnded);
     }
     await session.close();
   } catch (error) {
@@ -52,4 +58,11 @@ async function echo(session: Session<Protocol, "server">): Promise<void> {
   const lost = await session.closed;
   if (lost?.reason === "suspended") return log("suspended");
   log(`closed after ${plural(session.receivedCount, "message")}${lost ? `: ${lost.message}` : ""}`);
+}
+
+/** A store keeps an ended session until its messages are read, though none can be echoed now. */
+function unlessEnded(error: unknown): void {
+  const hasEnded = error instanceof SessionClosedError ||
+    (error instanceof SessionLostError && error.reason !== "suspended");
+  if (!hasEnded) throw error;
 }

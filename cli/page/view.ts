@@ -8,6 +8,13 @@ const WIDTH = 1000;
 const HEIGHT = 200;
 export const PLOT_MS = 20_000;
 
+const STATES = {
+  connecting: "Connecting",
+  connected: "Connected",
+  reconnecting: "Reconnecting",
+  closed: "Not connected",
+};
+
 export interface Sample {
   at: number;
   perSecond: number;
@@ -24,14 +31,28 @@ export function showCounts(counts: Record<string, number>): void {
   }
 }
 
-export function showState(state: string): void {
-  element("state").textContent = element("state").className = state;
-  element<HTMLButtonElement>("cut").disabled = state !== "connected";
+export function showState(state: keyof typeof STATES): void {
+  Object.assign(element("state"), { textContent: STATES[state], className: state });
+  // A button that is really disabled loses the keyboard's focus.
+  element("cut").ariaDisabled = String(state !== "connected");
 }
 
+/** Says why there is no session, and offers to connect. */
 export function showProblem(problem: string | null): void {
   element("problem").textContent = problem;
   element("retry").hidden = problem === null;
+}
+
+/** Lists one of the visitor's messages as waiting, and returns how to say what became of it. */
+export function addOwn(text: string): (outcome: "back" | "lost", words: string) => void {
+  const item = Object.assign(document.createElement("li"), { className: "waiting" });
+  const mark = Object.assign(document.createElement("small"), { textContent: "waiting…" });
+  item.append(Object.assign(document.createElement("span"), { textContent: text }), mark);
+  element("own").prepend(item);
+  return (outcome, words) => {
+    item.className = outcome;
+    mark.textContent = words;
+  };
 }
 
 export function log(text: string, className = ""): void {
@@ -43,7 +64,8 @@ export function log(text: string, className = ""): void {
 export function plot(samples: Sample[], drops: number[]): void {
   const latest = samples[samples.length - 1];
   const peak = Math.max(1, ...samples.map(({ perSecond }) => perSecond));
-  const top = Math.ceil(peak * 1.1 / 2000) * 2000;
+  const step = 2 * 10 ** Math.max(0, Math.floor(Math.log10(peak / 2)));
+  const top = Math.ceil(peak * 1.1 / step) * step;
   const x = (at: number) => WIDTH * (1 - (latest.at - at) / PLOT_MS);
   const points = samples.map(({ at, perSecond }) => `${x(at)} ${HEIGHT * (1 - perSecond / top)}`);
   const line = `M${points.join("L")}`;

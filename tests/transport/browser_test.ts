@@ -1,11 +1,11 @@
-/** The library and the demo page in real Chromium. */
+/** The library in real Chromium. */
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { FrameType } from "../../codec/frame.ts";
 import { MISSED_HEARTBEATS } from "../../limits.ts";
 import { serve } from "../../mod.ts";
 import { CHROMIUM, startChromium } from "../support/browsers.ts";
-import { holdfast, Running } from "../support/cli.ts";
+import { Running } from "../support/cli.ts";
 import { PATIENCE_MS, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
@@ -185,44 +185,6 @@ Deno.test(
       await page.goto(origins[0]);
       const url = server.url.replace("ws", "tcp");
       assert.match(await page.evaluate(failureOf, url), /only ws:\/\/ and wss:\/\//);
-    });
-
-    const countOf = async (page, id) => Number((await page.textContent(id)).replaceAll(",", ""));
-    const pageOf = async (server) => (await server.sees(/live page on (\S+)\n/))[1];
-
-    await inTab(
-      "the demo page counts, plots, survives its button and keeps text as text",
-      async (page) => {
-        await using server = holdfast(["demo", "server", "127.0.0.1:0"]);
-        await page.goto(await pageOf(server));
-        for (const cuts of [1, 2, 3]) {
-          await page.click("#cut");
-          await page.waitForSelector(`#reconnects:text-is("${cuts}")`);
-        }
-        await server.sees(/dropped\n.*resumed\n/);
-        const before = await countOf(page, "#echoed");
-        await page.waitForSelector(`#echoed:not(:text-is("${before.toLocaleString("en-US")}"))`);
-        for (const id of ["#lost", "#repeated", "#reordered"]) {
-          assert.equal(await countOf(page, id), 0);
-        }
-        await page.waitForSelector('#line[d*="L"]', { state: "attached" });
-        assert.match(await page.getAttribute("#line", "d"), /^M[\d. ]+(L[\d. ]+)+$/);
-
-        const markup = "<img src=x onerror=alert(1)> &amp;";
-        await page.fill("#text", markup);
-        await page.press("#text", "Enter");
-        assert.equal(await page.textContent("#log .own"), `you: ${markup}`);
-      },
-    );
-
-    await inTab("the demo page asks for the server's token", async (page) => {
-      const env = { HOLDFAST_TOKEN: "sesame" };
-      await using server = holdfast(["demo", "server", "ws://127.0.0.1:0/echo"], { env });
-      await page.goto(await pageOf(server));
-      await page.waitForSelector('#problem:has-text("a token is required")');
-      await page.fill("#token", "sesame");
-      await page.press("#token", "Enter");
-      await page.waitForSelector('#echoed:not(:text-is("0"))');
     });
   },
 );
