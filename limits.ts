@@ -166,6 +166,8 @@ export const MIN_DIAL_MS = 1_000;
 export const OWNER_WAIT_MS = 2_000;
 /** A client warns once the server has ended this many sessions in a row without taking a message. */
 export const FRUITLESS_SESSIONS = 3;
+/** And once its store holds this many ended sessions for the sake of their unread messages. */
+export const UNREAD_SESSIONS = 20;
 /** How many times `connect` opens at one URL whose links break, or whose server is leaving. */
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */
@@ -287,6 +289,8 @@ export const NAVIGATION_WAIT_MS = 1_000;
 /** How often a client looks for what closed tabs left unsent, and how long it gives each of them. */
 export const CLOSED_TABS_CHECK_MS = 5_000;
 export const CLOSED_TAB_SEND_MS = 30_000;
+/** How many of a log's entries are asked for at a time. */
+export const INDEXEDDB_READ_ENTRIES = 32;
 
 // The Valkey store.
 

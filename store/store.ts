@@ -112,6 +112,8 @@ export interface Tabs {
   ): Promise<string>;
   /** The names of closed tabs that have messages to send. */
   withUnsent(): Promise<string[]>;
+  /** Runs `use`, unless another tab is borrowing the name. `onWanted` hears if its own tab returns. */
+  borrow(name: string, onWanted: () => void, use: () => Promise<void>): Promise<void>;
 }
 
 /** The servers that share a store, and a way for them to talk. */

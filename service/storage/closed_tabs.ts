@@ -20,7 +20,7 @@ export class ClosedTabs {
   constructor(tabs: Tabs, target: Target, isConnected: () => boolean) {
     this.#tabs = tabs;
     this.#target = target;
-    this.#running = this.#run(isConnected).catch(target.settings.report);
+    this.#running = this.#run(isConnected);
   }
 
   stop(): Promise<void> {
@@ -30,16 +30,30 @@ export class ClosedTabs {
   }
 
   async #run(isConnected: () => boolean): Promise<void> {
-    while (await this.#wait(CLOSED_TABS_CHECK_MS)) {
-      for (const name of isConnected() ? await this.#tabs.withUnsent() : []) {
-        const held = this.#isStopped ? undefined : await this.#borrow(name);
-        if (held) await this.#send(held).finally(() => held.release());
+    for (let hasFailed = false; await this.#wait(CLOSED_TABS_CHECK_MS);) {
+      try {
+        for (const name of isConnected() ? await this.#tabs.withUnsent() : []) {
+          if (!this.#isStopped) await this.#borrow(name);
+        }
+        hasFailed = false;
+      } catch (error) {
+        if (!hasFailed) this.#target.settings.report(error);
+        hasFailed = true;
       }
     }
   }
 
+  /** A tab that looked closed may only have been reloading, so this gives way to it. */
+  #borrow(name: string): Promise<void> {
+    const wanted = Promise.withResolvers<void>();
+    return this.#tabs.borrow(name, wanted.resolve, async () => {
+      const held = await this.#hold(name);
+      if (held) await this.#send(held, wanted.promise).finally(() => held.release());
+    });
+  }
+
   /** Resolves to nothing if a tab has that name. */
-  async #borrow(name: string): Promise<HeldName | undefined> {
+  async #hold(name: string): Promise<HeldName | undefined> {
     const options = { ...this.#target.options, name, signal: undefined };
     const noWait = AbortSignal.abort();
     try {
@@ -50,16 +64,18 @@ export class ClosedTabs {
   }
 
   /** If the session turns out to be lost, the next check sends its messages on a new one. */
-  async #send(held: HeldName): Promise<void> {
+  async #send(held: HeldName, wanted: Promise<void>): Promise<void> {
     for (const { life, loss } of held.ended) loss.isResent = life.outcome!.reason !== "refused";
     const host = await held.nextSession();
     host.watch((_, transition) => {
       if (transition === "ended" && host.life.outcome!.reason === "refused") host.loss.handOver();
     });
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
-    // The application has not heard of a loss just because this has.
-    const sent = flushAll(host).catch(() => host.loss.heard = false);
-    await this.#wait(CLOSED_TAB_SEND_MS, sent);
+    const sent = flushAll(host).catch(() => {
+      // The application has not heard of the loss just because this has.
+      host.loss.heard = false;
+    });
+    await this.#wait(CLOSED_TAB_SEND_MS, Promise.race([sent, wanted]));
   }
 
   /** Resolves to whether it has not been stopped. */

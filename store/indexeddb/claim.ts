@@ -4,8 +4,9 @@
  * which every transaction checks, fences off an owner that has yet to hear that its lock was stolen,
  * and shows when the browser has deleted the data.
  */
+import { INDEXEDDB_READ_ENTRIES } from "../../limits.ts";
 import { type Change, type Claim, ClaimEndedError, type ClaimOptions } from "../store.ts";
-import { type Database, type Transaction, under } from "./database.ts";
+import { type Database, onResult, type Transaction, under } from "./database.ts";
 import { lockName, type Release, takeLock } from "./locks.ts";
 
 export class IndexedDbClaim implements Claim {
@@ -76,17 +77,24 @@ export class IndexedDbClaim implements Claim {
     });
   }
 
-  read(log: string, from: number, maxBytes: number): Promise<Uint8Array[]> {
-    const range = IDBKeyRange.bound([...this.#key, log, from], [...this.#key, log, Infinity]);
-    return this.#asOwner("readonly", async (transaction) => {
-      const entries = [];
-      let bytes = 0;
-      for await (const { value } of transaction.objectStore("entries").iterate(range)) {
-        entries.push(value);
-        if ((bytes += value.length) >= maxBytes) break;
+  async read(log: string, from: number, maxBytes: number): Promise<Uint8Array[]> {
+    const page = [];
+    for (let bytes = 0;;) {
+      const range = IDBKeyRange.bound([...this.#key, log, from], [...this.#key, log, Infinity]);
+      const [keys, values] = await this.#asOwner("readonly", (transaction) => {
+        const entries = transaction.objectStore("entries");
+        return Promise.all([
+          entries.getAllKeys(range, INDEXEDDB_READ_ENTRIES),
+          entries.getAll(range, INDEXEDDB_READ_ENTRIES),
+        ]);
+      });
+      for (const value of values) {
+        page.push(value);
+        if ((bytes += value.length) >= maxBytes) return page;
       }
-      return entries;
-    });
+      if (keys.length < INDEXEDDB_READ_ENTRIES) return page;
+      from = keys.at(-1)![3] + 1;
+    }
   }
 
   async release(): Promise<void> {
@@ -115,9 +123,17 @@ export class IndexedDbClaim implements Claim {
   ): Promise<T> {
     if (this.#ended) throw this.#ended;
     return await this.#database.transact(mode, async (transaction) => {
-      const token = await transaction.objectStore("owners").get(this.#key);
-      if (token === this.#token) return await work(transaction);
-      throw this.#lose(token ? this.#taken() : deletionError(this.#database));
+      // The try that follows an abort ends here.
+      if (this.#ended) throw this.#ended;
+      const asked = transaction.objectStore("owners").get(this.#key);
+      onResult(asked, (token) => {
+        if (token === this.#token) return;
+        this.#lose(token ? this.#taken() : deletionError(this.#database));
+        transaction.abort();
+      });
+      return (await Promise.all([asked, work(transaction)]))[1];
+    }).catch((error) => {
+      throw this.#ended ?? error;
     });
   }
 
@@ -125,12 +141,11 @@ export class IndexedDbClaim implements Claim {
     return new ClaimEndedError("taken", `${this.#key[1]} has another owner now`);
   }
 
-  #lose(error: ClaimEndedError): ClaimEndedError {
-    if (this.#ended) return this.#ended;
+  #lose(error: ClaimEndedError): void {
+    if (this.#ended) return;
     this.#ended = error;
     this.release();
     queueMicrotask(() => this.#onEnded(error));
-    return error;
   }
 }
 

@@ -3,7 +3,13 @@
  * A connection to one IndexedDB database, which is made again whenever the browser closes it. That
  * happens when the database is deleted, and in some browsers when a tab has been asleep.
  */
-import { type DBSchema, type IDBPDatabase, type IDBPTransaction, openDB } from "npm:idb@^8.0.3";
+import {
+  type DBSchema,
+  type IDBPDatabase,
+  type IDBPTransaction,
+  openDB,
+  unwrap,
+} from "npm:idb@^8.0.3";
 import { HoldfastError, messageOf } from "../../errors.ts";
 
 const FORMAT = 1;
@@ -29,6 +35,12 @@ export function under(...parts: string[]): IDBKeyRange {
   return IDBKeyRange.bound(parts, [...parts, []]);
 }
 
+/** Calls back with a request's result while its transaction is still open, as `then` may not. */
+export function onResult<T>(request: Promise<T>, callback: (result: T) => void): void {
+  const raw = unwrap(request);
+  raw.addEventListener("success", () => callback(raw.result));
+}
+
 export class Database {
   readonly name: string;
   /** Whether the database that this tab last used, before a reload, has been deleted since. */
@@ -44,7 +56,10 @@ export class Database {
     this.#onClosed = onClosed;
   }
 
-  /** Resolves once the transaction is on disk. `work` may run twice, and may await only requests. */
+  /**
+   * Resolves once the transaction is on disk. `work` may run twice. It has to make all its requests
+   * at once: while a page is being left, Firefox commits before it lets an `await` go on.
+   */
   async transact<Mode extends IDBTransactionMode, T>(
     mode: Mode,
     work: (transaction: Transaction<Mode>) => Promise<T>,

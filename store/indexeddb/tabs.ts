@@ -58,17 +58,26 @@ export class BrowserTabs implements Tabs {
     return [...new Set(unsent.map(({ name }) => name!))];
   }
 
+  async borrow(name: string, onWanted: () => void, use: () => Promise<void>): Promise<void> {
+    const release = await takeLock(this.#lockOf(name, "borrowed"), { ifAvailable: true }, onWanted);
+    if (release) await use().finally(release);
+  }
+
   async release(): Promise<void> {
     await this.#release?.();
   }
 
-  /** The tab's last page may hold the lock for a moment more. */
+  /** The tab's last page may hold the lock for a moment more, or another tab may have borrowed it. */
   async #takeBack(name: string): Promise<boolean> {
+    if (await this.#lock(name)) return true;
+    const loan = this.#lockOf(name, "borrowed");
     const [start] = performance.getEntriesByType("navigation") as PerformanceNavigationTiming[];
-    const signal = AbortSignal.timeout(
-      start?.type === "reload" ? RELOAD_WAIT_MS : NAVIGATION_WAIT_MS,
-    );
-    return await this.#lock(name) || await this.#lock(name, { signal }).catch(() => false);
+    const isLikely = start?.type === "reload" || (await heldLocks()).has(loan);
+    const signal = AbortSignal.timeout(isLikely ? RELOAD_WAIT_MS : NAVIGATION_WAIT_MS);
+    const taken = this.#lock(name, { signal }).catch(() => false);
+    // Stealing this tells the borrower to let go, however slow its timers are in the background.
+    await (await takeLock(loan, { steal: true }))!();
+    return await taken;
   }
 
   async #takeAnother(): Promise<string> {
@@ -95,7 +104,7 @@ export class BrowserTabs implements Tabs {
     return this.#release !== undefined;
   }
 
-  #lockOf(name: string): string {
-    return lockName(this.#database.name, this.#user, "name", name);
+  #lockOf(name: string, kind: "name" | "borrowed" = "name"): string {
+    return lockName(this.#database.name, this.#user, kind, name);
   }
 }

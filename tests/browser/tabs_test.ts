@@ -87,7 +87,7 @@ inEachBrowser("tabs with a store", async (step) => {
           if (entry !== "start") {
             assert.ok(
               previous === undefined ? n <= highest + 1 : n === previous + 1,
-              `${n} is amiss`,
+              `${n} came after ${previous}, and the highest was ${highest}`,
             );
             assert.equal(count, n + 1);
             highest = Math.max(highest, n);
@@ -149,6 +149,21 @@ inEachBrowser("tabs with a store", async (step) => {
       await tabs[0].run(tabsGone, { database: "left", left: 1 });
     },
   );
+
+  await step("a tab that is slow to reload gets its session back from a borrower", async (t) => {
+    const server = await t.server({ onSession() {}, onLost() {} });
+    const options = { url: server.url, database: "slow" };
+    let tab = await t.newTab();
+    const id = await tab.run(openSession, options);
+    await tab.run(() => session.send("unacknowledged"));
+    const other = await t.newTab();
+    await other.run(startClient, options);
+    await until(() => server.sessions.size === 2);
+    tab = await tab.reload();
+    const peer = [...server.sessions].find((session) => session.id === id);
+    await until(() => peer.stats.reconnects > 0);
+    assert.equal(await tab.run(openSession, options), id);
+  });
 
   await step("with a name, a second tab waits its turn, or gives up", async (t) => {
     const options = { url: (await t.server()).url, database: "turns", name: "uploader" };
