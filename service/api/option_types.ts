@@ -9,7 +9,7 @@ import type { UndeliveredMessage } from "./user_types.ts";
 
 /** Where a message that a hook sees is going, or came from. */
 export interface HookContext<P extends Protocol = Protocol, S extends Side = Side> {
-  /** Absent for a broadcast, which runs the hook once for all members. */
+  /** Absent for a broadcast, and for a client's `send` while it is between sessions. */
   readonly session?: Session<P, S>;
   /** The default channel is `""`. Absent for the inputs, results and items of calls. */
   readonly channel?: string;

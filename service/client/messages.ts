@@ -1,7 +1,10 @@
 import { SessionLostError } from "../../errors.ts";
 import { onAbort } from "../abort.ts";
 import type { SessionHost } from "../host/session_host.ts";
+import { HOOK_THREW } from "../session/channel.ts";
 import type { SessionSeries } from "./series.ts";
+
+const reported = new WeakSet<SessionHost>();
 
 /** One loop over a channel of each session in turn. */
 export function messagesOf(
@@ -32,7 +35,12 @@ async function* readEach(
   const { signal } = left;
   const read = new WeakSet<SessionHost>();
   let wake: (() => void) | undefined;
-  const watcher = (): void => wake?.();
+  let { failure } = series;
+  const watcher = (): void => {
+    // The application's next send may clear it before this loop has looked.
+    failure ??= series.failure;
+    wake?.();
+  };
   if (outer?.aborted) return;
   const stopListening = outer && onAbort(outer, () => left.abort());
   signal.onabort = watcher;
@@ -40,20 +48,32 @@ async function* readEach(
   try {
     while (!signal.aborted) {
       const host = [...series.hosts].find((host) => !read.has(host));
-      if (host) {
+      if (host && (host.life.outcome || !failure)) {
         read.add(host);
         if (host.life.outcome && !host.life.lanes.channels.has(channel)) continue;
         try {
           yield* host.channels.get(channel).messages({ signal });
         } catch (error) {
-          if (!(error instanceof SessionLostError)) throw error;
+          if (!host.life.outcome) throw error;
+          if (!failure) passOver(host, error);
         }
       } else if (series.isClosed) return;
-      else if (series.failure) throw series.failure.error;
+      else if (failure) throw failure.error;
       else await new Promise<void>((resolve) => wake = resolve);
     }
   } finally {
     stopListening?.();
     series.watchers.delete(watcher);
   }
+}
+
+/** A loop goes on past a lost session, so a message that could not be read is reported here. */
+function passOver(host: SessionHost, error: unknown): void {
+  const { reason, message, byPeer } = host.life.outcome!;
+  const wasUnreadable = !(error instanceof SessionLostError) ||
+    (!byPeer && (reason === "protocol" || message === HOOK_THREW));
+  host.loss.heard = false;
+  if (!wasUnreadable || reported.has(host)) return;
+  reported.add(host);
+  host.settings.report(error, host.session);
 }

@@ -81,6 +81,8 @@ export class Outbox {
 
   /** No session will come for what is waiting. */
   giveUp(error: unknown): void {
+    const { host } = this;
+    if (host?.loss.isResent && hasLostData(host)) host.loss.giveBack();
     this.givenUp = { error };
     this.#waitingBytes = 0;
     for (const { reject } of this.#waiting.splice(0)) reject(error);
@@ -132,8 +134,9 @@ export class Outbox {
       // A flush fails as soon as the peer starts to close, and that may yet read everything.
       const loss = await host.loss.closed;
       if (!loss) return;
-      const isKept = !host.storage || host.storage.endIsCommitted || hasLostData(host);
-      if (!host.loss.isResent || !isKept) throw loss;
+      // A resend from the store has only what was committed.
+      const mayMiss = host.storage && !hasLostData(host) && !host.storage.endIsCommitted;
+      if (!host.loss.isResent || mayMiss) throw loss;
       await (this.host === host ? this.#later(again) : again(this.host!));
     }
   }

@@ -28,6 +28,7 @@ export class SessionSeries implements CallRouter {
   readonly hosts: Set<SessionHost> = new Set();
   /** Each is called when `state`, `hosts` or `failure` may have changed. */
   readonly watchers: Set<() => void> = new Set();
+  /** Whether the application has called `close` or `suspend`. */
   isClosed = false;
   /** Why it opens no session by itself. The application's next use of it tries again. */
   failure: { error: unknown } | undefined;
@@ -79,8 +80,8 @@ export class SessionSeries implements CallRouter {
   wake(verb: string): SessionHost {
     this.target.options.signal?.throwIfAborted();
     if (this.isClosed) throw new SessionClosedError(`cannot ${verb}: the client is closed`);
+    this.failure = this.outbox.givenUp = undefined;
     if (!this.latest || this.latest.life.outcome || this.latest.life.closing) {
-      this.failure = this.outbox.givenUp = undefined;
       this.latest = this.open();
       this.changed();
     }
@@ -123,8 +124,13 @@ export class SessionSeries implements CallRouter {
     if (options?.timeoutMs !== undefined) checkNumber("timeoutMs", options.timeoutMs, 0);
     this.stop();
     this.#giveUpOnServer(false);
-    await Promise.all(Array.from(this.hosts, (host) => host.close(options)))
-      .finally(() => this.#nextGiveUp?.cancel());
+    // The messages of these are no longer theirs to hand back.
+    const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.wasFoundEnded;
+    const results = await Promise.allSettled(
+      Array.from(this.hosts, (host) => isDealtWith(host) ? host.released() : host.close(options)),
+    );
+    this.#nextGiveUp?.cancel();
+    for (const result of results) if (result.status === "rejected") throw result.reason;
   }
 
   protected open(): SessionHost {
@@ -194,7 +200,9 @@ export class SessionSeries implements CallRouter {
     if (!this.goesOn || !this.outlives({ context: host })) {
       if (host === this.latest || host === this.outbox.host) this.fail(host.loss.error);
     } else if (host === this.outbox.host) {
-      host.loss.isResent = this.outbox.canResend(host) && host.loss.error?.reason !== "suspended";
+      const { reason } = host.life.outcome!;
+      host.loss.isResent = reason !== "suspended" && reason !== "refused" &&
+        this.outbox.canResend(host);
       this.wakeOutbox("send");
     }
   }

@@ -20,6 +20,9 @@ export class StoredSeries extends SessionSeries {
   #name: HeldName | undefined;
   /** The last session that the store gave. */
   #last: SessionHost | undefined;
+  /** The last that it gave which had had a link before. */
+  #resumed: SessionHost | undefined;
+  #lettingGo: Promise<void> | undefined;
   /** Settles once the lobby has been left. */
   #opening: Promise<void> | undefined;
   /** Ends a wait for another tab, or between two tries of a store that has failed. */
@@ -34,6 +37,7 @@ export class StoredSeries extends SessionSeries {
     this.#stopListening = signal && onAbort(signal, () => queueMicrotask(() => this.#aborted()));
   }
 
+  /** The outbox moves once the store has given a session, and never to a lobby. */
   override wakeOutbox(verb: string): void {
     this.wake(verb);
   }
@@ -43,6 +47,14 @@ export class StoredSeries extends SessionSeries {
     return leavesLobby && this.isClosed ? this.latest!.exchange.caller : super.next(failed);
   }
 
+  /** If the server ended a stored session while nobody had it, that is no refusal of this client. */
+  override outlives(failed: Pick<CallOwner, "context">): boolean {
+    const { life } = failed.context;
+    const wasOverAlready = failed.context === this.#resumed && life.outcome?.byPeer === true &&
+      life.roundTripMs === undefined;
+    return wasOverAlready || super.outlives(failed);
+  }
+
   override async close(options?: { timeoutMs?: number }): Promise<void> {
     const { timeoutMs } = options ?? {};
     const { clock } = this.target;
@@ -50,9 +62,10 @@ export class StoredSeries extends SessionSeries {
     if (timeoutMs !== undefined) checkNumber("timeoutMs", timeoutMs, 0);
     await this.#finishOpening(timeoutMs);
     const leftMs = timeoutMs && Math.max(0, Math.ceil(startedAt + timeoutMs - clock.now()));
-    // Closing a session that has ended would only give up its unread messages.
-    for (const host of this.hosts) if (host !== this.#last) host.session.suspend();
+    const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;
     await super.close({ timeoutMs: leftMs }).finally(() => this.#release());
+    // No session came in time to take these over.
+    if (stranded && stranded.unacknowledged.length > 0) throw stranded;
   }
 
   async suspend(): Promise<void> {
@@ -86,6 +99,7 @@ export class StoredSeries extends SessionSeries {
       const host = await this.#name.nextSession();
       if (this.#isOver) throw new SessionClosedError("the client is closed");
       this.latest = this.#last = host;
+      if (host.life.state === "reconnecting") this.#resumed = host;
       this.start(host, hasFailed ? 0 : delayMs);
       this.outbox.moveTo(host);
       lobby.life.end(CLOSED);
@@ -108,9 +122,9 @@ export class StoredSeries extends SessionSeries {
   }
 
   async #letGoOfName(restMs: number = 0): Promise<void> {
-    const name = this.#name;
+    if (this.#name) this.#lettingGo = this.#name.release();
     this.#name = undefined;
-    await name?.release();
+    await this.#lettingGo;
     const { signal } = this.#impatience;
     if (restMs === 0 || signal.aborted) return;
     const { promise, resolve } = Promise.withResolvers<unknown>();
@@ -123,7 +137,7 @@ export class StoredSeries extends SessionSeries {
     this.fail(error);
   }
 
-  /** What was sent a moment ago has to reach the store, though a session is all that it waits for. */
+  /** Refuses new work, and lets a session that is on its way take what is waiting for it. */
   async #finishOpening(timeoutMs: number = this.target.settings.closeTimeoutMs): Promise<void> {
     this.isClosed = true;
     this.#impatience.abort(new SessionClosedError("the client is closed"));

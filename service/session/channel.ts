@@ -21,6 +21,8 @@ import type { BatchOptions, Channel } from "../api/session_types.ts";
 import { checkNumber, checkSignal, type Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
+export const HOOK_THREW = "afterReceive threw";
+
 interface Waiter extends PromiseWithResolvers<void> {
   position: number;
 }
@@ -115,8 +117,9 @@ export class OpenChannel implements Channel {
     return this.#accepted();
   }
 
-  /** Like `send`, for values that have been through `beforeSend`. If there are any, it must be open. */
+  /** Like `send`, for values that have been through `beforeSend`. */
   sendEncoded(values: Encoded[]): Promise<void> {
+    if (values.length > 0 && !this.#isOpen) return this.#refusal();
     for (const value of values) this.#sender.append(value);
     // With no values, there would be no commit to wait for.
     this.#sender.log?.changed(true);
@@ -348,7 +351,7 @@ export class OpenChannel implements Channel {
     const { life, loss } = this.#context;
     if (life.outcome) return cause;
     if (cause instanceof ProtocolError) life.breakOff(cause);
-    else life.end({ reason: "aborted", message: "afterReceive threw", cause });
+    else life.end({ reason: "aborted", message: HOOK_THREW, cause });
     return loss.tell();
   }
 }

@@ -132,6 +132,12 @@ export class Loss {
     if (this.#announced || storage?.wasFoundEnded) this.#offer();
   }
 
+  /** The messages that a client meant to send again are the application's after all. */
+  giveBack(): void {
+    this.isResent = this.heard = false;
+    this.closed.then(() => this.#offer());
+  }
+
   /** A send has been rejected with this error, and the application may not be awaiting it. */
   sendFailed(error: Error): void {
     const goesToOnLost = error instanceof SessionLostError && error.reason !== "suspended";

@@ -1,7 +1,8 @@
 import { HoldfastError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
+import { DEFAULTS, UNREAD_SESSIONS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
+import { adviseOnce } from "../api/log.ts";
 import type { HeldName } from "../client/connect.ts";
 import type { Target } from "../client/dialer.ts";
 import { emitOutages } from "../host/events.ts";
@@ -17,6 +18,9 @@ import { SessionStorage } from "./session_storage.ts";
 import { own, type StorageContext } from "./storage_context.ts";
 
 const NAME_RECORD = "name";
+const UNREAD_ADVICE =
+  "lost sessions are piling up in the client's store, because they have unread " +
+  "messages (read every channel that the server sends on, or set keepLostMs)";
 
 /** What a client's name leads to: its session, and earlier ones that have something left. */
 interface NameRecord {
@@ -99,6 +103,8 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
       return await this.nextSession();
     }
     this.#sessions = this.#sessions.filter(({ isOwned }) => isOwned);
+    for (const storage of this.#sessions) if (storage !== next) storage.checkDeadlines();
+    if (this.#sessions.length > UNREAD_SESSIONS) adviseOnce(this, "unread", UNREAD_ADVICE);
     return next.host;
   }
 

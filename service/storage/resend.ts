@@ -17,7 +17,13 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
   for await (const { channel, value } of lost.handBack()) {
     if (life.outcome) return;
     if (++count <= before) continue;
-    life.lanes.channel(channel).sender.append(value);
+    try {
+      life.lanes.channel(channel).sender.append(value);
+    } catch (error) {
+      // The options have been lowered since it was accepted.
+      next.host.settings.report(error, lost.host.session);
+      return lost.host.loss.giveBack();
+    }
     record.resent = { from, count };
     committer.journal.touch(next, true);
     if (committer.journal.uncommittedBytes >= PAGE_BYTES) await commit();

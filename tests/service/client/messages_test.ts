@@ -219,6 +219,30 @@ for (const stored of [false, true]) {
     assert.deepEqual(t.got, ["good", "good"]);
   });
 
+  check("a send from onLost goes behind the resend, and a close delivers both", async (t, open) => {
+    const peers = [];
+    await t.serve({ onSession: (session) => void peers.push(session), onLost() {} });
+    const closed = Promise.withResolvers();
+    const client = open({
+      onLost: () => closed.resolve(Promise.all([client.send("b"), client.close()])),
+    });
+    await client.send("a");
+    await until(() => peers.length === 1);
+    await peers[0].send("never read");
+    await t.record();
+    peers[0].abort();
+    await closed.promise;
+    assert.deepEqual(t.got, ["a", "b"]);
+  });
+
+  check("a throw in its own afterReceive is reported, and the loop goes on", async (t, open) => {
+    let sessions = 0;
+    await t.serve({ onSession: (session) => session.send(++sessions), onLost() {} });
+    await using client = open({ afterReceive: (n) => n === 1 ? assert.fail("unreadable") : n });
+    assert.deepEqual(await take(client.messages(), 1), [2]);
+    assert.deepEqual(t.errors.splice(0).map(({ cause }) => cause.message), ["unreadable"]);
+  });
+
   check("a message that ends every session brings one warning", async (t, open) => {
     using logged = captureConsole();
     let tries = 0;

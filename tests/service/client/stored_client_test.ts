@@ -2,7 +2,17 @@
 import assert from "node:assert/strict";
 import { createClient } from "../../../mod.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
-import { KiB, range, reaches, rejection, take, test, until } from "../../support/pair.ts";
+import { ClaimEndedError } from "../../../store/store.ts";
+import {
+  handedBack,
+  KiB,
+  range,
+  reaches,
+  rejection,
+  take,
+  test,
+  until,
+} from "../../support/pair.ts";
 import { program } from "../../support/programs.ts";
 import { beforeCommits, site } from "../../support/site.ts";
 
@@ -167,4 +177,132 @@ test("a refused session's messages are offered at each start, and never sent", a
   await client.send("hello");
   await client.flush();
   assert.deepEqual([got, offers], [["hello"], [["refused", 1], ["refused", 1]]]);
+});
+
+test("a session that was refused while nobody had it does not stop the next start", async () => {
+  await using t = site();
+  const got = [];
+  const server = await t.serve({ onSession: recorder(got), onLost() {} });
+  const lost = Promise.withResolvers();
+  const options = { store: t.store("client"), onLost: (error) => lost.resolve(handedBack(error)) };
+  {
+    await using client = createClient(t.proxy.url, options);
+    await reaches(client, "connected");
+    t.proxy.refuse();
+    t.proxy.cut();
+    await client.send("old");
+  }
+  await server.abortSession((await server.next()).id, "kicked");
+  t.proxy.restore();
+  await using client = createClient(t.proxy.url, options);
+  assert.deepEqual(await lost.promise, ["old"]);
+  const { id } = await server.next();
+  await client.send("new");
+  await client.flush();
+  assert.deepEqual(got, ["new"]);
+  await server.abortSession(id, "kicked");
+  await reaches(client, "closed");
+});
+
+test("a close that runs out of time before the next session hands the messages back", async () => {
+  await using t = site();
+  const server = await t.serve({ onSession() {} });
+  const [slowDisk, closed] = [Promise.withResolvers(), Promise.withResolvers()];
+  const store = t.store("client");
+  const onLost = () => closed.resolve(rejection(client.close({ timeoutMs: 0 })));
+  const client = createClient(t.proxy.url, { store, onLost });
+  const peer = await server.next();
+  t.proxy.silence();
+  await client.send("a");
+  peer.abort();
+  t.proxy.cut();
+  client.addEventListener("statechange", () => client.state === "closed" && slowDisk.resolve());
+  const open = store.open;
+  // Handing back reads the store through another opening, and so does the resend.
+  store.open = () => slowDisk.promise.then(open);
+  assert.deepEqual(await handedBack(await closed.promise), ["a"]);
+});
+
+test("what a store has lost is handed back from memory if it cannot be had again", async () => {
+  await using t = site();
+  t.proxy.refuse();
+  let isGone = false;
+  const store = beforeCommits(t.store("client"), () => {
+    if (isGone) throw new ClaimEndedError("data-lost", "it is gone");
+  });
+  const lost = Promise.withResolvers();
+  const onLost = (error) => error.unacknowledged.length > 0 && lost.resolve(handedBack(error));
+  await using client = createClient(t.proxy.url, { store, onLost, onError() {} });
+  await client.send("a");
+  isGone = true;
+  store.open = () => Promise.reject(new Error("it is gone for good"));
+  await assert.rejects(client.send("b"), /it is gone/);
+  assert.deepEqual(await lost.promise, ["a", "b"]);
+});
+
+test("a message that no longer fits goes to onLost, and the client goes on", async () => {
+  await using t = site();
+  await strand(t, "client", ["x".repeat(5000)]);
+  const got = [];
+  await t.serve({ onSession: recorder(got), onLost() {} });
+  // This start finds the session lost, and stops before the resend.
+  const full = beforeCommits(t.store("client"), (_, { append }) => assert.equal(append.length, 0));
+  {
+    await using first = createClient(t.proxy.url, { store: full, onError() {} });
+    await reaches(first, "closed");
+  }
+  const lost = Promise.withResolvers();
+  await using client = createClient(t.proxy.url, {
+    store: t.store("client"),
+    maxMessageBytes: 1000,
+    onLost: (error) => lost.resolve(error.unacknowledged.length),
+    onError() {},
+  });
+  await client.send("small");
+  await client.flush();
+  assert.deepEqual([got, await lost.promise], [["small"], 1]);
+});
+
+test("keepLostMs clears lost sessions that nobody reads while the client runs", async () => {
+  await using t = site();
+  let sessions = 0;
+  await t.serve({
+    async onSession(session) {
+      await session.send("unread");
+      await session.flush();
+      if (++sessions < 4) session.abort();
+    },
+  });
+  const options = { store: t.store("client"), keepLostMs: 50, onError() {} };
+  await using _client = createClient(t.proxy.url, options);
+  await until(() => sessions === 4 && inspectStore(t.file("client")).length <= 2);
+});
+
+test("each suspend waits until the store is free", async () => {
+  await using t = site();
+  t.proxy.refuse();
+  const controller = new AbortController();
+  const options = { store: t.store("client"), onLost() {} };
+  const client = createClient(t.proxy.url, { ...options, signal: controller.signal });
+  await client.send("a");
+  controller.abort();
+  await client.suspend();
+  await using next = createClient(t.proxy.url, options);
+  await next.send("b");
+});
+
+test("a send that waited for the store is refused by a channel that has ended", async () => {
+  await using t = site();
+  await t.serve({ onSession() {} });
+  const ended = Promise.withResolvers();
+  const options = {
+    store: t.store("client"),
+    onSession: (session) => ended.resolve(session.end()),
+  };
+  {
+    await using _first = createClient(t.proxy.url, options);
+    await ended.promise;
+  }
+  await using client = createClient(t.proxy.url, options);
+  await assert.rejects(client.send("late"), { name: "SessionClosedError" });
 });
