@@ -5,7 +5,8 @@ import { type Echo, Run } from "./run.ts";
 import { element, showProblem, showState } from "./view.ts";
 
 const LOSSES: Partial<Record<LossReason, string>> = {
-  "unknown-session": "The server has restarted, and does not know this session.",
+  "unknown-session": "The server has restarted, and kept nothing because it has no --store. " +
+    "Holdfast said so, and handed back what it could not deliver.",
   "expired": "The server was out of reach for too long.",
   "aborted": "The server ended the session.",
   "closed-by-peer": "The server ended the session.",

@@ -101,6 +101,7 @@ inChromium("the assistant example", async (step) => {
         await ask(pages[0], "Why?");
         await isUnderWay(pages[0]);
         await site.first.kill(signal);
+        await reaches(pages[0], "stalled");
         if (!isShared) await site.start();
         for (const page of pages) await assertWhole(page, "Why?");
         const [first, second, ...more] = await site.writings();

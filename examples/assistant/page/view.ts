@@ -6,12 +6,14 @@ const STATUSES = {
   waiting: "Waiting to be sent",
   thinking: "Thinking…",
   answering: "",
+  stalled: "Waiting for the rest…",
   stopping: "Stopping…",
   done: "",
   stopped: "Stopped",
   expired: "This answer is no longer kept.",
-  failed: "This answer broke off. Reload to try again.",
+  failed: "This answer broke off.",
 };
+const STALL_MS = 1_500;
 const CONNECTIONS = {
   connecting: "Connecting…",
   connected: "Online",
@@ -76,6 +78,7 @@ export class Turn {
   ) as HTMLElement;
   readonly #stop = find("button", this.#item);
   #status: keyof typeof STATUSES = "waiting";
+  #stall: ReturnType<typeof setTimeout> | undefined;
 
   constructor(question: string, stop: () => Promise<void>) {
     find(".question", this.#item).textContent = question;
@@ -103,7 +106,9 @@ export class Turn {
 
   add(token: string): void {
     find(".answer", this.#item).append(token);
-    if (this.#status === "thinking") this.#show("answering");
+    if (this.#status === "thinking" || this.#status === "stalled") this.#show("answering");
+    clearTimeout(this.#stall);
+    this.#stall = setTimeout(() => this.#status === "answering" && this.#show("stalled"), STALL_MS);
   }
 
   end(how: "done" | "stopped" | "expired" | "failed"): void {
@@ -111,7 +116,7 @@ export class Turn {
   }
 
   #show(status: keyof typeof STATUSES): void {
-    const isOpen = ["waiting", "thinking", "answering"].includes(status);
+    const isOpen = ["waiting", "thinking", "answering", "stalled"].includes(status);
     this.#status = this.#item.dataset.status = status;
     find(".status", this.#item).textContent = STATUSES[status];
     // A screen reader then reads the answer once, and not a word at a time.
