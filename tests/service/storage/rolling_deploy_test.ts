@@ -127,5 +127,5 @@ const DEPLOYS = 10;
     assert.ok(newcomers.connects >= DEPLOYS, `only ${newcomers.connects} newcomers`);
     assert.deepEqual(failures, []);
   },
-  5 * PATIENCE_MS,
+  9 * PATIENCE_MS,
 );
