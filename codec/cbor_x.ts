@@ -2,6 +2,7 @@
 // The package's main entry reads the environment and loads native code. This one needs no permission.
 import { Decoder, Encoder, Tag } from "npm:cbor-x@^1.6.9/index-no-eval";
 import { MAX_ARENA_BYTES, MAX_COPIED_BYTES } from "../limits.ts";
+import { copyBytes } from "./slab.ts";
 
 /** cbor-x's working buffer, with the bounds of the value it last encoded. */
 export type Arena = Uint8Array & { start: number; end: number };
@@ -70,7 +71,7 @@ const copy = new Uint8Array(MAX_COPIED_BYTES);
  * that. cbor-x makes a `DataView` for each new array, which takes longer than the copying.
  */
 export function decodeCopy(bytes: Uint8Array, start: number, end: number): unknown {
-  for (let at = start; at < end; at++) copy[at - start] = bytes[at];
+  copyBytes(bytes, start, end, copy, 0);
   return decoder.decode(copy, end - start);
 }
 

@@ -1,10 +1,8 @@
 /** Tabs of a real Chromium or Firefox, which run the functions that a test gives them. */
 import assert from "node:assert/strict";
-import { fileURLToPath } from "node:url";
 import { stop, transform } from "npm:esbuild@^0.28.2";
 import { serve } from "../../mod.ts";
-import { browserProfile, CHROMIUM, FIREFOX } from "../support/browsers.ts";
-import { Running } from "../support/cli.ts";
+import { browserProfile, bundleForBrowser, CHROMIUM, FIREFOX } from "../support/browsers.ts";
 import { PATIENCE_MS } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
@@ -16,13 +14,9 @@ const HTML = `<!doctype html><link rel=icon href=data:,>
 let bundling;
 
 async function bundle() {
-  const [entry, imports] = ["main.ts", "imports.json"]
-    .map((name) => fileURLToPath(new URL(`page/${name}`, import.meta.url)));
-  const args = ["bundle", "-q", "--platform=browser", `--import-map=${imports}`, entry];
-  await using bundler = new Running(Deno.execPath(), args);
-  const { code, stdout, stderr } = await bundler.done;
-  assert.equal(code, 0, stderr);
-  return (await transform(stdout, { target: "es2022" }).finally(stop)).code;
+  const entry = new URL("page/main.ts", import.meta.url);
+  const script = await bundleForBrowser(entry, `--import-map=${new URL("imports.json", entry)}`);
+  return (await transform(script, { target: "es2022" }).finally(stop)).code;
 }
 
 function tabOn(socket, search, load) {

@@ -1,8 +1,10 @@
 /** Real browsers. `CHROMIUM` names one that is not on the PATH. */
+import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { rmSync, writeFileSync } from "node:fs";
-import { findProgram } from "./cli.ts";
+import { fileURLToPath } from "node:url";
+import { findProgram, Running } from "./cli.ts";
 import { tempFolder } from "./runtime.ts";
 
 export const CHROMIUM = process.env.CHROMIUM
@@ -22,6 +24,15 @@ const LOOPBACK_ONLY = {
   "network.captive-portal-service.enabled": false,
   "network.dns.disablePrefetch": true,
 };
+
+/** Resolves to the script that `deno bundle` makes of the file at this URL. */
+export async function bundleForBrowser(entry, ...flags) {
+  const args = ["bundle", "-q", "--platform=browser", ...flags, fileURLToPath(entry)];
+  await using bundler = new Running(Deno.execPath(), args);
+  const { code, stdout, stderr } = await bundler.done;
+  assert.equal(code, 0, stderr);
+  return stdout;
+}
 
 export async function startChromium() {
   const { chromium } = await import("npm:playwright-core@^1.56.0");

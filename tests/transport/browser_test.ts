@@ -1,26 +1,15 @@
 /** The library in real Chromium. */
 import assert from "node:assert/strict";
-import { fileURLToPath } from "node:url";
 import { FrameType } from "../../codec/frame.ts";
 import { MISSED_HEARTBEATS } from "../../limits.ts";
 import { serve } from "../../mod.ts";
-import { CHROMIUM, startChromium } from "../support/browsers.ts";
-import { Running } from "../support/cli.ts";
+import { bundleForBrowser, CHROMIUM, startChromium } from "../support/browsers.ts";
 import { PATIENCE_MS, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { serveHttp } from "../support/transports.ts";
 import { frame } from "../support/wire.ts";
 
 const PING = frame(FrameType.PING, []);
-
-async function bundle() {
-  const entry = fileURLToPath(new URL("../../mod.ts", import.meta.url));
-  const args = ["bundle", "-q", "--platform=browser", "--minify", entry];
-  await using bundler = new Running(Deno.execPath(), args);
-  const { code, stdout, stderr } = await bundler.done;
-  assert.equal(code, 0, stderr);
-  return stdout;
-}
 
 function echoServer(options) {
   return serve("ws://127.0.0.1:0/", {
@@ -69,7 +58,7 @@ Deno.test(
   { ignore: CHROMIUM.ignore, sanitizeOps: false, sanitizeResources: false },
   async (t) => {
     await using browser = await startChromium();
-    const script = await bundle();
+    const script = await bundleForBrowser(new URL("../../mod.ts", import.meta.url), "--minify");
     await using site = serveHttp(
       "ws://127.0.0.1:0/",
       {},
