@@ -64,8 +64,7 @@ export class Outbox {
 
   /** Whether all that this session handed back can be had again, from memory or from its store. */
   canResend(host: SessionHost): boolean {
-    return host === this.host &&
-      (!hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory));
+    return !hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory);
   }
 
   /** Goes on in this session, unless the last one has yet to end. */
