@@ -9,35 +9,6 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
   return promise;
 }
 
-/**
- * A promise whose rejection needs no handler, and that knows whether the application heard of it.
- * It takes a subclass, because `await` does not call `then` on a plain promise.
- */
-export class WatchedPromise extends Promise<void> {
-  #onHeard: ((error: unknown) => void) | undefined;
-
-  static override get [Symbol.species](): PromiseConstructor {
-    return Promise;
-  }
-
-  static create(onHeard: (error: unknown) => void): PromiseWithResolvers<void> {
-    const resolvers = this.withResolvers<void>();
-    const promise = handled(resolvers.promise) as WatchedPromise;
-    promise.#onHeard = onHeard;
-    return resolvers;
-  }
-
-  override then<A = void, B = never>(
-    onFulfilled?: ((value: void) => A | PromiseLike<A>) | null,
-    onRejected?: ((error: unknown) => B | PromiseLike<B>) | null,
-  ): Promise<A | B> {
-    // One watcher is enough, and it runs before the application's first handler.
-    if (this.#onHeard) super.then(undefined, this.#onHeard);
-    this.#onHeard = undefined;
-    return super.then(onFulfilled, onRejected);
-  }
-}
-
 /** Runs the application's code now, and sends what it throws or rejects with to `onFailure`. */
 export async function guard(
   run: () => unknown,

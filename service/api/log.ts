@@ -1,7 +1,5 @@
 /** What goes to the console. Some programs exit in `onError`, so a new kind of report comes here. */
 import { messageOf, SessionLostError } from "../../errors.ts";
-import { WatchedPromise } from "../promises.ts";
-import { atEndOfTurn } from "../runtime.ts";
 
 const loggedLosses = new WeakSet<SessionLostError>();
 const givenAdvice = new WeakMap<object, Set<string>>();
@@ -22,16 +20,4 @@ export function adviseOnce(owner: object, topic: string, advice: string): void {
   const topics = givenAdvice.get(owner) ?? new Set();
   if (!topics.has(topic)) console.warn(`Holdfast: ${advice}`);
   givenAdvice.set(owner, topics.add(topic));
-}
-
-/**
- * Refuses a send that is no mistake, as when the peer has just closed. That must not end the process,
- * so if nobody awaits the promise it calls `onUnheard` instead.
- */
-export function refusal(error: unknown, onUnheard: () => void): Promise<never> {
-  let heard = false;
-  const { promise, reject } = WatchedPromise.create(() => heard = true);
-  reject(error);
-  atEndOfTurn(() => heard || onUnheard());
-  return promise as Promise<never>;
 }

@@ -1,5 +1,5 @@
 import { HoldfastError } from "../../errors.ts";
-import { logError, refusal } from "../api/log.ts";
+import { logError } from "../api/log.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type {
   ChannelMessage,
@@ -22,6 +22,7 @@ import { GuardedTarget } from "../host/guarded_target.ts";
 import { guard } from "../promises.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { checkName } from "../session/channel_table.ts";
+import { refusal } from "../watched.ts";
 import { targetOf } from "./connect.ts";
 import { messagesOf } from "./messages.ts";
 import { SessionSeries } from "./series.ts";
@@ -126,7 +127,7 @@ class PublicClient extends GuardedTarget implements Client {
     } catch (error) {
       // A signal can abort at any moment, so that is no mistake of the caller's.
       const isAborted = this.#series.target.options.signal?.aborted;
-      return isAborted ? refusal(error, () => logError(error)) : Promise.reject(error);
+      return isAborted ? refusal(error, logError) : Promise.reject(error);
     }
   };
 

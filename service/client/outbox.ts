@@ -12,11 +12,11 @@ import { undelivered } from "../../session/lanes/hand_back.ts";
 import { adviseOnce, logError } from "../api/log.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import { RESOLVED, WatchedPromise } from "../promises.ts";
-import { atEndOfTurn } from "../runtime.ts";
+import { RESOLVED } from "../promises.ts";
+import { reported } from "../watched.ts";
 
 /** A send or a flush, on whichever session it gets. */
-type Step = (host: SessionHost) => Promise<unknown>;
+type Step = (host: SessionHost) => Promise<void>;
 
 export class Outbox {
   /** The session that has the latest messages. */
@@ -24,8 +24,11 @@ export class Outbox {
   /** Present while no session is on its way, with the reason. */
   givenUp: { error: unknown } | undefined;
   readonly #settings: Settings;
-  readonly #waiting: { step: Step; resolve(done: unknown): void; reject(error: unknown): void }[] =
-    [];
+  readonly #waiting: {
+    step: Step;
+    resolve(done: Promise<void>): void;
+    reject(error: unknown): void;
+  }[] = [];
   #waitingBytes = 0;
   /** Sends that share a promise on their session share one here too. */
   #lastSend: { onSession: Promise<void>; outer: Promise<void> } | undefined;
@@ -45,12 +48,15 @@ export class Outbox {
     const { host } = this;
     if (!host || !this.#isReady) {
       const encoded = this.#capture(value, channel);
-      return this.#watched(this.#later(this.#sendStep(channel, [encoded])));
+      return reported(this.#later(this.#sendStep(channel, [encoded])), this.#logUnheard);
     }
     const onSession = host.channels.get(channel).send(value);
     if (onSession === RESOLVED) return RESOLVED;
     if (onSession !== this.#lastSend?.onSession) {
-      const outer = this.#watched(this.#outlast(host, onSession, this.#sendStep(channel, [])));
+      const outer = reported(
+        this.#outlast(host, onSession, this.#sendStep(channel, [])),
+        this.#logUnheard,
+      );
       this.#lastSend = { onSession, outer };
     }
     return this.#lastSend.outer;
@@ -59,7 +65,10 @@ export class Outbox {
   flush(): Promise<void> {
     const { host } = this;
     const step: Step = (host) => this.#outlast(host, flushAll(host), step);
-    return this.#watched(host && this.#waiting.length === 0 ? step(host) : this.#later(step));
+    return reported(
+      host && this.#waiting.length === 0 ? step(host) : this.#later(step),
+      this.#logUnheard,
+    );
   }
 
   /** Whether all that this session handed back can be had again, from memory or from its store. */
@@ -119,7 +128,7 @@ export class Outbox {
     };
   }
 
-  #later(step: Step): Promise<unknown> {
+  #later(step: Step): Promise<void> {
     if (this.givenUp) return Promise.reject(this.givenUp.error);
     return new Promise((resolve, reject) => this.#waiting.push({ step, resolve, reject }));
   }
@@ -140,21 +149,10 @@ export class Outbox {
     }
   }
 
-  /** A rejection that nobody awaits must neither end the process nor go unseen. */
-  #watched(work: Promise<unknown>): Promise<void> {
-    let isHeard = false;
-    const { promise, resolve, reject } = WatchedPromise.create(() => isHeard = true);
-    work.then(() => resolve(), (error) => {
-      reject(error);
-      const wentToOnLost = this.#settings.onLost && error instanceof SessionLostError;
-      atEndOfTurn(() => {
-        if (!isHeard && !wentToOnLost && error !== this.#lastLogged) {
-          logError(this.#lastLogged = error);
-        }
-      });
-    });
-    return promise;
-  }
+  readonly #logUnheard = (error: unknown): void => {
+    const wentToOnLost = this.#settings.onLost && error instanceof SessionLostError;
+    if (!wentToOnLost && error !== this.#lastLogged) logError(this.#lastLogged = error);
+  };
 
   #resend(last: SessionHost, next: SessionHost): void {
     const { outcome, lanes: { channelSenders } } = last.life;

@@ -16,10 +16,10 @@ import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
 import { checkNumber, checkOptions } from "../api/settings.ts";
 import { Batcher } from "../logs/batcher.ts";
-import { outcome, outcomeOf } from "../logs/outcome.ts";
 import { checkTtl, type LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
 import { checkName } from "../session/channel_table.ts";
+import { reported, reportedPromise } from "../watched.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { writeEnding } from "./ending.ts";
@@ -83,8 +83,8 @@ export class Feeds implements ReaderContext {
         return writer.signal ??= makeSignal();
       },
       append: (value, options) => this.#append(name, writer, value, options),
-      end: (error) => outcomeOf(this.#finish(name, writer, "end", error), report),
-      delete: () => outcomeOf(this.#finish(name, writer, "delete"), report),
+      end: (error) => reported(this.#finish(name, writer, "end", error), report),
+      delete: () => reported(this.#finish(name, writer, "delete"), report),
       inspect: () => this.#inspect(name),
       read: (options = {}) => new FeedReader(name, this, options),
     };
@@ -105,7 +105,7 @@ export class Feeds implements ReaderContext {
 
   #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {
     const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
-    const { promise, resolve, reject } = outcome<string>(report);
+    const { promise, resolve, reject } = reportedPromise<string>(report);
     try {
       checkOptions("append", options);
       const text = options?.after;

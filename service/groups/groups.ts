@@ -1,7 +1,7 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
-import { adviseOnce, refusal } from "../api/log.ts";
+import { adviseOnce } from "../api/log.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
 import { type AnySession, checkNumber } from "../api/settings.ts";
@@ -10,6 +10,7 @@ import type { Presence } from "../presence/presence.ts";
 import { handled } from "../promises.ts";
 import { checkName } from "../session/channel_table.ts";
 import type { GroupPlace } from "../session/storage.ts";
+import { refusal } from "../watched.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
 import { MemoryRoster, NotStoredError, type Roster } from "./roster.ts";
 

@@ -16,9 +16,9 @@ import type { Group, Server, Session } from "../api/session_types.ts";
 import { checkNumber, settingsOf } from "../api/settings.ts";
 import type { MailOptions, SessionSummary, User } from "../api/user_types.ts";
 import { Feeds } from "../feeds/feeds.ts";
-import { outcomeOf } from "../logs/outcome.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
 import { checkUserName } from "../users/names.ts";
+import { reported } from "../watched.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Gate } from "./gate.ts";
 import { Shutdown } from "./shutdown.ts";
@@ -158,7 +158,7 @@ class RunningServer implements Server {
     return {
       name,
       send: (value: unknown, options?: MailOptions) => mailboxes.send(name, value, options),
-      abort: (reason) => outcomeOf(users.abortUser(name, reason), settings.report),
+      abort: (reason) => reported(users.abortUser(name, reason), settings.report),
     };
   }
 
@@ -168,7 +168,7 @@ class RunningServer implements Server {
 
   abortSession(id: string, reason?: unknown): Promise<number> {
     const { users, settings } = this.#directory;
-    return outcomeOf(users.abortSession(id, reason), settings.report);
+    return reported(users.abortSession(id, reason), settings.report);
   }
 
   upgrade(request: Request, info?: { remoteAddr: object }): Response {

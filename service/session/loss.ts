@@ -11,8 +11,9 @@ import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
 import { logError } from "../api/log.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
-import { guard, WatchedPromise } from "../promises.ts";
+import { guard } from "../promises.ts";
 import { atEndOfTurn } from "../runtime.ts";
+import { watchedPromise } from "../watched.ts";
 import type { StoragePart } from "./storage.ts";
 import type { Throttle } from "./throttle.ts";
 
@@ -87,7 +88,7 @@ export class Loss {
 
   /** A promise that may be rejected with a loss, which counts as heard if anyone awaits it. */
   watchedPromise(): PromiseWithResolvers<void> {
-    return WatchedPromise.create((error) => {
+    return watchedPromise((error) => {
       if (error === this.error) this.heard = true;
       else if (error instanceof SessionLostError) {
         this.#handedBackEarly = error.unacknowledged.length;

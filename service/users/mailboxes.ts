@@ -9,10 +9,10 @@ import { checkOptions } from "../api/settings.ts";
 import type { MailOptions } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { Batcher, type Pending } from "../logs/batcher.ts";
-import { outcome } from "../logs/outcome.ts";
 import { checkTtl, type LogsOwner } from "../logs/owner.ts";
 import { pause } from "../runtime.ts";
 import { checkName } from "../session/channel_table.ts";
+import { reportedPromise } from "../watched.ts";
 import { type LetterContents, Member, type PostOffice } from "./member.ts";
 import { Overdue } from "./overdue.ts";
 
@@ -77,7 +77,7 @@ export class Mailboxes implements PostOffice {
 
   send(user: string, value: unknown, options?: MailOptions): Promise<void> {
     const { beforeSend, maxMessageBytes, useToJSON, report } = this.#owner.settings;
-    const { promise, resolve, reject } = outcome<void>(report);
+    const { promise, resolve, reject } = reportedPromise<void>(report);
     try {
       checkOptions("send", options);
       const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
