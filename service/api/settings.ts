@@ -1,8 +1,8 @@
 /** Checks options, and fills in their defaults. */
-import { count } from "../../errors.ts";
 import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_OPTION_BYTES } from "../../limits.ts";
 import { LOWERED_LIMITS, LOWERED_NAMES, type Terms } from "../../session/handshake.ts";
 import { guard, handled } from "../promises.ts";
+import { checkNumber, isPlainObject } from "./checks.ts";
 import { logError } from "./log.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
@@ -39,43 +39,13 @@ export interface Settings
   emit: ((event: HoldfastEvent) => void) | undefined;
 }
 
-export function checkNumber(
-  name: string,
-  value: unknown,
-  min: number,
-  max: number = Infinity,
-): number {
-  if (typeof value === "number" && value >= min && value <= max) return value;
-  const shown = typeof value === "string" ? `"${value}"` : String(value);
-  const range = max === Infinity ? `at least ${count(min)}` : `from ${count(min)} to ${count(max)}`;
-  throw new RangeError(`${name} is ${shown}; it must be a number, ${range}`);
-}
-
-/** A cursor or a name in the place of options would otherwise be ignored. */
-export function checkOptions(what: string, options: unknown): void {
-  if (options === undefined || (typeof options === "object" && options !== null)) return;
-  const given = options === null ? "null" : `a value of type ${typeof options}`;
-  throw new TypeError(`${what} takes an object of options, not ${given}`);
-}
-
-export function checkSignal(signal: AbortSignal | undefined): void {
-  if (signal === undefined || typeof signal?.addEventListener === "function") return;
-  throw new TypeError("signal must be an AbortSignal, such as controller.signal");
-}
-
 /** Throws unless each of these options is a function or absent. */
-export function checkFunctions(options: object, names: string[], prefix = ""): void {
+function checkFunctions(options: object, names: string[], prefix = ""): void {
   for (const name of names) {
     const value: unknown = Reflect.get(options, name);
     if (value === undefined || typeof value === "function") continue;
     throw new TypeError(`${prefix}${name} is of type ${typeof value}; it must be a function`);
   }
-}
-
-export function isPlainObject(value: unknown): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  const prototype = Object.getPrototypeOf(value);
-  return prototype === Object.prototype || prototype === null;
 }
 
 /** A hook's promise has nobody to await it, so its rejection would end the process. */

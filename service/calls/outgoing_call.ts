@@ -2,10 +2,10 @@ import { CallLostError, messageOf } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
+import { checkNumber, isPlainObject } from "../api/checks.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { type Close, Inbox } from "../session/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
-import { checkNumber, isPlainObject } from "../api/settings.ts";
 import {
   FOLLOW,
   isAsyncIterable,

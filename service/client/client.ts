@@ -1,4 +1,5 @@
 import { HoldfastError } from "../../errors.ts";
+import { checkName, checkOptions, checkSignal } from "../api/checks.ts";
 import { logError } from "../api/log.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type {
@@ -15,13 +16,11 @@ import type {
   Session,
   SessionStats,
 } from "../api/session_types.ts";
-import { checkOptions, checkSignal } from "../api/settings.ts";
 import { Follow } from "../calls/follow.ts";
 import { OutgoingCall } from "../calls/outgoing_call.ts";
 import { GuardedTarget } from "../host/guarded_target.ts";
 import { guard } from "../promises.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
-import { checkName } from "../session/channel_table.ts";
 import { refusal } from "../watched.ts";
 import { targetOf } from "./connect.ts";
 import { messagesOf } from "./messages.ts";

@@ -3,13 +3,13 @@ import { newTicket, writeHello } from "../../session/handshake.ts";
 import type { OpenStore } from "../../store/store.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { checkRuntime } from "../../versions.ts";
+import { checkName, checkNumber } from "../api/checks.ts";
 import type { ConnectOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Session } from "../api/session_types.ts";
-import { checkNumber, settingsOf } from "../api/settings.ts";
+import { settingsOf } from "../api/settings.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
-import { checkName } from "../session/channel_table.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import { toHeaders } from "./headers.ts";
 

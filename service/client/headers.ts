@@ -1,4 +1,4 @@
-import { isPlainObject } from "../api/settings.ts";
+import { isPlainObject } from "../api/checks.ts";
 
 /** Checks the `headers` option, or what it returned. No error shows a value, which may be a secret. */
 export function toHeaders(fields: unknown): Headers | undefined {

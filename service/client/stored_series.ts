@@ -8,7 +8,7 @@ import { SessionClosedError } from "../../errors.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { CLOSED } from "../../session/lifecycle.ts";
 import { onAbort } from "../abort.ts";
-import { checkNumber } from "../api/settings.ts";
+import { checkNumber } from "../api/checks.ts";
 import type { CallOwner } from "../calls/outgoing_call.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { pause } from "../runtime.ts";

@@ -1,14 +1,14 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { messageOf, SessionClosedError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
+import { checkName, checkNumber } from "../api/checks.ts";
 import { adviseOnce } from "../api/log.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
-import { type AnySession, checkNumber } from "../api/settings.ts";
+import type { AnySession } from "../api/settings.ts";
 import type { Endpoint, SessionHost, Watcher } from "../host/session_host.ts";
 import type { Presence } from "../presence/presence.ts";
 import { handled } from "../promises.ts";
-import { checkName } from "../session/channel_table.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { refusal } from "../watched.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";

@@ -5,8 +5,8 @@
 import { SessionClosedError } from "../../errors.ts";
 import { DEFAULTS, PRESENCE_WAIT_MS } from "../../limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
+import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkNumber } from "../api/settings.ts";
 import type { PresenceChange } from "../api/user_types.ts";
 import { atEndOfTurn, pause } from "../runtime.ts";
 import type { Servers, Topic } from "../servers/servers.ts";

@@ -1,5 +1,5 @@
 import { onAbort } from "../abort.ts";
-import { checkSignal } from "../api/settings.ts";
+import { checkSignal } from "../api/checks.ts";
 import type { PresenceChange } from "../api/user_types.ts";
 import { atEndOfTurn } from "../runtime.ts";
 import type { Close } from "../session/inbox.ts";

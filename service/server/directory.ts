@@ -9,10 +9,11 @@ import {
   writeWelcome,
 } from "../../session/handshake.ts";
 import type { Port } from "../../session/link/attachment.ts";
+import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Server, Session } from "../api/session_types.ts";
-import { checkNumber, type Settings } from "../api/settings.ts";
+import type { Settings } from "../api/settings.ts";
 import { Groups } from "../groups/groups.ts";
 import { emitFor } from "../host/events.ts";
 import { SessionHost, type Watcher } from "../host/session_host.ts";
@@ -23,7 +24,7 @@ import type { Runtime } from "../runtime.ts";
 import { Servers } from "../servers/servers.ts";
 import type { MethodScope } from "../session/loss.ts";
 import { Mailboxes } from "../users/mailboxes.ts";
-import { findUser } from "../users/names.ts";
+import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { Memory } from "./memory.ts";

@@ -3,10 +3,10 @@ import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
 import type { Link } from "../../transport/link.ts";
+import { checkNumber } from "../api/checks.ts";
 import { Connection } from "../link/connection.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Directory } from "./directory.ts";
-import { checkNumber } from "../api/settings.ts";
 
 /** Takes a server's new links through the handshake and authentication. */
 export class Gate {

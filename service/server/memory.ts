@@ -1,8 +1,8 @@
 import { count } from "../../errors.ts";
 import { DEFAULTS, SHED_TO } from "../../limits.ts";
 import type { Total } from "../../session/lanes/budget.ts";
+import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkNumber } from "../api/settings.ts";
 import type { SessionHost } from "../host/session_host.ts";
 
 /**

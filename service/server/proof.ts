@@ -2,7 +2,7 @@ import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { EncodeError, messageOf } from "../../errors.ts";
 import { type Rejection, sameBytes } from "../../session/handshake.ts";
-import { isPlainObject } from "../api/settings.ts";
+import { isPlainObject } from "../api/checks.ts";
 
 /** What a client has to show to get a session back. */
 export interface Proof {

@@ -1,7 +1,7 @@
 /** A server's `rateLimit`: each user has a share, which all of that user's sessions draw on. */
 import type { Clock } from "../../session/clock.ts";
+import { checkNumber, isPlainObject } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkNumber, isPlainObject } from "../api/settings.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Throttle } from "../session/throttle.ts";
 import { Bucket } from "./bucket.ts";

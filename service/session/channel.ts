@@ -12,13 +12,14 @@ import {
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
+import { checkNumber, checkSignal } from "../api/checks.ts";
 import { refusal } from "../watched.ts";
 import { type Close, Inbox, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
 import { withOwnBytes } from "./own_bytes.ts";
 import { RESOLVED } from "../promises.ts";
 import type { BatchOptions, Channel } from "../api/session_types.ts";
-import { checkNumber, checkSignal, type Settings } from "../api/settings.ts";
+import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
 export const HOOK_THREW = "afterReceive threw";

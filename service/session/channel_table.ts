@@ -1,6 +1,7 @@
-import { MAX_NAME_LENGTH, UNREAD_ENDS_KEPT } from "../../limits.ts";
+import { UNREAD_ENDS_KEPT } from "../../limits.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
+import { checkName } from "../api/checks.ts";
 import { OpenChannel } from "./channel.ts";
 import type { SessionContext } from "./loss.ts";
 import type { Close } from "./inbox.ts";
@@ -94,22 +95,5 @@ export class ChannelTable {
 
   get #all(): OpenChannel[] {
     return [this.main, ...this.#named?.values() ?? []];
-  }
-}
-
-export function checkName(name: unknown, what = "channel"): void {
-  if (typeof name !== "string") {
-    throw new TypeError(`a ${what}'s name must be a string, not of type ${typeof name}`);
-  }
-  if (name.length > MAX_NAME_LENGTH) {
-    throw new RangeError(
-      `a ${what}'s name is ${name.length} characters long; the limit is ${MAX_NAME_LENGTH}`,
-    );
-  }
-  // These would reach the peer as another name.
-  if (!name.isWellFormed() || name.startsWith("\uFEFF")) {
-    throw new TypeError(
-      `the ${what} name ${JSON.stringify(name)} has a lone surrogate or starts with U+FEFF`,
-    );
   }
 }

@@ -4,14 +4,13 @@ import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts"
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
 import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
+import { checkName, checkOptions, checkTtl } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkOptions } from "../api/settings.ts";
 import type { MailOptions } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { Batcher, type Pending } from "../logs/batcher.ts";
-import { checkTtl, type LogsOwner } from "../logs/owner.ts";
+import type { LogsOwner } from "../logs/owner.ts";
 import { pause } from "../runtime.ts";
-import { checkName } from "../session/channel_table.ts";
 import { reportedPromise } from "../watched.ts";
 import { type LetterContents, Member, type PostOffice } from "./member.ts";
 import { Overdue } from "./overdue.ts";

@@ -1,14 +1,12 @@
 import { count, messageOf } from "../../errors.ts";
 import { MAX_NAME_LENGTH, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
+import { checkName, checkNumber, checkOptions, checkUserName } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
-import { checkNumber, checkOptions } from "../api/settings.ts";
 import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { SerialQueue } from "../promises.ts";
 import type { Servers, Topic } from "../servers/servers.ts";
-import { checkName } from "../session/channel_table.ts";
-import { checkUserName } from "./names.ts";
 import { byId, Listing, type SessionFilter } from "./listing.ts";
 
 /** What users need of their server. */

@@ -1,13 +1,8 @@
 import { messageOf, RefusedError } from "../../errors.ts";
+import { checkUserName } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Settings } from "../api/settings.ts";
 import { handled } from "../promises.ts";
-import { checkName } from "../session/channel_table.ts";
-
-export function checkUserName(user: unknown): void {
-  if (user === "") throw new TypeError("a user's name cannot be empty");
-  checkName(user, "user");
-}
 
 /** Whom an identity belongs to. Throws what `userOf` throws, or `RefusedError` for a bad result. */
 export function findUser(
