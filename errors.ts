@@ -158,6 +158,11 @@ export class ProtocolError extends HoldfastError {
 /** The peer went past a limit that this side's options have lowered. */
 export class LimitError extends ProtocolError {}
 
+/** `action` is what could not be done, as in `use feed "news"`. */
+export function shutDownError(action: string): SessionClosedError {
+  return new SessionClosedError(`cannot ${action}: the server has shut down`);
+}
+
 /** A number as error messages show it: 16,777,216. */
 export function count(value: number): string {
   return value.toLocaleString("en-US");

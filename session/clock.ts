@@ -12,5 +12,10 @@ export interface Timer {
   cancel(): void;
 }
 
+/** A time that `now` gave, in whole milliseconds since 1970. */
+export function dateOf(clock: Clock, time: number | undefined): number | undefined {
+  return time === undefined ? undefined : Math.round(clock.date() - clock.now() + time);
+}
+
 /** Fills the bytes from a source that a peer cannot predict. */
 export type Random = (bytes: Uint8Array<ArrayBuffer>) => Uint8Array;

@@ -4,7 +4,7 @@
  * They all go to one session until it has ended. The next gets what that one handed back, and then
  * whatever has had to wait: for a session that was closing, or for a store to give the next one.
  */
-import { encode, Encoded } from "../../codec/encode.ts";
+import type { Encoded } from "../../codec/encode.ts";
 import { BufferFullError, count, SessionLostError } from "../../errors.ts";
 import { FRAME_COST, FRUITLESS_SESSIONS } from "../../limits.ts";
 import { sessionBytes } from "../../session/lanes/budget.ts";
@@ -13,6 +13,7 @@ import { adviseOnce, logError } from "../api/log.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import { RESOLVED } from "../promises.ts";
+import { encodeMessage } from "../session/encode_message.ts";
 import { reported } from "../watched.ts";
 
 /** A send or a flush, on whichever session it gets. */
@@ -106,18 +107,17 @@ export class Outbox {
   }
 
   #capture(value: unknown, channel: string): Encoded {
-    const { beforeSend, maxMessageBytes, useToJSON } = this.#settings;
-    const sent = beforeSend ? beforeSend(value, { channel }) : value;
-    const bytes = encode(sent, maxMessageBytes, useToJSON);
+    const message = encodeMessage(this.#settings, value, channel);
+    const cost = FRAME_COST + message.bytes.length;
     const limit = sessionBytes(this.#settings);
-    if (this.#waitingBytes + FRAME_COST + bytes.length > limit) {
+    if (this.#waitingBytes + cost > limit) {
       throw new BufferFullError(
         `${count(this.#waitingBytes)} bytes of messages are waiting for a session; the limit is ` +
           `${count(limit)} (await each send)`,
       );
     }
-    this.#waitingBytes += FRAME_COST + bytes.length;
-    return new Encoded(bytes);
+    this.#waitingBytes += cost;
+    return message;
   }
 
   /** With no values, it only waits as a send does. */

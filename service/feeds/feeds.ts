@@ -1,6 +1,6 @@
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
 import { Packer } from "../../codec/packer.ts";
-import { count, FeedError, SessionClosedError } from "../../errors.ts";
+import { count, FeedError, shutDownError } from "../../errors.ts";
 import {
   FEED_DEFAULTS,
   FEED_DELETION_BYTES,
@@ -90,15 +90,17 @@ export class Feeds implements ReaderContext {
   }
 
   checkOpen(name: string): void {
-    if (this.#isClosed) throw shutDownError(name);
+    if (this.#isClosed) throw shutDownError(`use feed "${name}"`);
   }
 
   /** Ends every reader and signal. Resolves once what was accepted is written. */
   close(): Promise<void> {
     this.#isClosed = true;
     this.#sweeper.close();
-    for (const [name, tail] of this.tails) tail.closeAll(shutDownError(name));
-    for (const [name, watch] of this.#endWatches) watch.abortAll(shutDownError(name));
+    for (const [name, tail] of this.tails) tail.closeAll(shutDownError(`use feed "${name}"`));
+    for (const [name, watch] of this.#endWatches) {
+      watch.abortAll(shutDownError(`use feed "${name}"`));
+    }
     return this.#steps.idle();
   }
 
@@ -157,7 +159,7 @@ export class Feeds implements ReaderContext {
   }
 
   #signal(name: string, { era, rule }: Writer): AbortSignal {
-    if (this.#isClosed) return AbortSignal.abort(shutDownError(name));
+    if (this.#isClosed) return AbortSignal.abort(shutDownError(`use feed "${name}"`));
     const watches = this.#endWatches;
     if (!watches.has(name) && watches.size * FEED_SIGNAL_BYTES >= this.#limit) {
       const message = `cannot watch feed "${name}": this server has the signals of ` +
@@ -176,8 +178,4 @@ function ruleOf(options: FeedOptions): FeedRule {
     Math.floor(checkNumber(name, options[name] ?? FEED_DEFAULTS[name], 1));
   const ttlMs = checkTtl(options.ttlMs ?? FEED_DEFAULTS.ttlMs);
   return { maxMessages: read("maxMessages"), maxBytes: read("maxBytes"), ttlMs };
-}
-
-function shutDownError(name: string): SessionClosedError {
-  return new SessionClosedError(`cannot use feed "${name}": the server has shut down`);
 }

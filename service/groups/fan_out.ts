@@ -57,7 +57,7 @@ export class FanOut {
     this.#channel = channel;
     if (life.outcome || life.closing || life.peerClosing) return false;
     try {
-      const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
+      const { sender } = lanes.channel(channel);
       if (sender.ended) return false;
       const backlog = sender.lossy ? 0 : sender.buffered;
       // Accepted even if it is one too many, so that it is handed back with the others.

@@ -1,5 +1,4 @@
-import { encode, Encoded } from "../../codec/encode.ts";
-import { messageOf, SessionClosedError } from "../../errors.ts";
+import { messageOf, shutDownError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
 import { adviseOnce } from "../api/log.ts";
@@ -9,6 +8,7 @@ import type { AnySession } from "../api/settings.ts";
 import type { Endpoint, SessionHost, Watcher } from "../host/session_host.ts";
 import type { Presence } from "../presence/presence.ts";
 import { handled } from "../promises.ts";
+import { encodeMessage } from "../session/encode_message.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { refusal } from "../watched.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
@@ -61,14 +61,14 @@ export class Groups {
       presence: (options) => this.#presence.read(name, options?.signal),
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#owner.isClosing) {
-          const error = shutDownError(name);
+          const error = shutDownError(`send to group "${name}"`);
           return refusal(error, () => adviseOnce(this, "late broadcast", error.message));
         }
         const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
           if (!(error instanceof NotStoredError)) throw error;
           // This can happen at any moment and is no mistake, so it must not crash the process.
           handled(sent);
-          throw this.#owner.isDraining ? shutDownError(name) : error;
+          throw this.#owner.isDraining ? shutDownError(`send to group "${name}"`) : error;
         });
         return sent;
       },
@@ -144,20 +144,13 @@ export class Groups {
     { channel = "", except }: BroadcastOptions = {},
   ): Promise<number> {
     checkName(channel);
-    const { beforeSend, maxMessageBytes, useToJSON } = this.#owner.settings;
-    const message = new Encoded(
-      encode(beforeSend ? beforeSend(value, { channel }) : value, maxMessageBytes, useToJSON),
-    );
+    const message = encodeMessage(this.#owner.settings, value, channel);
     return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
   }
 
   #dropIfEmpty(name: string): void {
     if (this.#rosters.get(name)?.isEmpty) this.#rosters.delete(name);
   }
-}
-
-function shutDownError(group: string): SessionClosedError {
-  return new SessionClosedError(`cannot send to group "${group}": the server has shut down`);
 }
 
 function idsOf(except: NonNullable<BroadcastOptions["except"]>): Set<string> {

@@ -2,7 +2,7 @@
  * Presence over all servers. Nothing is stored: a server with a loop over a group subscribes to every
  * other, which sends who is there and then each change. After any gap it subscribes again.
  */
-import { SessionClosedError } from "../../errors.ts";
+import { shutDownError } from "../../errors.ts";
 import { DEFAULTS, PRESENCE_WAIT_MS } from "../../limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import { checkNumber } from "../api/checks.ts";
@@ -54,7 +54,7 @@ export class Presence implements Views {
   }
 
   open(group: string): View {
-    if (this.#isClosed) throw shutDownError(group);
+    if (this.#isClosed) throw shutDownError(`watch group "${group}"`);
     if (this.#views.has(group)) return this.#views.get(group)!;
     const view = new View(group, this.attendance);
     this.#views.set(group, view);
@@ -81,7 +81,7 @@ export class Presence implements Views {
     this.#isClosed = true;
     this.#nextLook?.cancel();
     for (const [group, { loops }] of this.#views) {
-      for (const end of loops) end(shutDownError(group));
+      for (const end of loops) end(shutDownError(`watch group "${group}"`));
     }
     if (stays.length === 0) return;
     await Promise.all((await this.#servers.others()).map((id) => this.#stays.tell(id, stays)));
@@ -152,8 +152,4 @@ export class Presence implements Views {
       for (const id of live) if (view.addServer(id)) this.#draw(group, view, id);
     }
   }
-}
-
-function shutDownError(group: string): SessionClosedError {
-  return new SessionClosedError(`cannot watch group "${group}": the server has shut down`);
 }

@@ -12,7 +12,6 @@ import type { ChannelOptions } from "../api/session_types.ts";
 export class ChannelTable {
   readonly main: OpenChannel;
   readonly #context: SessionContext;
-  readonly #mainLanes: ChannelLanes;
   #named: Map<ChannelLanes, OpenChannel> | undefined;
   /** Without these, naming a channel just after it finished would wait on a new one for ever. */
   #finished: Map<string, OpenChannel> | undefined;
@@ -20,8 +19,7 @@ export class ChannelTable {
 
   constructor(context: SessionContext) {
     this.#context = context;
-    this.#mainLanes = context.life.lanes.main;
-    this.main = new OpenChannel(this.#mainLanes, context);
+    this.main = new OpenChannel(context.life.lanes.main, context);
   }
 
   get(name: string, { overflow }: ChannelOptions = {}): OpenChannel {
@@ -32,7 +30,7 @@ export class ChannelTable {
     const table = this.#context.life.lanes;
     const finished = this.#finished?.get(name);
     if (finished && !finished.sawEnd && !table.channels.has(name)) return finished;
-    const lanes = name === "" ? this.#mainLanes : table.channel(name);
+    const lanes = table.channel(name);
     if (overflow === "drop-oldest" && !lanes.sender.lossy) lanes.sender.dropOldest();
     if (overflow === "wait" && lanes.sender.lossy) {
       throw new TypeError(`channel "${name}" is "drop-oldest" already, and cannot change back`);

@@ -14,6 +14,7 @@ import {
   type Unacknowledged,
 } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
+import { dateOf } from "../../session/clock.ts";
 import { type Terms, termsOf } from "../../session/handshake.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
@@ -155,8 +156,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   checkpoint(): void {
     const { linkLostAt, clock } = this.host.life;
-    const dateOf = (time: number): number => Math.round(clock.date() - clock.now() + time);
-    this.record.linkLostAt = linkLostAt === undefined ? undefined : dateOf(linkLostAt);
+    this.record.linkLostAt = dateOf(clock, linkLostAt);
     this.committer.journal.record(SESSION_RECORD, this.record);
   }
 

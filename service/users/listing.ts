@@ -1,4 +1,5 @@
 import { SESSIONS_PER_PAGE } from "../../limits.ts";
+import { dateOf } from "../../session/clock.ts";
 import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Servers, Topic } from "../servers/servers.ts";
@@ -30,12 +31,8 @@ export class Listing {
       // For a moment, a session's old server may not know that it has moved.
       const rows = (await this.#page.askAll({ ...filter, after })).flat()
         .sort((a, b) => byId(a, b) || (b.lastHeardAt ?? 0) - (a.lastHeardAt ?? 0));
-      for (
-        const { id, user, state, address, lastHeardAt, bufferedBytes } of rows.slice(
-          0,
-          SESSIONS_PER_PAGE,
-        )
-      ) {
+      const page = rows.slice(0, SESSIONS_PER_PAGE);
+      for (const { id, user, state, address, lastHeardAt, bufferedBytes } of page) {
         if (id === after) continue;
         after = id;
         const heard = lastHeardAt === undefined ? undefined : new Date(lastHeardAt);
@@ -65,15 +62,12 @@ export function byId(a: { id: string }, b: { id: string }): number {
 
 function rowOf({ id, session: { user }, life, bufferedBytes }: SessionHost): Row {
   const { state, lastPort, heardAt, clock } = life;
-  const lastHeardAt = heardAt === undefined
-    ? undefined
-    : Math.round(clock.date() - clock.now() + heardAt);
   return {
     id,
     user,
     state: state as Row["state"],
     address: lastPort?.address,
-    lastHeardAt,
+    lastHeardAt: dateOf(clock, heardAt),
     bufferedBytes,
   };
 }

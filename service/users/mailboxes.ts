@@ -1,5 +1,5 @@
 import { encode } from "../../codec/encode.ts";
-import { BufferFullError, count, SessionClosedError } from "../../errors.ts";
+import { BufferFullError, count, shutDownError } from "../../errors.ts";
 import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
@@ -11,6 +11,7 @@ import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { Batcher, type Pending } from "../logs/batcher.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { pause } from "../runtime.ts";
+import { encodeMessage } from "../session/encode_message.ts";
 import { reportedPromise } from "../watched.ts";
 import { type LetterContents, Member, type PostOffice } from "./member.ts";
 import { Overdue } from "./overdue.ts";
@@ -75,17 +76,15 @@ export class Mailboxes implements PostOffice {
   }
 
   send(user: string, value: unknown, options?: MailOptions): Promise<void> {
-    const { beforeSend, maxMessageBytes, useToJSON, report } = this.#owner.settings;
-    const { promise, resolve, reject } = reportedPromise<void>(report);
+    const { settings } = this.#owner;
+    const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
       checkOptions("send", options);
       const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
       checkName(channel);
-      if (this.#isClosed) {
-        throw new SessionClosedError(`cannot send to user "${user}": the server has shut down`);
-      }
-      if (beforeSend) value = beforeSend(value, { channel });
-      const bytes = encode([channel, encode(value, maxMessageBytes, useToJSON)] as LetterContents);
+      if (this.#isClosed) throw shutDownError(`send to user "${user}"`);
+      const contents: LetterContents = [channel, encodeMessage(settings, value, channel).bytes];
+      const bytes = encode(contents);
       const size = bytes.length;
       if (this.#posts.bytes + size > this.#limits.maxTotalBytes) throw this.#full(user, "all-full");
       this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });

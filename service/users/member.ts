@@ -174,7 +174,7 @@ export class Member {
     const { id, life: { lanes, clock }, settings, session } = this.#host;
     const [channel, message] = decode(bytes) as LetterContents;
     try {
-      const { sender } = channel === "" ? lanes.main : lanes.channel(channel);
+      const { sender } = lanes.channel(channel);
       if (sender.ended) throw new Error(`this side has ended channel "${channel}"`);
       if (!appendIfRoom(sender, message, lanes.budget.agreed.windowBytes)) {
         this.#retry = clock.after(LOG_RETRY_MS, this.#tryAgain);

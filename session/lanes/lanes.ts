@@ -91,9 +91,9 @@ export class Lanes implements SenderHost, ReceiverHost {
     this.addReceiver(CALLS_LANE, null);
   }
 
-  /** The channel of this name, which is opened if there is none. */
+  /** The channel of this name, which is opened if there is none. The default one never reopens. */
   channel(name: string): ChannelLanes {
-    const channel = this.channels.get(name);
+    const channel = name === "" ? this.main : this.channels.get(name);
     if (channel) return channel;
     const open = this.channels.size - Number(this.channels.has(""));
     const { maxChannels } = this.budget.agreed;
