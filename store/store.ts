@@ -74,6 +74,9 @@ export interface Claim {
   erase(): Promise<void>;
 }
 
+/** By key, each record by name. */
+export type RecordsByKey = Map<string, Map<string, Uint8Array>>;
+
 /** What one commit does to the store. */
 export interface Change {
   /** `undefined` deletes a record. */
@@ -93,6 +96,10 @@ export class ClaimEndedError extends HoldfastError {
     super(message);
     this.reason = reason;
   }
+}
+
+export function storeClosedError(): HoldfastError {
+  return new HoldfastError("the store is closed");
 }
 
 export function isTakeover(error: unknown): boolean {

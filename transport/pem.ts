@@ -22,6 +22,11 @@ function blocksIn(pem: string): PemBlock[] {
   });
 }
 
+/** All of its blocks, and nothing else. */
+export function tidyPem(pem: string): string {
+  return blocksIn(pem).map(({ text }) => text).join("");
+}
+
 /** In their order. They may still be damaged. */
 export function certificatesIn(pem: string): string[] {
   return blocksIn(pem).filter(({ label }) => label === "CERTIFICATE").map(({ text }) => text);

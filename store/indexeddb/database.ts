@@ -11,6 +11,7 @@ import {
   unwrap,
 } from "npm:idb@^8.0.3";
 import { HoldfastError, messageOf } from "../../errors.ts";
+import { storeClosedError } from "../store.ts";
 
 const FORMAT = 1;
 const TABLES = ["about", "owners", "records", "entries"] as const;
@@ -65,7 +66,7 @@ export class Database {
     work: (transaction: Transaction<Mode>) => Promise<T>,
     mayRetry = true,
   ): Promise<T> {
-    if (this.isClosed) throw new HoldfastError("the store is closed");
+    if (this.isClosed) throw storeClosedError();
     const connection = this.#connection ??= this.#connect();
     let transaction: Transaction<Mode> | undefined;
     try {

@@ -1,12 +1,15 @@
 /** One opening of an IndexedDB store, which sees only the keys of one user. */
-import { HoldfastError } from "../../errors.ts";
-import type { Claim, ClaimOptions, OpenStore } from "../store.ts";
+import {
+  type Claim,
+  type ClaimOptions,
+  type OpenStore,
+  type RecordsByKey,
+  storeClosedError,
+} from "../store.ts";
 import { IndexedDbClaim, lockOfKey } from "./claim.ts";
 import { Database, under } from "./database.ts";
 import { heldLocks } from "./locks.ts";
 import { BrowserTabs, type TabSession } from "./tabs.ts";
-
-type Keys = Map<string, Map<string, Uint8Array>>;
 
 export class OpenIndexedDb implements OpenStore {
   readonly adoptEveryMs = Infinity;
@@ -16,7 +19,7 @@ export class OpenIndexedDb implements OpenStore {
   readonly #claims = new Set<IndexedDbClaim>();
 
   /** `sessionsIn` describes the sessions that some keys hold, oldest first. */
-  constructor(name: string, user: string, sessionsIn: (keys: Keys) => TabSession[]) {
+  constructor(name: string, user: string, sessionsIn: (keys: RecordsByKey) => TabSession[]) {
     this.#database = new Database(name, () => this.#claims.forEach((claim) => claim.check()));
     this.#user = user;
     this.tabs = new BrowserTabs(this.#database, user, async () => sessionsIn(await this.#keys()));
@@ -41,7 +44,7 @@ export class OpenIndexedDb implements OpenStore {
     const claim = new IndexedDbClaim(this.#database, [this.#user, key], onEnded, forget);
     try {
       if (!await claim.take(takeOver)) return;
-      if (this.#database.isClosed) throw new HoldfastError("the store is closed");
+      if (this.#database.isClosed) throw storeClosedError();
     } catch (error) {
       await claim.release();
       throw error;
@@ -56,7 +59,7 @@ export class OpenIndexedDb implements OpenStore {
     await this.tabs.release();
   }
 
-  async #keys(): Promise<Keys> {
+  async #keys(): Promise<RecordsByKey> {
     const [names, values] = await this.#database.transact("readonly", (transaction) => {
       const records = transaction.objectStore("records");
       return Promise.all([
@@ -64,7 +67,7 @@ export class OpenIndexedDb implements OpenStore {
         records.getAll(under(this.#user)),
       ]);
     });
-    const keys: Keys = new Map();
+    const keys: RecordsByKey = new Map();
     names.forEach(([, key, name], index) => {
       keys.set(key, (keys.get(key) ?? new Map()).set(name, values[index]));
     });

@@ -3,6 +3,7 @@ import { chmodSync, closeSync, openSync, type Stats, statSync, truncateSync } fr
 import type { DatabaseSync } from "node:sqlite";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
+import type { RecordsByKey } from "../store.ts";
 
 /** "Hold" in ASCII. */
 const APPLICATION_ID = 0x486f6c64;
@@ -97,8 +98,8 @@ export function closeFile(database: DatabaseSync): void {
 }
 
 /** Every key's records. It changes nothing, and works while another process uses the store. */
-export function readRecords(path: string): Map<string, Map<string, Uint8Array>> {
-  const keys = new Map<string, Map<string, Uint8Array>>();
+export function readRecords(path: string): RecordsByKey {
+  const keys: RecordsByKey = new Map();
   let database: DatabaseSync | undefined;
   try {
     statFile(path);

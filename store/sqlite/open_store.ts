@@ -1,9 +1,14 @@
 /** One opening of a SQLite store, and its claims. */
 // deno-lint-ignore-file require-await -- `async` turns what SQLite throws into a rejection.
-import { HoldfastError } from "../../errors.ts";
 import type { FeedLogs, MailLogs } from "../logs/types.ts";
 import type { Database } from "./database.ts";
-import { type Claim, ClaimEndedError, type ClaimOptions, type OpenStore } from "../store.ts";
+import {
+  type Claim,
+  ClaimEndedError,
+  type ClaimOptions,
+  type OpenStore,
+  storeClosedError,
+} from "../store.ts";
 
 export class OpenSqlite implements OpenStore {
   readonly adoptEveryMs = Infinity;
@@ -94,7 +99,7 @@ export class OpenSqlite implements OpenStore {
   }
 
   #use(): Database {
-    if (!this.#database) throw new HoldfastError("the store is closed");
+    if (!this.#database) throw storeClosedError();
     return this.#database;
   }
 }

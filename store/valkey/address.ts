@@ -1,5 +1,6 @@
 /** Reads the URL of a Valkey server. No error repeats it, since it may hold a password. */
 import { isIP } from "node:net";
+import { tidyPem } from "../../transport/pem.ts";
 
 export interface Address {
   /** The URL without its credentials. */
@@ -26,7 +27,7 @@ export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): 
   const secure = url.protocol === "valkeys:" || url.protocol === "rediss:";
   // Other clients take `tls: {}` to mean "encrypt", so it must not pass for that here.
   if (tls && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
-  const ca = tls?.caCerts ? cleanPem(tls.caCerts) : undefined;
+  const ca = tls?.caCerts ? authoritiesIn(tls.caCerts) : undefined;
   const host = url.hostname.replace(/^\[|\]$/g, "");
   const port = Number(url.port || 6379);
   return {
@@ -52,8 +53,7 @@ export function addressAt(known: Address, host: string, port: number): Address {
   };
 }
 
-/** Editors on Windows add a byte order mark, and the TLS library skips the certificate behind one. */
-function cleanPem(caCerts: unknown): string[] {
+function authoritiesIn(caCerts: unknown): string[] {
   // One text, or the bytes of a file, will do as well.
   return [caCerts].flat().map((pem) => {
     const text = pem instanceof Uint8Array ? new TextDecoder().decode(pem) : pem;
@@ -61,7 +61,7 @@ function cleanPem(caCerts: unknown): string[] {
       // The value stays out of the message, since it may be a key.
       throw new TypeError('tls.caCerts must hold PEM texts, which start with "-----BEGIN"');
     }
-    return text.replaceAll("\uFEFF", "").replaceAll("\r\n", "\n");
+    return tidyPem(text);
   });
 }
 

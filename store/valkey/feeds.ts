@@ -26,7 +26,7 @@ if after ~= '' and (tonumber(after) ~= (last or 0) or (afterStamp ~= '' and afte
   return 'conflict'
 end
 -- A writer that finds no room must still be able to tell its readers.
-if last and newEnding ~= '' then evenIfFull() end
+if last and newEnding ~= '' then evenIfFull(log) end
 if not last then
   base, last, size, maxMessages, maxBytes, ttl = 0, 0, 0, unpack(ARGV, 8, 10)
   call('HSET', log, 'format', ${FORMAT_VERSION}, 'id', fresh, 's:0', fresh,

@@ -55,7 +55,7 @@ call('ZREM', members, ARGV[1])
 if last then trim() end
 `);
 
-const MEMBERS = new Script(`return redis.call('ZRANGE', KEYS[3], 0, -1)`);
+const MEMBERS = new Script(`return call('ZRANGE', KEYS[3], 0, -1)`);
 
 /** Takes the sender, its number for this broadcast and for one that must be in first, and the rest. */
 const PUBLISH = new Script(`${GROUP}

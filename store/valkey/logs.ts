@@ -14,13 +14,7 @@ import type { Argument, Script } from "./script.ts";
 
 /** A script's first two keys are these. */
 export const LOG = `
-local call, log, senders = redis.call, KEYS[1], KEYS[2]
-local function now()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
--- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
-local function evenIfFull() call('HDEL', log, '') end
+local log, senders = KEYS[1], KEYS[2]
 local function latestWrite(sender)
   local number, result = string.match(call('HGET', senders, sender) or '0', '(%d+) ?(%S*)')
   return tonumber(number), result

@@ -86,7 +86,7 @@ return result
 `);
 
 const JOIN = new Script(`${MAILBOX}
-evenIfFull()
+evenIfFull(log)
 if call('ZADD', members, 'NX', 0, ARGV[2]) == 1 then call('HSET', log, 'j:' .. ARGV[2], tick()) end
 touch()
 `);
@@ -111,7 +111,7 @@ return {through, found}
 
 /** Takes the limit, how many of each of the four kinds of step there are, and the steps. */
 const UPDATE = new Script(`${MAILBOX}
-evenIfFull()
+evenIfFull(log)
 local at = 6
 local function take()
   at = at + 1
@@ -147,7 +147,7 @@ touch()
  * Returns the time until the first letter is due, and some of those that are. One live server at a
  * time gets any, so that they are reported in order.
  */
-const DUE = new Script(`${LOG}
+const DUE = new Script(`
 local all, due, leases, me, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4], now() + ARGV[5]
 local taker, takenUntil = unpack(call('HMGET', all, 'taker', 'takenUntil'))
 local first = tonumber(call('ZRANGE', due, 0, 0, 'WITHSCORES')[2])
@@ -156,8 +156,7 @@ if not first then return false end
 if first > limit then return {first - limit, {}} end
 if taker and taker ~= me and tonumber(takenUntil) > limit and
   (tonumber(call('ZSCORE', leases, taker)) or 0) > now() then return false end
--- As evenIfFull does.
-call('HDEL', all, '')
+evenIfFull(all)
 local bound = string.format('%.0f', limit)
 call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAIL_LEASE_MS}))
 return {0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
@@ -169,7 +168,7 @@ local number, limit = ARGV[2], time + ARGV[3]
 local name = number .. ':' .. user
 local dueAt = tonumber(call('ZSCORE', due, name))
 if not dueAt or dueAt > limit then return false end
-evenIfFull()
+evenIfFull(log)
 if call('ZSCORE', acknowledged, number) then remove(number) end
 local bytes = call('HGET', log, 'b:' .. number)
 if bytes then call('ZADD', due, whole(limit + ${MAIL_LEASE_MS}), name) else call('ZREM', due, name) end

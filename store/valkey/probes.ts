@@ -1,4 +1,5 @@
 import { VALKEY_PROBE_MS } from "../../limits.ts";
+import { storeClosedError } from "../store.ts";
 import type { Address } from "./address.ts";
 import { Line } from "./line.ts";
 import { describe, isWrongPassword } from "./refusals.ts";
@@ -11,7 +12,7 @@ export class Probes {
   /** The error names the address, and has no password. */
   async ask(address: Address, commands: string[][], mayBeOpen = false): Promise<unknown[]> {
     const { name } = address;
-    if (this.#isClosed) throw new Error("the store is closed");
+    if (this.#isClosed) throw storeClosedError();
     const known = this.#lines.get(name);
     const line = known?.ready ? known : new Line(address, () => {});
     let silentChecks = 0;

@@ -1,18 +1,17 @@
 /** Reads a whole store with SCAN and HGETALL. It runs no script, so it takes no lease and no claim. */
 import type { Buffer } from "node:buffer";
 import { VALKEY_SILENCE_CHECKS, VALKEY_SILENCE_MS, VALKEY_STEP } from "../../limits.ts";
+import type { RecordsByKey } from "../store.ts";
 import type { Address } from "./address.ts";
 import type { Layout } from "./layouts.ts";
 import { Line } from "./line.ts";
 import { describe } from "./refusals.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
-type Keys = Map<string, Map<string, Uint8Array>>;
-
 /** Every key's records, each as of its last commit. The error has no password. */
-export async function readRecords(layout: Layout, prefix: string): Promise<Keys> {
+export async function readRecords(layout: Layout, prefix: string): Promise<RecordsByKey> {
   const primaries = await layout.locate().finally(() => layout.close());
-  const keys: Keys = new Map();
+  const keys: RecordsByKey = new Map();
   for (const address of new Map(primaries.map((address) => [address.name, address])).values()) {
     await readNode(layout, address, prefix, keys);
   }
@@ -23,7 +22,7 @@ async function readNode(
   layout: Layout,
   address: Address,
   prefix: string,
-  keys: Keys,
+  keys: RecordsByKey,
 ): Promise<void> {
   // A broken line rejects whatever waits on it.
   const line = new Line(address, () => {});
@@ -46,7 +45,12 @@ async function readNode(
   }
 }
 
-async function scan(line: Line, prefix: string, hasTags: boolean, keys: Keys): Promise<void> {
+async function scan(
+  line: Line,
+  prefix: string,
+  hasTags: boolean,
+  keys: RecordsByKey,
+): Promise<void> {
   const [head, tail] = ["{k:", "}:state"];
   const pattern = `${prefix.replace(/[\\*?[\]]/g, "\\$&")}${hasTags ? "{*}:" : ""}${head}*${tail}`;
   let cursor = "0";

@@ -9,9 +9,8 @@ import type { Line } from "./line.ts";
 import { Script } from "./script.ts";
 
 const MARK = new Script(`
--- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
-redis.call('HDEL', ARGV[1], '')
-redis.call('HINCRBY', ARGV[1], 'marks', 1)
+evenIfFull(ARGV[1])
+call('HINCRBY', ARGV[1], 'marks', 1)
 `);
 
 /** Resolves to how many replicas have caught up, once enough have or some time has passed. */

@@ -1,5 +1,6 @@
-import { HoldfastError } from "../../errors.ts";
+import type { HoldfastError } from "../../errors.ts";
 import { VALKEY_QUIET_REDIRECTS } from "../../limits.ts";
+import { storeClosedError } from "../store.ts";
 import type { Connection, Request, Requester } from "./connection.ts";
 import { type Argument, Script } from "./script.ts";
 import type { Subscriber } from "./subscriptions.ts";
@@ -49,7 +50,7 @@ export class Route implements Requester {
     args: () => Argument[],
     others: string[] = [],
   ): Promise<T> {
-    if (!this.connection) return Promise.reject(closedError());
+    if (!this.connection) return Promise.reject(storeClosedError());
     keys = this.declare(keys, others);
     return new Promise((resolve, reject) => {
       const request = { from: this, script, keys, args, resolve, reject } as Request;
@@ -60,7 +61,7 @@ export class Route implements Requester {
 
   /** Tries a small script once, without waiting behind the other requests or for replicas. */
   runAhead<T>(script: Script, args: Argument[], others: string[]): Promise<T> {
-    if (!this.connection) return Promise.reject(closedError());
+    if (!this.connection) return Promise.reject(storeClosedError());
     return this.connection.runAhead(this, script.command(this.declare([], others), args));
   }
 
@@ -109,7 +110,7 @@ export class Route implements Requester {
     const sent = this.connection?.withdraw(this) ?? [];
     const requests = this.#held ?? sent;
     this.#held = this.connection = undefined;
-    for (const request of requests) request.reject(closedError());
+    for (const request of requests) request.reject(storeClosedError());
   }
 
   /** What is held may be large, so it goes only once a script that does nothing has been let through. */
@@ -133,8 +134,4 @@ export class Route implements Requester {
       reject: release,
     });
   }
-}
-
-function closedError(): HoldfastError {
-  return new HoldfastError("the store is closed");
 }

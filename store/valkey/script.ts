@@ -8,6 +8,17 @@ export function finite(number: number): number {
   return Math.min(number, Number.MAX_SAFE_INTEGER);
 }
 
+/** What every script may use. */
+const PRELUDE = `
+local call = redis.call
+local function now()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+-- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
+local function evenIfFull(hash) call('HDEL', hash, '') end
+`;
+
 /** Lua source. Running it twice with the same arguments must do no more than running it once. */
 export class Script {
   static readonly all: Script[] = [];
@@ -15,8 +26,8 @@ export class Script {
   readonly digest: string;
 
   constructor(source: string) {
-    this.source = source;
-    this.digest = createHash("sha1").update(source).digest("hex");
+    this.source = PRELUDE + source;
+    this.digest = createHash("sha1").update(this.source).digest("hex");
     Script.all.push(this);
   }
 

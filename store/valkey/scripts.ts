@@ -18,15 +18,10 @@ export const FORMAT_VERSION = 1;
 const INDEX_MS = 12 * VALKEY_IDLE_MS;
 
 const LEASES = `
-local call = redis.call
 local prefix, me, lease = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local leases, free, store = prefix .. 'leases', prefix .. 'free', prefix .. 'store'
 local parked = prefix .. 'parked'
 local function owned(owner) return prefix .. 'owned:' .. owner end
-local function now()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
 -- The indexes go once no server has used the store for about a year.
 local function keepIndexes()
   for _, name in ipairs({leases, free, parked, owned(me)}) do call('PEXPIRE', name, ${INDEX_MS}) end
@@ -34,8 +29,6 @@ end
 local function live(owner)
   return owner and (tonumber(call('ZSCORE', leases, owner)) or 0) > now()
 end
--- A Valkey that is out of memory lets a script finish once it has written, even a deletion of nothing.
-local function evenIfFull() call('HDEL', store, '') end
 local function checkFormat(hash)
   local format = call('HGET', hash, 'format')
   if format and format ~= '${FORMAT_VERSION}' then
@@ -45,7 +38,7 @@ local function checkFormat(hash)
 end
 -- A silence from everyone may have been an outage, so the leases that were good before it restart.
 local function pulse()
-  evenIfFull()
+  evenIfFull(store)
   local time, last = now(), tonumber(call('HGET', store, 'seen'))
   if last and time - last > lease / 2 then
     for _, owner in ipairs(call('ZRANGEBYSCORE', leases, last, time + lease)) do
@@ -66,7 +59,7 @@ local function expire(slack)
   end
 end
 local function hold()
-  evenIfFull()
+  evenIfFull(store)
   call('SADD', owned(me), key)
   call('ZREM', free, key)
   call('ZREM', parked, key)
@@ -211,7 +204,7 @@ hold()
 export const COMMIT = new Script(`${OWNER}
 if version >= tonumber(ARGV[8]) then return end
 -- Only a commit that does nothing but grow is refused, or a full Valkey could never be drained.
-if ARGV[11] == '0' or ARGV[12] ~= '0' then evenIfFull() end
+if ARGV[11] == '0' or ARGV[12] ~= '0' then evenIfFull(store) end
 local at, records = 12, 0
 local function take()
   at = at + 1

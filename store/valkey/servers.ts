@@ -10,13 +10,12 @@ import { Script } from "./script.ts";
 
 /** Enrols the caller, and returns the others. */
 const ENROL = new Script(`
-local call, servers, leases, me = redis.call, unpack(ARGV)
-local time = call('TIME')
-local now, others = time[1] * 1000 + math.floor(time[2] / 1000), {}
--- A Valkey that is out of memory lets a script finish once it has written, even a deletion.
+local servers, leases, me = unpack(ARGV)
+local time, others = now(), {}
+-- This deletion lets the script finish, as evenIfFull would.
 call('ZREM', servers, me)
 for _, id in ipairs(call('ZRANGE', servers, 0, -1)) do
-  if (tonumber(call('ZSCORE', leases, id)) or 0) > now then others[#others + 1] = id
+  if (tonumber(call('ZSCORE', leases, id)) or 0) > time then others[#others + 1] = id
   else call('ZREM', servers, id) end
 end
 call('ZADD', servers, 0, me)
@@ -24,7 +23,7 @@ call('PEXPIRE', servers, ${VALKEY_IDLE_MS})
 return others
 `);
 
-const TELL = new Script(`redis.call('PUBLISH', ARGV[1], ARGV[2])`);
+const TELL = new Script(`call('PUBLISH', ARGV[1], ARGV[2])`);
 
 export class ValkeyServers implements SharedServers {
   readonly id: string;
