@@ -238,8 +238,8 @@ export const MAIL_LEASE_MS = 60_000;
 /** How many expired feeds or messages are dealt with at a time. */
 export const LOG_SWEEP_STEP = 256;
 /** With no store: about what a record or entry takes besides its bytes, and how many share an array. */
-export const SHELF_ITEM_BYTES = 256;
-export const SHELF_BLOCK_ENTRIES = 512;
+export const MEMORY_ITEM_BYTES = 256;
+export const MEMORY_BLOCK_ENTRIES = 512;
 
 // Between servers.
 

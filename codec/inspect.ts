@@ -14,7 +14,7 @@ const BIGINT_BOUND = 2n ** BigInt(8 * MAX_BIGINT_BYTES);
 const SHOWN_STEPS = 8;
 
 /** Why a value is refused. Each level adds its step to the path on the way out. */
-class Refusal {
+class Unsendable {
   readonly what: string;
   readonly path: string[] = [];
 
@@ -34,7 +34,7 @@ export function inspect(value: unknown, useToJSON?: boolean): unknown {
   try {
     return visit(value, 0, "");
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Unsendable)) throw error;
     const { what, path } = error;
     const shown = path.slice(0, SHOWN_STEPS).join("") + (path.length > SHOWN_STEPS ? "…" : "");
     throw new EncodeError(`cannot send value${shown}: ${what}`);
@@ -52,7 +52,7 @@ export function inspectedBytes(): number {
 }
 
 function within(error: unknown, step: string): unknown {
-  if (error instanceof Refusal) error.path.unshift(step);
+  if (error instanceof Unsendable) error.path.unshift(step);
   return error;
 }
 
@@ -60,8 +60,8 @@ function countItems(more: number): void {
   if ((items += more) > MAX_ITEMS) throw tooManyItems();
 }
 
-function tooManyItems(): Refusal {
-  return new Refusal(
+function tooManyItems(): Unsendable {
+  return new Unsendable(
     `the message has over ${count(MAX_ITEMS)} items (split it, or use a typed array for numbers)`,
   );
 }
@@ -91,7 +91,7 @@ function visitPrimitive(value: unknown): unknown {
   if (typeof value === "string") bytes += value.length;
   else if (typeof value === "bigint") visitBigint(value);
   else if (typeof value === "function" || typeof value === "symbol") {
-    throw new Refusal(`it is a ${typeof value}`);
+    throw new Unsendable(`it is a ${typeof value}`);
   }
   return value;
 }
@@ -100,7 +100,7 @@ function visitBigint(value: bigint): void {
   if (value < BIGNUM && value > -BIGNUM) return;
   const magnitude = value < 0n ? -1n - value : value;
   if (magnitude >= BIGINT_BOUND) {
-    throw new Refusal(`it is a bigint of over ${count(MAX_BIGINT_BYTES)} bytes`);
+    throw new Unsendable(`it is a bigint of over ${count(MAX_BIGINT_BYTES)} bytes`);
   }
   countItems(Math.ceil(magnitude.toString(16).length / 2));
 }
@@ -116,7 +116,7 @@ function visitObject(value: object, depth: number): object {
 
 function deeper(depth: number): number {
   if (depth < MAX_DEPTH) return depth + 1;
-  throw new Refusal(`it is nested over ${MAX_DEPTH} levels deep, or contains itself`);
+  throw new Unsendable(`it is nested over ${MAX_DEPTH} levels deep, or contains itself`);
 }
 
 function visitInstance(value: object, depth: number): object {
@@ -148,7 +148,7 @@ function refuseInstance(value: object): never {
   const name = value.constructor?.name || kindOf(value);
   let advice = kindOf(value) === "Promise" ? "await it first" : "send plain data instead";
   if (!usingToJSON && hasToJSON(value)) advice += ", or set useToJSON to true";
-  throw new Refusal(`an instance of ${name} would not arrive whole (${advice})`);
+  throw new Unsendable(`an instance of ${name} would not arrive whole (${advice})`);
 }
 
 function visitFields(value: object, depth: number): object {
@@ -169,7 +169,7 @@ function visitFields(value: object, depth: number): object {
     }
   }
   if (items === before && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
-    throw new Refusal("an iterable would arrive empty (send an array instead)");
+    throw new Unsendable("an iterable would arrive empty (send an array instead)");
   }
   return replaced ? withFields(value, replaced) : value;
 }

@@ -48,6 +48,8 @@ export interface Outcome {
   /** Whether the peer knows already. */
   byPeer?: boolean;
   unloaded?: Ending["unloaded"];
+  /** Whether `afterReceive` ended it, by throwing over a message. */
+  byHook?: boolean;
   cause?: unknown;
 }
 

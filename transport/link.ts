@@ -3,6 +3,8 @@
  * @ts-ignore: a program for browsers has no types of Node, and no use for this one. */
 type Certificate = import("node:crypto").X509Certificate;
 
+export type Side = "client" | "server";
+
 /** Who is at the other end of a link, as far as the transport can tell. */
 export interface Peer {
   /** The scheme of the URL that the link came through. */

@@ -3,10 +3,8 @@
  * a peer that the program meant to keep out. Any other key is ignored, so that one object can serve
  * both sides, and other libraries too.
  */
-import type { TransportOptions } from "./link.ts";
+import type { Side, TransportOptions } from "./link.ts";
 import { isSecure } from "./urls.ts";
-
-type Side = "client" | "server";
 
 // These are matched in any case, and with or without _ and -.
 const DEMANDS_CLIENT_CERTIFICATE =

@@ -210,7 +210,9 @@ export class Callee {
     // A generator that is waiting for something else cannot be made to return.
     else if (call.streamsOutput && call.stage === "running") {
       call.grace ??= clock.after(CANCEL_GRACE_MS, () => {
-        if (call.isDeaf) adviseOnce(settings.methods!, call.method, adviceFor(call.method));
+        if (call.cannotHearCancel) {
+          adviseOnce(settings.methods!, call.method, adviceFor(call.method));
+        }
         this.#abandon(call);
       });
     }

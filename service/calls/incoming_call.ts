@@ -143,7 +143,7 @@ export class IncomingCall {
   }
 
   /** Whether its method, once cancelled, is waiting for something with no way to hear of that. */
-  get isDeaf(): boolean {
+  get cannotHearCancel(): boolean {
     return this.#controller === undefined && !this.#hasWritten;
   }
 

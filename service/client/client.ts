@@ -23,7 +23,7 @@ import { guard } from "../promises.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { refusal } from "../watched.ts";
 import { targetOf } from "./connect.ts";
-import { messagesOf } from "./messages.ts";
+import { readSeries } from "./messages.ts";
 import { SessionSeries } from "./series.ts";
 import { StoredSeries } from "./stored_series.ts";
 
@@ -136,7 +136,7 @@ class PublicClient extends GuardedTarget implements Client {
     const channel = channelOf("messages", options);
     checkSignal(options?.signal);
     if (this.#series.goesOn && !options?.signal?.aborted) this.#series.wakeOutbox("read");
-    return messagesOf(this.#series, channel, options?.signal);
+    return readSeries(this.#series, channel, options?.signal);
   };
 
   readonly reconnect = (): void => this.#series.reconnect();

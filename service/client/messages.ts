@@ -1,13 +1,12 @@
 import { SessionLostError } from "../../errors.ts";
 import { onAbort } from "../abort.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import { HOOK_THREW } from "../session/channel.ts";
 import type { SessionSeries } from "./series.ts";
 
 const reported = new WeakSet<SessionHost>();
 
 /** One loop over a channel of each session in turn. */
-export function messagesOf(
+export function readSeries(
   series: SessionSeries,
   channel: string,
   signal: AbortSignal | undefined,
@@ -69,9 +68,9 @@ async function* readEach(
 
 /** A loop goes on past a lost session, so a message that could not be read is reported here. */
 function passOver(host: SessionHost, error: unknown): void {
-  const { reason, message, byPeer } = host.life.outcome!;
-  const wasUnreadable = !(error instanceof SessionLostError) ||
-    (!byPeer && (reason === "protocol" || message === HOOK_THREW));
+  const { reason, byHook, byPeer } = host.life.outcome!;
+  const wasUnreadable = !(error instanceof SessionLostError) || byHook ||
+    (reason === "protocol" && !byPeer);
   host.loss.heard = false;
   if (!wasUnreadable || reported.has(host)) return;
   reported.add(host);

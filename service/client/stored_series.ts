@@ -26,7 +26,7 @@ export class StoredSeries extends SessionSeries {
   /** Settles once the lobby has been left. */
   #opening: Promise<void> | undefined;
   /** Ends a wait for another tab, or between two tries of a store that has failed. */
-  readonly #impatience = new AbortController();
+  readonly #waits = new AbortController();
   readonly #stopListening: (() => void) | undefined;
   /** Whether it is too late for another session, even one that it had asked for. */
   #isOver = false;
@@ -107,12 +107,12 @@ export class StoredSeries extends SessionSeries {
     } catch (error) {
       await this.#letGoOfName();
       this.#leaveEmptyHanded(lobby, error);
-      if (!this.#impatience.signal.aborted) this.target.settings.report(error);
+      if (!this.#waits.signal.aborted) this.target.settings.report(error);
     }
   }
 
   async #holdName(): Promise<HeldName> {
-    const name = await holdName(this.target, this.#impatience.signal);
+    const name = await holdName(this.target, this.#waits.signal);
     for (const host of name.ended) {
       host.loss.isResent = this.outlives({ context: host });
       this.add(host);
@@ -125,7 +125,7 @@ export class StoredSeries extends SessionSeries {
     if (this.#name) this.#lettingGo = this.#name.release();
     this.#name = undefined;
     await this.#lettingGo;
-    const { signal } = this.#impatience;
+    const { signal } = this.#waits;
     if (restMs === 0 || signal.aborted) return;
     const { promise, resolve } = Promise.withResolvers<unknown>();
     await pause(this.target.clock, restMs, promise).finally(onAbort(signal, resolve));
@@ -140,7 +140,7 @@ export class StoredSeries extends SessionSeries {
   /** Refuses new work, and lets a session that is on its way take what is waiting for it. */
   async #finishOpening(timeoutMs: number = this.target.settings.closeTimeoutMs): Promise<void> {
     this.isClosed = true;
-    this.#impatience.abort(new SessionClosedError("the client is closed"));
+    this.#waits.abort(new SessionClosedError("the client is closed"));
     if (!this.#last || this.#last.life.outcome) {
       await pause(this.target.clock, timeoutMs, this.#opening!);
     }
@@ -148,11 +148,11 @@ export class StoredSeries extends SessionSeries {
 
   #aborted(): void {
     const { reason } = this.target.options.signal!;
-    this.#impatience.abort(reason);
+    this.#waits.abort(reason);
     this.#release(reason);
   }
 
-  async #release(error: unknown = this.#impatience.signal.reason): Promise<void> {
+  async #release(error: unknown = this.#waits.signal.reason): Promise<void> {
     this.#isOver = true;
     this.#stopListening?.();
     const { latest } = this;

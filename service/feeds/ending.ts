@@ -8,13 +8,16 @@ import type { Close } from "../session/inbox.ts";
 
 type Failure = [message: string, code: string | number | undefined, data?: unknown];
 
-export function writeEnding(error: unknown, { maxMessageBytes, useToJSON }: Settings): Uint8Array {
+export function encodeFeedEnding(
+  error: unknown,
+  { maxMessageBytes, useToJSON }: Settings,
+): Uint8Array {
   if (error === undefined) return encode(null);
   const [, , message, code, data] = failure(0, error);
   return encode([message, hasOwnCode(error) ? code : undefined, data], maxMessageBytes, useToJSON);
 }
 
-export function readEnding(bytes: Uint8Array): Close {
+export function decodeFeedEnding(bytes: Uint8Array): Close {
   const ending = decode(bytes) as Failure | null;
   if (!ending) return "done";
   const [message, code = "feed-failed", data] = ending;

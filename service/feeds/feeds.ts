@@ -11,7 +11,7 @@ import {
 } from "../../limits.ts";
 import type { Clock, Random } from "../../session/clock.ts";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
-import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import { checkName, checkNumber, checkOptions, checkTtl } from "../api/checks.ts";
 import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
@@ -21,7 +21,7 @@ import { Sweeper } from "../logs/sweeper.ts";
 import { reported, reportedPromise } from "../watched.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
-import { writeEnding } from "./ending.ts";
+import { encodeFeedEnding } from "./ending.ts";
 import { ReadQueue } from "./read_queue.ts";
 import { FeedReader, type ReaderContext } from "./reader.ts";
 import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
@@ -38,7 +38,7 @@ export class Feeds implements ReaderContext {
   cachedBytes = 0;
   readonly #owner: LogsOwner;
   readonly #limit: number;
-  readonly #shelf: MemoryShelf;
+  readonly #tables: MemoryTables;
   readonly #steps: Batcher<Step, string>;
   readonly #sweeper: Sweeper;
   readonly #endWatches = new Map<string, EndWatch>();
@@ -49,10 +49,10 @@ export class Feeds implements ReaderContext {
     const clock = this.clock = owner.clock;
     const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
     this.#owner = owner;
-    this.#shelf = new MemoryShelf(() => clock.date());
+    this.#tables = new MemoryTables(() => clock.date());
     this.#limit = Math.floor(LOG_SHARE * owner.usage.maxBufferedBytes);
     const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
-    this.logs = new LocalFeeds(this.#shelf, origin.join(""), maxDeletions);
+    this.logs = new LocalFeeds(this.#tables, origin.join(""), maxDeletions);
     this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
     this.#steps = new Batcher(clock, {
       shares,
@@ -124,7 +124,7 @@ export class Feeds implements ReaderContext {
   }
 
   async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
-    const bytes = writeEnding(error, this.#owner.settings);
+    const bytes = encodeFeedEnding(error, this.#owner.settings);
     const { promise, resolve, reject } = Promise.withResolvers<string>();
     this.#add(name, { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject });
     await promise;
@@ -136,7 +136,7 @@ export class Feeds implements ReaderContext {
     const limit = this.#limit;
     // A writer that finds no room must still be able to tell its readers.
     const most = step.kind === "append" ? limit : step.kind === "end" ? 1.25 * limit : Infinity;
-    if (this.#shelf.bytes + this.#steps.bytes + step.size <= most) {
+    if (this.#tables.bytes + this.#steps.bytes + step.size <= most) {
       return this.#steps.add(name, step);
     }
     throw new FeedError(

@@ -10,7 +10,7 @@ import type { Cursor, FeedLogs, FeedPage, FeedStart } from "../../store/logs/typ
 import type { Close } from "../session/inbox.ts";
 import { Changes } from "./changes.ts";
 import { cursorText } from "./cursor.ts";
-import { readEnding } from "./ending.ts";
+import { decodeFeedEnding } from "./ending.ts";
 import { Page } from "./page.ts";
 import type { ReadQueue } from "./read_queue.ts";
 
@@ -162,7 +162,9 @@ export class Tail {
     });
     if (era !== undefined && found.era !== "" && found.era !== era) return gap("it was deleted");
     if (!head) return typeof start === "object" ? gap("it has expired or was deleted") : undefined;
-    if (after) return head.ending && messages.length === 0 ? readEnding(head.ending) : undefined;
+    if (after) {
+      return head.ending && messages.length === 0 ? decodeFeedEnding(head.ending) : undefined;
+    }
     if (era !== undefined) return gap("its first messages were trimmed before they could be read");
     return gap(
       typeof start === "object"

@@ -22,8 +22,6 @@ import type { BatchOptions, Channel } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
-export const HOOK_THREW = "afterReceive threw";
-
 interface Waiter extends PromiseWithResolvers<void> {
   position: number;
 }
@@ -352,7 +350,7 @@ export class OpenChannel implements Channel {
     const { life, loss } = this.#context;
     if (life.outcome) return cause;
     if (cause instanceof ProtocolError) life.breakOff(cause);
-    else life.end({ reason: "aborted", message: HOOK_THREW, cause });
+    else life.end({ reason: "aborted", message: "afterReceive threw", byHook: true, cause });
     return loss.tell();
   }
 }

@@ -1,5 +1,5 @@
 /** Describes the sessions in a store from their records, without reading any message. */
-import { messagesIn } from "../../session/lanes/dropper.ts";
+import { droppedIn } from "../../session/lanes/dropper.ts";
 import { decode } from "../../codec/decode.ts";
 import type { LossReason } from "../../errors.ts";
 import type { SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
@@ -78,7 +78,7 @@ function describe(key: string, records: Records, { identities }: InspectOptions)
 }
 
 function undelivered({ position, acknowledged, gaps }: SavedSender): number {
-  return position - acknowledged - messagesIn(gaps);
+  return position - acknowledged - droppedIn(gaps);
 }
 
 function sum<T>(items: T[], amount: (item: T) => number): number {

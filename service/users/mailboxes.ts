@@ -2,7 +2,7 @@ import { encode } from "../../codec/encode.ts";
 import { BufferFullError, count, shutDownError } from "../../errors.ts";
 import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
-import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
 import { checkName, checkOptions, checkTtl } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
@@ -13,7 +13,7 @@ import type { LogsOwner } from "../logs/owner.ts";
 import { pause } from "../runtime.ts";
 import { encodeMessage } from "../session/encode_message.ts";
 import { reportedPromise } from "../watched.ts";
-import { type LetterContents, Member, type PostOffice } from "./member.ts";
+import { type LetterContents, type MailContext, Member } from "./member.ts";
 import { Overdue } from "./overdue.ts";
 
 interface Post extends Pending<void> {
@@ -24,7 +24,7 @@ interface Post extends Pending<void> {
 type Update = Pending<boolean> & Partial<MailUpdate>;
 
 /** A server's mailboxes, and the sessions that read them. */
-export class Mailboxes implements PostOffice {
+export class Mailboxes implements MailContext {
   logs: MailLogs;
   readonly #owner: LogsOwner;
   readonly #limits: MailLimits;
@@ -38,7 +38,7 @@ export class Mailboxes implements PostOffice {
 
   constructor(owner: LogsOwner, options: ServeOptions) {
     const { clock, usage } = this.#owner = owner;
-    this.logs = new LocalMailboxes(new MemoryShelf(() => clock.date()));
+    this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()));
     this.#limits = {
       maxBytes: options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
       maxTotalBytes: Math.floor(LOG_SHARE * usage.maxBufferedBytes),

@@ -15,7 +15,7 @@ export type LetterContents = [channel: string, message: Uint8Array];
 /** Letters are numbered from 1. */
 const NO_LETTER = 0;
 
-export interface PostOffice {
+export interface MailContext {
   readonly logs: MailLogs;
   /** Tries until the server closes, and resolves to whether it was stored. */
   update(user: string, update: Partial<MailUpdate>): Promise<boolean>;
@@ -31,7 +31,7 @@ export class Member {
   /** Resolves once letters are owed to it, and once it has ended and left. Neither rejects. */
   readonly joined: Promise<void>;
   left: Promise<unknown> | undefined;
-  readonly #office: PostOffice;
+  readonly #context: MailContext;
   readonly #host: SessionHost;
   readonly #user: string;
   /** The last letter that it has copied or passed. Absent until it has joined. */
@@ -46,8 +46,8 @@ export class Member {
   #isReading = false;
   #hasReported = false;
 
-  constructor(office: PostOffice, host: SessionHost, user: string, place: MailPlace | undefined) {
-    this.#office = office;
+  constructor(context: MailContext, host: SessionHost, user: string, place: MailPlace | undefined) {
+    this.#context = context;
     this.#host = host;
     this.#user = user;
     if (place) this.#restore(place);
@@ -75,7 +75,7 @@ export class Member {
     // After a change to `userOf`, what it has of the old mailbox stays owed to others.
     const isSame = user === this.#user;
     if (isSame) this.#cursor = cursor;
-    else this.#office.update(user, { left: [id] });
+    else this.#context.update(user, { left: [id] });
     acknowledged = [...acknowledged];
     for (const [lane, positions] of copies) {
       // A server of the first release does not keep this record, so it may be behind the lanes.
@@ -90,7 +90,7 @@ export class Member {
 
   async #join(): Promise<void> {
     const { id, life, storage } = this.#host;
-    const { logs } = this.#office;
+    const { logs } = this.#context;
     try {
       if (this.#cursor === undefined) {
         // The session's record comes first, so that whoever owns it next knows to leave.
@@ -98,7 +98,7 @@ export class Member {
         if (storage && (!await storage.committed() || life.outcome)) return;
         await logs.join(this.#user, id);
         this.#cursor = 0;
-        if (storage) this.#confirmJoin(storage).catch((error) => this.#office.report(error));
+        if (storage) this.#confirmJoin(storage).catch((error) => this.#context.report(error));
       }
       if (life.outcome) return;
       this.#unwatch = logs.watch(this.#user, () => {
@@ -115,14 +115,14 @@ export class Member {
   async #confirmJoin(storage: StoragePart): Promise<void> {
     storage.setMail(this.place);
     if (await storage.committed() || await storage.goesOnElsewhere()) return;
-    await this.#office.update(this.#user, { left: [this.#host.id] });
+    await this.#context.update(this.#user, { left: [this.#host.id] });
   }
 
   async #leave(): Promise<void> {
     const { id, storage } = this.#host;
     await this.joined;
     if (storage && !await storage.committed() && storage.mayHaveNewOwner) return;
-    await this.#office.update(this.#user, { left: [id] });
+    await this.#context.update(this.#user, { left: [id] });
   }
 
   get #hasRoom(): boolean {
@@ -150,7 +150,7 @@ export class Member {
     const { id, life, storage } = this.#host;
     const before = this.#cursor!;
     this.#mayHaveMail = false;
-    const page = await this.#office.logs.read(this.#user, id, before, LOG_PAGE_BYTES);
+    const page = await this.#context.logs.read(this.#user, id, before, LOG_PAGE_BYTES);
     if (page === "not-a-member") {
       // A server that was paused may have lost the session without knowing. A commit finds that out.
       storage?.setMail(this.place);
@@ -166,7 +166,7 @@ export class Member {
     for (const sender of this.#senders) sender.want();
     storage?.setMail(this.place);
     if (storage && !await storage.committed()) return;
-    await this.#office.update(this.#user, { cursors: [[id, this.#cursor!]] });
+    await this.#context.update(this.#user, { cursors: [[id, this.#cursor!]] });
   }
 
   /** Returns whether it can go on to the next. */
@@ -211,7 +211,7 @@ export class Member {
     this.#acknowledged.push(...acknowledged);
     storage?.setMail(this.place);
     if (acknowledged.length > 0) {
-      if (!await this.#office.update(this.#user, { acknowledged })) return;
+      if (!await this.#context.update(this.#user, { acknowledged })) return;
       const stored = new Set(acknowledged);
       this.#acknowledged = this.#acknowledged.filter((number) => !stored.has(number));
       storage?.setMail(this.place);
@@ -225,7 +225,7 @@ export class Member {
     const { life } = this.#host;
     if (life.outcome) return;
     life.end({ reason: "aborted", message: "its mailbox cannot be read", cause });
-    this.#office.report(cause);
+    this.#context.report(cause);
   }
 }
 

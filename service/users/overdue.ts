@@ -7,22 +7,26 @@ import type { UndeliveredMessage } from "../api/user_types.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
 import { pause } from "../runtime.ts";
-import type { LetterContents, PostOffice } from "./member.ts";
+import type { LetterContents, MailContext } from "./member.ts";
 
 /** Reports the letters that nobody acknowledged in time. One is deleted only once it is reported. */
 export class Overdue {
   everyMs = Infinity;
   readonly #owner: LogsOwner;
-  readonly #office: PostOffice;
+  readonly #context: MailContext;
   readonly #onUndelivered: (message: UndeliveredMessage) => unknown;
   readonly #sweeper: Sweeper;
   /** Ends the wait for the handlers that are running. */
   #stopWaiting = (): void => {};
   #isLate = false;
 
-  constructor(owner: LogsOwner, office: PostOffice, onUndelivered: ServeOptions["onUndelivered"]) {
+  constructor(
+    owner: LogsOwner,
+    context: MailContext,
+    onUndelivered: ServeOptions["onUndelivered"],
+  ) {
     this.#owner = owner;
-    this.#office = office;
+    this.#context = context;
     this.#onUndelivered = onUndelivered ?? (({ user, channel }) => {
       const message = `a message for user "${user}" on channel "${channel}" was never ` +
         "acknowledged (onUndelivered would get its value)";
@@ -50,7 +54,7 @@ export class Overdue {
   }
 
   async #sweep(aheadMs: number): Promise<number> {
-    const { letters, nextMs } = await this.#office.logs.takeOverdue(aheadMs);
+    const { letters, nextMs } = await this.#context.logs.takeOverdue(aheadMs);
     if (letters.length === 0) return nextMs;
     const reported = Promise.all(letters.map((letter) => this.#report(letter)));
     if (this.#isLate) return nextMs;
@@ -70,7 +74,7 @@ export class Overdue {
     try {
       const [channel, message] = decode(bytes) as LetterContents;
       await this.#onUndelivered({ user, channel, value: decode(message.slice()) });
-      await this.#office.update(user, { expired: [number] });
+      await this.#context.update(user, { expired: [number] });
     } catch (error) {
       this.#owner.settings.report(error);
     }

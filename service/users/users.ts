@@ -25,7 +25,7 @@ export interface StoredSessions {
 }
 
 type Rank = { id: string; createdAt: number; hasLink: boolean };
-type Refusal = { message: string } & ({ ids: string[] } | { user: string });
+type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string });
 
 /** Finds and ends sessions, by user or by ID, on whichever server. */
 export class Users {
@@ -39,7 +39,7 @@ export class Users {
   readonly #limiting = new SerialQueue<string>();
   readonly #listing: Listing;
   readonly #ranks: Topic<string, Rank[]>;
-  readonly #refuse: Topic<Refusal, string[]>;
+  readonly #refuse: Topic<WhomToRefuse, string[]>;
 
   constructor(
     owner: UsersOwner,
@@ -60,7 +60,7 @@ export class Users {
       return group === undefined ? hosts : [...hosts].filter((host) => isInGroup(group, host));
     });
     this.#ranks = servers.topic("sessions/ranks", (user) => this.#ranksOf(user));
-    this.#refuse = servers.topic("sessions/refuse", (refusal) => this.#refuseHere(refusal));
+    this.#refuse = servers.topic("sessions/refuse", (whom) => this.#refuseHere(whom));
   }
 
   add(host: SessionHost): void {
@@ -117,17 +117,17 @@ export class Users {
 
   /** Ends a session that is not here. Its own server does that if it can, since it has the link. */
   async #seize(id: string, message: string): Promise<string[]> {
-    const refusal = { ids: [id], message };
-    if ((await this.#refuse.askAll(refusal)).flat().length > 0) return [id];
-    return await this.#owner.storage?.seize(id, () => this.#refuseHere(refusal)) ?? [];
+    const whom = { ids: [id], message };
+    if ((await this.#refuse.askAll(whom)).flat().length > 0) return [id];
+    return await this.#owner.storage?.seize(id, () => this.#refuseHere(whom)) ?? [];
   }
 
   /** Ends them at once. Resolves to their IDs when a restart would remember. */
-  async #refuseHere(refusal: Refusal): Promise<string[]> {
-    const hosts = "ids" in refusal
-      ? refusal.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
-      : this.#hostsOf(refusal.user);
-    for (const { life } of hosts) life.end({ reason: "refused", message: refusal.message });
+  async #refuseHere(whom: WhomToRefuse): Promise<string[]> {
+    const hosts = "ids" in whom
+      ? whom.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
+      : this.#hostsOf(whom.user);
+    for (const { life } of hosts) life.end({ reason: "refused", message: whom.message });
     const stored = await Promise.all(hosts.map((host) => host.storage?.committed() ?? true));
     return hosts.flatMap(({ id }, index) => stored[index] ? [id] : []);
   }
@@ -144,7 +144,7 @@ export class Users {
   }
 
   /** Those with no link go first, and then the oldest. The newest never goes. */
-  #surplus(ranks: Rank[]): Refusal & { ids: string[] } {
+  #surplus(ranks: Rank[]): WhomToRefuse & { ids: string[] } {
     const older = ranks.sort((a, b) => a.createdAt - b.createdAt).slice(0, -1);
     const ids = older.sort((a, b) => Number(a.hasLink) - Number(b.hasLink))
       .slice(0, Math.max(0, ranks.length - this.#maxSessions)).map(({ id }) => id);

@@ -6,7 +6,7 @@ import { dataTypeOf } from "./lane.ts";
 /** A run of dropped messages: the first, and the last plus one. */
 export type Gap = [number, number];
 
-export function messagesIn(gaps: Gap[]): number {
+export function droppedIn(gaps: Gap[]): number {
   return gaps.reduce((sum, [first, last]) => sum + last - first, 0);
 }
 

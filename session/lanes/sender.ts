@@ -10,7 +10,7 @@ import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Budget } from "./budget.ts";
-import { Dropper, messagesIn } from "./dropper.ts";
+import { droppedIn, Dropper } from "./dropper.ts";
 import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
 import { KeptFrames } from "./kept_frames.ts";
 import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
@@ -108,7 +108,7 @@ export class Sender implements Destination {
 
   /** Messages that are neither acknowledged nor dropped. */
   get undelivered(): number {
-    return this.position - this.acknowledged - messagesIn(this.#dropper?.gaps ?? []);
+    return this.position - this.acknowledged - droppedIn(this.#dropper?.gaps ?? []);
   }
 
   /** Those of them that it would hand back. */

@@ -1,4 +1,4 @@
-import { Rows, type Shelf } from "./shelf.ts";
+import { type LocalTables, Rows } from "./tables.ts";
 
 const KEY = "due";
 const SLOTS_PER_MS = 1024;
@@ -14,8 +14,8 @@ export class Agenda<About extends unknown[]> {
   }
 
   /** Returns the slot. */
-  add(shelf: Shelf, date: number, ...about: About): number {
-    const rows = this.#rows(shelf);
+  add(tables: LocalTables, date: number, ...about: About): number {
+    const rows = this.#rows(tables);
     const own = Math.ceil(date) * SLOTS_PER_MS;
     let slot = date >= this.#latest.date ? Math.max(own, this.#latest.slot + 1) : own;
     // Many may be due at once, so the end of a run of taken slots is found by doubling and halving.
@@ -30,25 +30,25 @@ export class Agenda<About extends unknown[]> {
     return slot;
   }
 
-  remove(shelf: Shelf, slot: number): void {
-    this.#rows(shelf).remove(slot);
+  remove(tables: LocalTables, slot: number): void {
+    this.#rows(tables).remove(slot);
   }
 
   /** When the first falls due. */
-  next(shelf: Shelf): number {
-    return Math.floor((this.#rows(shelf).first()?.[0] ?? Infinity) / SLOTS_PER_MS);
+  next(tables: LocalTables): number {
+    return Math.floor((this.#rows(tables).first()?.[0] ?? Infinity) / SLOTS_PER_MS);
   }
 
   /** Removes the first, if it is due by this date. */
-  take(shelf: Shelf, date: number): About | undefined {
-    const row = this.#rows(shelf).first();
+  take(tables: LocalTables, date: number): About | undefined {
+    const row = this.#rows(tables).first();
     if (!row || Math.floor(row[0] / SLOTS_PER_MS) > date) return;
     const [slot, ...about] = row;
-    this.remove(shelf, slot);
+    this.remove(tables, slot);
     return about;
   }
 
-  #rows(shelf: Shelf): Rows<[slot: number, ...About]> {
-    return new Rows(shelf, KEY, this.#log);
+  #rows(tables: LocalTables): Rows<[slot: number, ...About]> {
+    return new Rows(tables, KEY, this.#log);
   }
 }

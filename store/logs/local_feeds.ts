@@ -4,7 +4,7 @@
  */
 import { FEED_MESSAGE_COST, FEED_RUN_BYTES, LOG_SWEEP_STEP } from "../../limits.ts";
 import { Agenda } from "./agenda.ts";
-import { getRecord, Rows, setRecord, type Shelf, type ShelfAccess } from "./shelf.ts";
+import { getRecord, type LocalTables, Rows, setRecord, type TablesAccess } from "./tables.ts";
 import type { Cursor, FeedLogs, FeedPage, FeedRule, FeedStart, FeedWrite } from "./types.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -36,7 +36,7 @@ interface Feed extends FeedRule {
 }
 
 export class LocalFeeds implements FeedLogs {
-  readonly #access: ShelfAccess;
+  readonly #access: TablesAccess;
   readonly #watchers = new Watchers();
   readonly #agenda = new Agenda<[name: string]>("feeds");
   readonly #origin: string;
@@ -48,22 +48,22 @@ export class LocalFeeds implements FeedLogs {
    * `origin` is random text of a fixed length, which starts each stamp that this object makes. A
    * deletion may be forgotten early, once there have been `maxDeletions` more.
    */
-  constructor(access: ShelfAccess, origin: string, maxDeletions: number = Infinity) {
+  constructor(access: TablesAccess, origin: string, maxDeletions: number = Infinity) {
     this.#maxDeletions = maxDeletions;
     this.#access = access;
     this.#origin = origin;
   }
 
   async write(name: string, write: FeedWrite): ReturnType<FeedLogs["write"]> {
-    const result = await this.#access.write((shelf) => this.#write(shelf, name, write));
+    const result = await this.#access.write((tables) => this.#write(tables, name, write));
     this.#watchers.wake(name);
     return result;
   }
 
   read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage> {
-    return this.#access.read((shelf) => {
+    return this.#access.read((tables) => {
       const now = this.#access.date();
-      const found = getRecord<Head>(shelf, PREFIX + name, HEAD);
+      const found = getRecord<Head>(tables, PREFIX + name, HEAD);
       if (!found || found.expiresAt <= now) return { era: "", messages: [] };
       const { era, feed, expiresAt } = found;
       if (!feed) return { era, messages: [] };
@@ -74,7 +74,7 @@ export class LocalFeeds implements FeedLogs {
       const messages: FeedPage["messages"] = [];
       if (!after || maxBytes <= 0) return { era, head, after, messages };
       let { sequence } = after;
-      for (const bytes of messagesAfter(runsOf(shelf, name), feed, sequence)) {
+      for (const bytes of messagesAfter(runsOf(tables, name), feed, sequence)) {
         messages.push({ stamp: stampAt(feed, ++sequence), bytes });
         if ((maxBytes -= bytes.length + FEED_MESSAGE_COST) <= 0) break;
       }
@@ -83,14 +83,14 @@ export class LocalFeeds implements FeedLogs {
   }
 
   async delete(name: string, ttlMs: number): Promise<void> {
-    await this.#access.write((shelf) => {
-      const head = this.#erase(shelf, name);
+    await this.#access.write((tables) => {
+      const head = this.#erase(tables, name);
       const expiresAt = this.#access.date() + (head?.feed?.ttlMs ?? ttlMs);
-      const slot = this.#agenda.add(shelf, expiresAt, name);
-      setRecord(shelf, PREFIX + name, HEAD, { era: this.#newStamp(), expiresAt, slot });
+      const slot = this.#agenda.add(tables, expiresAt, name);
+      setRecord(tables, PREFIX + name, HEAD, { era: this.#newStamp(), expiresAt, slot });
       if (this.#maxDeletions === Infinity) return;
       this.#deletions.push(name);
-      if (this.#deletions.length >= 2 * this.#maxDeletions) this.#forgetDeletions(shelf);
+      if (this.#deletions.length >= 2 * this.#maxDeletions) this.#forgetDeletions(tables);
     });
     this.#watchers.wake(name);
   }
@@ -98,21 +98,21 @@ export class LocalFeeds implements FeedLogs {
   async sweep(): Promise<number> {
     const access = this.#access;
     const agenda = this.#agenda;
-    const nextMs = (shelf: Shelf) => agenda.next(shelf) - access.date();
+    const nextMs = (tables: LocalTables) => agenda.next(tables) - access.date();
     const waitMs = await access.read(nextMs);
     if (waitMs > 0) return waitMs;
-    return await access.write((shelf) => {
+    return await access.write((tables) => {
       const now = access.date();
-      for (let left = LOG_SWEEP_STEP, due; left-- > 0 && (due = agenda.take(shelf, now));) {
+      for (let left = LOG_SWEEP_STEP, due; left-- > 0 && (due = agenda.take(tables, now));) {
         const [name] = due;
-        const head = getRecord<Head>(shelf, PREFIX + name, HEAD)!;
-        if (head.expiresAt <= now) shelf.erase(PREFIX + name);
+        const head = getRecord<Head>(tables, PREFIX + name, HEAD)!;
+        if (head.expiresAt <= now) tables.erase(PREFIX + name);
         else {
-          head.slot = agenda.add(shelf, head.expiresAt, name);
-          setRecord(shelf, PREFIX + name, HEAD, head);
+          head.slot = agenda.add(tables, head.expiresAt, name);
+          setRecord(tables, PREFIX + name, HEAD, head);
         }
       }
-      return nextMs(shelf);
+      return nextMs(tables);
     });
   }
 
@@ -120,9 +120,13 @@ export class LocalFeeds implements FeedLogs {
     return this.#watchers.add(name, onChange);
   }
 
-  #write(shelf: Shelf, name: string, write: FeedWrite): Awaited<ReturnType<FeedLogs["write"]>> {
+  #write(
+    tables: LocalTables,
+    name: string,
+    write: FeedWrite,
+  ): Awaited<ReturnType<FeedLogs["write"]>> {
     const now = this.#access.date();
-    const found = getRecord<Head>(shelf, PREFIX + name, HEAD);
+    const found = getRecord<Head>(tables, PREFIX + name, HEAD);
     const { era = "", feed: existing } = found && found.expiresAt > now
       ? found
       : {} as Partial<Head>;
@@ -130,35 +134,35 @@ export class LocalFeeds implements FeedLogs {
     if (write.after !== undefined && !endsAt(existing, write.after)) return "conflict";
     const feed = existing ?? this.#newFeed(write.rule);
     const expiresAt = now + feed.ttlMs;
-    if (found && !existing) this.#erase(shelf, name);
-    const slot = existing ? found!.slot : this.#agenda.add(shelf, expiresAt, name);
+    if (found && !existing) this.#erase(tables, name);
+    const slot = existing ? found!.slot : this.#agenda.add(tables, expiresAt, name);
     // A power cut may have undone messages that had the last stamp.
     if (write.messages.length > 0 && !feed.stamps.at(-1)![1].startsWith(this.#origin)) {
       feed.stamps.push([feed.open[0] + 1, this.#newStamp()]);
     }
-    const runs = runsOf(shelf, name);
+    const runs = runsOf(tables, name);
     append(runs, feed, write.messages);
     trim(runs, feed);
     feed.ending = write.ending;
-    setRecord(shelf, PREFIX + name, HEAD, { era, expiresAt, slot, feed } satisfies Head);
+    setRecord(tables, PREFIX + name, HEAD, { era, expiresAt, slot, feed } satisfies Head);
     return { last: cursorAt(feed, feed.open[0]), era };
   }
 
   /** Returns what it was. */
-  #erase(shelf: Shelf, name: string): Head | undefined {
-    const head = getRecord<Head>(shelf, PREFIX + name, HEAD);
+  #erase(tables: LocalTables, name: string): Head | undefined {
+    const head = getRecord<Head>(tables, PREFIX + name, HEAD);
     if (!head) return;
-    shelf.erase(PREFIX + name);
-    this.#agenda.remove(shelf, head.slot);
+    tables.erase(PREFIX + name);
+    this.#agenda.remove(tables, head.slot);
     return head;
   }
 
-  #forgetDeletions(shelf: Shelf): void {
+  #forgetDeletions(tables: LocalTables): void {
     const older = this.#deletions.splice(0, this.#maxDeletions);
     const newer = new Set(this.#deletions);
     for (const name of older) {
-      if (newer.has(name) || getRecord<Head>(shelf, PREFIX + name, HEAD)?.feed) continue;
-      this.#erase(shelf, name);
+      if (newer.has(name) || getRecord<Head>(tables, PREFIX + name, HEAD)?.feed) continue;
+      this.#erase(tables, name);
     }
   }
 
@@ -172,8 +176,8 @@ export class LocalFeeds implements FeedLogs {
   }
 }
 
-function runsOf(shelf: Shelf, name: string): Rows<Run> {
-  return new Rows(shelf, PREFIX + name, "runs");
+function runsOf(tables: LocalTables, name: string): Rows<Run> {
+  return new Rows(tables, PREFIX + name, "runs");
 }
 
 function stampAt({ stamps }: Feed, sequence: number): string {

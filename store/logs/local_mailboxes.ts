@@ -6,7 +6,7 @@
 import { decode } from "../../codec/decode.ts";
 import { LETTER_COST, LOG_SWEEP_STEP, MAIL_LEASE_MS, PAGE_BYTES } from "../../limits.ts";
 import { Agenda } from "./agenda.ts";
-import { getRecord, Rows, setRecord, type Shelf, type ShelfAccess } from "./shelf.ts";
+import { getRecord, type LocalTables, Rows, setRecord, type TablesAccess } from "./tables.ts";
 import type { Letter, MailLimits, MailLogs, MailUpdate } from "./types.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -20,11 +20,11 @@ type Member = { cursor: number; joinedAt: number };
 type Overdue = Agenda<[user: string, number: number]>;
 
 export class LocalMailboxes implements MailLogs {
-  readonly #access: ShelfAccess;
+  readonly #access: TablesAccess;
   readonly #watchers = new Watchers();
   readonly #agenda: Overdue = new Agenda("letters");
 
-  constructor(access: ShelfAccess) {
+  constructor(access: TablesAccess) {
     this.#access = access;
   }
 
@@ -49,7 +49,7 @@ export class LocalMailboxes implements MailLogs {
     after: number,
     maxBytes: number,
   ): ReturnType<MailLogs["read"]> {
-    return this.#access.read((shelf) => this.#open(shelf, user).read(member, after, maxBytes));
+    return this.#access.read((tables) => this.#open(tables, user).read(member, after, maxBytes));
   }
 
   update(user: string, update: MailUpdate, { maxBytes }: MailLimits): Promise<void> {
@@ -59,23 +59,23 @@ export class LocalMailboxes implements MailLogs {
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const access = this.#access;
     const agenda = this.#agenda;
-    const nextMs = (shelf: Shelf) => agenda.next(shelf) - access.date() - aheadMs;
+    const nextMs = (tables: LocalTables) => agenda.next(tables) - access.date() - aheadMs;
     const waitMs = await access.read(nextMs);
     if (waitMs > 0) return { letters: [], nextMs: waitMs };
-    return await access.write((shelf) => {
+    return await access.write((tables) => {
       const until = access.date() + aheadMs;
       const letters: (Letter & { user: string })[] = [];
       let room = PAGE_BYTES;
       for (let left = LOG_SWEEP_STEP, due; left-- > 0 && room > 0;) {
-        if (!(due = agenda.take(shelf, until))) break;
+        if (!(due = agenda.take(tables, until))) break;
         const [user, number] = due;
-        const box = this.#open(shelf, user);
+        const box = this.#open(tables, user);
         const bytes = box.lease(number, until + MAIL_LEASE_MS);
         box.save();
         if (bytes) letters.push({ user, number, bytes });
         room -= bytes?.length ?? 0;
       }
-      return { letters, nextMs: nextMs(shelf) };
+      return { letters, nextMs: nextMs(tables) };
     });
   }
 
@@ -83,13 +83,13 @@ export class LocalMailboxes implements MailLogs {
     return this.#watchers.add(user, onChange);
   }
 
-  #open(shelf: Shelf, user: string): Mailbox {
-    return new Mailbox(shelf, user, this.#agenda, this.#access.date());
+  #open(tables: LocalTables, user: string): Mailbox {
+    return new Mailbox(tables, user, this.#agenda, this.#access.date());
   }
 
   #change<T>(user: string, change: (box: Mailbox) => T): Promise<T> {
-    return this.#access.write((shelf) => {
-      const box = this.#open(shelf, user);
+    return this.#access.write((tables) => {
+      const box = this.#open(tables, user);
       const result = change(box);
       box.save();
       return result;
@@ -99,7 +99,7 @@ export class LocalMailboxes implements MailLogs {
 
 /** One mailbox, for the length of one transaction. */
 class Mailbox {
-  readonly #shelf: Shelf;
+  readonly #tables: LocalTables;
   readonly #user: string;
   readonly #key: string;
   readonly #agenda: Overdue;
@@ -114,24 +114,24 @@ class Mailbox {
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
   readonly #acknowledged: Rows<[number: number, tick: number]>;
 
-  constructor(shelf: Shelf, user: string, agenda: Overdue, now: number) {
+  constructor(tables: LocalTables, user: string, agenda: Overdue, now: number) {
     const key = this.#key = PREFIX + user;
-    this.#shelf = shelf;
+    this.#tables = tables;
     this.#user = user;
     this.#agenda = agenda;
     this.#now = now;
-    this.#head = getRecord(shelf, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
-    this.#all = getRecord(shelf, ALL, HEAD) ?? { cost: 0, tick: 0 };
-    this.#bodies = new Rows(shelf, key, "bodies");
-    this.#labels = new Rows(shelf, key, "labels");
-    this.#acknowledged = new Rows(shelf, key, "acknowledged");
+    this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
+    this.#all = getRecord(tables, ALL, HEAD) ?? { cost: 0, tick: 0 };
+    this.#bodies = new Rows(tables, key, "bodies");
+    this.#labels = new Rows(tables, key, "labels");
+    this.#acknowledged = new Rows(tables, key, "acknowledged");
   }
 
   save(): void {
     const { waiting, acknowledged, members } = this.#head;
-    if (waiting + acknowledged + members === 0) this.#shelf.erase(this.#key);
-    else setRecord(this.#shelf, this.#key, HEAD, this.#head);
-    setRecord(this.#shelf, ALL, HEAD, this.#all);
+    if (waiting + acknowledged + members === 0) this.#tables.erase(this.#key);
+    else setRecord(this.#tables, this.#key, HEAD, this.#head);
+    setRecord(this.#tables, ALL, HEAD, this.#all);
   }
 
   add(
@@ -145,7 +145,7 @@ class Mailbox {
     if (this.#all.cost + cost > limits.maxTotalBytes) return "all-full";
     const number = ++this.#all.tick;
     const expiresAt = this.#now + ttlMs;
-    const slot = this.#agenda.add(this.#shelf, expiresAt, this.#user, number);
+    const slot = this.#agenda.add(this.#tables, expiresAt, this.#user, number);
     this.#bodies.add([number, bytes]);
     this.#labels.add([number, cost, expiresAt, slot]);
     this.#head.waiting += cost;
@@ -195,7 +195,7 @@ class Mailbox {
   lease(number: number, until: number): Uint8Array | undefined {
     if (this.#acknowledged.get(number)) return void this.#remove(number);
     const [, cost, expiresAt] = this.#labels.get(number)!;
-    const slot = this.#agenda.add(this.#shelf, until, this.#user, number);
+    const slot = this.#agenda.add(this.#tables, until, this.#user, number);
     this.#labels.remove(number);
     this.#labels.add([number, cost, expiresAt, slot]);
     return this.#body(number);
@@ -207,7 +207,7 @@ class Mailbox {
     if (behind && behind.cursor < this.#acknowledged.first()![0] && acknowledged <= maxBytes) {
       return;
     }
-    const fastestFirst = [...this.#shelf.records(this.#key)]
+    const fastestFirst = [...this.#tables.records(this.#key)]
       .filter(([name]) => name.startsWith(MEMBER))
       .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }))
       .sort((a, b) => b.cursor - a.cursor);
@@ -225,7 +225,7 @@ class Mailbox {
     const [, cost, , slot] = label;
     this.#head[this.#acknowledged.get(number) ? "acknowledged" : "waiting"] -= cost;
     this.#all.cost -= cost;
-    this.#agenda.remove(this.#shelf, slot);
+    this.#agenda.remove(this.#tables, slot);
     for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
   }
 
@@ -240,10 +240,10 @@ class Mailbox {
   }
 
   #member(id: string): Member | undefined {
-    return getRecord(this.#shelf, this.#key, MEMBER + id);
+    return getRecord(this.#tables, this.#key, MEMBER + id);
   }
 
   #setMember(id: string, member: Member | undefined): void {
-    setRecord(this.#shelf, this.#key, MEMBER + id, member);
+    setRecord(this.#tables, this.#key, MEMBER + id, member);
   }
 }

@@ -3,7 +3,7 @@ import type { DatabaseSync } from "node:sqlite";
 import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../limits.ts";
 import { LocalFeeds } from "../logs/local_feeds.ts";
 import { LocalMailboxes } from "../logs/local_mailboxes.ts";
-import type { Shelf, ShelfAccess } from "../logs/shelf.ts";
+import type { LocalTables, TablesAccess } from "../logs/tables.ts";
 import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
 import { Tables } from "./tables.ts";
 
@@ -62,10 +62,10 @@ export class Database {
       this.#connection.close();
       throw error;
     }
-    const access: ShelfAccess = {
+    const access: TablesAccess = {
       date: () => Date.now(),
       read: (query) => new Promise((resolve) => resolve(this.read(query))),
-      write: async <T>(work: (shelf: Shelf) => T) => {
+      write: async <T>(work: (tables: LocalTables) => T) => {
         let result: T;
         await this.write((tables) => result = work(tables));
         return result!;

@@ -9,7 +9,7 @@ import assert from "node:assert/strict";
 import { withSessions } from "../../service/storage/with_sessions.ts";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
-import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { StoreLine } from "./store_line.ts";
@@ -43,9 +43,9 @@ export class Disk {
     this.#leaseMs = leaseMs;
     this.shared = leaseMs > 0;
     this.groups = this.shared ? new GroupLogs() : undefined;
-    this.shelf = new MemoryShelf(() => 1e12 + world.now);
-    this.feeds = new LocalFeeds(this.shelf, "disk");
-    this.mailboxes = new LocalMailboxes(this.shelf);
+    this.tables = new MemoryTables(() => 1e12 + world.now);
+    this.feeds = new LocalFeeds(this.tables, "disk");
+    this.mailboxes = new LocalMailboxes(this.tables);
   }
 
   /** The store as one process sees it. No other code makes a `Store`. */

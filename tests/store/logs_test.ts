@@ -1,6 +1,6 @@
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
-import { MemoryShelf } from "../../store/logs/memory_shelf.ts";
+import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { logConformance } from "../support/log_conformance.ts";
@@ -14,8 +14,8 @@ async function twoUsers(store, cleanUp) {
 }
 
 logConformance("memory", () => {
-  const shelf = new MemoryShelf(Date.now);
-  const a = { feeds: new LocalFeeds(shelf, "origin"), mailboxes: new LocalMailboxes(shelf) };
+  const tables = new MemoryTables(Date.now);
+  const a = { feeds: new LocalFeeds(tables, "origin"), mailboxes: new LocalMailboxes(tables) };
   return { a, b: a, [Symbol.dispose]() {} };
 });
 

@@ -2,6 +2,7 @@
  * WebSocket framing (RFC 6455, section 5) for a stream of bytes. Message boundaries mean nothing to
  * a link, so payload is passed on as it arrives and no message is ever held whole.
  */
+import type { Side } from "../link.ts";
 
 export const OPCODE = { continuation: 0, text: 1, binary: 2, close: 8, ping: 9, pong: 10 } as const;
 export const MAX_HEADER_BYTES = 14;
@@ -14,10 +15,7 @@ const MAX_CONTROL_BYTES = 125;
 const LENGTH_16 = 126;
 const LENGTH_64 = 127;
 
-/** A client masks what it sends, and a server does not. */
-export type Side = "client" | "server";
-
-/** Writes one whole frame at the start of `into`, and returns its size. */
+/** Writes one whole frame at the start of `into`, and returns its size. Only a client masks it. */
 export function encodeFrame(
   into: Uint8Array,
   opcode: number,

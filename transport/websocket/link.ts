@@ -1,7 +1,7 @@
 import { Slab } from "../../codec/slab.ts";
 import { MAX_SLAB_BYTES } from "../../limits.ts";
-import type { Link, Peer } from "../link.ts";
-import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, OPCODE, type Side } from "./frames.ts";
+import type { Link, Peer, Side } from "../link.ts";
+import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, OPCODE } from "./frames.ts";
 
 /** Status 1000. */
 const NORMAL_CLOSURE = Uint8Array.of(0x03, 0xe8);

@@ -14,14 +14,14 @@ export class LogsServer {
     this.url = `tcp://${this.host}`;
   }
 
-  /** With every session gone and everything expired, only the count of letters is left on the shelf. */
+  /** With every session gone and everything expired, only the count of letters is left in the store. */
   get isEmpty() {
     const { server, disk } = this;
     const keys = [
       ...Object.keys(FEEDS).map((name) => `feed/${name}`),
       ...this.story.users.map((user) => `mailbox/${user}`),
     ];
-    return server.sessions.size === 0 && !keys.some((key) => disk?.shelf.records(key).size > 0);
+    return server.sessions.size === 0 && !keys.some((key) => disk?.tables.records(key).size > 0);
   }
 
   async start() {

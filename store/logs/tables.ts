@@ -4,7 +4,7 @@ import { encode } from "../../codec/encode.ts";
 import type { Change } from "../store.ts";
 
 /** Records and ordered logs under keys, as in a `Store`, but with no owner and no waiting. */
-export interface Shelf {
+export interface LocalTables {
   record(key: string, name: string): Uint8Array | undefined;
   records(key: string): ReadonlyMap<string, Uint8Array>;
   /** From offset `from` on, stopping once they have reached `maxBytes`. */
@@ -14,39 +14,39 @@ export interface Shelf {
   erase(key: string): void;
 }
 
-export interface ShelfAccess {
-  read<T>(query: (shelf: Shelf) => T): Promise<T>;
+export interface TablesAccess {
+  read<T>(query: (tables: LocalTables) => T): Promise<T>;
   /** One transaction. `work` may run again if that fails. */
-  write<T>(work: (shelf: Shelf) => T): Promise<T>;
+  write<T>(work: (tables: LocalTables) => T): Promise<T>;
   /** In milliseconds since 1970. */
   date(): number;
 }
 
-export function getRecord<T>(shelf: Shelf, key: string, name: string): T | undefined {
-  const bytes = shelf.record(key, name);
+export function getRecord<T>(tables: LocalTables, key: string, name: string): T | undefined {
+  const bytes = tables.record(key, name);
   return bytes && decode(bytes) as T;
 }
 
 /** `undefined` deletes it. */
-export function setRecord(shelf: Shelf, key: string, name: string, value: unknown): void {
+export function setRecord(tables: LocalTables, key: string, name: string, value: unknown): void {
   const bytes = value === undefined ? undefined : encode(value);
-  shelf.apply(key, { records: [[name, bytes]], append: [], remove: [] });
+  tables.apply(key, { records: [[name, bytes]], append: [], remove: [] });
 }
 
-/** One of a shelf's logs, whose entries are arrays that start with their own offset. */
+/** One of their logs, whose entries are arrays that start with their own offset. */
 export class Rows<Row extends [offset: number, ...rest: unknown[]]> {
-  readonly #shelf: Shelf;
+  readonly #tables: LocalTables;
   readonly #key: string;
   readonly #log: string;
 
-  constructor(shelf: Shelf, key: string, log: string) {
-    this.#shelf = shelf;
+  constructor(tables: LocalTables, key: string, log: string) {
+    this.#tables = tables;
     this.#key = key;
     this.#log = log;
   }
 
   from(offset: number, maxBytes: number): Row[] {
-    return this.#shelf.entries(this.#key, this.#log, offset, maxBytes).map(decode) as Row[];
+    return this.#tables.entries(this.#key, this.#log, offset, maxBytes).map(decode) as Row[];
   }
 
   first(offset: number = 0): Row | undefined {
@@ -60,11 +60,11 @@ export class Rows<Row extends [offset: number, ...rest: unknown[]]> {
 
   add(row: Row): void {
     const append = [{ log: this.#log, offset: row[0], bytes: encode(row) }];
-    this.#shelf.apply(this.#key, { records: [], append, remove: [] });
+    this.#tables.apply(this.#key, { records: [], append, remove: [] });
   }
 
   remove(from: number, to: number = from + 1): void {
-    this.#shelf.apply(this.#key, {
+    this.#tables.apply(this.#key, {
       records: [],
       append: [],
       remove: [{ log: this.#log, from, to }],

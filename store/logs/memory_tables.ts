@@ -1,8 +1,8 @@
 /** Where a server with no store keeps its feeds and mailboxes. */
 // deno-lint-ignore-file require-await -- `async` turns a throw into a rejection.
-import { SHELF_BLOCK_ENTRIES, SHELF_ITEM_BYTES } from "../../limits.ts";
+import { MEMORY_BLOCK_ENTRIES, MEMORY_ITEM_BYTES } from "../../limits.ts";
 import type { Change } from "../store.ts";
-import type { Shelf, ShelfAccess } from "./shelf.ts";
+import type { LocalTables, TablesAccess } from "./tables.ts";
 
 interface Entry {
   offset: number;
@@ -15,7 +15,7 @@ interface Key {
   logs: Map<string, Entry[][]>;
 }
 
-export class MemoryShelf implements Shelf, ShelfAccess {
+export class MemoryTables implements LocalTables, TablesAccess {
   /** About how much memory it takes. */
   bytes = 0;
   readonly date: () => number;
@@ -25,11 +25,11 @@ export class MemoryShelf implements Shelf, ShelfAccess {
     this.date = date;
   }
 
-  async read<T>(query: (shelf: Shelf) => T): Promise<T> {
+  async read<T>(query: (tables: LocalTables) => T): Promise<T> {
     return query(this);
   }
 
-  async write<T>(work: (shelf: Shelf) => T): Promise<T> {
+  async write<T>(work: (tables: LocalTables) => T): Promise<T> {
     return work(this);
   }
 
@@ -94,11 +94,11 @@ export class MemoryShelf implements Shelf, ShelfAccess {
 }
 
 function cost(bytes: Uint8Array | undefined): number {
-  return bytes ? bytes.length + SHELF_ITEM_BYTES : 0;
+  return bytes ? bytes.length + MEMORY_ITEM_BYTES : 0;
 }
 
 function keyCost(name: string): number {
-  return name.length + 2 * SHELF_ITEM_BYTES;
+  return name.length + 2 * MEMORY_ITEM_BYTES;
 }
 
 function insert(blocks: Entry[][], entry: Entry): void {
@@ -107,8 +107,8 @@ function insert(blocks: Entry[][], entry: Entry): void {
   if (block === blocks.length) at = blocks[--block].length;
   const entries = blocks[block];
   entries.splice(at, 0, entry);
-  if (entries.length < SHELF_BLOCK_ENTRIES) return;
-  blocks.splice(block + 1, 0, entries.splice(SHELF_BLOCK_ENTRIES / 2));
+  if (entries.length < MEMORY_BLOCK_ENTRIES) return;
+  blocks.splice(block + 1, 0, entries.splice(MEMORY_BLOCK_ENTRIES / 2));
 }
 
 /** The place of the first entry at or after an offset. */
