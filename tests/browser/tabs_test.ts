@@ -1,101 +1,31 @@
 /** Stored sessions through reloads, closed tabs and crashes. */
 import assert from "node:assert/strict";
-import { range, until } from "../support/pair.ts";
+import { until } from "../support/pair.ts";
+import { exchangeThrough, tabsGone } from "./exchange.ts";
 import { inEachBrowser } from "./tabs.ts";
 
-/** Runs in the page, as the next two do. Resolves to the ID of the session. */
+/** Runs in the page, as the next does. Resolves to the ID of the session. */
 async function openSession({ url, database, name }) {
   const store = indexedDbStore(database, { user: "ada" });
   globalThis.session = await connect(url, { store, name, startOffline: true });
   return session.id;
 }
 
-/** Sends numbers up to `upTo`, and keeps what it reads in a database of its own. */
-async function exchange({ url, api, upTo }) {
-  const done = (request, event) => new Promise((resolve) => request[event] = resolve);
-  const opening = indexedDB.open(`read by ${api}`);
-  opening.onupgradeneeded = () => opening.result.createObjectStore("read", { autoIncrement: true });
-  await done(opening, "onsuccess");
-  const table = () =>
-    opening.result.transaction("read", "readwrite", { durability: "strict" }).objectStore("read");
-  const keep = (entry) => done(table().add(entry).transaction, "oncomplete");
-  globalThis.kept = async () => (await done(table().getAll(), "onsuccess")).target.result;
-  await keep("start");
-
-  const store = indexedDbStore(api, { user: "ada" });
-  const linked = Promise.withResolvers();
-  const stream = await globalThis[api](url, { store, onSession: linked.resolve });
-  const session = api === "connect" ? stream : await linked.promise;
-  (async () => {
-    for (let n = session.sentCount; n < upTo; n++) await stream.send(n);
-  })();
-  (async () => {
-    for await (const n of stream.messages()) await keep([n, session.receivedCount]);
-  })();
-}
-
 function startClient({ url, database }) {
   globalThis.client = createClient(url, { store: indexedDbStore(database, { user: "ada" }) });
-}
-
-/** Closing a tab takes a moment, and the lock on its name goes last. */
-async function tabsGone({ database, left }) {
-  const isTab = ({ name }) => name.includes(`"${database}"`) && name.includes('"name"');
-  while ((await navigator.locks.query()).held.filter(isTab).length > left);
 }
 
 inEachBrowser("tabs with a store", async (step) => {
   for (const api of ["connect", "createClient"]) {
     await step(
       `${api}: 1,000 each way through 20 reloads, 3 closed tabs and 2 crashes`,
-      async (t) => {
-        const [got, peers] = [[], []];
-        const server = await t.server({
-          async onSession(session) {
-            peers.push(session);
-            for await (const n of session) got.push(n);
-          },
-        });
-        let tab = await t.newTab();
-        for (const round of range(25)) {
-          const upTo = 40 * (round + 1);
-          await tab.run(exchange, { url: server.url, api, upTo });
-          // The page goes while it is in the middle of both directions.
-          await until(() => got.length >= upTo - 35);
-          for (let n = upTo - 40; n < upTo; n++) peers[0].send(n);
-          await until(() => got.length >= upTo - 35 + round);
-          if (round % 5 !== 2) tab = await tab.reload();
-          else {
-            if (round % 10 === 7) await t.crash();
-            else tab.close();
-            tab = await t.newTab();
-            await tab.run(tabsGone, { database: api, left: 0 });
-          }
-        }
-        await tab.run(exchange, { url: server.url, api, upTo: 1000 });
-        await until(() => got.length >= 1000);
-        const read = await tab.run(async () => {
-          while (!(await kept()).some(([n]) => n === 999));
-          return await kept();
-        });
-        assert.deepEqual([got, peers.length], [range(1000), 1]);
-
-        // A page may start with messages that the last one had not finished, under the same counts.
-        let [highest, previous] = [-1, undefined];
-        for (const entry of read) {
-          const [n, count] = entry;
-          if (entry !== "start") {
-            assert.ok(
-              previous === undefined ? n <= highest + 1 : n === previous + 1,
-              `${n} came after ${previous}, and the highest was ${highest}`,
-            );
-            assert.equal(count, n + 1);
-            highest = Math.max(highest, n);
-          }
-          previous = entry === "start" ? undefined : n;
-        }
-        assert.equal(highest, 999);
-      },
+      (t) =>
+        exchangeThrough(
+          t,
+          api,
+          25,
+          (round) => round % 5 !== 2 ? "reload" : round % 10 === 7 ? "crash" : "close",
+        ),
     );
   }
 

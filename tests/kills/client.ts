@@ -1,0 +1,52 @@
+/** A stored client to kill. It sends numbers until its stdin ends, and logs all that comes back. */
+import { appendFileSync, readFileSync } from "node:fs";
+import { text } from "node:stream/consumers";
+import { createClient } from "../../mod.ts";
+import { sqliteStore } from "../../store/sqlite.ts";
+
+/** How far its numbers run ahead of their echoes. */
+const AHEAD = 20;
+
+const { urls, folder } = JSON.parse(process.argv[2]);
+const log = (name, ...fields) => appendFileSync(`${folder}/${name}`, `${fields.join(" ")}\n`);
+const lastFollowed = readFileSync(`${folder}/followed`, "utf8").trimEnd().split("\n").at(-1);
+const [, after] = lastFollowed.split(" ");
+let isSending = true;
+text(process.stdin).then(() => isSending = false);
+for (const name of ["echoed", "mailed"]) log(name, "start");
+
+const linked = Promise.withResolvers();
+const client = createClient(urls, {
+  store: sqliteStore(`${folder}/client.db`),
+  credentials: "ada",
+  onSession: linked.resolve,
+});
+const session = await linked.promise;
+let echoed = Promise.withResolvers();
+
+async function send() {
+  while (isSending) {
+    if (session.sentCount - session.receivedCount < AHEAD) await client.send(session.sentCount);
+    else await (echoed = Promise.withResolvers()).promise;
+  }
+  console.log(`sent ${session.sentCount}`);
+}
+
+async function readEchoes() {
+  for await (const number of client.messages()) {
+    log("echoed", number, session.receivedCount);
+    echoed.resolve();
+  }
+}
+
+async function readMail() {
+  for await (const number of client.messages({ channel: "mail" })) log("mailed", number);
+}
+
+async function follow() {
+  for await (const { value, cursor } of client.follow("read", undefined, { after })) {
+    log("followed", value, cursor);
+  }
+}
+
+await Promise.all([send(), readEchoes(), readMail(), follow()]);

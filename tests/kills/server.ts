@@ -1,0 +1,29 @@
+/** A server to kill. Each number goes to its log, a feed and the sender's mailbox, and then back. */
+import { appendFileSync } from "node:fs";
+import { serve } from "../../mod.ts";
+
+const { url, folder, valkey } = JSON.parse(process.argv[2]);
+const store = valkey
+  ? await (await import("../../store/valkey.ts")).valkeyStore(valkey.urls, valkey.options)
+  : (await import("../../store/sqlite.ts")).sqliteStore(`${folder}/server.db`);
+
+const server = await serve(url, {
+  store,
+  authenticate: (name) => name,
+  userOf: (name) => name,
+  methods: {
+    read: (_, { session, after, signal }) => session.server.feed("all").read({ after, signal }),
+  },
+  async onSession(session) {
+    const { server, user } = session;
+    for await (const number of session) {
+      appendFileSync(`${folder}/handled`, `${number} ${session.receivedCount} ${session.id}\n`);
+      await Promise.all([
+        server.feed("all").append(number),
+        server.user(user).send(number, { channel: "mail" }),
+      ]);
+      if (session.sentCount < session.receivedCount) await session.send(number);
+    }
+  },
+});
+console.log(`listening on ${server.url}`);
