@@ -11,15 +11,20 @@ import { Running } from "../support/cli.ts";
 const ROOT = new URL("../../", import.meta.url);
 const MANUAL = readdirSync(new URL("docs", ROOT)).filter((name) => name.endsWith(".md"))
   .map((name) => `docs/${name}`);
+const REFERENCE = "docs/reference.md";
 const PAGES = ["README.md", "CONTRIBUTING.md", ...MANUAL];
 const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, s: 1e3, min: 6e4, days: 864e5 };
 
 const read = (path) => readFileSync(new URL(path, ROOT), "utf8");
 const matches = (text, pattern) => Array.from(text.matchAll(pattern), (match) => match[1]);
 
-/** The rows of a page's tables that start with one name and then a value, such as `4 MiB`. */
-function tabled(page) {
-  const rows = read(page).matchAll(/^\| `(\w+)` +\| (?:([\d,]+) ?(\w*)|`"(\w+)"`) +\|/gm);
+/** The text under one of the reference's topics. */
+const topic = (title) =>
+  read(REFERENCE).split(/^## /m).find((text) => text.startsWith(`${title}\n`));
+
+/** The rows of tables that start with one name and then a value, such as `4 MiB`. */
+function tabled(text) {
+  const rows = text.matchAll(/^\| `(\w+)` +\| (?:([\d,]+) ?(\w*)|`"(\w+)"`) +\|/gm);
   return Object.fromEntries(Array.from(rows, ([, name, digits, unit, text]) => [
     name,
     text ?? Number(digits.replaceAll(",", "")) * (unit ? UNITS[unit] : 1),
@@ -40,26 +45,32 @@ Deno.test("the examples in the docs and doc comments type-check and run", async 
 Deno.test("the tables of options and limits agree with limits.ts", () => {
   const { storedResumeTimeoutMs, shutdownTimeoutMs, producerBufferCapacity, ...options } =
     limits.DEFAULTS;
-  const rows = tabled("docs/guarantees.md");
+  const rows = tabled(topic("Options") + topic("Fixed limits"));
   const constants = Object.keys(rows).filter((name) => name in limits);
   const actual = { ...options, ...Object.fromEntries(constants.map((key) => [key, limits[key]])) };
   assert.deepEqual(rows, actual);
 
-  const page = read("docs/guarantees.md");
+  const page = read(REFERENCE);
   assert.ok(page.includes(`a store the default is ${storedResumeTimeoutMs / UNITS.days} days`));
-  assert.ok(page.includes(`what is left after ${shutdownTimeoutMs / UNITS.s} s`));
+  assert.ok(
+    read("docs/deployment.md").includes(`what is left after ${shutdownTimeoutMs / UNITS.s} s`),
+  );
   assert.ok(page.includes(`default capacity is ${producerBufferCapacity}.`));
+  assert.equal(tabled(topic("Feeds")).maxBytes, limits.FEED_DEFAULTS.maxBytes);
+  assert.equal(tabled(topic("Valkey")).leaseMs, limits.VALKEY_DEFAULTS.leaseMs);
 });
 
 Deno.test("every limit of the wire protocol is in the manual", () => {
   const wire = matches(read("limits.ts").split("// Tuning.")[0], /^export const (\w+) = [^{]/gm);
-  const rows = { ...tabled("docs/guarantees.md"), ...tabled("docs/protocol.md") };
+  const rows = { ...tabled(topic("Fixed limits")), ...tabled(read("docs/protocol.md")) };
   assert.ok(wire.includes("MAX_DEPTH"));
   for (const name of wire) assert.equal(rows[name], limits[name], name);
 });
 
 Deno.test("the protocol page gives every frame type and envelope its number", () => {
-  const rows = Object.entries(tabled("docs/protocol.md")).filter(([name]) => !(name in limits));
+  const rows = Object.entries(tabled(read("docs/protocol.md"))).filter(([name]) =>
+    !(name in limits)
+  );
   assert.deepEqual(Object.fromEntries(rows), { ...FrameType, ...Kind });
 });
 
@@ -86,4 +97,9 @@ Deno.test("the source files and tasks that the docs name exist", () => {
 
 Deno.test("the README lists every page of the manual", () => {
   assert.deepEqual(MANUAL.filter((page) => !read("README.md").includes(`](${page})`)), []);
+});
+
+Deno.test("the reference's contents list has every topic", () => {
+  const [contents] = read(REFERENCE).split(/^## /m);
+  assert.deepEqual(matches(contents, /\[([^\]]+)\]\(#/g), matches(read(REFERENCE), /^## (.*)$/gm));
 });
