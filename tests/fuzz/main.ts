@@ -1,5 +1,6 @@
 /** `deno task fuzz [--seed FIRST] [--rounds COUNT]` */
 import { parseArgs } from "node:util";
+import { fuzzParsers } from "./parsers.ts";
 import { fuzzRound } from "./round.ts";
 
 const { values } = parseArgs({
@@ -17,5 +18,8 @@ for (const type of ["error", "unhandledrejection"]) {
   addEventListener(type, () => console.error(`failed: deno task fuzz --seed ${seed} --rounds 1`));
 }
 const tally = {};
-for (; seed < first + rounds; seed++) await fuzzRound(seed, tally);
+for (; seed < first + rounds; seed++) {
+  await fuzzRound(seed, tally);
+  await fuzzParsers(seed, tally);
+}
 console.log(`${rounds} rounds from seed ${first} passed, and reached:`, tally);

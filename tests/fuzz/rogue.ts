@@ -14,7 +14,7 @@ import {
   typeOf,
 } from "../../codec/frame.ts";
 import { FRAME_COST, MIN_PART_BYTES } from "../../limits.ts";
-import { inputLane, Kind, outputLane } from "../../service/calls/envelope.ts";
+import { FOLLOW, inputLane, Kind, outputLane } from "../../service/calls/envelope.ts";
 import { dataFrame, frame, hex, join, TERMS, TICKET } from "../support/wire.ts";
 
 const EDGES = [0, 1, 255, 65_536, 2 ** 24 + 1, 2 ** 31, 2 ** 32 - 1, 2 ** 32, 2 ** 53 - 1, 2 ** 53];
@@ -36,6 +36,7 @@ const ODD_VALUES = [
   hex("00"),
   { toString: 1, valueOf: 1 },
 ];
+const MESSAGES = [...ODD_VALUES, { cursor: "a.1" }, { cursor: "a.2" }, { cursor: 3 }];
 const ODD_CBOR = [
   "9f",
   "ff",
@@ -45,6 +46,13 @@ const ODD_CBOR = [
   "81".repeat(200),
   "a1a000",
 ];
+const OPTIONAL_FIELDS = {
+  maxSessionBytes: 400_000,
+  maxChannels: 3,
+  maxCalls: 2,
+  fastReceipts: true,
+  origin: "rogue",
+};
 const START = { offset: 0, first: 0 };
 
 export class Rogue {
@@ -54,6 +62,8 @@ export class Rogue {
   #lanes = [{ ...START }, { ...START }];
   #seen = [{ ...START }, { ...START }];
   #names = new Set();
+  /** What it may follow a feed from: the last cursor that it was sent, or none. */
+  #cursor;
 
   constructor(dice) {
     this.#dice = dice;
@@ -73,13 +83,18 @@ export class Rogue {
     if ((header.type & ~LOSSY) !== FrameType.MESSAGES) return;
     const reader = new ValueReader();
     reader.load(payload);
-    while (!reader.done) reader.next();
+    while (!reader.done) this.#cursor = reader.next()?.cursor ?? this.#cursor;
   }
 
   /** The opening of a link: the handshake, and where it stands. */
   greeting(type, resume) {
     const windowBytes = this.#dice.pick([1, 2_000, TERMS.windowBytes]);
-    const fields = Object.entries({ ...TERMS, ...TICKET, resume, windowBytes });
+    const optional = Object.entries(OPTIONAL_FIELDS).filter(() => this.#dice.chance(0.3));
+    const fields = [...Object.entries({ ...TERMS, ...TICKET, resume, windowBytes }), ...optional];
+    if (type === FrameType.WELCOME && this.#dice.chance(0.05)) {
+      type = FrameType.REJECT;
+      fields.push(["reason", "unavailable"], ["message", ""], ["elsewhere", true]);
+    }
     const value = Object.fromEntries(fields.map(([key, value]) => [key, this.#value(value)]));
     const acks = this.#seen.map((_, lane) => this.#ack(lane)).filter(Boolean);
     const sync = this.#control(FrameType.SYNC, [this.#seen.length - 1]);
@@ -94,6 +109,18 @@ export class Rogue {
     const theirCall = () => dice.below(this.#seen[1].first + 1);
     const call = (...envelope) => this.#data(1, [envelope.map((field) => this.#value(field))]);
     const request = () => call(Kind.REQUEST, ...dice.pick(this.#requests()), { trace: 1 });
+    const follow = () => {
+      const after = dice.pick([undefined, this.#cursor, this.#cursor, "a.1", "1".repeat(2_000)]);
+      return call(
+        Kind.REQUEST,
+        1,
+        FOLLOW,
+        0,
+        {},
+        dice.pick(["feed", "feed", "who", "echo"]),
+        after,
+      );
+    };
     const messages = () => this.#data(anyLane(), this.#messages());
     const ack = () => this.#ack(dice.below(this.#seen.length));
     const rare = [
@@ -102,20 +129,23 @@ export class Rogue {
         this.#control(FrameType.BYE, [], {
           reason: dice.pick(["closed", "aborted", "new"]),
           message: this.#value(""),
+          unloaded: this.#value(dice.chance(0.3)),
         }),
       () => this.#part(FrameType.HEAD, anyLane(), dice.pick(EDGES), new Uint8Array(MIN_PART_BYTES)),
+      () => this.#control(FrameType.DONE),
       () => call(Kind.RESTARTED, theirCall()),
       () => call(Kind.DECLINED, theirCall()),
     ];
     return dice.pick(
       dice.chance(0.02) ? rare : [
-        ...[request, request, messages, messages, messages, ack, ack, ack],
+        ...[request, request, follow, messages, messages, messages, ack, ack, ack],
         () => this.#open(dice.pick(["a", "b", "unread"])),
         () => this.#open(inputLane(ownCall())),
         () => this.#open(outputLane(theirCall())),
         () => this.#end(anyLane()),
         () => call(Kind.CANCEL, ownCall()),
-        () => call(dice.pick([Kind.RESULT, Kind.FAILURE, Kind.READY]), theirCall(), "text", 7),
+        () => call(dice.pick([Kind.RESULT, Kind.FAILURE, Kind.READY]), theirCall(), "text", 7, {}),
+        () => this.#control(FrameType.PACE, [dice.pick(EDGES.slice(0, -1))]),
         () => this.#control(FrameType.WANT, [anyLane(), dice.below(50)]),
         () =>
           this.#control(dice.pick([FrameType.PING, FrameType.PONG, FrameType.RECEIPT, 0x80]), [
@@ -135,7 +165,7 @@ export class Rogue {
 
   #messages() {
     if (this.#dice.chance(0.1)) return [new Uint8Array(3 * MIN_PART_BYTES)];
-    return Array.from({ length: 1 + this.#dice.below(4) }, () => this.#dice.pick(ODD_VALUES));
+    return Array.from({ length: 1 + this.#dice.below(4) }, () => this.#dice.pick(MESSAGES));
   }
 
   #ack(lane) {

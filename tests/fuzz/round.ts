@@ -36,8 +36,17 @@ export async function fuzzRound(seed, tally) {
   };
   const runtime = { clock, transport, random: (bytes) => bytes.map(() => dice.below(256)) };
   const options = { ...LIMITS, methods: app.methods, onError: (error) => app.faults.push(error) };
+  options.onCallError = (error, { method }) =>
+    app.run(() => Promise.reject(error), /each|collect/.test(method));
+  if (dice.chance(0.2)) options.maxCalls = 4;
   const server = seed % 2
-    ? await serveOn(runtime, URL, { ...options, onSession: app.start })
+    ? await serveOn(runtime, URL, {
+      ...options,
+      onSession: app.start,
+      userOf: () => "rogue",
+      onUndelivered: () => app.count("mail undelivered"),
+      rateLimit: dice.pick([undefined, undefined, { messagesPerSecond: 20, callsPerSecond: 5 }]),
+    })
     : undefined;
   if (!server) app.start(await connectOn(runtime, URL, { ...options, startOffline: true }));
 
@@ -101,6 +110,11 @@ class Application {
           ),
         true,
       ),
+    feed: (_, { session: { server }, after, signal }) => {
+      if (after) this.count("follows resumed");
+      return server?.feed("feed").read({ after, signal });
+    },
+    who: (_, { session: { server }, signal }) => server?.group("all").presence({ signal }),
     async *each(items) {
       yield* items;
     },
@@ -108,14 +122,20 @@ class Application {
 
   start = (session) => {
     this.sessions.push(session);
-    for (const channel of [session, session.channel("a")]) {
-      this.run(async () => {
-        for await (const message of channel) {
-          this.count("messages");
-          await channel.send(message);
-        }
-      });
-    }
+    this.run(() => session.server?.group("all").add(session));
+    this.run(async () => {
+      for await (const message of session) {
+        this.count("messages");
+        await session.send(message);
+      }
+    });
+    this.run(async () => {
+      const channel = session.channel("a");
+      for await (const batch of channel.batches({ maxMessages: 3 })) {
+        this.count("batches");
+        await channel.sendAll(batch);
+      }
+    });
   };
 
   act() {
@@ -135,6 +155,13 @@ class Application {
           take(session.stream("any", dice.pick([1, items()]), options), 3).then((all) =>
             all.length && this.count("streams read")
           ),
+        () =>
+          take(session.follow("any"), 3).then(
+            (all) => all.length && this.count("follows read"),
+            ignoreBadCursor,
+          ),
+        () => session.server?.feed("feed", { maxMessages: 4 }).append(new Uint8Array(100)),
+        () => session.server?.user("rogue").send(1, { channel: dice.pick(["", "b"]) }),
       ]),
     );
   }
@@ -154,4 +181,8 @@ class Application {
   count(what) {
     this.#tally[what] = (this.#tally[what] ?? 0) + 1;
   }
+}
+
+function ignoreBadCursor(error) {
+  if (!/a cursor must be text/.test(error.message)) throw error;
 }

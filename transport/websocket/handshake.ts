@@ -138,7 +138,12 @@ async function readHead(socket: Link, starts: string[]): Promise<Head | null | u
   for (const line of lines) {
     const colon = line.indexOf(":");
     if (colon < 0) return null;
-    headers.append(line.slice(0, colon), line.slice(colon + 1));
+    try {
+      headers.append(line.slice(0, colon), line.slice(colon + 1));
+    } catch {
+      // The runtime's error would quote the header, which may be a cookie.
+      return null;
+    }
   }
   return { firstLine, headers, rest: buffer.slice(end + 4, text.length) };
 }

@@ -1,0 +1,195 @@
+/**
+ * Every parser outside a session's frames, on valid samples that have been damaged. Each has to give
+ * a result that keeps its promise, or else an error of its own that holds no secret.
+ */
+import assert from "node:assert/strict";
+import { parseInput } from "../../cli/json.ts";
+import { decode } from "../../codec/decode.ts";
+import { encode } from "../../codec/encode.ts";
+import { cursorText, parseCursor } from "../../service/feeds/cursor.ts";
+import { parseAddress } from "../../store/valkey/address.ts";
+import { parseClientUrl } from "../../transport/network.ts";
+import { authoritiesOf, keyPairOf } from "../../transport/node/certificates.ts";
+import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
+import { acceptUpgrade, requestUpgrade } from "../../transport/websocket/handshake.ts";
+import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
+import { ca, cert, key } from "../support/transports.ts";
+import { hex, join } from "../support/wire.ts";
+import { Dice } from "./world.ts";
+
+const SECRET = "s3cret";
+const IN_PLACE = /(\r\n(Set-)?Cookie: id=|live\?|live\?token=|:\/\/(ada)?:)s3cret/g;
+const ENDPOINT = new URL("ws://example.com/live");
+const PIECES = [
+  ...[
+    "\0",
+    "\r\n",
+    "\n",
+    " ",
+    ":",
+    "/",
+    "//",
+    "@",
+    "%",
+    "%zz",
+    "[",
+    "]",
+    ".",
+    "-----",
+    "\xff",
+    "\\",
+  ],
+  ...["0", "9".repeat(30), "\xef\xbb\xbf", "\x7f", "\x80", "\x9f", "\xc1\x1b", "\xd9\x01\x03"],
+];
+
+/** Samples are text with one character to a byte. */
+const textOf = (bytes) => Buffer.from(bytes).toString("latin1");
+const bytesOf = (text) => new Uint8Array(Buffer.from(text, "latin1"));
+const head = (...lines) => [...lines, "", ""].join("\r\n");
+
+function webSocketFrame(opcode, length) {
+  const frame = new Uint8Array(length + 14);
+  const size = encodeFrame(frame, opcode, new Uint8Array(length), "server");
+  // A mask of zeros makes it a client's, with no random bytes.
+  frame[1] |= 0x80;
+  return join(frame.subarray(0, size - length), hex("00000000"), new Uint8Array(length).fill(7));
+}
+
+/** A link that reads these bytes in pieces of any size. */
+function linkOf(text, dice) {
+  let rest = bytesOf(text);
+  return {
+    peer: { transport: "ws", address: "fuzzer" },
+    write: (bytes) => Promise.resolve(bytes.length),
+    read(into) {
+      const part = rest.subarray(0, 1 + dice.below(Math.min(into.length, 200)));
+      into.set(part);
+      rest = rest.subarray(part.length);
+      return Promise.resolve(part.length || null);
+    },
+  };
+}
+
+/** `refusal` matches the name and message of every error that a parser means to throw. */
+const PARSERS = {
+  "CBOR values": {
+    samples: [
+      { a: [1, -2.5, 2n ** 70n, null, new Date(0)], b: new Map([[1, new Set(["x"])]]) },
+      ["\uFEFF" + "x".repeat(70), new Float32Array(3), new Uint8Array(30)],
+    ].map((value) => textOf(encode(value))).concat(textOf(hex("c11b0000000100000000"))),
+    parse: (text) => decode(bytesOf(text)),
+    refusal: /^ProtocolError/,
+  },
+  "WebSocket frames": {
+    samples: [
+      [[OPCODE.binary, 5], [OPCODE.ping, 3], [OPCODE.binary, 200], [OPCODE.close, 2]],
+    ].map((frames) => textOf(join(...frames.map((frame) => webSocketFrame(...frame))))),
+    parse(text, dice) {
+      const [whole, split] = [text.length, 1 + dice.below(9)].map((step) => {
+        const decoder = new FrameDecoder("server");
+        let data = "";
+        for (let at = 0; at < text.length; at += step) {
+          const bytes = bytesOf(text.slice(at, at + step));
+          data += textOf(bytes.subarray(0, decoder.decode(bytes, bytes.length)));
+        }
+        return data;
+      });
+      assert.equal(split, whole);
+    },
+    refusal: /^Error: the peer sent a/,
+  },
+  "HTTP requests": {
+    samples: [
+      head(
+        `GET /live?token=${SECRET} HTTP/1.1`,
+        ...["Host: example.com", "Origin: https://example.com", `Cookie: id=${SECRET}`],
+        ...["Upgrade: websocket", "Connection: keep-alive, Upgrade"],
+        ...["Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: a2V5"],
+      ),
+      head("HEAD /health HTTP/1.1", "Host: example.com"),
+    ],
+    parse: (text, dice) =>
+      acceptUpgrade(linkOf(text, dice), ENDPOINT, { origins: [], healthPath: "/health" }, {}),
+    refusal: /^ProtocolError: HTTP 4|^Error: (it was a health check|the peer hung up)/,
+  },
+  "HTTP responses": {
+    samples: ["101 Switching Protocols", "503 Service Unavailable"].map((status) =>
+      head(`HTTP/1.1 ${status}`, "Upgrade: websocket", `Set-Cookie: id=${SECRET}`)
+    ),
+    parse: (text, dice) => requestUpgrade(linkOf(text, dice), ENDPOINT),
+    refusal: /^Error: the server/,
+    neverAccepts: true,
+  },
+  "origins": {
+    samples: ["https://example.com", "http://example.com:8080", "chrome-extension://abc"],
+    parse(text) {
+      const headers = { get: (name) => name === "origin" ? text : "example.com" };
+      if (allowsOrigin(headers, true, [])) assert.equal(new URL(text).host, "example.com");
+      assert.ok(allowsOrigin(headers, true, parseOrigins([text])));
+    },
+    refusal: /^TypeError: .* is not an origin/s,
+  },
+  "URLs": {
+    samples: ["tcp://[::1]:7000", "unix:///run/a%20b.sock", `https://example.com/live?${SECRET}`],
+    parse: (text) => assert.match(parseClientUrl(text).protocol, /^(tcp|tls|unix|wss?):$/),
+    refusal: /^TypeError: ".*" (is not|has) /s,
+  },
+  "Valkey URLs": {
+    samples: [`valkey://ada:${SECRET}@[::1]:6379/2`, `rediss://:${SECRET}@example.com`],
+    parse(text) {
+      const { port, database } = parseAddress(text);
+      assert.ok(port >= 0 && port < 65_536 && database >= 0);
+    },
+    refusal: /^TypeError: .*Valkey URL/,
+  },
+  "cursors": {
+    samples: ["k3j2h1.42", "0.999999999999999"],
+    parse(text) {
+      const { stamp, sequence } = parseCursor(text);
+      assert.equal(cursorText(stamp, sequence), text);
+    },
+    refusal: /^FeedError: .* is not a cursor/s,
+  },
+  "PEM texts": {
+    samples: [ca + cert, cert + key],
+    parse: (text) =>
+      text.includes("KEY") ? keyPairOf(text, text) : authoritiesOf("caCerts", [text]),
+    refusal: /^TypeError: (the TLS|cannot use the TLS)/,
+  },
+  "the command's JSON": {
+    samples: ['{"id":9007199254740992,"tags":["a\\"1",-0.5e3,null]}'],
+    parse: (text) => assert.deepEqual(parseInput(text), JSON.parse(text)),
+    refusal: /: the input/,
+  },
+};
+
+function damage(text, dice) {
+  for (let left = dice.below(4); left > 0; left--) {
+    const from = dice.below(text.length);
+    const to = from + dice.pick([0, 1, 1, dice.below(text.length - from + 1)]);
+    const random = String.fromCharCode(dice.below(256));
+    const middle = dice.pick(["", random, dice.pick(PIECES), text.slice(from, to).repeat(3)]);
+    text = text.slice(0, from) + middle + text.slice(to);
+  }
+  return text;
+}
+
+/** Gives each parser one input. Adds how many were accepted and refused to `tally`. */
+export async function fuzzParsers(seed, tally) {
+  const dice = new Dice(seed);
+  for (const [name, { samples, parse, refusal }] of Object.entries(PARSERS)) {
+    const text = damage(dice.pick(samples), dice);
+    const fate = await Promise.try(parse, text, dice).then(() => "accepted", (cause) => {
+      // Damage can move a secret to where a path or a host should be, and those are shown.
+      const leaks = cause.message.includes(SECRET) && !text.replace(IN_PLACE, "").includes(SECRET);
+      if (refusal.test(String(cause)) && !leaks) return "refused";
+      throw new Error(`${name}: ${JSON.stringify(text)}`, { cause });
+    });
+    tally[`${name} ${fate}`] = (tally[`${name} ${fate}`] ?? 0) + 1;
+  }
+}
+
+/** What a run has to reach, or it has tested little. */
+export const PARSER_DEPTHS = Object.entries(PARSERS).flatMap(([name, { neverAccepts }]) =>
+  neverAccepts ? [`${name} refused`] : [`${name} accepted`, `${name} refused`]
+);
