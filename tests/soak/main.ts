@@ -1,8 +1,10 @@
 /** `deno task soak [--minutes 10] [--seed 1]`: mixed load that fails on a wrong delivery or a leak. */
 import assert from "node:assert/strict";
 import { parseArgs } from "node:util";
+import { valkeyStore } from "../../store/valkey.ts";
 import { sleep } from "../support/pair.ts";
 import { seeded } from "../support/programs.ts";
+import { startValkey, valkeyMissing } from "../support/valkey.ts";
 import { countHandles, formatSample, growthIn, takeSample } from "./gauges.ts";
 import { startWorld } from "./world.ts";
 
@@ -39,20 +41,34 @@ function cpuMs() {
   return (user + system) / 1000;
 }
 
-/** Runs `use` with a function that plays one round, in a world without a store and one with. */
+/** Runs `use` with a function that plays one round, in a world without a store and in one for each. */
 async function inWorlds(use) {
   await using plain = await startWorld(random, totals);
   await using stored = await startWorld(random, totals, Deno.makeTempDirSync({ dir: folder }));
+  await using valkey = valkeyMissing ? undefined : await startValkey(["--appendonly", "no"]);
+  await using shared = valkey &&
+    await startWorld(random, totals, undefined, await valkeyStore(valkey.url));
   await use(async () => {
     const watchdog = setTimeout(fail, HANG_MS, `a round hung for ${HANG_MS / 1000} s`);
-    await Promise.all([plain.round(), stored.round()]);
+    await Promise.all([plain.round(), stored.round(), shared?.round()]);
     clearTimeout(watchdog);
   });
 }
 
 const { minutes, seed } = readFlags();
+if (valkeyMissing) console.log("There is no valkey-server, so that store is left out.");
 const random = seeded(seed);
-const totals = { sessions: 0, cuts: 0, messages: 0, calls: 0, streams: 0, broadcasts: 0 };
+const totals = {
+  sessions: 0,
+  cuts: 0,
+  messages: 0,
+  calls: 0,
+  streams: 0,
+  broadcasts: 0,
+  feeds: 0,
+  letters: 0,
+  events: 0,
+};
 const folder = Deno.makeTempDirSync({ prefix: "holdfast-soak-" });
 addEventListener("unload", () => Deno.removeSync(folder, { recursive: true }));
 

@@ -1,6 +1,6 @@
 /** A server behind cutting proxies, with residents that stay throughout and visitors that churn. */
 import assert from "node:assert/strict";
-import { connect, serve } from "../../mod.ts";
+import { connect, createClient, serve } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { KiB, range, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
@@ -14,10 +14,12 @@ const LOADS = [
   traffic.lossyChannel,
   traffic.calls,
   traffic.streams,
+  traffic.batches,
+  traffic.feed,
 ];
 
-/** With a `folder`, the server and the clients keep their sessions in SQLite files there. */
-export async function startWorld(random, totals, folder) {
+/** With a `folder`, sessions are kept in SQLite files there, unless the server is given a `store`. */
+export async function startWorld(random, totals, folder, store) {
   const errors = [];
   const optionsOf = (side) => ({
     store: folder && sqliteStore(`${folder}/${side}.db`, { survivePowerLoss: false }),
@@ -30,7 +32,13 @@ export async function startWorld(random, totals, folder) {
   });
   const server = await serve(["tcp://127.0.0.1:0", "ws://127.0.0.1:0/"], {
     ...optionsOf("server"),
+    ...store && { store },
     onSession() {},
+    authenticate: (name) => name,
+    userOf: (name) => name,
+    maxSessionsPerUser: 1,
+    rateLimit: { messagesPerSecond: 2_000 },
+    onEvent: () => totals.events++,
   });
   const cutAfterBytes = [70 * KiB, 700 * KiB];
   const proxies = server.urls.map((url) => startProxy(url, { cutAfterBytes }));
@@ -38,7 +46,11 @@ export async function startWorld(random, totals, folder) {
 
   async function join(name, index) {
     const { url } = proxies[index % proxies.length];
-    const client = await connect(url, { ...clientOptions, ...(folder && { name: name + index }) });
+    const client = await connect(url, {
+      ...clientOptions,
+      name: name + index,
+      credentials: `${name} ${random()}`,
+    });
     totals.sessions++;
     return { client, peer: [...server.sessions].find(({ id }) => id === client.id) };
   }
@@ -80,6 +92,8 @@ export async function startWorld(random, totals, folder) {
       await traffic.broadcasts(everyone, all, random, totals);
       await traffic.broadcasts(room, visitors, random, totals);
       await Promise.all(visitors.map(leave));
+      const start = (options) => createClient(server.url, { ...clientOptions, ...options });
+      await traffic.mail(server, start, random, totals);
       await until(() => server.sessions.size === RESIDENTS);
       assert.deepEqual(errors, []);
     },
