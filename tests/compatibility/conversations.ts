@@ -5,7 +5,7 @@
 import assert from "node:assert/strict";
 import { pattern, range, rejection, take } from "../support/pair.ts";
 
-const VALUES = [
+export const VALUES = [
   ...[null, undefined, true, 0, -1, 1.5, 2 ** 40, NaN, -Infinity, 5n, -(2n ** 70n), "", "naïve 🌊"],
   ...[[1, [2]], { a: { b: null } }, new Date(1_700_000_000_123), new Map([[1, "one"]])],
   ...[new Set(["x"]), Uint8Array.of(1, 2), Int16Array.of(-3), Float64Array.of(0.1)],
@@ -17,12 +17,12 @@ async function trade(stream, values) {
   return (await Promise.all([Array.fromAsync(stream), stream.end()]))[0];
 }
 
-async function mirror(stream, values) {
+export async function mirror(stream, values) {
   assert.deepEqual(await trade(stream, values), values);
 }
 
 /** Both sides do the same, and the session then closes by itself. */
-function both(talk, rest) {
+export function both(talk, rest) {
   async function run(session) {
     await talk(session);
     assert.equal(await session.closed, undefined);
@@ -30,7 +30,7 @@ function both(talk, rest) {
   return { client: run, server: run, ...rest };
 }
 
-function resumed(values) {
+export function resumed(values) {
   return async (session) => {
     await mirror(session, values);
     assert.equal(session.stats.reconnects, 1);

@@ -4,7 +4,14 @@ import { decode } from "../../codec/decode.ts";
 import { isData, isLossy, numberAt, typeOf } from "./frames.ts";
 
 const CALL_LANE = 1;
-const MILESTONES = ["HELLO", "WELCOME", "SYNC", "CLOSING", "DONE", "BYE"];
+const MILESTONES = ["HELLO", "WELCOME", "REJECT", "SYNC", "CLOSING", "DONE", "BYE"];
+const MAPS = ["HELLO", "WELCOME", "REJECT", "BYE"];
+const FIELDS = [
+  ...["reason", "elsewhere", "unloaded", "fastReceipts"],
+  ...["maxSessionBytes", "maxChannels", "maxCalls"],
+];
+/** Only a peer that said `fastReceipts` is asked for receipts more often than this. */
+const SLOW_PACE = 128 * 1024;
 
 /**
  * What one side has said so far, apart from how it was cut into frames. A place on a lane is a
@@ -16,6 +23,9 @@ export class Progress {
   #names = new Map();
   #milestones = new Set();
   #handshakes = [];
+  #origin;
+  /** The optional fields that it has sent, with their values. A later release may send more. */
+  fields = new Set();
   /** What a receipt on this link would say. */
   linkBytes = 0;
 
@@ -27,6 +37,8 @@ export class Progress {
   add(frame) {
     const type = typeOf(frame);
     if (MILESTONES.includes(type)) this.#milestones.add(type);
+    if (type === "PACE" && numberAt(frame, 0) < SLOW_PACE) this.#milestones.add("a fast PACE");
+    if (MAPS.includes(type)) this.#addFields(type, decode(frame.subarray(5)));
     if (type === "HELLO" || type === "WELCOME") this.#handshakes.push(decode(frame.subarray(5)));
     else this.linkBytes += frame.length;
     if (type === "OPEN") this.#names.set(numberAt(frame, 0), decode(frame.subarray(13)));
@@ -77,10 +89,20 @@ export class Progress {
       if (lane === CALL_LANE) {
         values.sort((a, b) => `${a.slice(0, 3)}` < `${b.slice(0, 3)}` ? -1 : 1);
       }
+      // A feed's cursors are random.
+      for (const item of values) if (item?.cursor) item.cursor = typeof item.cursor;
       // How many are dropped depends on batching, but the newest never is.
       lanes.set(lane, frames.some(({ lossy }) => lossy) ? { newest: values.at(-1) } : values);
     }
     return { handshakes, names: this.#names, lanes };
+  }
+
+  #addFields(type, map) {
+    for (const key of FIELDS) if (key in map) this.fields.add(`${type} ${key}: ${map[key]}`);
+    if (typeof map.origin !== "string") return;
+    const isResume = this.#origin !== undefined;
+    this.#origin ??= map.origin;
+    if (map.origin === this.#origin) this.fields.add(`origin${isResume ? ", the same again" : ""}`);
   }
 
   #framesOn(lane) {

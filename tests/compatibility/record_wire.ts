@@ -6,9 +6,9 @@ export async function recordWire(conversation) {
   await using server = await startServer(conversation);
   using client = startClient(conversation);
   async function relayAll() {
-    const { cutAt } = conversation;
+    const { cutAt, firstServer } = conversation;
     const links = [];
-    for (const at of cutAt ? [cutAt, undefined] : [undefined]) {
+    for (const at of cutAt || firstServer ? [cutAt, undefined] : [undefined]) {
       links.push(await relay(await client.accept(), await server.dial(), at));
     }
     return links;

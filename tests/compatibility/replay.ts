@@ -19,6 +19,7 @@ export async function replay(links, role, nextConnection) {
     await playLink(conn, link, role, recorded, live);
   }
   assert.deepEqual(live.meaning, recorded.meaning);
+  assert.deepEqual([...recorded.fields.difference(live.fields)], []);
 }
 
 async function playLink(conn, link, role, recorded, live) {

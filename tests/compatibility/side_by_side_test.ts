@@ -2,11 +2,13 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { fileURLToPath, pathToFileURL } from "node:url";
-import { connect } from "../../mod.ts";
+import { connect, serve } from "../../mod.ts";
 import { BY_NAME, clusterTest } from "../support/cluster.ts";
 import { ANY_PORT, range, take, test, until } from "../support/pair.ts";
 import { ROOT } from "../support/programs.ts";
+import { startProxy } from "../support/proxy.ts";
 import { tempFolder } from "../support/runtime.ts";
+import { MEETINGS } from "./meetings.ts";
 
 const RELEASE = "19c4a22";
 const cwd = fileURLToPath(ROOT);
@@ -15,12 +17,49 @@ const lacksHistory = spawnSync("git", ["cat-file", "-e", RELEASE], { cwd }).stat
 const unlessMissing = (define) =>
   lacksHistory ? (name) => Deno.test.ignore(name, () => {}) : define;
 
-async function released() {
+let loading;
+const released = () => loading ??= loadRelease();
+
+async function loadRelease() {
   using folder = tempFolder();
   const input = execFileSync("git", ["archive", RELEASE], { cwd, maxBuffer: Infinity });
   execFileSync("tar", ["-x", "-C", folder.path], { input });
   const load = (path) => import(pathToFileURL(`${folder.path}/${path}`).href);
   return { ...await load("mod.ts"), ...await load("store/valkey.ts") };
+}
+
+for (const old of ["client", "server"]) {
+  for (const url of [ANY_PORT, "ws://127.0.0.1:0/"]) {
+    const title = `a ${old} of the first release meets today's code over ${url.split(":")[0]}`;
+    for (const [name, meet] of Object.entries(MEETINGS)) {
+      unlessMissing(test)(`${title}: ${name}`, async () => {
+        const first = await released();
+        const library = old === "client" ? { ...first, serve } : { ...first, connect };
+        await meetOn(library, url, meet);
+      });
+    }
+  }
+}
+
+async function meetOn({ connect, serve }, url, { options, cutAfterBytes, run }) {
+  const [errors, clients] = [[], []];
+  const shared = { ...options, onError: (error) => errors.push(error), onLost() {} };
+  const server = await serve(url, { ...shared, onSession() {}, onCallError() {} });
+  const proxy = startProxy(server.url, { cutAfterBytes });
+  async function join() {
+    const client = await connect(proxy.url, shared);
+    clients.push(client);
+    return { client, peer: [...server.sessions].find(({ id }) => id === client.id) };
+  }
+  try {
+    await run({ ...await join(), server, proxy, join });
+    assert.deepEqual(errors, []);
+  } finally {
+    for (const client of clients) client.abort();
+    await proxy[Symbol.asyncDispose]();
+    await Promise.all(clients.map((client) => client.close().catch(() => {})));
+    await server.shutdown({ timeoutMs: 0 });
+  }
 }
 
 unlessMissing(test)(

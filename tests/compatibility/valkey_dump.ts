@@ -4,6 +4,21 @@
  */
 import { Buffer } from "node:buffer";
 import { createClient, RESP_TYPES } from "npm:@redis/client@^6.4.0";
+import { freePort, startValkey } from "../support/valkey.ts";
+import { eventually } from "../support/valkey_shards.ts";
+
+/** A Valkey that never waits for the disk. A cluster is one node with every slot: its keys are the same. */
+export async function startValkeyFor({ cluster } = {}) {
+  const clustered = cluster ? ["--cluster-enabled", "yes", "--cluster-port", `${freePort()}`] : [];
+  await using stack = new AsyncDisposableStack();
+  const valkey = stack.use(await startValkey(["--appendonly", "no", ...clustered]));
+  if (cluster) {
+    await valkey.command("CLUSTER", "ADDSLOTSRANGE", "0", "16383");
+    await eventually(async () => `${await valkey.command("CLUSTER", "INFO")}`.includes("state:ok"));
+  }
+  stack.move();
+  return valkey;
+}
 
 async function withClient({ port }, use) {
   const client = await createClient({
