@@ -97,6 +97,8 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
     // A process that died while closing has left a session that takes no more.
     if (life.closing) return next.host;
     for (const lost of this.#sessions) if (lost.host.loss.isResent) await resend(lost, next);
+    // After a refused commit the store still has it, so a second session would get the same messages.
+    if (life.outcome?.reason === "suspended") next.committer.throwIfFailed();
     if (life.outcome) {
       loss.isResent = true;
       await loss.closed;

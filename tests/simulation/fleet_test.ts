@@ -5,9 +5,9 @@ import { Network } from "./network.ts";
 import { catcherOf } from "./planted.ts";
 import { simulate, totalsOf } from "./simulate.ts";
 
-/** Of fleets. `deno task simulate` runs 4,000 of them. */
+/** Of fleets. `deno task simulate` runs 3,000 of them. */
 const SEEDS = 250;
-const seedOf = (index) => 10 * (index >> 2) + 2 * (index % 4) + 1;
+const seedOf = (index) => 10 * Math.floor(index / 3) + 2 * (index % 3) + 1;
 
 /** About a third of what these seeds give, so that a change of timing does not matter. */
 const LEAST_COUNTS = {

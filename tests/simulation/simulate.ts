@@ -1,14 +1,17 @@
 /**
  * Runs the whole library, from `connect` and `serve` down to a simulated link and store, in virtual
  * time. Each seed is one story: faults first, then calm, in which everything has to finish. An even
- * seed tells of a pair, one that ends in 9 of feeds and mailboxes, and any other of a fleet.
+ * seed tells of a pair, one that ends in 7 of `createClient`'s messages, one that ends in 9 of
+ * feeds and mailboxes, and any other of a fleet.
  */
 import { FleetStory } from "./fleet/story.ts";
 import { LogsStory } from "./logs/story.ts";
 import { PairStory } from "./pair.ts";
+import { ResendingStory } from "./resending.ts";
 import { World } from "./world.ts";
 
 const LIMIT_MS = 900_000;
+const BY_LAST_DIGIT = { 7: ResendingStory, 9: LogsStory };
 
 /** The collector does not run by the seed, so in a story nothing that is held weakly goes. */
 class StrongRef {
@@ -20,7 +23,7 @@ class StrongRef {
 /** Rejects with an error that names the seed. Resolves to a summary of the story. */
 export async function simulate(seed, trace) {
   const world = new World(seed, trace);
-  const story = new (seed % 2 === 0 ? PairStory : seed % 10 === 9 ? LogsStory : FleetStory)(world);
+  const story = new (seed % 2 === 0 ? PairStory : BY_LAST_DIGIT[seed % 10] ?? FleetStory)(world);
   const { WeakRef } = globalThis;
   Object.assign(globalThis, { WeakRef: StrongRef });
   try {

@@ -1,0 +1,151 @@
+/**
+ * The story of `createClient`'s messages. Its sessions are lost again and again, and with a store it
+ * crashes and has commits refused. All that it accepted must arrive, and in order.
+ */
+import assert from "node:assert/strict";
+import { SessionClosedError, SessionLostError } from "../../mod.ts";
+import { createClientOn } from "../../service/client/client.ts";
+import { serveOn } from "../../service/server/serve.ts";
+import { Disk, DiskFullError } from "./disk.ts";
+import { Network } from "./network.ts";
+import { StoreClosedError } from "./store_line.ts";
+import { Process } from "./world.ts";
+
+const STORM_MS = 6_000;
+const HOST = "server:1";
+const CHANNELS = ["", "other"];
+const OPTIONS = { heartbeatMs: 500, windowBytes: 20_000 };
+
+export class ResendingStory {
+  failure = Promise.withResolvers();
+  #isStormy = true;
+  #disk;
+  #server;
+  #client;
+  #numbers = 0;
+  #accepted = [];
+  /** By channel, the numbers in the order of their first arrival. */
+  #arrived = new Map(CHANNELS.map((name) => [name, new Set()]));
+
+  constructor(world) {
+    const { chance } = this.world = world;
+    this.network = new Network(world, chance.pick([0, 0.3, 0.8]));
+    this.#disk = chance.hit(0.7) ? new Disk(world) : undefined;
+    if (this.#disk) this.#disk.failRate = chance.pick([0, 0.02, 0.1]);
+    this.title = `resending, ${this.#disk ? "with a" : "with no"} store`;
+  }
+
+  async tell() {
+    const { world } = this, { chance } = world;
+    world.note(this.title);
+    world.after(STORM_MS, () => this.#isStormy = false);
+    await this.#startServer();
+    this.#startClient();
+    while (this.#isStormy) {
+      await world.sleep(chance.scale(2_000));
+      const [name, fault] = chance.pick(Object.entries(this.#faults()));
+      world.note(name);
+      await fault();
+    }
+    this.network.faulty = false;
+    if (this.#disk) this.#disk.failRate = 0;
+    await this.#client.sending;
+    await world.sleep(5_000);
+    this.#client.client.reconnect();
+    await this.#client.client.flush();
+    await this.#client.client.close();
+    await this.#server.server.shutdown();
+  }
+
+  check() {
+    for (const [channel, number] of this.#accepted) {
+      assert.ok(this.#arrived.get(channel).has(number), `message ${number} never arrived`);
+    }
+    for (const numbers of this.#arrived.values()) {
+      const sorted = [...numbers].sort((a, b) => a - b);
+      assert.deepEqual([...numbers], sorted, "a message overtook an earlier one");
+    }
+    const kept = [...this.#disk?.keys.keys() ?? []].filter((key) => key !== "client/default");
+    assert.deepEqual(kept, [], "a session was left in the store");
+    assert.equal(this.network.openLinks, 0, "a link was left open");
+  }
+
+  #faults() {
+    const { network, world } = this, { chance } = world;
+    const { server } = this.#server, { client, process } = this.#client;
+    const restart = (stop, start) => async () => {
+      await stop();
+      await world.sleep(chance.scale(1_000));
+      await start.call(this);
+    };
+    return {
+      "links cut": () => network.cutAt(HOST),
+      "client offline": () => void network.isolate(process, chance.below(2_000)),
+      "session aborted": () => chance.pick([...server.sessions])?.abort(),
+      "session closed": () => void chance.pick([...server.sessions])?.close(),
+      "server crash": restart(() => this.#server.process.crash(), this.#startServer),
+      "server restart": restart(() => server.shutdown({ timeoutMs: 500 }), this.#startServer),
+      ...this.#disk && {
+        "client crash": restart(() => process.crash(), this.#startClient),
+        "client suspend": restart(() => client.suspend(), this.#startClient),
+      },
+    };
+  }
+
+  async #startServer() {
+    const process = new Process(this.world, this.network);
+    const server = await serveOn(process.runtime, `tcp://${HOST}`, {
+      ...OPTIONS,
+      onSession: (session) => {
+        for (const name of CHANNELS) this.#read(session.channel(name), process).catch(this.#hear);
+      },
+      onError: this.failure.reject,
+    });
+    this.#server = { server, process };
+  }
+
+  async #read(channel, process) {
+    const { world } = this;
+    const arrived = this.#arrived.get(channel.name);
+    let last = -1;
+    for await (const { number } of channel) {
+      assert.ok(number > last, `one session gave ${number} after ${last}`);
+      world.note(arrived.has(number) ? "message arrived again" : "message arrived", number);
+      arrived.add(last = number);
+      if (world.chance.hit(0.1)) await process.sleep(world.chance.scale(200));
+    }
+  }
+
+  #startClient() {
+    const process = new Process(this.world, this.network);
+    const client = createClientOn(process.runtime, `tcp://${HOST}`, {
+      ...OPTIONS,
+      store: this.#disk?.storeFor(process),
+      onError: this.#hear,
+      onLost() {},
+    });
+    this.#client = { client, process, sending: this.#send(client, process) };
+  }
+
+  async #send(client, process) {
+    const { chance } = this.world;
+    while (true) {
+      await process.sleep(chance.below(300));
+      if (!this.#isStormy || client !== this.#client.client) return;
+      await Promise.all(Array.from({ length: 1 + chance.scale(12) }, () => {
+        const [channel, number] = [chance.pick(CHANNELS), this.#numbers++];
+        const sent = client.send({ number, padding: new Uint8Array(chance.scale(5_000)) }, {
+          channel,
+        });
+        // With no store a send has no cause to fail.
+        const onFailure = this.#disk ? this.#hear : this.failure.reject;
+        return sent.then(() => this.#accepted.push([channel, number]), onFailure);
+      }));
+    }
+  }
+
+  #hear = (error) => {
+    const expected = [SessionLostError, SessionClosedError, DiskFullError, StoreClosedError];
+    if (!expected.some((kind) => error instanceof kind)) this.failure.reject(error);
+  };
+}
