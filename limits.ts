@@ -1,4 +1,4 @@
-/** Every default and limit. `docs/guarantees.md` says what happens past each one. */
+/** Every default and limit. `docs/reference.md` says what happens past each one. */
 
 const KiB = 1024;
 const MiB = 1024 * KiB;

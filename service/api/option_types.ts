@@ -86,7 +86,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   maxMessageBytes?: number;
   /** What a session's channels may hold each way, if less than the fixed 64 MiB. */
   maxSessionBytes?: number;
-  /** The unfinished named channels that a session may have, if fewer than the fixed 4,096. */
+  /** The named channels that a session may have open, if fewer than the fixed 4,096. */
   maxChannels?: number;
   /** The calls that may be in progress each way, if fewer than the fixed 1,024. */
   maxCalls?: number;

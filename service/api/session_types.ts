@@ -28,7 +28,7 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
   send(value: Sent): Promise<void>;
   /** Like `send`, for all of these messages or none. With a store, that is one commit. */
   sendAll(values: readonly Sent[]): Promise<void>;
-  /** Resolves once the peer has acknowledged everything sent so far. */
+  /** Resolves once the peer has acknowledged the messages sent so far on this channel. */
   flush(): Promise<void>;
   /** Sends no more, and goes on receiving. Resolves like `flush`. */
   end(): Promise<void>;

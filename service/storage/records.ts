@@ -1,4 +1,4 @@
-/** What a session keeps in a store, as CBOR. `docs/durability.md` describes the format. */
+/** What a session keeps in a store, as CBOR. `docs/reference.md` describes the format. */
 import { decode } from "../../codec/decode.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";

@@ -9,7 +9,7 @@ import { tempFolder } from "./runtime.ts";
 
 export const ROOT = fileURLToPath(new URL("../../", import.meta.url));
 export const EXAMPLE = /```ts\n(.*?)```/s.exec(readFileSync(`${ROOT}README.md`, "utf8"))[1];
-export const GREETING = /^\{\s+hello: ["']world["'],?\s+\}\n$/;
+export const GREETING = /^Every word arrives once \(reconnects: 1\)\n$/;
 export const withoutNpm = findProgram("npm").ignore;
 
 const node = findProgram("node");
