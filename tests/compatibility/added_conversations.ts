@@ -9,7 +9,7 @@ import { platform } from "../../transport/this_platform.ts";
 import { aborted, ANY_PORT, KiB, pattern, range, rejection, take } from "../support/pair.ts";
 import { tempFolder } from "../support/runtime.ts";
 import { endOfTurn } from "../support/steady_clock.ts";
-import { both, mirror, resumed } from "./conversations.ts";
+import { assertSame, both, mirror, resumed } from "./conversations.ts";
 
 const LOWERED = { maxSessionBytes: 64 * KiB, maxChannels: 1, maxCalls: 1 };
 const ONE = { methods: { one: () => 1 } };
@@ -65,7 +65,7 @@ export const ADDED_CONVERSATIONS = {
       await session.close();
     },
     async server(session) {
-      assert.deepEqual(await Array.fromAsync(session), [pattern(40 * KiB)]);
+      assertSame(await Array.fromAsync(session), [pattern(40 * KiB)]);
       await closes(session);
     },
   },

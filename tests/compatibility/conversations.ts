@@ -3,6 +3,7 @@
  * while it is recorded and when its peer is a recording. Changing one invalidates its recording.
  */
 import assert from "node:assert/strict";
+import { inspect, isDeepStrictEqual } from "node:util";
 import { pattern, range, rejection, take } from "../support/pair.ts";
 
 export const VALUES = [
@@ -11,6 +12,11 @@ export const VALUES = [
   ...[new Set(["x"]), Uint8Array.of(1, 2), Int16Array.of(-3), Float64Array.of(0.1)],
 ];
 
+/** For large values, whose difference `assert.deepEqual` would take minutes to print. */
+export function assertSame(actual, expected) {
+  assert.ok(isDeepStrictEqual(actual, expected), `got ${inspect(actual, { maxArrayLength: 5 })}`);
+}
+
 /** Sends `values`, ends, and resolves to all that the peer sent. */
 async function trade(stream, values) {
   for (const value of values) stream.send(value);
@@ -18,7 +24,7 @@ async function trade(stream, values) {
 }
 
 export async function mirror(stream, values) {
-  assert.deepEqual(await trade(stream, values), values);
+  assertSame(await trade(stream, values), values);
 }
 
 /** Both sides do the same, and the session then closes by itself. */

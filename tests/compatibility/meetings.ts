@@ -1,7 +1,7 @@
 /** What a client and a server of different releases do together. It uses only the first one's API. */
 import assert from "node:assert/strict";
 import { aborted, handedBack, KiB, pattern, range, rejection, take } from "../support/pair.ts";
-import { VALUES } from "./conversations.ts";
+import { assertSame, VALUES } from "./conversations.ts";
 
 const bothWays = ({ client, peer }, run) => Promise.all([run(client, peer), run(peer, client)]);
 const rows = (count) => range(count).map((n) => ({ n, padding: pattern(KiB) }));
@@ -11,7 +11,7 @@ async function deliver(from, to, values) {
     for (const value of values) await from.send(value);
     await from.end();
   }
-  assert.deepEqual((await Promise.all([Array.fromAsync(to), sendAll()]))[0], values);
+  assertSame((await Promise.all([Array.fromAsync(to), sendAll()]))[0], values);
 }
 
 const methods = {
@@ -71,7 +71,7 @@ export const MEETINGS = {
         assert.deepEqual(await take(caller, 1), ["waiting"]);
         stop.abort("enough");
         assert.deepEqual([await waiting, await take(caller, 1)], ["enough", ["cancelled"]]);
-        assert.deepEqual(await echoed, rows(100));
+        assertSame(await echoed, rows(100));
       });
       assert.ok(t.proxy.cuts >= 2, `${t.proxy.cuts} cuts`);
     },

@@ -12,7 +12,7 @@ import { answerTo, dataFrame, dial, frame, hello, hex, join, OPENING } from "../
 
 const { ACK, END, OPEN, PING, SYNC, WANT } = FrameType;
 /** A server may send these when it likes. */
-const TIMED = ["ACK", "WANT", "PING", "PACE", "RECEIPT"];
+const isTimed = (frame) => ["ACK", "WANT", "PING", "PACE", "RECEIPT"].includes(typeOf(frame));
 
 /** The page's links, each a list of `{ side, bytes, comment }` with one frame or greeting in each. */
 function annotatedLinks() {
@@ -111,17 +111,15 @@ test("a real server answers the annotated session with the page's bytes", async 
     for (const { side, bytes, comment } of steps) {
       if (side === "C") await client.send(bytes);
       if (side === "C" || bytes.equals(MAGIC)) continue;
-      // A frame that may come at any time is looked for among those that came early.
-      while (!early.includes(masked(bytes))) {
-        const frame = await client.next() ?? assert.fail(`the server never sent ${comment}`);
-        if (!TIMED.includes(typeOf(frame)) && !TIMED.includes(typeOf(bytes))) {
-          assert.equal(masked(frame), masked(bytes), comment);
-        }
-        early.push(masked(frame));
+      // A timed frame has to match exactly, whenever it comes. The others also keep their order.
+      const isTheOne = (frame) => isTimed(bytes) ? frame.equals(bytes) : !isTimed(frame);
+      while (!early.some(isTheOne)) {
+        early.push(await client.next() ?? assert.fail(`the server never sent ${comment}`));
       }
-      early.splice(early.indexOf(masked(bytes)), 1);
+      const [frame] = early.splice(early.findIndex(isTheOne), 1);
+      assert.equal(masked(frame), masked(bytes));
     }
-    assert.deepEqual(early.filter((text) => !TIMED.includes(typeOf(Buffer.from(text, "hex")))), []);
+    assert.ok(early.every(isTimed), "the server sent a frame that the page leaves out");
   }
   assert.deepEqual([got, await closed.promise], [["hi"], undefined]);
 });
