@@ -12,6 +12,7 @@ import {
 } from "npm:idb@^8.0.3";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { storeClosedError } from "../store.ts";
+import { lockName } from "./locks.ts";
 
 const FORMAT = 1;
 const TABLES = ["about", "owners", "records", "entries"] as const;
@@ -67,7 +68,7 @@ export class Database {
     mayRetry = true,
   ): Promise<T> {
     if (this.isClosed) throw storeClosedError();
-    const connection = this.#connection ??= this.#connect();
+    const connection = this.#connection ??= this.#connectWithLock();
     let transaction: Transaction<Mode> | undefined;
     try {
       transaction = (await connection).transaction(TABLES, mode, { durability: "strict" });
@@ -87,6 +88,14 @@ export class Database {
   close(): void {
     this.isClosed = true;
     this.#disconnect(this.#connection);
+  }
+
+  /**
+   * A page that went into the back/forward cache halfway through opening the database would block
+   * every other page for as long as it was there. A browser does not keep a page whose lock is wanted.
+   */
+  async #connectWithLock(): Promise<IDBPDatabase<Schema>> {
+    return await navigator.locks.request(lockName(this.name, "opening"), () => this.#connect());
   }
 
   async #connect(): Promise<IDBPDatabase<Schema>> {

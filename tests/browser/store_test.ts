@@ -132,6 +132,24 @@ inEachBrowser("the IndexedDB store", async (step) => {
     await tab.run(deliver, "after");
   });
 
+  await step("a page that is left while it makes the database blocks no other", async (t) => {
+    const { url, got } = await t.server();
+    let tab = await t.newTab();
+    // The page has to go within a few milliseconds, which about every other try achieves.
+    for (let tries = 0; tries < 8; tries++) {
+      const database = `left ${tries}`;
+      tab = await t.pages.load((to) =>
+        tab.leave(({ url, database, to }) => {
+          createClient(url, { store: indexedDbStore(database, { user: "ada" }) });
+          location.assign(to);
+        }, { url, database, to })
+      );
+      await tab.run(startClient, { url, database });
+      await tab.run(deliver, tries);
+    }
+    assert.equal(got.length, 8);
+  });
+
   await step("another program's database is named and left alone", async (t) => {
     const tab = await t.newTab();
     for (const version of [1, 2]) {
