@@ -30,6 +30,7 @@ export class StoredSeries extends SessionSeries {
   readonly #stopListening: (() => void) | undefined;
   /** Whether it is too late for another session, even one that it had asked for. */
   #isOver = false;
+  #isSuspended = false;
 
   constructor(target: Target) {
     super(target);
@@ -69,6 +70,7 @@ export class StoredSeries extends SessionSeries {
   }
 
   async suspend(): Promise<void> {
+    this.#isSuspended = true;
     await this.#finishOpening();
     this.stop();
     await this.#release();
@@ -115,7 +117,8 @@ export class StoredSeries extends SessionSeries {
     const name = await holdName(this.target, this.#waits.signal);
     for (const host of name.ended) {
       host.loss.isResent = this.outlives({ context: host });
-      this.add(host);
+      // A loss is offered to one client at a time, and the next start can do more with it.
+      if (!this.#isSuspended) this.add(host);
     }
     name.sendForClosedTabs(() => this.state === "connected");
     return name;

@@ -173,6 +173,8 @@ test("a refused session's messages are offered at each start, and never sent", a
   }
   const got = [];
   await t.serve({ onSession: recorder(got), onLost() {} });
+  // As React's StrictMode does. This one could do nothing with an offer.
+  await createClient(t.proxy.url, options).suspend();
   await using client = createClient(t.proxy.url, options);
   await client.send("hello");
   await client.flush();
