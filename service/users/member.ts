@@ -155,8 +155,8 @@ export class Member {
       // A server that was paused may have lost the session without knowing. A commit finds that out.
       storage?.setMail(this.place);
       await storage?.committed();
-      const message = "it fell too far behind its user's other sessions (maxBacklogBytes), or " +
-        "the store lost its mailbox";
+      const message = "it fell too far behind its user's other sessions (maxBacklogBytes or " +
+        "maxBufferedBytes), or the store lost its mailbox";
       return life.end({ reason: "aborted", message });
     }
     if (page.through === before) return;

@@ -13,7 +13,7 @@ import { Watchers } from "./watchers.ts";
 const PREFIX = "mailbox/";
 const HEAD = "head";
 const MEMBER = "member:";
-/** The key whose `head` has the sum of every letter's cost, and the last tick. */
+/** The key whose `head` has what all letters cost, what the acknowledged ones do, and the last tick. */
 const ALL = "mailboxes";
 
 type Member = { cursor: number; joinedAt: number };
@@ -52,8 +52,8 @@ export class LocalMailboxes implements MailLogs {
     return this.#access.read((tables) => this.#open(tables, user).read(member, after, maxBytes));
   }
 
-  update(user: string, update: MailUpdate, { maxBytes }: MailLimits): Promise<void> {
-    return this.#change(user, (box) => box.update(update, maxBytes));
+  update(user: string, update: MailUpdate, limits: MailLimits): Promise<void> {
+    return this.#change(user, (box) => box.update(update, limits));
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
@@ -109,7 +109,7 @@ class Mailbox {
    * `slowest` was the member furthest behind at the last look.
    */
   readonly #head: { waiting: number; acknowledged: number; members: number; slowest?: string };
-  readonly #all: { cost: number; tick: number };
+  readonly #all: { cost: number; acknowledged: number; tick: number };
   readonly #bodies: Rows<[number: number, bytes: Uint8Array]>;
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
   readonly #acknowledged: Rows<[number: number, tick: number]>;
@@ -121,7 +121,7 @@ class Mailbox {
     this.#agenda = agenda;
     this.#now = now;
     this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
-    this.#all = getRecord(tables, ALL, HEAD) ?? { cost: 0, tick: 0 };
+    this.#all = { cost: 0, acknowledged: 0, tick: 0, ...getRecord(tables, ALL, HEAD) };
     this.#bodies = new Rows(tables, key, "bodies");
     this.#labels = new Rows(tables, key, "labels");
     this.#acknowledged = new Rows(tables, key, "acknowledged");
@@ -174,7 +174,7 @@ class Mailbox {
     return { letters, through };
   }
 
-  update({ acknowledged, expired, cursors, left }: MailUpdate, maxBytes: number): void {
+  update({ acknowledged, expired, cursors, left }: MailUpdate, limits: MailLimits): void {
     for (const number of expired) this.#remove(number);
     for (const [id, cursor] of cursors) {
       const member = this.#member(id);
@@ -187,8 +187,9 @@ class Mailbox {
       this.#acknowledged.add([number, ++this.#all.tick]);
       this.#head.waiting -= label[1];
       this.#head.acknowledged += label[1];
+      this.#all.acknowledged += label[1];
     }
-    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
+    if (this.#head.acknowledged > 0) this.#trim(limits);
   }
 
   /** Returns a letter that is due and has not been acknowledged, and makes it due again later. */
@@ -201,10 +202,12 @@ class Mailbox {
     return this.#body(number);
   }
 
-  #trim(maxBytes: number): void {
-    const { slowest, acknowledged } = this.#head;
+  #trim({ maxBytes, maxTotalBytes }: MailLimits): void {
+    const { slowest } = this.#head;
+    const isWithinLimits = (): boolean =>
+      this.#head.acknowledged <= Math.min(maxBytes, maxTotalBytes / 2 - this.#all.acknowledged);
     const behind = slowest !== undefined && this.#member(slowest);
-    if (behind && behind.cursor < this.#acknowledged.first()![0] && acknowledged <= maxBytes) {
+    if (behind && behind.cursor < this.#acknowledged.first()![0] && isWithinLimits()) {
       return;
     }
     const fastestFirst = [...this.#tables.records(this.#key)]
@@ -214,7 +217,7 @@ class Mailbox {
     this.#head.slowest = fastestFirst.at(-1)?.id;
     for (let oldest; (oldest = this.#acknowledged.first()?.[0]);) {
       if (oldest <= (fastestFirst.at(-1)?.cursor ?? Infinity)) this.#remove(oldest);
-      else if (this.#head.acknowledged <= maxBytes || !this.#acknowledged.first(oldest + 1)) return;
+      else if (isWithinLimits() || !this.#acknowledged.first(oldest + 1)) return;
       else this.#leave(fastestFirst.pop()!.id);
     }
   }
@@ -223,7 +226,9 @@ class Mailbox {
     const label = this.#labels.get(number);
     if (!label) return;
     const [, cost, , slot] = label;
-    this.#head[this.#acknowledged.get(number) ? "acknowledged" : "waiting"] -= cost;
+    const isAcknowledged = this.#acknowledged.get(number) !== undefined;
+    this.#head[isAcknowledged ? "acknowledged" : "waiting"] -= cost;
+    if (isAcknowledged) this.#all.acknowledged -= cost;
     this.#all.cost -= cost;
     this.#agenda.remove(this.#tables, slot);
     for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);

@@ -121,7 +121,11 @@ export interface MailLogs extends Watched {
     after: number,
     maxBytes: number,
   ): Promise<{ letters: Letter[]; through: number } | "not-a-member">;
-  /** Safe to repeat. It drops the slowest members while they keep too much from being deleted. */
+  /**
+   * Safe to repeat. It drops the slowest members while they keep too many acknowledged letters from
+   * being deleted: over `maxBytes`, or over what all such letters leave of half of `maxTotalBytes`.
+   * So members that never come back cannot use up the room for new letters.
+   */
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void>;
   /**
    * Some letters that expire unacknowledged within `aheadMs`, and when to ask again. No other caller

@@ -4,8 +4,9 @@
  * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
  *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
  * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
- * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:all` what they all cost, the
- *   latest deadline, which no key with letters expires before, and which server is taking the overdue ones.
+ * - `mail:due` has every letter as `N:USER`, by deadline.
+ * - `mail:all` has what all letters cost and what the acknowledged ones do, which server is taking
+ *   the overdue ones, and the latest deadline, which no key with letters expires before.
  *
  * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data.
  */
@@ -42,7 +43,9 @@ local function costOf(number) return call('HSTRLEN', log, 'b:' .. number) + ${LE
 local function remove(number)
   if not call('ZSCORE', letters, number) then return end
   local cost = costOf(number)
-  call('HINCRBY', log, call('ZREM', acknowledged, number) == 1 and 'acknowledged' or 'waiting', -cost)
+  local kind = call('ZREM', acknowledged, number) == 1 and 'acknowledged' or 'waiting'
+  call('HINCRBY', log, kind, -cost)
+  if kind == 'acknowledged' then call('HINCRBY', all, kind, -cost) end
   call('HINCRBY', all, 'cost', -cost)
   call('HDEL', log, 'b:' .. number, 'e:' .. number, 'a:' .. number)
   call('ZREM', letters, number)
@@ -109,10 +112,10 @@ end
 return {through, found}
 `);
 
-/** Takes the limit, how many of each of the four kinds of step there are, and the steps. */
+/** Takes the two limits, how many of each of the four kinds of step there are, and the steps. */
 const UPDATE = new Script(`${MAILBOX}
 evenIfFull(log)
-local at = 6
+local at = 7
 local function take()
   at = at + 1
   return ARGV[at]
@@ -121,23 +124,24 @@ local function leave(member)
   call('ZREM', members, member)
   call('HDEL', log, 'j:' .. member)
 end
-for _ = 1, ARGV[3] do remove(take()) end
-for _ = 1, ARGV[4] do call('ZADD', members, 'XX', 'GT', take(), take()) end
-for _ = 1, ARGV[5] do leave(take()) end
-for _ = 1, ARGV[6] do
+for _ = 1, ARGV[4] do remove(take()) end
+for _ = 1, ARGV[5] do call('ZADD', members, 'XX', 'GT', take(), take()) end
+for _ = 1, ARGV[6] do leave(take()) end
+for _ = 1, ARGV[7] do
   local number = take()
   if call('ZSCORE', letters, number) and call('ZADD', acknowledged, number, number) == 1 then
     call('HSET', log, 'a:' .. number, tick())
     call('HINCRBY', log, 'waiting', -costOf(number))
-    call('HINCRBY', log, 'acknowledged', costOf(number))
+    for _, hash in ipairs({log, all}) do call('HINCRBY', hash, 'acknowledged', costOf(number)) end
   end
 end
 while true do
   local oldest, second = unpack(call('ZRANGE', acknowledged, 0, 1))
   if not oldest then break end
   local slowest, cursor = unpack(call('ZRANGE', members, 0, 0, 'WITHSCORES'))
+  local most = math.min(tonumber(ARGV[2]), ARGV[3] / 2 - amount(all, 'acknowledged'))
   if not slowest or tonumber(oldest) <= tonumber(cursor) then remove(oldest)
-  elseif not second or amount(log, 'acknowledged') <= tonumber(ARGV[2]) then break
+  elseif not second or amount(log, 'acknowledged') <= most then break
   else leave(slowest) end
 end
 touch()
@@ -215,7 +219,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   async update(
     user: string,
     { expired, cursors, left, acknowledged }: MailUpdate,
-    { maxBytes }: MailLimits,
+    { maxBytes, maxTotalBytes }: MailLimits,
   ): Promise<void> {
     const steps = [
       expired,
@@ -224,7 +228,8 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
       acknowledged,
     ];
     const counts = steps.map(({ length }) => length);
-    await this.run(UPDATE, user, [user, finite(maxBytes), ...counts, ...steps.flat(2)]);
+    const limits = [maxBytes, maxTotalBytes].map(finite);
+    await this.run(UPDATE, user, [user, ...limits, ...counts, ...steps.flat(2)]);
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {

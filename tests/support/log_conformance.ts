@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { FEED_MESSAGE_COST, LETTER_COST } from "../../limits.ts";
 import { partitionOf } from "../../store/valkey/partitions.ts";
-import { until } from "./pair.ts";
+import { range, until } from "./pair.ts";
 import { bytes } from "./store_conformance.ts";
 
 const RULE = { maxMessages: Infinity, maxBytes: Infinity, ttlMs: 600_000 };
@@ -13,6 +13,9 @@ const write = (messages, more) => ({ messages: messages.map(bytes), rule: RULE, 
 const textsOf = (page) => page.after ? page.messages.map((message) => text(message.bytes)) : "gap";
 const post = (logs, user, texts, { ttlMs = 600_000, ...limits } = {}) =>
   logs.post(user, texts.map((each) => ({ bytes: bytes(each), ttlMs })), { ...ROOMY, ...limits });
+/** In a cluster, the limit of all mailboxes is a partition's. */
+const usersOfOnePartition = (count) =>
+  range(1_000).map((at) => `u${at}`).filter((user) => partitionOf(user) === 0).slice(0, count);
 const update = (logs, user, parts, limits = ROOMY) =>
   logs.update(user, { acknowledged: [], expired: [], cursors: [], left: [], ...parts }, limits);
 
@@ -202,10 +205,7 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
 
   test("a mailbox has a limit, and so do all together", async ({ mailboxes }) => {
     const limits = { maxBytes: 2 * (1 + LETTER_COST), maxTotalBytes: 2000 };
-    // In a cluster the second limit is a partition's, so these users are in the same one.
-    const [a, b, c] = Array.from({ length: 1_000 }, (_, at) => `u${at}`).filter((user) =>
-      partitionOf(user) === 0
-    );
+    const [a, b, c] = usersOfOnePartition(3);
     const results = await post(mailboxes, a, ["1", "22", "3", "4"], limits);
     assert.deepEqual(results, ["stored", "mailbox-full", "stored", "mailbox-full"]);
     assert.deepEqual(await post(mailboxes, b, ["x".repeat(1000)], limits), ["stored"]);
@@ -224,6 +224,19 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
     await update(mailboxes, "u", { acknowledged }, limits);
     assert.equal(await owed(mailboxes, "u", "slow"), "not-a-member");
     assert.deepEqual(await owed(mailboxes, "u", "fast"), []);
+  });
+
+  test("members that never come back leave room for new letters", async ({ mailboxes }) => {
+    const limits = { maxBytes: 40 * LETTER_COST, maxTotalBytes: 100 * LETTER_COST };
+    for (const user of usersOfOnePartition(6)) {
+      await Promise.all(["gone", "here"].map((member) => mailboxes.join(user, member)));
+      for (let sent = 0, cursor = 0; sent < 25; sent++) {
+        assert.deepEqual(await post(mailboxes, user, ["a"], limits), ["stored"]);
+        cursor = (await mailboxes.read(user, "here", cursor, Infinity)).through;
+        const taken = { acknowledged: [cursor], cursors: [["here", cursor]] };
+        await update(mailboxes, user, taken, limits);
+      }
+    }
   });
 
   test("an overdue letter goes to one taker, and again until it is dealt with", async (a, b) => {
