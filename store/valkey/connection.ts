@@ -55,7 +55,6 @@ export class Connection {
   onReconnect = (): void => {};
   /** Called each time that dialling again fails, or that Valkey or its replicas put a request off. */
   onUnavailable = (_cause: HoldfastError): void => {};
-  lacksReplicas = false;
   readonly subscriptions = new Subscriptions();
   readonly #address: Address;
   readonly #options: ConnectionOptions;
@@ -179,8 +178,7 @@ export class Connection {
       );
       if (this.#lines !== lines || !lines.data.ready) return;
       if (found === undefined) continue;
-      this.lacksReplicas = found < replicas;
-      if (this.lacksReplicas) {
+      if (found < replicas) {
         const has = `Valkey at ${this.#address.name} has ${found} replicas that keep up`;
         this.onUnavailable(new HoldfastError(`${has}, and the option replicas is ${replicas}`));
       } else {

@@ -15,7 +15,7 @@ import { ValkeyMailboxes } from "./mailboxes.ts";
 import { isOutOfMemory, isPassing } from "./refusals.ts";
 import type { Route } from "./route.ts";
 import type { Argument, Script } from "./script.ts";
-import { CLAIM, LIST, PEEK, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
+import { CLAIM, LIST, PEEK, PULSE, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
 import { ValkeyServers } from "./servers.ts";
 
 export class Partition {
@@ -40,6 +40,7 @@ export class Partition {
   #claimsMade = 0;
   #deadline = 0;
   #renewing: Promise<void> | undefined;
+  #recovering: Promise<void> | undefined;
   #isClosed = false;
 
   /** `onStatus` hears each time that it is found unavailable, with the cause, or available. */
@@ -193,11 +194,21 @@ export class Partition {
       // The lease is not as it was left: it ran out, or Valkey was away or has lost data.
       if (before !== this.#deadline) this.#confirmAll();
       this.#deadline = after;
-      // A replica takes connections and reads, so only a write shows that Valkey is back.
-      if (!this.#route.connection?.lacksReplicas) this.#setStatus(undefined);
+      if (!this.#givingUp) this.#recovering ??= this.#awaitRecovery();
     } catch {
       // The next renewal tries again, and fencing keeps commits safe without a lease.
     }
+  }
+
+  /** Only a write that goes the usual way, and waits for any replicas, shows that Valkey is back. */
+  async #awaitRecovery(): Promise<void> {
+    try {
+      await this.#run(PULSE, []);
+      this.#setStatus(undefined);
+    } catch {
+      // The next renewal tries again.
+    }
+    this.#recovering = undefined;
   }
 
   #setStatus(cause: Error | undefined): void {

@@ -120,6 +120,10 @@ keepIndexes()
 return {before, deadline}
 `);
 
+export const PULSE = new Script(`${LEASES}
+pulse()
+`);
+
 export const RESIGN = new Script(`${LEASES}
 if call('EXISTS', owned(me)) == 1 then call('ZADD', leases, 0, me) else call('ZREM', leases, me) end
 `);

@@ -104,6 +104,7 @@ for (const [kind, Shards] of Object.entries(KINDS)) {
     await committed;
     assert.equal(text(await read), "2");
     await until(() => outages.length > 1 && outages.at(-1) === undefined);
+    assert.equal(outages.length, 2, "it was said to be back while it had no replica");
   });
 }
 
