@@ -219,8 +219,12 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   upgrade(request: Request, info?: { remoteAddr: object }): Response;
   /** Takes the WebSockets of one path (default `/`) from a `node:http` server, until `shutdown`. */
   attach(httpServer: HttpServer, options?: { path?: string }): void;
-  /** Replaces the `tls` option for new links, and drops none. Left out, `clientCaCerts` stays. */
-  setTls(tls: { cert: string; key: string; clientCaCerts?: string[] }): void;
+  /** Replaces the `tls` option for new links, and drops none. What is left out stays. */
+  setTls(
+    tls:
+      | { cert: string; key: string; clientCaCerts?: string[] }
+      | { cert?: undefined; key?: undefined; clientCaCerts: string[] },
+  ): void;
   /**
    * Takes no new sessions or calls, lets running calls finish, closes every session, and aborts
    * what is left after `timeoutMs` (default 10,000). Stored sessions are suspended instead, and on

@@ -1,7 +1,7 @@
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { ABORT_GRACE_MS, DEFAULTS } from "../../limits.ts";
 import type { Random } from "../../session/clock.ts";
-import type { Acceptor, HttpServer, Listener } from "../../transport/link.ts";
+import type { Acceptor, HttpServer, Listener, TransportOptions } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
 import { parseUrl } from "../../transport/network.ts";
 import { platform } from "../../transport/this_platform.ts";
@@ -83,14 +83,14 @@ class RunningServer implements Server {
   readonly #listeners: Listener[] = [];
   readonly #detachments: (() => void)[] = [];
   readonly #shutdown: Shutdown;
-  #clientCaCerts: string[] | undefined;
+  #tls: TransportOptions["tls"];
 
   constructor(runtime: Runtime, options: ServeOptions) {
     const settings = settingsOf(options as SessionOptions);
     const directory = this.#directory = new Directory(this, settings, options, runtime);
     this.#runtime = runtime;
     this.#options = options;
-    this.#clientCaCerts = options.tls?.clientCaCerts;
+    this.#tls = options.tls && { ...options.tls };
     this.#feeds = new Feeds(directory, runtime.random);
     this.#gate = new Gate(directory, options);
     this.#shutdown = new Shutdown(directory, this.#feeds, () => this.#closeLinks());
@@ -192,14 +192,16 @@ class RunningServer implements Server {
     this.#detachments.push(platform.attach(http, pathname, this.#options, this.#acceptor));
   }
 
-  setTls(tls: NonNullable<ServeOptions["tls"]>): void {
+  setTls(tls: Parameters<Server["setTls"]>[0]): void {
     const secure = this.#listeners.filter(({ setTls }) => setTls);
     if (secure.length === 0) throw new TypeError("setTls needs a server on tls:// or wss://");
+    const { cert, key, clientCaCerts } = this.#tls!;
+    const kept = tls?.clientCaCerts && !tls.cert && !tls.key && { cert, key };
     // Renewing only the certificate must not open the door.
-    const next = { ...tls, clientCaCerts: tls?.clientCaCerts ?? this.#clientCaCerts };
+    const next = { ...tls, ...kept, clientCaCerts: tls?.clientCaCerts ?? clientCaCerts };
     checkTlsOptions(new URL(secure[0].url), { tls: next }, "server");
     for (const listener of secure) listener.setTls!(next);
-    this.#clientCaCerts = next.clientCaCerts;
+    this.#tls = next;
   }
 
   async shutdown(

@@ -8,6 +8,7 @@ import { connect as connectSecurely } from "node:tls";
 import { connect, serve } from "../../mod.ts";
 import { makeCertificates } from "../support/certificates.ts";
 import { Running } from "../support/cli.ts";
+import { captureConsole } from "../support/console.ts";
 import { range, test } from "../support/pair.ts";
 import { RUN, tempFolder } from "../support/runtime.ts";
 import { ca, cert, CLIENT, freeUrl, key, startSite } from "../support/transports.ts";
@@ -34,6 +35,7 @@ async function nameAt(url, options) {
 
 for (const scheme of ["tls", "wss"]) {
   test(`${scheme}: only a client whose certificate is trusted reaches authenticate`, async () => {
+    using logged = captureConsole();
     let asked = 0;
     const authenticate = (...args) => (asked++, OPTIONS.authenticate(...args));
     await using server = await serve(freeUrl(scheme), { ...OPTIONS, authenticate, tls: FLEET });
@@ -45,6 +47,10 @@ for (const scheme of ["tls", "wss"]) {
     }
     assert.equal(await nameAt(server.url, as(device)), "CN=sensor-7");
     assert.equal(asked, 1);
+    assert.match(
+      logged.warnings.join("\n"),
+      /^Holdfast: this client's .*sensor-0.* expired on .*$/,
+    );
   });
 
   test(`${scheme}: a client with a certificate still checks the server's`, async () => {
@@ -69,6 +75,9 @@ for (const scheme of ["tls", "wss"]) {
     server.setTls({ cert, key, clientCaCerts: [stranger.ca] });
     await assert.rejects(connect(server.url, as(device)), /client certificate/);
     assert.equal(await nameAt(server.url, as(stranger)), "CN=stranger");
+    server.setTls({ clientCaCerts: [device.ca] });
+    assert.equal(await nameAt(server.url, as(device)), "CN=sensor-7");
+    assert.throws(() => server.setTls({}), /needs the option tls: \{ cert, key \}/);
     assert.deepEqual([await before.call("whoAmI"), before.stats.reconnects], ["CN=sensor-7", 0]);
   });
 

@@ -1,4 +1,5 @@
 /** `tls://` on `node:tls`. */
+import type { X509Certificate } from "node:crypto";
 import type { Socket } from "node:net";
 import type { SecureContext, TlsOptions as TlsSettings, TLSSocket } from "node:tls";
 import { checkRuntime } from "../../versions.ts";
@@ -16,8 +17,11 @@ const NEWER = { deno: "2.8.0" };
 /** The longest timeout that there is. The acceptor's own limits cover a handshake. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
 
-/** A context that has the usual authorities is slow to make, so the latest serves every redial. */
-let latest: { text: string; context: SecureContext } | undefined;
+/**
+ * A context that has the usual authorities is slow to make, so the latest serves every redial. It has
+ * the client's `own` certificate until that has been reported as expired.
+ */
+let latest: { text: string; context: SecureContext; own: X509Certificate | undefined } | undefined;
 
 export const tls: Transport = {
   async dial(url, options, signal) {
@@ -129,10 +133,18 @@ function trustIntermediates(server: object): void {
 
 function clientContext({ caCerts = [], cert, key }: TlsOptions): SecureContext {
   const text = JSON.stringify([caCerts, cert, key]);
-  if (latest?.text === text) return latest.context;
-  const context = modules.tls().createSecureContext(cert || key ? keyPairOf(cert, key) : {});
-  // The `ca` option would take the place of the usual authorities.
-  for (const pem of authoritiesOf("caCerts", caCerts)) context.context.addCACert(pem);
-  latest = { text, context };
-  return context;
+  if (latest?.text !== text) {
+    const pair = cert || key ? keyPairOf(cert, key) : undefined;
+    const context = modules.tls().createSecureContext(pair);
+    // The `ca` option would take the place of the usual authorities.
+    for (const pem of authoritiesOf("caCerts", caCerts)) context.context.addCACert(pem);
+    latest = { text, context, own: pair && new (modules.crypto().X509Certificate)(pair.cert) };
+  }
+  // A server that refuses it only hangs up.
+  if (latest.own && Date.parse(latest.own.validTo) < Date.now()) {
+    const { subject, validTo } = latest.own;
+    console.warn(`Holdfast: this client's certificate (${subject}) expired on ${validTo}`);
+    latest.own = undefined;
+  }
+  return latest.context;
 }
