@@ -1,5 +1,6 @@
 import { count, HoldfastError } from "../../errors.ts";
 import { MOVE_WAIT_MS } from "../../limits.ts";
+import { adviseOnce } from "../api/log.ts";
 import type { Server } from "../api/session_types.ts";
 import type { Feeds } from "../feeds/feeds.ts";
 import { guard } from "../promises.ts";
@@ -51,7 +52,10 @@ export class Shutdown {
 
   /** A later call can bring the deadline forward. */
   async run(timeoutMs: number): Promise<void> {
-    const timer = this.#directory.clock.after(timeoutMs, this.#deadline.resolve);
+    const timer = this.#directory.clock.after(timeoutMs, () => {
+      if (timeoutMs > 0) this.#warnOfCalls(timeoutMs);
+      this.#deadline.resolve();
+    });
     if (!this.#stopping) {
       const stopping = Promise.withResolvers<void>();
       // The application's listeners run from here on, and may call `shutdown` again.
@@ -118,6 +122,15 @@ export class Shutdown {
     } else for (const host of hosts) host.closeWhenIdle();
     await inTime(hosts.map((host) => host.loss.closed));
     await inTime([this.#workDone()]);
+  }
+
+  /** Their callers are told, and whoever is deploying would not be. */
+  #warnOfCalls(timeoutMs: number): void {
+    const { length } = [...this.#directory.open.values()].filter(({ busy }) => busy);
+    if (length === 0) return;
+    const advice = `the shutdown's ${count(timeoutMs)} ms (timeoutMs) ran out with calls in ` +
+      `progress on ${count(length)} of its sessions`;
+    adviseOnce(this, "calls", advice);
   }
 
   #reportUnfinished(): void {
