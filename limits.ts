@@ -1,4 +1,4 @@
-/** Every default and limit. `docs/reference.md` says what happens past each one. */
+/** Defaults, limits and tuning values. `docs/reference.md` says what happens past each limit. */
 
 const KiB = 1024;
 const MiB = 1024 * KiB;

@@ -101,6 +101,10 @@ Deno.test("the npm package", OPTIONS, async (t) => {
     "under Vite, a React page in StrictMode loses no message",
     [Node, CHROMIUM],
     async () => {
+      const [, hooks] = /```jsx ignore\n(.*?)```/s.exec(
+        readFileSync(`${ROOT}docs/react.md`, "utf8"),
+      );
+      writeFileSync(`${app.path}/hooks.js`, hooks);
       await using vite = new Running(Node.path, ["vite_server.js"], { cwd: app.path });
       await using browser = await startChromium();
       const page = await browser.newPage();
@@ -113,6 +117,7 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       await page.waitForSelector("li:text-is('299')");
       assert.deepEqual((await page.locator("li").allTextContents()).map(Number), range(300));
       assert.ok(await page.evaluate(() => effects) >= 4, "the loop was never restarted");
+      await page.waitForSelector("p:text-is('a b c')");
     },
   );
 
