@@ -1,7 +1,7 @@
 /** Reads the files of `--ca`, `--cert` and `--key`, so that a fault names its flag and its file. */
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { certificatesIn, hasPassphrase, privateKeyIn } from "../transport/pem.ts";
+import { certificatesIn, hasPassphrase, privateKeyIn } from "../codec/pem.ts";
 import { usageError } from "./arguments.ts";
 import { messageOf } from "./failure.ts";
 

@@ -1,6 +1,6 @@
 /** Reads the URL of a Valkey server. No error repeats it, since it may hold a password. */
+import { tidyPem } from "../../codec/pem.ts";
 import { isIP } from "node:net";
-import { tidyPem } from "../../transport/pem.ts";
 
 export interface Address {
   /** The URL without its credentials. */

@@ -122,7 +122,7 @@ Deno.test("the command and the examples use only the public entry points", () =>
     ...ENTRY_POINTS,
     "deno.json",
     "transport/urls.ts",
-    "transport/pem.ts",
+    "codec/pem.ts",
     "versions.ts",
   ];
   check(PROGRAMS, (from, to) => !isOurs(to) || partOf(to) === partOf(from) || open.includes(to));

@@ -4,8 +4,8 @@
  */
 import type { X509Certificate } from "node:crypto";
 import type { TLSSocket } from "node:tls";
+import { certificatesIn } from "../../codec/pem.ts";
 import { crypto } from "../node/modules.ts";
-import { certificatesIn } from "../pem.ts";
 
 const MAX_CHAIN_LENGTH = 8;
 

@@ -1,5 +1,5 @@
 /** From the `tls` option to PEM that every runtime takes. No error quotes the text, since it may be a key. */
-import { certificatesIn, hasPassphrase, privateKeyIn } from "../pem.ts";
+import { certificatesIn, hasPassphrase, privateKeyIn } from "../../codec/pem.ts";
 import { crypto } from "./modules.ts";
 
 /** A runtime passes over what it cannot read, and then blames the server's certificate. */
