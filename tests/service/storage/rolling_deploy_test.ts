@@ -116,8 +116,10 @@ const DEPLOYS = 10;
     );
     for (const { session, room, done, echoes, heard } of clients) {
       for (const [what, count] of Object.entries(done)) {
-        const ran = ledger.get(`${session.id} ${what}`).map((entry) => Number(entry[2]));
-        assert.deepEqual(ran, range(count), what);
+        const entries = ledger.get(`${session.id} ${what}`);
+        const ran = entries.map((entry) => Number(entry[2]));
+        const odd = ran.findIndex((number, at) => number !== at);
+        assert.deepEqual(ran, range(count), entries.slice(odd - 2, odd + 2).join("\n"));
       }
       assert.deepEqual(echoes, range(done.message));
       const said = saidIn(room).map((other) => [other.session.id, range(other.done.say)]);
