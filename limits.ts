@@ -168,6 +168,8 @@ export const OWNER_WAIT_MS = 2_000;
 export const FRUITLESS_SESSIONS = 3;
 /** And once its store holds this many ended sessions for the sake of their unread messages. */
 export const UNREAD_SESSIONS = 20;
+/** How many times in a row a client's store may fail to give it a session before the client stops. */
+export const STORED_SESSION_TRIES = 3;
 /** How many times `connect` opens at one URL whose links break, or whose server is leaving. */
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */

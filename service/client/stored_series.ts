@@ -5,8 +5,10 @@
  * calls wait in a lobby: a session in memory that never dials, and so starts none of them.
  */
 import { SessionClosedError } from "../../errors.ts";
+import { STORED_SESSION_TRIES } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { CLOSED } from "../../session/lifecycle.ts";
+import { isTakeover } from "../../store/store.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber } from "../api/checks.ts";
 import type { CallOwner } from "../calls/outgoing_call.ts";
@@ -97,8 +99,7 @@ export class StoredSeries extends SessionSeries {
       const delayMs = this.nextDelayMs();
       const hasFailed = this.#last?.storage?.endIsCommitted === false;
       if (hasFailed) await this.#letGoOfName(delayMs);
-      this.#name ??= await this.#holdName();
-      const host = await this.#name.nextSession();
+      const host = await this.#nextSession();
       if (this.#isOver) throw new SessionClosedError("the client is closed");
       this.latest = this.#last = host;
       if (host.life.state === "reconnecting") this.#resumed = host;
@@ -110,6 +111,20 @@ export class StoredSeries extends SessionSeries {
       await this.#letGoOfName();
       this.#leaveEmptyHanded(lobby, error);
       if (!this.#waits.signal.aborted) this.target.settings.report(error);
+    }
+  }
+
+  /** It takes several commits. After one has failed, it starts again from what the store has. */
+  async #nextSession(): Promise<SessionHost> {
+    for (let tries = 1;; tries++) {
+      try {
+        this.#name ??= await this.#holdName();
+        return await this.#name.nextSession();
+      } catch (error) {
+        if (tries === STORED_SESSION_TRIES || isTakeover(error)) throw error;
+        if (!this.#waits.signal.aborted) await this.#letGoOfName(this.nextDelayMs());
+        if (this.#waits.signal.aborted) throw error;
+      }
     }
   }
 

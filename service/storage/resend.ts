@@ -28,7 +28,10 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
     committer.journal.touch(next, true);
     if (committer.journal.uncommittedBytes >= PAGE_BYTES) await commit();
   }
+  // A lost session still commits while it is read. After a failure it lists and discards nothing.
+  lost.committer.throwIfFailed();
   if (count === 0) return;
   await commit();
   if (!life.outcome) await lost.discard();
+  lost.committer.throwIfFailed();
 }

@@ -6,6 +6,7 @@ import assert from "node:assert/strict";
 import { SessionClosedError, SessionLostError } from "../../mod.ts";
 import { createClientOn } from "../../service/client/client.ts";
 import { serveOn } from "../../service/server/serve.ts";
+import { range } from "../support/pair.ts";
 import { Disk, DiskFullError } from "./disk.ts";
 import { Network } from "./network.ts";
 import { StoreClosedError } from "./store_line.ts";
@@ -50,8 +51,7 @@ export class ResendingStory {
     this.network.faulty = false;
     if (this.#disk) this.#disk.failRate = 0;
     await this.#client.sending;
-    await world.sleep(5_000);
-    this.#client.client.reconnect();
+    await world.sleep(20_000);
     await this.#client.client.flush();
     await this.#client.client.close();
     await this.#server.server.shutdown();
@@ -66,7 +66,10 @@ export class ResendingStory {
       assert.deepEqual([...numbers], sorted, "a message overtook an earlier one");
     }
     const kept = [...this.#disk?.keys.keys() ?? []].filter((key) => key !== "client/default");
-    assert.deepEqual(kept, [], "a session was left in the store");
+    // Once its name could not be saved, a client leaves its ended sessions to the next start.
+    if (!this.#disk?.refusals.some(({ key }) => key === "client/default")) {
+      assert.deepEqual(kept, [], "a session was left in the store");
+    }
     assert.equal(this.network.openLinks, 0, "a link was left open");
   }
 
@@ -97,9 +100,12 @@ export class ResendingStory {
     const server = await serveOn(process.runtime, `tcp://${HOST}`, {
       ...OPTIONS,
       onSession: (session) => {
+        // A lost session that has these unread stays in the client's store, and goes on committing.
+        session.sendAll(range(this.world.chance.scale(8))).catch(this.#hear);
         for (const name of CHANNELS) this.#read(session.channel(name), process).catch(this.#hear);
       },
       onError: this.failure.reject,
+      onLost() {},
     });
     this.#server = { server, process };
   }
@@ -124,7 +130,21 @@ export class ResendingStory {
       onError: this.#hear,
       onLost() {},
     });
+    this.#readOn(client, process).catch(this.failure.reject);
     this.#client = { client, process, sending: this.#send(client, process) };
+  }
+
+  /** A loop throws when the client stops, and another starts it again. */
+  async #readOn(client, process) {
+    const { chance } = this.world;
+    for (let hasEnded = false; !hasEnded; await process.sleep(500)) {
+      try {
+        for await (const _ of client.messages()) await process.sleep(chance.scale(200));
+        hasEnded = true;
+      } catch (error) {
+        this.#hear(error);
+      }
+    }
   }
 
   async #send(client, process) {

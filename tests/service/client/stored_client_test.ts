@@ -80,6 +80,23 @@ test("a store that stops at any commit of a resend loses and repeats nothing", a
   assert.ok(stops >= 8, `only ${stops} commits`);
 });
 
+test("a commit that fails once, anywhere in a resend, stops nothing", async () => {
+  for (let failing = 0, commits = Infinity; failing < commits; failing++) {
+    await using t = site();
+    await strand(t, "client", range(3));
+    const got = [];
+    await t.serve({ onSession: recorder(got), onLost() {}, onError() {} });
+    commits = 0;
+    const store = beforeCommits(t.store("client"), () => {
+      if (commits++ === failing) throw new Error("the disk is full");
+    });
+    await using client = createClient(t.proxy.url, { store, onError() {} });
+    await until(() => got.length >= 3);
+    await client.flush();
+    assert.deepEqual(got, range(3), `when commit ${failing} failed`);
+  }
+});
+
 test("a process that is killed while it resends loses nothing", async () => {
   await using t = site();
   await strand(t, "client", range(300).map((n) => ({ n, padding: new Uint8Array(10 * KiB) })));
