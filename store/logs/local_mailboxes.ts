@@ -13,10 +13,14 @@ import { Watchers } from "./watchers.ts";
 const PREFIX = "mailbox/";
 const HEAD = "head";
 const MEMBER = "member:";
-/** The key whose `head` has what all letters cost, what the acknowledged ones do, and the last tick. */
+/**
+ * The key whose `head` has what all letters cost, what the acknowledged ones do, and the last tick.
+ * Its log `acknowledged` has those letters by the tick of their acknowledgement.
+ */
 const ALL = "mailboxes";
 
 type Member = { cursor: number; joinedAt: number };
+type Totals = { cost: number; acknowledged: number; tick: number };
 type Overdue = Agenda<[user: string, number: number]>;
 
 export class LocalMailboxes implements MailLogs {
@@ -53,7 +57,19 @@ export class LocalMailboxes implements MailLogs {
   }
 
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void> {
-    return this.#change(user, (box) => box.update(update, limits));
+    return this.#access.write((tables) => {
+      const box = this.#open(tables, user);
+      box.update(update, limits.maxBytes);
+      box.save();
+      while (totalsIn(tables).acknowledged > limits.maxTotalBytes / 2) {
+        const all = allAcknowledged(tables);
+        const [tick, owner, number] = all.first()!;
+        if (!all.first(tick + 1)) return;
+        const box = this.#open(tables, owner);
+        box.evict(number, limits.maxBytes);
+        box.save();
+      }
+    });
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
@@ -97,6 +113,14 @@ export class LocalMailboxes implements MailLogs {
   }
 }
 
+function totalsIn(tables: LocalTables): Totals {
+  return { cost: 0, acknowledged: 0, tick: 0, ...getRecord(tables, ALL, HEAD) };
+}
+
+function allAcknowledged(tables: LocalTables): Rows<[tick: number, user: string, number: number]> {
+  return new Rows(tables, ALL, "acknowledged");
+}
+
 /** One mailbox, for the length of one transaction. */
 class Mailbox {
   readonly #tables: LocalTables;
@@ -109,7 +133,7 @@ class Mailbox {
    * `slowest` was the member furthest behind at the last look.
    */
   readonly #head: { waiting: number; acknowledged: number; members: number; slowest?: string };
-  readonly #all: { cost: number; acknowledged: number; tick: number };
+  readonly #all: Totals;
   readonly #bodies: Rows<[number: number, bytes: Uint8Array]>;
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
   readonly #acknowledged: Rows<[number: number, tick: number]>;
@@ -121,7 +145,7 @@ class Mailbox {
     this.#agenda = agenda;
     this.#now = now;
     this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
-    this.#all = { cost: 0, acknowledged: 0, tick: 0, ...getRecord(tables, ALL, HEAD) };
+    this.#all = totalsIn(tables);
     this.#bodies = new Rows(tables, key, "bodies");
     this.#labels = new Rows(tables, key, "labels");
     this.#acknowledged = new Rows(tables, key, "acknowledged");
@@ -174,7 +198,7 @@ class Mailbox {
     return { letters, through };
   }
 
-  update({ acknowledged, expired, cursors, left }: MailUpdate, limits: MailLimits): void {
+  update({ acknowledged, expired, cursors, left }: MailUpdate, maxBytes: number): void {
     for (const number of expired) this.#remove(number);
     for (const [id, cursor] of cursors) {
       const member = this.#member(id);
@@ -184,12 +208,24 @@ class Mailbox {
     for (const number of acknowledged) {
       const label = this.#labels.get(number);
       if (!label || this.#acknowledged.get(number)) continue;
-      this.#acknowledged.add([number, ++this.#all.tick]);
+      const tick = ++this.#all.tick;
+      this.#acknowledged.add([number, tick]);
+      allAcknowledged(this.#tables).add([tick, this.#user, number]);
+      this.#all.acknowledged += label[1];
       this.#head.waiting -= label[1];
       this.#head.acknowledged += label[1];
-      this.#all.acknowledged += label[1];
     }
-    if (this.#head.acknowledged > 0) this.#trim(limits);
+    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
+  }
+
+  /** Deletes an acknowledged letter, and drops the members that it is still owed to. */
+  evict(number: number, maxBytes: number): void {
+    const [, tick] = this.#acknowledged.get(number)!;
+    for (const { id, cursor, joinedAt } of this.#members()) {
+      if (cursor < number && joinedAt < tick) this.#leave(id);
+    }
+    this.#remove(number);
+    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
   }
 
   /** Returns a letter that is due and has not been acknowledged, and makes it due again later. */
@@ -202,22 +238,17 @@ class Mailbox {
     return this.#body(number);
   }
 
-  #trim({ maxBytes, maxTotalBytes }: MailLimits): void {
-    const { slowest } = this.#head;
-    const isWithinLimits = (): boolean =>
-      this.#head.acknowledged <= Math.min(maxBytes, maxTotalBytes / 2 - this.#all.acknowledged);
+  #trim(maxBytes: number): void {
+    const { slowest, acknowledged } = this.#head;
     const behind = slowest !== undefined && this.#member(slowest);
-    if (behind && behind.cursor < this.#acknowledged.first()![0] && isWithinLimits()) {
+    if (behind && behind.cursor < this.#acknowledged.first()![0] && acknowledged <= maxBytes) {
       return;
     }
-    const fastestFirst = [...this.#tables.records(this.#key)]
-      .filter(([name]) => name.startsWith(MEMBER))
-      .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }))
-      .sort((a, b) => b.cursor - a.cursor);
+    const fastestFirst = this.#members().sort((a, b) => b.cursor - a.cursor);
     this.#head.slowest = fastestFirst.at(-1)?.id;
     for (let oldest; (oldest = this.#acknowledged.first()?.[0]);) {
       if (oldest <= (fastestFirst.at(-1)?.cursor ?? Infinity)) this.#remove(oldest);
-      else if (isWithinLimits() || !this.#acknowledged.first(oldest + 1)) return;
+      else if (this.#head.acknowledged <= maxBytes || !this.#acknowledged.first(oldest + 1)) return;
       else this.#leave(fastestFirst.pop()!.id);
     }
   }
@@ -226,9 +257,12 @@ class Mailbox {
     const label = this.#labels.get(number);
     if (!label) return;
     const [, cost, , slot] = label;
-    const isAcknowledged = this.#acknowledged.get(number) !== undefined;
-    this.#head[isAcknowledged ? "acknowledged" : "waiting"] -= cost;
-    if (isAcknowledged) this.#all.acknowledged -= cost;
+    const tick = this.#acknowledged.get(number)?.[1];
+    this.#head[tick ? "acknowledged" : "waiting"] -= cost;
+    if (tick) {
+      this.#all.acknowledged -= cost;
+      allAcknowledged(this.#tables).remove(tick);
+    }
     this.#all.cost -= cost;
     this.#agenda.remove(this.#tables, slot);
     for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
@@ -242,6 +276,11 @@ class Mailbox {
 
   #body(number: number): Uint8Array {
     return this.#bodies.get(number)![1];
+  }
+
+  #members(): (Member & { id: string })[] {
+    return [...this.#tables.records(this.#key)].filter(([name]) => name.startsWith(MEMBER))
+      .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }));
   }
 
   #member(id: string): Member | undefined {

@@ -122,9 +122,9 @@ export interface MailLogs extends Watched {
     maxBytes: number,
   ): Promise<{ letters: Letter[]; through: number } | "not-a-member">;
   /**
-   * Safe to repeat. It drops the slowest members while they keep too many acknowledged letters from
-   * being deleted: over `maxBytes`, or over what all such letters leave of half of `maxTotalBytes`.
-   * So members that never come back cannot use up the room for new letters.
+   * Safe to repeat. It drops the slowest members while they keep too much from being deleted. And
+   * while acknowledged letters take over half of `maxTotalBytes`, it drops the members, of any
+   * mailbox, that the oldest is owed to. So those that never come back leave room for new letters.
    */
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void>;
   /**

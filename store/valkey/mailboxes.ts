@@ -4,7 +4,8 @@
  * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
  *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
  * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
- * - `mail:due` has every letter as `N:USER`, by deadline.
+ * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:acknowledged` those that are, by
+ *   when they were.
  * - `mail:all` has what all letters cost and what the acknowledged ones do, which server is taking
  *   the overdue ones, and the latest deadline, which no key with letters expires before.
  *
@@ -32,6 +33,7 @@ local letters, acknowledged, members = unpack(KEYS, 3)
 local user, time = ARGV[1], now()
 local prefix = string.sub(log, 1, #log - #('{m:' .. user .. '}:log'))
 local due, all = prefix .. 'mail:due', prefix .. 'mail:all'
+local allAcknowledged = prefix .. 'mail:acknowledged'
 local function whole(number) return string.format('%.0f', number) end
 local function amount(hash, field) return tonumber(call('HGET', hash, field)) or 0 end
 local function tick()
@@ -49,7 +51,7 @@ local function remove(number)
   call('HINCRBY', all, 'cost', -cost)
   call('HDEL', log, 'b:' .. number, 'e:' .. number, 'a:' .. number)
   call('ZREM', letters, number)
-  call('ZREM', due, number .. ':' .. user)
+  for _, index in ipairs({due, allAcknowledged}) do call('ZREM', index, number .. ':' .. user) end
 end
 -- An empty mailbox stays for a while, so that a write that is repeated is still known.
 local function touch()
@@ -57,7 +59,7 @@ local function touch()
   local keep = call('EXISTS', letters) > 0 and longest or
     call('EXISTS', members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
   for at = 1, 5 do call('PEXPIRE', KEYS[at], keep) end
-  for _, name in ipairs({due, all}) do call('PEXPIRE', name, longest) end
+  for _, name in ipairs({due, all, allAcknowledged}) do call('PEXPIRE', name, longest) end
 end
 `;
 
@@ -112,17 +114,34 @@ end
 return {through, found}
 `);
 
-/** Takes the two limits, how many of each of the four kinds of step there are, and the steps. */
-const UPDATE = new Script(`${MAILBOX}
+/** Then come the two limits. A script ends with `trim`, which returns the next letter to evict. */
+const TRIMMING = `${MAILBOX}
 evenIfFull(log)
+local function leave(member)
+  call('ZREM', members, member)
+  call('HDEL', log, 'j:' .. member)
+end
+local function trim()
+  while true do
+    local oldest, second = unpack(call('ZRANGE', acknowledged, 0, 1))
+    if not oldest then break end
+    local slowest, cursor = unpack(call('ZRANGE', members, 0, 0, 'WITHSCORES'))
+    if not slowest or tonumber(oldest) <= tonumber(cursor) then remove(oldest)
+    elseif not second or amount(log, 'acknowledged') <= tonumber(ARGV[2]) then break
+    else leave(slowest) end
+  end
+  touch()
+  local oldest, second = unpack(call('ZRANGE', allAcknowledged, 0, 1))
+  return amount(all, 'acknowledged') > ARGV[3] / 2 and second and oldest or false
+end
+`;
+
+/** Takes how many of each of the four kinds of step there are, and the steps. */
+const UPDATE = new Script(`${TRIMMING}
 local at = 7
 local function take()
   at = at + 1
   return ARGV[at]
-end
-local function leave(member)
-  call('ZREM', members, member)
-  call('HDEL', log, 'j:' .. member)
 end
 for _ = 1, ARGV[4] do remove(take()) end
 for _ = 1, ARGV[5] do call('ZADD', members, 'XX', 'GT', take(), take()) end
@@ -131,20 +150,25 @@ for _ = 1, ARGV[7] do
   local number = take()
   if call('ZSCORE', letters, number) and call('ZADD', acknowledged, number, number) == 1 then
     call('HSET', log, 'a:' .. number, tick())
+    call('ZADD', allAcknowledged, time, number .. ':' .. user)
     call('HINCRBY', log, 'waiting', -costOf(number))
     for _, hash in ipairs({log, all}) do call('HINCRBY', hash, 'acknowledged', costOf(number)) end
   end
 end
-while true do
-  local oldest, second = unpack(call('ZRANGE', acknowledged, 0, 1))
-  if not oldest then break end
-  local slowest, cursor = unpack(call('ZRANGE', members, 0, 0, 'WITHSCORES'))
-  local most = math.min(tonumber(ARGV[2]), ARGV[3] / 2 - amount(all, 'acknowledged'))
-  if not slowest or tonumber(oldest) <= tonumber(cursor) then remove(oldest)
-  elseif not second or amount(log, 'acknowledged') <= most then break
-  else leave(slowest) end
+return trim()
+`);
+
+/** Takes an acknowledged letter's number. It drops the members that the letter is still owed to. */
+const EVICT = new Script(`${TRIMMING}
+local number = ARGV[4]
+local acknowledgedAt = amount(log, 'a:' .. number)
+for _, member in ipairs(call('ZRANGEBYSCORE', members, '-inf', '(' .. number)) do
+  if amount(log, 'j:' .. member) < acknowledgedAt then leave(member) end
 end
-touch()
+remove(number)
+-- Even if Valkey has lost the mailbox.
+call('ZREM', allAcknowledged, number .. ':' .. user)
+return trim()
 `);
 
 /**
@@ -229,7 +253,11 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
     ];
     const counts = steps.map(({ length }) => length);
     const limits = [maxBytes, maxTotalBytes].map(finite);
-    await this.run(UPDATE, user, [user, ...limits, ...counts, ...steps.flat(2)]);
+    const args = [user, ...limits, ...counts, ...steps.flat(2)];
+    for (let name = await this.run<Buffer | null>(UPDATE, user, args); name;) {
+      const [number, owner] = parseName(name);
+      name = await this.run<Buffer | null>(EVICT, owner, [owner, ...limits, number]);
+    }
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
@@ -244,7 +272,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
     const letters: (Letter & { user: string })[] = [];
     let room = PAGE_BYTES;
     for (const name of names) {
-      const [, number, user] = /^(\d+):(.*)$/s.exec(String(name))!;
+      const [number, user] = parseName(name);
       const bytes = await this.run<Buffer | null>(LEASE, user, [user, number, aheadMs]);
       if (bytes) letters.push({ user, number: Number(number), bytes: new Uint8Array(bytes) });
       if ((room -= bytes?.length ?? 0) <= 0) break;
@@ -253,7 +281,12 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   }
 
   protected override run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
-    const others = [`${this.prefix}mail:due`, `${this.prefix}mail:all`];
+    const others = ["due", "all", "acknowledged"].map((key) => `${this.prefix}mail:${key}`);
     return this.route.run(script, this.keysOf(user), () => args, others);
   }
+}
+
+function parseName(name: Buffer): [number: string, user: string] {
+  const [, number, user] = /^(\d+):(.*)$/s.exec(String(name))!;
+  return [number, user];
 }

@@ -226,17 +226,20 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
     assert.deepEqual(await owed(mailboxes, "u", "fast"), []);
   });
 
-  test("members that never come back leave room for new letters", async ({ mailboxes }) => {
-    const limits = { maxBytes: 40 * LETTER_COST, maxTotalBytes: 100 * LETTER_COST };
-    for (const user of usersOfOnePartition(6)) {
-      await Promise.all(["gone", "here"].map((member) => mailboxes.join(user, member)));
-      for (let sent = 0, cursor = 0; sent < 25; sent++) {
-        assert.deepEqual(await post(mailboxes, user, ["a"], limits), ["stored"]);
-        cursor = (await mailboxes.read(user, "here", cursor, Infinity)).through;
-        const taken = { acknowledged: [cursor], cursors: [["here", cursor]] };
-        await update(mailboxes, user, taken, limits);
-      }
+  test("members that never come back leave room, and cost others nothing", async ({ mailboxes }) => {
+    const limits = { maxBytes: 40 * LETTER_COST, maxTotalBytes: 20 * LETTER_COST };
+    const users = usersOfOnePartition(12);
+    for (const user of users) {
+      await Promise.all(["away", "here"].map((member) => mailboxes.join(user, member)));
+      assert.deepEqual(await post(mailboxes, user, ["a", "b"], limits), ["stored", "stored"]);
+      const { letters, through } = await mailboxes.read(user, "here", 0, Infinity);
+      const acknowledged = letters.map(({ number }) => number);
+      await update(mailboxes, user, { acknowledged, cursors: [["here", through]] }, limits);
+      assert.deepEqual(await owed(mailboxes, user, "away"), ["a", "b"]);
     }
+    const away = await Promise.all(users.map((user) => owed(mailboxes, user, "away")));
+    assert.equal(away.filter((letters) => letters !== "not-a-member").length, 4);
+    for (const user of users) assert.notEqual(await owed(mailboxes, user, "here"), "not-a-member");
   });
 
   test("an overdue letter goes to one taker, and again until it is dealt with", async (a, b) => {
