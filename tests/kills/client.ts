@@ -26,8 +26,11 @@ let echoed = Promise.withResolvers();
 
 async function send() {
   while (isSending) {
-    if (session.sentCount - session.receivedCount < AHEAD) await client.send(session.sentCount);
-    else await (echoed = Promise.withResolvers()).promise;
+    if (session.sentCount - session.receivedCount < AHEAD) {
+      const number = session.sentCount;
+      await client.send(number);
+      log("accepted", number);
+    } else await (echoed = Promise.withResolvers()).promise;
   }
   console.log(`sent ${session.sentCount}`);
 }

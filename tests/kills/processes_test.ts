@@ -53,7 +53,7 @@ async function play(store, kills, random) {
     readFileSync(`${folder.path}/${log}`, "utf8").split("\n").slice(0, -1).map((line) =>
       line.split(" ")
     );
-  for (const log of LOGS) writeFileSync(`${folder.path}/${log}`, "");
+  for (const log of [...LOGS, "accepted"]) writeFileSync(`${folder.path}/${log}`, "");
 
   const starters = [
     () => ["client", { urls: random() < 0.5 ? urls : urls.toReversed() }],
@@ -95,6 +95,13 @@ async function play(store, kills, random) {
   await until(() => LOGS.every((log) => numbersOf(log).includes(total - 1)));
   await kill(0);
 
+  // The client sends its `sentCount`, so a message that it had lost would be accepted again.
+  const accepted = numbersOf("accepted");
+  assert.deepEqual(
+    accepted,
+    [...new Set(accepted)],
+    "the client lost a message that it had accepted",
+  );
   // What a process had not finished comes again, so each log may go back. None may skip ahead.
   for (const log of LOGS) assert.deepEqual([...new Set(numbersOf(log))], range(total), log);
   for (const [number, count] of [...linesOf("handled"), ...linesOf("echoed")]) {
