@@ -1,16 +1,15 @@
 /** A stored client to kill. It sends numbers until its stdin ends, and logs all that comes back. */
-import { appendFileSync, readFileSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { createClient } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
+import { appendLine, readLines } from "./log.ts";
 
 /** How far its numbers run ahead of their echoes. */
 const AHEAD = 20;
 
 const { urls, folder } = JSON.parse(process.argv[2]);
-const log = (name, ...fields) => appendFileSync(`${folder}/${name}`, `${fields.join(" ")}\n`);
-const lastFollowed = readFileSync(`${folder}/followed`, "utf8").trimEnd().split("\n").at(-1);
-const [, after] = lastFollowed.split(" ");
+const log = (name, ...fields) => appendLine(`${folder}/${name}`, ...fields);
+const after = readLines(`${folder}/followed`).at(-1)?.[1];
 let isSending = true;
 text(process.stdin).then(() => isSending = false);
 for (const name of ["echoed", "mailed"]) log(name, "start");

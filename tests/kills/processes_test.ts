@@ -1,6 +1,6 @@
 /** Messages, a feed and a mailbox, while real processes are killed at random moments. */
 import assert from "node:assert/strict";
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { connect } from "../../mod.ts";
 import { PATIENCE_MS, range, sleep, take, test, until } from "../support/pair.ts";
 import { program, seeded, unusedUrl } from "../support/programs.ts";
@@ -8,6 +8,7 @@ import { tempFolder } from "../support/runtime.ts";
 import { startValkey, valkeyMissing } from "../support/valkey.ts";
 import { ValkeyCluster } from "../support/valkey_shards.ts";
 import { rounds, SEED } from "./flags.ts";
+import { readLines } from "./log.ts";
 
 const KILLS_PER_ROUND = 50;
 const LOGS = ["handled", "echoed", "mailed", "followed"];
@@ -49,10 +50,7 @@ async function play(store, kills, random) {
   await using stack = new AsyncDisposableStack();
   const valkey = await store.start?.(stack, random);
   const urls = range(store.servers).map(unusedUrl);
-  const linesOf = (log) =>
-    readFileSync(`${folder.path}/${log}`, "utf8").split("\n").slice(0, -1).map((line) =>
-      line.split(" ")
-    );
+  const linesOf = (log) => readLines(`${folder.path}/${log}`);
   for (const log of [...LOGS, "accepted"]) writeFileSync(`${folder.path}/${log}`, "");
 
   const starters = [

@@ -1,6 +1,6 @@
 /** A server to kill. Each number goes to its log, a feed and the sender's mailbox, and then back. */
-import { appendFileSync } from "node:fs";
 import { serve } from "../../mod.ts";
+import { appendLine } from "./log.ts";
 
 const { url, folder, valkey } = JSON.parse(process.argv[2]);
 const store = valkey
@@ -17,7 +17,7 @@ const server = await serve(url, {
   async onSession(session) {
     const { server, user } = session;
     for await (const number of session) {
-      appendFileSync(`${folder}/handled`, `${number} ${session.receivedCount} ${session.id}\n`);
+      appendLine(`${folder}/handled`, number, session.receivedCount, session.id);
       await Promise.all([
         server.feed("all").append(number),
         server.user(user).send(number, { channel: "mail" }),
