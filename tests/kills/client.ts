@@ -1,5 +1,7 @@
-/** A stored client to kill. It sends numbers until its stdin ends, and logs all that comes back. */
-import { text } from "node:stream/consumers";
+/**
+ * A stored client to kill. It sends numbers until its stdin ends, and logs all that comes back. Any
+ * input makes it kill itself at the worst moment: just as a send has resolved.
+ */
 import { createClient } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { appendLine, readLines } from "./log.ts";
@@ -11,7 +13,8 @@ const { urls, folder } = JSON.parse(process.argv[2]);
 const log = (name, ...fields) => appendLine(`${folder}/${name}`, ...fields);
 const after = readLines(`${folder}/followed`).at(-1)?.[1];
 let isSending = true;
-text(process.stdin).then(() => isSending = false);
+let isDoomed = false;
+process.stdin.on("data", () => isDoomed = true).on("end", () => isSending = false);
 for (const name of ["echoed", "mailed"]) log(name, "start");
 
 const linked = Promise.withResolvers();
@@ -29,6 +32,7 @@ async function send() {
       const number = session.sentCount;
       await client.send(number);
       log("accepted", number);
+      if (isDoomed) process.kill(process.pid, "SIGKILL");
     } else await (echoed = Promise.withResolvers()).promise;
   }
   console.log(`sent ${session.sentCount}`);

@@ -82,6 +82,7 @@ async function play(store, kills, random) {
     if (valkey && random() < 0.1) await listening().then(valkey.kill);
     else {
       const at = Math.floor(random() * running.length);
+      if (at === 0 && random() < 0.5) await running[0].write("\n").then(() => running[0].done);
       await kill(at);
       running[at] = start(at);
     }
