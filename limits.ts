@@ -174,7 +174,7 @@ export const STORED_SESSION_TRIES = 3;
 export const FIRST_DIAL_TRIES = 4;
 /** How long the links of sessions that `shutdown` had to abort get to carry the news. */
 export const ABORT_GRACE_MS = 100;
-/** How long a session that moves to another server waits for its loops, and then for its client. */
+/** How long a session that moves to another server waits for its loops, or a call for its link. */
 export const MOVE_WAIT_MS = 2_000;
 /** How long after a shutdown's deadline the calls that have not started get to reach the store. */
 export const HAND_OVER_GRACE_MS = 500;

@@ -27,10 +27,6 @@ export class Move implements Hold {
     host.exchange.hold = this;
     host.watch((_, transition) => {
       if (transition !== "ended" || host.life.outcome!.reason !== "suspended") return;
-      // Any server may adopt a free session, and its client's takeover would interrupt that one.
-      if (this.#hasJustLostLink && storage.hasUnfinished) {
-        storage.keptForTakeover = pause(host.life.clock, MOVE_WAIT_MS, committer.stopped);
-      }
       try {
         handOverCalls(host.exchange, committer);
       } catch (error) {
@@ -59,10 +55,6 @@ export class Move implements Hold {
     if (this.#life.outcome || this.#exchange.callee.queued.length === 0) return;
     this.#storage.suspendNow();
     return this.#storage.committed();
-  }
-
-  get #hasJustLostLink(): boolean {
-    return this.#life.clock.now() - this.#life.linkLostAt! < MOVE_WAIT_MS;
   }
 
   async #leave(): Promise<void> {

@@ -86,7 +86,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       // At a start, every one is back in its groups before the application sees any of them.
       directory.whenStarted(() => {
         if (directory.isDraining) return;
-        for (const storage of adopted.splice(0)) if (storage) this.#offer(storage);
+        for (const storage of adopted.splice(0)) if (storage) this.#offerAdopted(storage);
       });
     }
     if (isFull) this.#lastFullAdoption = directory.clock.now();
@@ -97,7 +97,6 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async fetch(id: string, proof: Proof, connection: Connection): Promise<Rejection | undefined> {
     const directory = this.endpoint;
-    if ((directory.hostOf(id)?.storage as SessionStorage)?.keptForTakeover) return MOVING;
     await this.#untilEndIsCommitted(id);
     if (directory.hostOf(id)) return;
     if (directory.isDraining) return MOVING;
@@ -260,6 +259,27 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const advice = `session ${id} has ended with messages that were not read. Such sessions stay ` +
       "in the store, and go to onSession at every start, until they are read or keepLostMs passes.";
     adviseOnce(this, "unread", advice);
+  }
+
+  /**
+   * A client that has just lost its link is probably on its way to some server. That would take the
+   * session over in the middle of a message, and handle it again. So unread messages wait for the
+   * client, for as long as a new link may take.
+   */
+  #offerAdopted(storage: SessionStorage): void {
+    const { host, hasUnfinished, linkLostBefore = -Infinity } = storage;
+    const { life, settings: { handshakeTimeoutMs } } = host;
+    const leftMs = Math.min(
+      handshakeTimeoutMs,
+      linkLostBefore + handshakeTimeoutMs - life.clock.date(),
+    );
+    const mayMove = this.isShared && life.state === "reconnecting" && leftMs > 0;
+    if (!mayMove || !hasUnfinished) return this.#offer(storage);
+    const timer = life.clock.after(leftMs, () => this.#offer(storage));
+    host.watch(() => {
+      timer.cancel();
+      if (life.outcome?.reason !== "suspended") queueMicrotask(() => this.#offer(storage));
+    });
   }
 
   #offer(storage: SessionStorage): void {

@@ -52,10 +52,10 @@ export class SessionStorage implements StoragePart, Recorded {
   endIsCommitted = false;
   wasFoundEnded = false;
   readonly endedBefore: boolean;
+  /** When its last owner lost the link, in milliseconds since 1970. Absent if that died with one. */
+  readonly linkLostBefore: number | undefined;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
-  /** A suspended session keeps its key until this resolves. */
-  keptForTakeover: Promise<void> | undefined;
   readonly #context: StorageContext;
   readonly #kept: KeptMessages;
   #logs!: LaneLogs;
@@ -80,6 +80,7 @@ export class SessionStorage implements StoragePart, Recorded {
     this.released = committer.stopped;
     this.#kept = new KeptMessages(context, key, committer);
     this.endedBefore = record.outcome !== undefined;
+    this.linkLostBefore = record.linkLostAt;
     const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
       this.#logs = new LaneLogs(life, committer, context.spoolBytes);
       if ("lanes" in start) this.#logs.restore(start);
@@ -249,7 +250,6 @@ export class SessionStorage implements StoragePart, Recorded {
 
   async afterEnd(): Promise<void> {
     await this.committed();
-    if (this.keptForTakeover) await this.keptForTakeover;
     if (this.host.life.outcome!.reason === "suspended") this.committer.stop("release");
     await this.#letGo();
   }

@@ -106,6 +106,36 @@ clusterTest("a waiting call outlasts a server that its client never reached", as
   assert.deepEqual([await waiting, ran], ["last", [["last", 1]]]);
 });
 
+for (const comesBack of [true, false]) {
+  const when = comesBack ? "until the client is back" : "until the client is overdue";
+  clusterTest(`a server that adopts unread messages leaves them ${when}`, async (cluster) => {
+    const { at, start, valkey } = cluster;
+    const first = await start({ onSession() {} });
+    const client = await at.connect();
+    await client.send("once");
+    await client.flush();
+    at.proxy.refuse();
+    await first.shutdown();
+
+    const got = [];
+    const reader = (name) => async (session) => {
+      for await (const message of session) got.push([name, message]);
+    };
+    await using adopter = await serve(ANY_PORT, {
+      store: await valkeyStore(valkey.url),
+      handshakeTimeoutMs: comesBack ? NO_HURRY.timeoutMs : 500,
+      onSession: reader("adopter"),
+    });
+    assert.equal(adopter.sessions.size, 1);
+    if (comesBack) {
+      await start({ onSession: reader("next") });
+      at.proxy.restore();
+    }
+    await until(() => got.length > 0);
+    assert.deepEqual(got, [[comesBack ? "next" : "adopter", "once"]]);
+  });
+}
+
 clusterTest("the last server delivers its results before it goes", async ({ at, start }) => {
   const bytes = new Uint8Array(3 * MiB);
   const started = Promise.withResolvers();
