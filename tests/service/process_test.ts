@@ -72,6 +72,7 @@ test("once everything is closed, in whatever way, the process exits by itself", 
     await client.close();
     left.call("never", 0, { timeoutMs: 60_000 }).catch(() => {});
     await left.call("echo");
+    console.warn = () => {};
     await server.shutdown({ timeoutMs: 10 });
     await connect(server.url).catch(() => {});
     const offline = await connect(server.url, { startOffline: true });
