@@ -67,7 +67,7 @@ export function encodeInto(
 /** Whether a value is sent as its own bytes, whatever the options. */
 export function isBytePayload(value: unknown): value is Uint8Array {
   // The first test of `toJSON` sees only byte arrays, which makes it far quicker than the second.
-  return value instanceof Uint8Array &&
+  return ArrayBuffer.isView(value) && value instanceof Uint8Array &&
     ((value as { toJSON?: unknown }).toJSON === undefined || !hasToJSON(value));
 }
 
@@ -93,7 +93,12 @@ function encodeStructure(value: unknown, maxBytes: number, useToJSON?: boolean):
 
 function checkSize(size: number, maxBytes: number, qualifier = ""): number {
   if (size <= maxBytes) return size;
-  throw new MessageTooLargeError(
+  throw tooLarge(size, maxBytes, qualifier);
+}
+
+/** Apart from `checkSize`, which is then small enough to be inlined. */
+function tooLarge(size: number, maxBytes: number, qualifier: string): MessageTooLargeError {
+  return new MessageTooLargeError(
     `message is ${qualifier}${count(size)} bytes; the limit is ${count(maxBytes)} ` +
       "(raise maxMessageBytes on both sides)",
   );

@@ -29,7 +29,8 @@ let usingToJSON: boolean | undefined;
 
 /** Returns what to encode, or throws `EncodeError`. It never changes `value`. */
 export function inspect(value: unknown, useToJSON?: boolean): unknown {
-  items = bytes = 0;
+  items = 1;
+  bytes = 0;
   usingToJSON = useToJSON;
   try {
     return visit(value, 0, "");
@@ -66,8 +67,8 @@ function tooManyItems(): Unsendable {
   );
 }
 
+/** The value's container has counted it. */
 function visit(value: unknown, depth: number, key: string | number): unknown {
-  countItems(1);
   if (typeof value !== "object" || value === null) return visitPrimitive(value);
   if (usingToJSON === false || !hasToJSON(value)) return visitObject(value, depth);
   if (usingToJSON) {
@@ -79,11 +80,10 @@ function visit(value: unknown, depth: number, key: string | number): unknown {
   return sent;
 }
 
-/** Counts a primitive without the call of `visit`, which recurses and so is not inlined. */
-function countsAsLeaf(value: unknown): boolean {
-  if (typeof value === "object") return false;
-  countItems(1);
-  visitPrimitive(value);
+/** Takes the commonest values without the call of `visit`, which recurses and so is not inlined. */
+function isTextOrNumber(value: unknown): boolean {
+  if (typeof value !== "string") return typeof value === "number";
+  bytes += value.length;
   return true;
 }
 
@@ -152,23 +152,24 @@ function refuseInstance(value: object): never {
 }
 
 function visitFields(value: object, depth: number): object {
-  const before = items;
+  let fields = 0;
   let replaced: Map<string, unknown> | undefined;
   for (const key in value) {
     // V8 compiles this form of the test away inside `for…in`, and `Object.hasOwn` it does not.
     if (!Object.prototype.hasOwnProperty.call(value, key)) continue;
-    items++;
+    fields++;
     bytes += key.length;
     try {
       const field = (value as Record<string, unknown>)[key];
-      if (countsAsLeaf(field)) continue;
+      if (isTextOrNumber(field)) continue;
       const sent = visit(field, depth, key);
       if (sent !== field) (replaced ??= new Map()).set(key, sent);
     } catch (error) {
       throw within(error, `.${key.slice(0, 40)}`);
     }
   }
-  if (items === before && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
+  countItems(2 * fields);
+  if (fields === 0 && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
     throw new Unsendable("an iterable would arrive empty (send an array instead)");
   }
   return replaced ? withFields(value, replaced) : value;
@@ -185,10 +186,12 @@ function withFields(value: object, replaced: Map<string, unknown>): object {
 
 function visitElements(value: unknown[], depth: number): unknown[] {
   let copy: unknown[] | undefined;
-  for (let index = 0; index < value.length; index++) {
+  const { length } = value;
+  countItems(length);
+  for (let index = 0; index < length; index++) {
     try {
       const element = value[index];
-      if (countsAsLeaf(element)) continue;
+      if (isTextOrNumber(element)) continue;
       const sent = visit(element, depth, index);
       if (sent !== element) (copy ??= copyOf(value))[index] = sent;
     } catch (error) {
@@ -200,14 +203,13 @@ function visitElements(value: unknown[], depth: number): unknown[] {
 
 /** Unlike `slice` and spreading, this runs none of a subclass's code. */
 function copyOf(array: unknown[]): unknown[] {
-  // A sparse array can be billions long.
-  if (array.length > MAX_ITEMS) throw tooManyItems();
   return Array.from(Array.prototype.values.call(array));
 }
 
 function visitEntries(value: Map<unknown, unknown>, depth: number): object {
   let copy: [unknown, unknown][] | undefined;
   let index = 0;
+  countItems(2 * value.size);
   for (const [key, entry] of value) {
     try {
       const sentKey = visit(key, depth, "");

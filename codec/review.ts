@@ -21,7 +21,8 @@ const SHORT_TEXT_BYTES = 3 * 63;
 /** With larger items than this, stepping over them is quicker than searching every byte. */
 const SEARCHED_BYTES_PER_ITEM = 8;
 
-const TOP_BITS = 0x80808080 | 0;
+const LOW_BITS = 0x01010101, TOP_BITS = 0x80808080 | 0;
+const SURROGATE_LEADS = SURROGATE_LEAD * LOW_BITS | 0, TAG_8S = TAG_8 * LOW_BITS | 0;
 /** By an item's first byte, how long its head is. */
 const HEAD_BYTES = Uint8Array.from({ length: 256 }, (_, head) => {
   const info = head & 31;
@@ -30,7 +31,7 @@ const HEAD_BYTES = Uint8Array.from({ length: 256 }, (_, head) => {
 
 // A view of the arena is too slow to make for each message.
 let searched: Arena | undefined;
-let words: DataView;
+let words: Int32Array;
 
 /** `items` is how many were inspected. Throws if the peer would refuse the value in `arena`. */
 export function review(arena: Arena, items: number): void {
@@ -82,21 +83,20 @@ function startsObjectTag(bytes: Uint8Array, at: number): boolean {
   return bytes[at] === TAG_8 && bytes[at + 1] === OBJECT_TAG;
 }
 
-/** Searches four bytes at a time. A number or a byte string can give a false alarm. */
+/** Searches four bytes at a time for the first byte of either. Any other can give a false alarm. */
 function looksSuspect(arena: Arena, start: number, end: number): boolean {
-  if (end + 4 > arena.length) return true;
   if (arena !== searched) {
     searched = arena;
-    words = new DataView(arena.buffer, arena.byteOffset, arena.length);
+    words = new Int32Array(arena.buffer, 0, arena.byteOffset === 0 ? arena.length >> 2 : 0);
   }
   const view = words;
-  for (let at = start; at < end; at += 4) {
-    const word = view.getInt32(at, true);
-    // Both suspects are from 0xd0 to 0xef: bits 7 and 6 are set, and just one of the next two.
-    if ((word & word << 1 & (word << 2 ^ word << 3) & TOP_BITS) === 0) continue;
-    for (let index = at; index < at + 4; index++) {
-      if (startsSurrogate(arena, index) || startsObjectTag(arena, index)) return true;
-    }
+  const stop = (end + 3) >> 2;
+  if (stop > view.length) return true;
+  let found = 0;
+  for (let at = start >> 2; at < stop; at++) {
+    const leads = view[at] ^ SURROGATE_LEADS, tags = view[at] ^ TAG_8S;
+    // Only a byte of 0 gains its top bit when 1 is taken from it.
+    found |= (leads - LOW_BITS) & ~leads | (tags - LOW_BITS) & ~tags;
   }
-  return false;
+  return (found & TOP_BITS) !== 0;
 }

@@ -182,13 +182,8 @@ export class Sender implements Destination {
     if (frame === undefined || this.log || !isBytePayload(value)) return false;
     const most = value.length + BYTE_STRING_HEAD_BYTES;
     const { windowBytes, maxMessageBytes } = budget.agreed;
-    if (
-      frame.end + most > writer.frameLimit || this.buffered + most >= windowBytes ||
-      most > maxMessageBytes
-    ) return false;
-    if (budget.lastLane !== this.lane || budget.sending.bytes + most > budget.sessionBytes) {
-      return false;
-    }
+    if (this.buffered + most >= windowBytes || most > maxMessageBytes) return false;
+    if (!this.#followsIn(frame, most)) return false;
     const size = encodeBytesAt(value, frame.bytes, frame.end);
     frame.end += size;
     writer.position++;
@@ -225,6 +220,12 @@ export class Sender implements Destination {
   }
 
   reserve(size: number): void {
+    const frame = this.#writer.open;
+    if (frame !== undefined && this.#followsIn(frame, size)) {
+      frame.count++;
+      this.#writer.position++;
+      return this.#count(size, size);
+    }
     this.#admit(size);
     this.#begin(size);
   }
@@ -367,6 +368,13 @@ export class Sender implements Destination {
     this.#writer.rest();
     this.#kept.queued.clear();
     this.#kept.transmitted.clear();
+  }
+
+  /** Whether a channel's message can join the open frame with nothing more to check or to record. */
+  #followsIn(frame: OutFrame, size: number): boolean {
+    const budget = this.#budget;
+    return frame.end + size <= this.#writer.frameLimit && budget.lastLane === this.lane &&
+      budget.sending.bytes + size <= budget.sessionBytes;
   }
 
   /** Throws if the session holds too much for the lane to take this much more. */
