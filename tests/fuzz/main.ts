@@ -12,6 +12,9 @@ const [first, rounds] = ["seed", "rounds"].map((name) => {
   Deno.exit(2);
 });
 
+// Thousands of rounds would each give the same advice.
+console.warn = () => {};
+
 let seed = first;
 // A throw and an unhandled rejection both end here, and Deno then prints the error.
 for (const type of ["error", "unhandledrejection"]) {
