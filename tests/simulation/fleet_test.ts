@@ -1,13 +1,14 @@
-import assert from "node:assert/strict";
 import { Disk, DiskFullError } from "./disk.ts";
 import { GroupLogs } from "./group_logs.ts";
 import { Network } from "./network.ts";
 import { catcherOf } from "./planted.ts";
-import { simulate, totalsOf } from "./simulate.ts";
+import { checkCounts } from "./simulate.ts";
 
 /** Of fleets. `deno task simulate` runs 3,000 of them. */
-const SEEDS = 250;
-const seedOf = (index) => 10 * Math.floor(index / 3) + 2 * (index % 3) + 1;
+const SEEDS = Array.from(
+  { length: 250 },
+  (_, index) => 10 * Math.floor(index / 3) + 2 * (index % 3) + 1,
+);
 
 /** About a third of what these seeds give, so that a change of timing does not matter. */
 const LEAST_COUNTS = {
@@ -48,20 +49,10 @@ const LEAST_COUNTS = {
   "lost as unknown-session": 30,
 };
 
-async function simulateAll() {
-  const stories = [];
-  for (let seed = 0; seed < SEEDS; seed++) stories.push(await simulate(seedOf(seed)));
-  return stories;
-}
+const catches = catcherOf(SEEDS);
 
-const catches = catcherOf(Array.from({ length: SEEDS }, (_, index) => seedOf(index)));
-
-Deno.test("the guarantees hold in fleets, through every kind of event", async () => {
-  const totals = totalsOf(await simulateAll());
-  for (const [kind, least] of Object.entries(LEAST_COUNTS)) {
-    assert.ok(totals[kind] >= least, `"${kind}" happened only ${totals[kind] ?? 0} times`);
-  }
-});
+Deno.test("the guarantees hold in fleets, through every kind of event", () =>
+  checkCounts(SEEDS, LEAST_COUNTS));
 
 // Two writers can damage a session in many ways, so any failure on a shared store counts.
 catches("a store that lets an old owner commit", Disk, "checkFence", function (checkFence, owner) {

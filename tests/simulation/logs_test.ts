@@ -1,9 +1,8 @@
-import assert from "node:assert/strict";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { Disk } from "./disk.ts";
 import { catcherOf } from "./planted.ts";
-import { simulate, totalsOf } from "./simulate.ts";
+import { checkCounts } from "./simulate.ts";
 
 /** Of feeds and mailboxes. `deno task simulate` runs 1,000 of them. */
 const SEEDS = Array.from({ length: 60 }, (_, index) => 10 * index + 9);
@@ -24,14 +23,8 @@ const LEAST_COUNTS = {
   "session ended by its client": 50,
 };
 
-Deno.test("feeds and mailboxes keep their promises through every kind of event", async () => {
-  const stories = [];
-  for (const seed of SEEDS) stories.push(await simulate(seed));
-  const totals = totalsOf(stories);
-  for (const [kind, least] of Object.entries(LEAST_COUNTS)) {
-    assert.ok(totals[kind] >= least, `"${kind}" happened only ${totals[kind] ?? 0} times`);
-  }
-});
+Deno.test("feeds and mailboxes keep their promises through every kind of event", () =>
+  checkCounts(SEEDS, LEAST_COUNTS));
 
 const catches = catcherOf(SEEDS);
 

@@ -1,8 +1,7 @@
-import assert from "node:assert/strict";
 import { Outbox } from "../../service/client/outbox.ts";
 import { Committer } from "../../service/storage/committer.ts";
 import { catcherOf } from "./planted.ts";
-import { simulate, totalsOf } from "./simulate.ts";
+import { checkCounts } from "./simulate.ts";
 
 /** Of `createClient`'s messages. `deno task simulate` runs 1,000 of them. */
 const SEEDS = Array.from({ length: 100 }, (_, index) => 10 * index + 7);
@@ -17,14 +16,8 @@ const LEAST_COUNTS = {
   "server crash": 80,
 };
 
-Deno.test("a client's messages arrive in order through every kind of event", async () => {
-  const stories = [];
-  for (const seed of SEEDS) stories.push(await simulate(seed));
-  const totals = totalsOf(stories);
-  for (const [kind, least] of Object.entries(LEAST_COUNTS)) {
-    assert.ok(totals[kind] >= least, `"${kind}" happened only ${totals[kind] ?? 0} times`);
-  }
-});
+Deno.test("a client's messages arrive in order through every kind of event", () =>
+  checkCounts(SEEDS, LEAST_COUNTS));
 
 const catches = catcherOf(SEEDS);
 

@@ -4,6 +4,7 @@
  * seed tells of a pair, one that ends in 7 of `createClient`'s messages, one that ends in 9 of
  * feeds and mailboxes, and any other of a fleet.
  */
+import assert from "node:assert/strict";
 import { FleetStory } from "./fleet/story.ts";
 import { LogsStory } from "./logs/story.ts";
 import { PairStory } from "./pair.ts";
@@ -48,4 +49,14 @@ export function totalsOf(stories) {
     for (const [kind, count] of Object.entries(counts)) totals[kind] = (totals[kind] ?? 0) + count;
   }
   return totals;
+}
+
+/** Tells these stories, and fails unless each kind of thing happened at least so often in them. */
+export async function checkCounts(seeds, leastCounts) {
+  const stories = [];
+  for (const seed of seeds) stories.push(await simulate(seed));
+  const totals = totalsOf(stories);
+  for (const [kind, least] of Object.entries(leastCounts)) {
+    assert.ok(totals[kind] >= least, `"${kind}" happened only ${totals[kind] ?? 0} times`);
+  }
 }
