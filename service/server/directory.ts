@@ -164,6 +164,11 @@ export class Directory implements UsersOwner {
     return host?.storage?.isOwned === false ? undefined : host;
   }
 
+  /** For a session that `hostOf` no longer gives: resolves once the store knows of that too. */
+  untilLetGo(id: string): Promise<void> | undefined {
+    return this.#ended.get(id)?.deref()?.storage!.released;
+  }
+
   /** With a store, work on one session's key has to go one step at a time. */
   inOrder<T>(id: string, step: () => Promise<T>): Promise<T> {
     return this.storage ? this.#steps.run(id, step) : step();

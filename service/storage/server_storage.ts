@@ -222,6 +222,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async #take(id: string, takeOver: boolean): Promise<SessionStorage | undefined> {
     const directory = this.endpoint;
     if (directory.isDraining || directory.hostOf(id)) return;
+    // A claim that overtook this server's own erase would bring the session back.
+    await directory.untilLetGo(id);
     const committer = await own(this, SERVER_PREFIX + id, takeOver);
     const saved = committer && await load(committer).catch((error) => {
       if (!isTakeover(error)) throw error;

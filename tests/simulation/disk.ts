@@ -29,6 +29,8 @@ export class Disk {
   slowReadMs = 0;
   /** How much longer than usual a commit takes. */
   slowCommitMs = 0;
+  /** How much longer than usual an erase takes. */
+  slowEraseMs = 0;
   /** Each refused commit, as `{ key, error }`. */
   refusals = [];
   #owners = new Map();
@@ -213,9 +215,10 @@ export class Disk {
         owner.released = true;
         return this.#letGo(line, (other) => other === owner);
       },
-      erase: () => {
+      erase: async () => {
         owner.released = true;
-        return line.call(() => this.erase(owner));
+        if (this.slowEraseMs > 0) await owner.process.sleep(this.slowEraseMs);
+        return await line.call(() => this.erase(owner));
       },
     };
   }

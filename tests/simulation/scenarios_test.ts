@@ -10,7 +10,7 @@ const ADDRESS = "tcp://server:1";
 /** Each scenario is played with this many different delays of the link and the disk. */
 const TIMINGS = 20;
 
-/** Plays a story between a connected client and server. The side named by `stored` has the disk. */
+/** Plays a story between a connected client and server. `stored` says which has the disk. */
 function scenario(name, stored, story, options = {}) {
   Deno.test(name, options, async () => {
     for (let seed = 0; seed < TIMINGS; seed++) {
@@ -21,19 +21,20 @@ function scenario(name, stored, story, options = {}) {
 }
 
 async function play(world, stored, story) {
-  const network = new Network(world, 0), disk = new Disk(world), errors = [];
+  const network = new Network(world, 0), disk = new Disk(world), errors = [], processes = {};
   const start = (side, begin, options) => {
-    const process = new Process(world, network);
+    const process = processes[side] = new Process(world, network);
     return begin(process.runtime, ADDRESS, {
       ...options,
-      store: side === stored ? disk.storeFor(process) : undefined,
+      resumeTimeoutMs: 60_000,
+      store: [side, "both"].includes(stored) ? disk.storeFor(process) : undefined,
       onError: (error) => errors.push(error),
     });
   };
   const { promise: accepted, resolve: onSession } = Promise.withResolvers();
   const listener = await start("server", serveOn, { onSession });
   const client = await start("client", connectOn);
-  await story({ client, server: await accepted, disk, network, world });
+  await story({ client, server: await accepted, disk, network, world, processes, start });
   await listener.shutdown();
   assert.deepEqual(errors, []);
 }
@@ -55,6 +56,23 @@ scenario(
     assert.deepEqual(read, ["last"]);
     await world.sleep(1_000);
     assert.deepEqual([...disk.keys.keys()], []);
+  },
+);
+
+scenario(
+  "a client that dials while its expired session is being erased does not bring it back",
+  "both",
+  async ({ server, disk, world, processes, start }) => {
+    const key = `session/${server.id}`;
+    disk.slowEraseMs = 2_000;
+    await world.sleep(1_000);
+    processes.client.crash();
+    await world.until(() => server.state === "closed", 100);
+    await world.sleep(100);
+    assert.ok(disk.keys.has(key));
+    const next = await start("client", connectOn, { onLost() {} });
+    assert.equal(disk.keys.has(key), false);
+    next.abort();
   },
 );
 
