@@ -54,6 +54,12 @@ export class ResendingStory {
     await world.sleep(20_000);
     await this.#client.client.flush();
     await this.#client.client.close();
+    // After a refused commit, a client leaves an ended session to its next start.
+    if (this.#disk?.refusals.length > 0) {
+      this.#startClient();
+      await world.sleep(20_000);
+      await this.#client.client.close();
+    }
     await this.#server.server.shutdown();
   }
 
@@ -66,10 +72,7 @@ export class ResendingStory {
       assert.deepEqual([...numbers], sorted, "a message overtook an earlier one");
     }
     const kept = [...this.#disk?.keys.keys() ?? []].filter((key) => key !== "client/default");
-    // Once its name could not be saved, a client leaves its ended sessions to the next start.
-    if (!this.#disk?.refusals.some(({ key }) => key === "client/default")) {
-      assert.deepEqual(kept, [], "a session was left in the store");
-    }
+    assert.deepEqual(kept, [], "a session was left in the store");
     assert.equal(this.network.openLinks, 0, "a link was left open");
   }
 
