@@ -143,7 +143,7 @@ export class Outbox {
       const loss = await host.loss.closed;
       if (!loss) return;
       // A resend from the store has only what was committed.
-      const mayMiss = host.storage && !hasLostData(host) && !host.storage.endIsCommitted;
+      const mayMiss = host.storage && !hasLostData(host) && !host.storage.end.isCommitted;
       if (!host.loss.isResent || mayMiss) throw loss;
       await (this.host === host ? this.#later(again) : again(this.host!));
     }

@@ -125,7 +125,7 @@ export class SessionSeries implements CallRouter {
     this.stop();
     this.#giveUpOnServer(false);
     // The messages of these are no longer theirs to hand back.
-    const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.wasFoundEnded;
+    const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.end.wasFound;
     const results = await Promise.allSettled(
       Array.from(this.hosts, (host) => isDealtWith(host) ? host.released() : host.close(options)),
     );

@@ -97,7 +97,7 @@ export class StoredSeries extends SessionSeries {
       await this.#last?.loss.closed;
       if (this.#isOver) return;
       const delayMs = this.nextDelayMs();
-      const hasFailed = this.#last?.storage?.endIsCommitted === false;
+      const hasFailed = this.#last?.storage?.end.isCommitted === false;
       if (hasFailed) await this.#letGoOfName(delayMs);
       const host = await this.#nextSession();
       if (this.#isOver) throw new SessionClosedError("the client is closed");

@@ -29,7 +29,9 @@ export function emitTransition(context: SessionContext, transition: Transition):
     else if (!session.server) emitFor(context, "session-opened");
   } else if (transition === "unlinked" && life.lastPort) {
     emitFor(context, "link-lost", { cause: messageOf(life.lastPort.cause ?? "the peer hung up") });
-  } else if (transition === "ended" && life.linkLostAt !== undefined && !storage?.endedBefore) {
+  } else if (
+    transition === "ended" && life.linkLostAt !== undefined && !storage?.end.wasSeenBefore
+  ) {
     loss.closed.then((error) => {
       const details = error && { reason: error.reason, cause: error.message };
       emitFor(context, "session-ended", details ?? { reason: "closed" });

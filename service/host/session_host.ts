@@ -179,7 +179,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   async released(): Promise<void> {
     await this.loss.closed;
-    await this.storage?.afterEnd();
+    await this.storage?.end.settle();
     await this.life.lastPort?.closed;
   }
 

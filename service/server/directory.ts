@@ -166,7 +166,7 @@ export class Directory implements UsersOwner {
 
   /** For a session that `hostOf` no longer gives: resolves once the store knows of that too. */
   untilLetGo(id: string): Promise<void> | undefined {
-    return this.#ended.get(id)?.deref()?.storage!.released;
+    return this.#ended.get(id)?.deref()?.storage?.released;
   }
 
   /** With a store, work on one session's key has to go one step at a time. */
@@ -221,7 +221,7 @@ export class Directory implements UsersOwner {
       const { life, storage } = host;
       if (!known) host.origin = this.#origin;
       const { origin } = host;
-      if (storage?.endIsCommitted) {
+      if (storage?.end.isCommitted) {
         return this.#tellEnding(connection, id, { origin, farewell: life.farewell! });
       }
       if (storage && !life.outcome) {
@@ -290,7 +290,7 @@ export class Directory implements UsersOwner {
     this.sessions.delete(host.session as Session<Protocol, "server">);
     this.#open.delete(id);
     if (storage) this.#ended.set(id, new WeakRef(host));
-    if (byPeer || reason === "suspended" || storage?.endIsConfirmed) return;
+    if (byPeer || reason === "suspended" || storage?.end.isConfirmed) return;
     // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
     life.lanes.afterCommit(() => {
       const now = this.clock.now();
@@ -315,7 +315,7 @@ export class Directory implements UsersOwner {
     await port.closed;
     if (!port.heardBye) return;
     this.endings.confirm(id);
-    this.hostOf(id)?.storage?.confirmEnd();
+    this.hostOf(id)?.storage?.end.confirm();
   }
 }
 

@@ -119,18 +119,18 @@ export class Loss {
     const announce = (): void => {
       this.#resolveClosed(error);
       this.#announced = true;
-      if (this.#handedOver && !storage?.wasFoundEnded) this.#offer();
+      if (this.#handedOver && !storage?.end.wasFound) this.#offer();
     };
-    if (storage) storage.afterEnd().then(announce);
+    if (storage) storage.end.settle().then(announce);
     else announce();
   }
 
   /** The application has the session now, or would have if it had not ended in the store. */
   handOver(): void {
     const { storage } = this.#context;
-    if (this.#handedOver || storage?.lossIsOld) return;
+    if (this.#handedOver || storage?.end.isOld) return;
     this.#handedOver = true;
-    if (this.#announced || storage?.wasFoundEnded) this.#offer();
+    if (this.#announced || storage?.end.wasFound) this.#offer();
   }
 
   /** The messages that a client meant to send again are the application's after all. */
@@ -168,14 +168,14 @@ export class Loss {
     const { session, storage, settings: { onLost, report } } = this.#context;
     if (!error || error.reason === "suspended") return;
     if (this.isResent) {
-      if (!onLost || storage?.endedBefore) return;
+      if (!onLost || storage?.end.wasSeenBefore) return;
       const emptied = this.#errorOf(this.#context.life.outcome!, handBack([]));
       return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
     }
     if (!onLost) {
       if (!this.isNews(error)) return;
       // Nothing else would say that messages wait in the store.
-      return storage?.wasFoundEnded ? report(this.tell(), session) : this.#logUnlessHeard(error);
+      return storage?.end.wasFound ? report(this.tell(), session) : this.#logUnlessHeard(error);
     }
     if (!session.server) lossesInHand.add(session.id);
     await guard(() => onLost(error, session), (thrown) => report(thrown, session));
@@ -184,7 +184,7 @@ export class Loss {
 
   #describe(outcome: Outcome): SessionLostError | undefined {
     const { storage, life } = this.#context;
-    const messages = storage?.handBack() ?? handBack(life.lanes.channelSenders);
+    const messages = storage?.end.handBack() ?? handBack(life.lanes.channelSenders);
     if (outcome.reason === "closed" && messages.length === 0) return;
     return this.#errorOf(outcome, messages, storage && (() => this.#discard(messages.length)));
   }
@@ -209,7 +209,7 @@ export class Loss {
     // A flush rejects while the peer is still closing, when more may yet be sent. The close waits
     // for running calls, so one of those cannot wait for the close.
     if (!life.outcome && !busy) await this.closed;
-    if (listed === this.error?.unacknowledged.length) return await storage!.discard();
+    if (listed === this.error?.unacknowledged.length) return await storage!.end.discard();
     throw new HoldfastError(
       "cannot discard: the session has not ended with just these messages " +
         "(use the error that closed or onLost gives)",

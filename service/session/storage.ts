@@ -21,8 +21,28 @@ export interface MailPlace {
   acknowledged: number[];
 }
 
+/** What a store has to do with a session's end. */
+export interface EndPart {
+  /** Whether a restart would remember how the session ended, and that the client has heard so. */
+  readonly isCommitted: boolean;
+  readonly isConfirmed: boolean;
+  /** Whether the session was over when it came from the store. */
+  readonly wasFound: boolean;
+  /** Whether an earlier process saw the session end. */
+  readonly wasSeenBefore: boolean;
+  /** Whether an earlier process saw it, and nothing is left to hand back. */
+  readonly isOld: boolean;
+  /** The client has heard how the session ended. */
+  confirm(): void;
+  /** Resolves once the end is committed and the key is let go of, unless it is still in use. */
+  settle(): Promise<void>;
+  handBack(): Unacknowledged;
+  discard(): Promise<void>;
+}
+
 /** The optional part of a session that keeps it in a store. */
 export interface StoragePart {
+  readonly end: EndPart;
   /** Whether this process still owns the session's key. */
   readonly isOwned: boolean;
   /** Whether another owner has it, or may have since this one let go of it. */
@@ -31,15 +51,6 @@ export interface StoragePart {
   readonly released: Promise<void>;
   /** When the session was opened, in milliseconds since 1970. */
   readonly createdAt: number;
-  /** Whether a restart would remember how the session ended, and that the client has heard so. */
-  readonly endIsCommitted: boolean;
-  readonly endIsConfirmed: boolean;
-  /** Whether the session was over when it came from the store. */
-  readonly wasFoundEnded: boolean;
-  /** Whether an earlier process saw the session end. */
-  readonly endedBefore: boolean;
-  /** Whether an earlier process saw the session end, and nothing is left to hand back. */
-  readonly lossIsOld: boolean;
   /** How much of what the session counts is not in memory. */
   readonly bytesInStoreOnly: number;
   /** What to do about unread messages that keep an ended session from being replaced. */
@@ -58,12 +69,6 @@ export interface StoragePart {
   setMail(place: () => MailPlace | undefined): void;
   /** The application is about to abort the session. */
   aborting(): void;
-  /** The client has heard how the session ended. */
-  confirmEnd(): void;
-  /** Resolves once the end is committed and the key is let go of, unless it is still in use. */
-  afterEnd(): Promise<void>;
-  handBack(): Unacknowledged;
-  discard(): Promise<void>;
   suspend(): Promise<void>;
   /** Suspends without waiting for the store. */
   abandon(): void;

@@ -106,7 +106,7 @@ export class EndedSessions {
     const dueAt = record ? this.#dueAt(record) : Infinity;
     if (dueAt === Infinity) return;
     held.timer = clock.after(Math.max(1, Math.ceil(dueAt - clock.date())), () => {
-      held.storage.deref()?.checkDeadlines();
+      held.storage.deref()?.end.checkDeadlines();
       if (dueAt > clock.date() || this.#dueAt(record!) > dueAt) this.#awaitDeadline(held);
     });
   }

@@ -105,7 +105,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
       return await this.nextSession();
     }
     this.#sessions = this.#sessions.filter(({ isOwned }) => isOwned);
-    for (const storage of this.#sessions) if (storage !== next) storage.checkDeadlines();
+    for (const storage of this.#sessions) if (storage !== next) storage.end.checkDeadlines();
     if (this.#sessions.length > UNREAD_SESSIONS) adviseOnce(this, "unread", UNREAD_ADVICE);
     return next.host;
   }

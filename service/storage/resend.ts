@@ -14,7 +14,7 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
     committer.throwIfFailed();
   };
   let count = 0;
-  for await (const { channel, value } of lost.handBack()) {
+  for await (const { channel, value } of lost.end.handBack()) {
     if (life.outcome) return;
     if (++count <= before) continue;
     try {
@@ -32,6 +32,6 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
   lost.committer.throwIfFailed();
   if (count === 0) return;
   await commit();
-  if (!life.outcome) await lost.discard();
+  if (!life.outcome) await lost.end.discard();
   lost.committer.throwIfFailed();
 }

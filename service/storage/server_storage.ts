@@ -109,7 +109,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     if (storage && !storage.committer.claim.records.has(PARKED_RECORD)) this.#offer(storage);
     await this.#untilEndIsCommitted(id);
     // If it has gone again without a recorded end, it is still somewhere.
-    return storage?.isOwned || storage?.endIsCommitted ? undefined : MOVING;
+    return storage?.isOwned || storage?.end.isCommitted ? undefined : MOVING;
   }
 
   async open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection> {
@@ -256,8 +256,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   };
 
   #warnIfUnread(storage: SessionStorage): void {
-    const { host: { id }, endIsCommitted, isOwned, hasUnfinished } = storage;
-    if (!endIsCommitted || !isOwned || !hasUnfinished || this.#running.has(storage)) return;
+    const { host: { id }, end, isOwned, hasUnfinished } = storage;
+    if (!end.isCommitted || !isOwned || !hasUnfinished || this.#running.has(storage)) return;
     const advice = `session ${id} has ended with messages that were not read. Such sessions stay ` +
       "in the store, and go to onSession at every start, until they are read or keepLostMs passes.";
     adviseOnce(this, "unread", advice);

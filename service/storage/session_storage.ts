@@ -1,18 +1,6 @@
-/**
- * Keeps one session in a store: restores it, commits its transitions, and lets go of its key.
- *
- * A session that has ended is erased, unless it is still needed: it has messages that the application
- * has not finished, or messages to hand back, or a client that may yet ask how it ended.
- */
+/** Keeps one session in a store: restores it, commits its transitions, and suspends it. */
 import { decode } from "../../codec/decode.ts";
-import { encode } from "../../codec/encode.ts";
-import {
-  count,
-  HoldfastError,
-  messageOf,
-  SessionLostError,
-  type Unacknowledged,
-} from "../../errors.ts";
+import { messageOf, SessionLostError } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import { dateOf } from "../../session/clock.ts";
 import { type Terms, termsOf } from "../../session/handshake.ts";
@@ -24,21 +12,19 @@ import type { GroupPlace, MailPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
 import { takeOverCalls } from "./hand_over.ts";
 import type { Recorded } from "./journal.ts";
-import { KeptMessages } from "./kept_messages.ts";
 import { LaneLogs } from "./lane_logs.ts";
 import type { SavedSession } from "./load.ts";
 import {
-  deadlinesOf,
   GROUP_PREFIX,
   MAILBOX_RECORD,
   peekOpen,
-  readPrefixed,
   readRecord,
   SERVER_PREFIX,
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
 import type { StorageContext } from "./storage_context.ts";
+import { StoredEnd } from "./stored_end.ts";
 
 const SUSPENDED: Outcome = {
   reason: "suspended",
@@ -49,21 +35,17 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly host: SessionHost;
   readonly committer: Committer;
   readonly record: SessionRecord;
-  endIsCommitted = false;
-  wasFoundEnded = false;
-  readonly endedBefore: boolean;
+  readonly end: StoredEnd;
   /** When its last owner lost the link, in milliseconds since 1970. Absent if that died with one. */
   readonly linkLostBefore: number | undefined;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
   readonly #context: StorageContext;
-  readonly #kept: KeptMessages;
   #logs!: LaneLogs;
   #mail: (Recorded & { place(): MailPlace | undefined }) | undefined;
   /** Starts the calls that the last owner passed on. */
   #onWelcome: (() => void) | undefined;
   #suspending: Promise<void> | undefined;
-  #retiring: Promise<void> | undefined;
 
   /** For a session from the store, the caller adds its watchers and then calls `resume`. */
   constructor(
@@ -78,8 +60,7 @@ export class SessionStorage implements StoragePart, Recorded {
     this.committer = committer;
     this.record = record;
     this.released = committer.stopped;
-    this.#kept = new KeptMessages(context, key, committer);
-    this.endedBefore = record.outcome !== undefined;
+    this.end = new StoredEnd(this, context, key);
     this.linkLostBefore = record.linkLostAt;
     const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
       this.#logs = new LaneLogs(life, committer, context.spoolBytes);
@@ -91,13 +72,12 @@ export class SessionStorage implements StoragePart, Recorded {
     host.channels.main.countFrom(record.sentBefore, record.receivedBefore);
     host.watch((_, transition) => this.#changed(transition));
     committer.onFailure = (error) => this.#storeFailed(error);
-    committer.onCommitted = () => this.endIsCommitted && this.#letGo();
     // A loop that waits for a commit or a page has to find out that none will come.
     committer.stopped.then(() => {
       for (const { loops } of this.#logs.channelLogs) loops!.forgetAll();
       for (const receiver of host.life.lanes.receivers.values()) receiver.onReadable?.();
     });
-    if (!("lanes" in start)) this.#save();
+    if (!("lanes" in start)) this.save();
   }
 
   get isOwned(): boolean {
@@ -110,14 +90,6 @@ export class SessionStorage implements StoragePart, Recorded {
 
   get createdAt(): number {
     return this.record.createdAt;
-  }
-
-  get endIsConfirmed(): boolean {
-    return this.record.confirmed === true;
-  }
-
-  get lossIsOld(): boolean {
-    return this.endedBefore && !this.#hasUndiscarded;
   }
 
   /** Whether the application has yet to finish with messages that arrived. */
@@ -151,7 +123,7 @@ export class SessionStorage implements StoragePart, Recorded {
     // A process that died with its link up recorded no time, so the wait starts now.
     const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
     life.restore(lanes.stopped, peer && waitedMs, outcome);
-    this.wasFoundEnded = life.outcome !== undefined;
+    this.end.wasFound = life.outcome !== undefined;
     host.checkIdle();
   }
 
@@ -174,7 +146,7 @@ export class SessionStorage implements StoragePart, Recorded {
     this.record.origin = this.host.origin;
     this.#onWelcome?.();
     this.#onWelcome = undefined;
-    this.#save();
+    this.save();
     return this.committed();
   }
 
@@ -197,25 +169,8 @@ export class SessionStorage implements StoragePart, Recorded {
     journal.touch(this.#mail, false);
   }
 
-  confirmEnd(): void {
-    this.record.confirmed = true;
-    this.#save();
-  }
-
-  /** Gives up on what an ended session has been kept for, once it is too late for that. */
-  checkDeadlines(): void {
-    const { record, host: { id, life, settings, session, channels } } = this;
-    const { messages, confirmation } = deadlinesOf(record, settings);
-    if (Math.min(messages, confirmation) > life.clock.date()) return;
-    this.confirmEnd();
-    if (messages > life.clock.date() || !(this.hasUnfinished || this.#hasUndiscarded)) return;
-    const error = new HoldfastError(
-      `the unread and undelivered messages of session ${id} were deleted, ` +
-        `${count(settings.keepLostMs!)} ms after it ended (keepLostMs)`,
-    );
-    record.discarded = record.unreadDropped = true;
-    channels.interrupt({ error });
-    settings.report(error, session);
+  save(): void {
+    this.committer.journal.touch(this, true);
   }
 
   async runHandler(onSession: () => unknown): Promise<void> {
@@ -233,51 +188,9 @@ export class SessionStorage implements StoragePart, Recorded {
     for (const { loops } of this.#logs.channelLogs) loops!.clear();
   }
 
-  /**
-   * On a session that was over when it came from the store, an abort drops what is unread. On any
-   * other, the application may not know that it has ended, and must lose nothing by the call.
-   */
   aborting(): void {
-    const { id, settings, session, channels, loss: { error } } = this.host;
     this.finishTaken();
-    if (!this.endedBefore || !this.hasUnfinished) return;
-    const dropped = new HoldfastError(`abort dropped the unread messages of ended session ${id}`);
-    settings.report(dropped, session);
-    this.record.unreadDropped = true;
-    channels.interrupt(error ? { error } : "done");
-    this.#save();
-  }
-
-  async afterEnd(): Promise<void> {
-    await this.committed();
-    if (this.host.life.outcome!.reason === "suspended") this.committer.stop("release");
-    await this.#letGo();
-  }
-
-  handBack(): Unacknowledged {
-    const { outcome, lanes: { channelSenders } } = this.host.life;
-    if (outcome?.reason === "suspended" || this.record.discarded) return handBack([]);
-    if (!this.committer.failure) return this.#kept.handBack(channelSenders);
-    // With the store's copy gone, what is still in memory is all that there is.
-    return handBack(channelSenders.filter(({ log }) => log!.isInMemory));
-  }
-
-  async discard(): Promise<void> {
-    const { record, committer } = this;
-    if (!record.outcome || !this.#hasUndiscarded || committer.failure) return;
-    record.discarded = true;
-    if (committer.active) {
-      this.#save();
-      await this.afterEnd();
-      return committer.throwIfFailed();
-    }
-    await this.#kept.use(async (claim) => {
-      if (claim.records.size === 0) return;
-      // A session that is in a group still is erased by its next owner, once that has left it.
-      const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
-      if (!this.hasUnfinished && !isInGroup) return await claim.erase();
-      await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
-    });
+    this.end.dropUnread();
   }
 
   suspend(): Promise<void> {
@@ -299,21 +212,6 @@ export class SessionStorage implements StoragePart, Recorded {
     this.#interruptReaders();
   }
 
-  get #hasUndiscarded(): boolean {
-    return !this.record.discarded &&
-      this.host.life.lanes.channelSenders.some((sender) => sender.returnable > 0);
-  }
-
-  get #awaitsConfirmation(): boolean {
-    const { isServer, life: { outcome, linkLostAt, resumeLeftMs } } = this.host;
-    const mayAsk = isServer && linkLostAt !== undefined && resumeLeftMs > 0;
-    return mayAsk && !outcome?.byPeer && !this.endIsConfirmed;
-  }
-
-  #save(): void {
-    this.committer.journal.touch(this, true);
-  }
-
   #changed(transition: Transition): void {
     const { journal } = this.committer;
     const { lanes } = this.host.life;
@@ -325,8 +223,8 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   #ended(): void {
-    const { committer, record, host: { life, loss, channels } } = this;
-    const { reason, message, byPeer } = life.outcome!;
+    const { committer, host: { life, loss, channels } } = this;
+    const { reason } = life.outcome!;
     const logs = this.#logs.channelLogs;
     this.#withDeadline(loss.closed);
     // If the store has lost what arrived, the copy in memory is the application's only chance.
@@ -335,32 +233,11 @@ export class SessionStorage implements StoragePart, Recorded {
     }
     // A peer that dialled before the last commit could have the next owner fence that commit off.
     if (reason === "suspended") return void this.committed().then(() => life.lastPort?.drop());
-    record.outcome = { reason, message, byPeer };
-    record.farewell ??= life.farewell;
-    record.endedAt ??= life.clock.date();
-    if (this.endedBefore) this.checkDeadlines();
+    this.end.save();
     committer.journal.afterCommit(() => {
-      this.endIsCommitted = true;
       // What is left may wait a long time for the application, outside every limit on memory.
       for (const sender of life.lanes.senders.values()) sender.unload();
       for (const log of logs) log.unload();
-    });
-  }
-
-  /**
-   * Lets go of the key of a session that has ended. A server holds on for as long as the session is
-   * needed. A client holds on only while its application is still reading, and so has not closed.
-   */
-  #letGo(): Promise<void> | undefined {
-    const { committer, host } = this;
-    if (!committer.active) return this.released;
-    const isNeeded = () => this.hasUnfinished || this.#hasUndiscarded || this.#awaitsConfirmation;
-    if (host.isServer ? isNeeded() : this.hasUnfinished && !host.closeWasCalled) return;
-    return this.#retiring ??= this.#context.retire(host).then(async (mayErase) => {
-      if (this.hasUnfinished) host.channels.interrupt("done");
-      await this.committed();
-      committer.stop(mayErase && !isNeeded() ? "erase" : "release");
-      await this.released;
     });
   }
 
@@ -371,7 +248,7 @@ export class SessionStorage implements StoragePart, Recorded {
     await this.committed();
     if (!life.outcome) life.end(SUSPENDED);
     else if (this.hasUnfinished) this.#interruptReaders();
-    await this.afterEnd();
+    await this.end.settle();
     this.committer.stop("release");
     await this.host.released();
   }

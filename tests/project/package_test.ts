@@ -64,7 +64,7 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       const { length } = gzipSync(bundle);
       assert.ok(length <= MAX_BUNDLE_BYTES, `it is ${length} bytes`);
       const foreign =
-        /Deno\.|new Function|"node:|createServer|sec-websocket|maxHandshakes|DatabaseSync|redis|afterEnd\(\)\{/i;
+        /Deno\.|new Function|"node:|createServer|sec-websocket|maxHandshakes|DatabaseSync|redis|checkDeadlines\(\)\{/i;
       const mereNames = /maxHandshakes:\d+|"Deno\.customInspect"/g;
       assert.doesNotMatch(bundle.replace(mereNames, ""), foreign);
       await tool("acorn", "--ecma2022", "--module", "--silent", "bundle.mjs");

@@ -1,0 +1,172 @@
+/**
+ * What becomes of a stored session once it has ended.
+ *
+ * It is erased, unless it is still needed: it has messages that the application has not finished, or
+ * messages to hand back, or a client that may yet ask how it ended.
+ */
+import { encode } from "../../codec/encode.ts";
+import { count, HoldfastError, type Unacknowledged } from "../../errors.ts";
+import { handBack } from "../../session/lanes/hand_back.ts";
+import type { SessionHost } from "../host/session_host.ts";
+import type { EndPart } from "../session/storage.ts";
+import type { Committer } from "./committer.ts";
+import { KeptMessages } from "./kept_messages.ts";
+import {
+  deadlinesOf,
+  GROUP_PREFIX,
+  readPrefixed,
+  SESSION_RECORD,
+  type SessionRecord,
+} from "./records.ts";
+import type { StorageContext } from "./storage_context.ts";
+
+/** The session's storage, of which this is a part. */
+interface EndOwner {
+  readonly host: SessionHost;
+  readonly committer: Committer;
+  readonly record: SessionRecord;
+  readonly hasUnfinished: boolean;
+  readonly released: Promise<void>;
+  save(): void;
+}
+
+export class StoredEnd implements EndPart {
+  isCommitted = false;
+  wasFound = false;
+  readonly wasSeenBefore: boolean;
+  readonly #owner: EndOwner;
+  readonly #context: StorageContext;
+  readonly #kept: KeptMessages;
+  #retiring: Promise<void> | undefined;
+
+  constructor(owner: EndOwner, context: StorageContext, key: string) {
+    const { record, committer } = owner;
+    this.#owner = owner;
+    this.#context = context;
+    this.#kept = new KeptMessages(context, key, committer);
+    this.wasSeenBefore = record.outcome !== undefined;
+    committer.onCommitted = () => this.isCommitted && this.#letGo();
+  }
+
+  get isConfirmed(): boolean {
+    return this.#owner.record.confirmed === true;
+  }
+
+  get isOld(): boolean {
+    return this.wasSeenBefore && !this.#hasUndiscarded;
+  }
+
+  /** Records how the session has just ended. */
+  save(): void {
+    const { record, committer, host: { life } } = this.#owner;
+    const { reason, message, byPeer } = life.outcome!;
+    record.outcome = { reason, message, byPeer };
+    record.farewell ??= life.farewell;
+    record.endedAt ??= life.clock.date();
+    if (this.wasSeenBefore) this.checkDeadlines();
+    committer.journal.afterCommit(() => this.isCommitted = true);
+  }
+
+  confirm(): void {
+    this.#owner.record.confirmed = true;
+    this.#owner.save();
+  }
+
+  /** Gives up on what the session has been kept for, once it is too late for that. */
+  checkDeadlines(): void {
+    const owner = this.#owner;
+    const { record, host: { id, life, settings, session, channels } } = owner;
+    const { messages, confirmation } = deadlinesOf(record, settings);
+    if (Math.min(messages, confirmation) > life.clock.date()) return;
+    this.confirm();
+    if (messages > life.clock.date() || !(owner.hasUnfinished || this.#hasUndiscarded)) return;
+    const error = new HoldfastError(
+      `the unread and undelivered messages of session ${id} were deleted, ` +
+        `${count(settings.keepLostMs!)} ms after it ended (keepLostMs)`,
+    );
+    record.discarded = record.unreadDropped = true;
+    channels.interrupt({ error });
+    settings.report(error, session);
+  }
+
+  /**
+   * On a session that was over when it came from the store, an abort drops what is unread. On any
+   * other, the application may not know that it has ended, and must lose nothing by the call.
+   */
+  dropUnread(): void {
+    const owner = this.#owner;
+    if (!this.wasSeenBefore || !owner.hasUnfinished) return;
+    const { id, settings, session, channels, loss: { error } } = owner.host;
+    const dropped = new HoldfastError(`abort dropped the unread messages of ended session ${id}`);
+    settings.report(dropped, session);
+    owner.record.unreadDropped = true;
+    channels.interrupt(error ? { error } : "done");
+    owner.save();
+  }
+
+  async settle(): Promise<void> {
+    const { committer, host } = this.#owner;
+    await committer.committed();
+    if (host.life.outcome!.reason === "suspended") committer.stop("release");
+    await this.#letGo();
+  }
+
+  handBack(): Unacknowledged {
+    const { record, committer, host: { life: { outcome, lanes } } } = this.#owner;
+    if (outcome?.reason === "suspended" || record.discarded) return handBack([]);
+    if (!committer.failure) return this.#kept.handBack(lanes.channelSenders);
+    // With the store's copy gone, what is still in memory is all that there is.
+    return handBack(lanes.channelSenders.filter(({ log }) => log!.isInMemory));
+  }
+
+  async discard(): Promise<void> {
+    const owner = this.#owner;
+    const { record, committer } = owner;
+    if (!record.outcome || !this.#hasUndiscarded || committer.failure) return;
+    record.discarded = true;
+    if (committer.active) {
+      owner.save();
+      await this.settle();
+      return committer.throwIfFailed();
+    }
+    await this.#kept.use(async (claim) => {
+      if (claim.records.size === 0) return;
+      // A session that is in a group still is erased by its next owner, once that has left it.
+      const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
+      if (!owner.hasUnfinished && !isInGroup) return await claim.erase();
+      await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
+    });
+  }
+
+  get #hasUndiscarded(): boolean {
+    const { record, host: { life } } = this.#owner;
+    return !record.discarded && life.lanes.channelSenders.some((sender) => sender.returnable > 0);
+  }
+
+  get #awaitsConfirmation(): boolean {
+    const { isServer, life: { outcome, linkLostAt, resumeLeftMs } } = this.#owner.host;
+    const mayAsk = isServer && linkLostAt !== undefined && resumeLeftMs > 0;
+    return mayAsk && !outcome?.byPeer && !this.isConfirmed;
+  }
+
+  get #isNeeded(): boolean {
+    return this.#owner.hasUnfinished || this.#hasUndiscarded || this.#awaitsConfirmation;
+  }
+
+  /**
+   * A server holds on to the key for as long as the session is needed. A client holds on only while
+   * its application is still reading, and so has not closed.
+   */
+  #letGo(): Promise<void> | undefined {
+    const owner = this.#owner;
+    const { committer, host } = owner;
+    if (!committer.active) return owner.released;
+    if (host.isServer ? this.#isNeeded : owner.hasUnfinished && !host.closeWasCalled) return;
+    return this.#retiring ??= this.#context.retire(host).then(async (mayErase) => {
+      if (owner.hasUnfinished) host.channels.interrupt("done");
+      await committer.committed();
+      committer.stop(mayErase && !this.#isNeeded ? "erase" : "release");
+      await owner.released;
+    });
+  }
+}
