@@ -35,16 +35,14 @@ export class LocalMailboxes implements MailLogs {
   async post(
     ...[user, letters, limits]: Parameters<MailLogs["post"]>
   ): ReturnType<MailLogs["post"]> {
-    const results = await this.#change(
-      user,
-      (box) => letters.map(({ bytes, ttlMs }) => box.add(bytes, ttlMs, limits)),
-    );
+    const add = (box: Mailbox) => letters.map(({ bytes, ttlMs }) => box.add(bytes, ttlMs, limits));
+    const results = await this.#access.write((tables) => this.#change(tables, user, add));
     this.#watchers.wake(user);
     return results;
   }
 
   join(user: string, member: string): Promise<void> {
-    return this.#change(user, (box) => box.join(member));
+    return this.#access.write((tables) => this.#change(tables, user, (box) => box.join(member)));
   }
 
   read(
@@ -58,16 +56,12 @@ export class LocalMailboxes implements MailLogs {
 
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void> {
     return this.#access.write((tables) => {
-      const box = this.#open(tables, user);
-      box.update(update, limits.maxBytes);
-      box.save();
+      this.#change(tables, user, (box) => box.update(update, limits.maxBytes));
       while (totalsIn(tables).acknowledged > limits.maxTotalBytes / 2) {
         const all = allAcknowledged(tables);
         const [tick, owner, number] = all.first()!;
         if (!all.first(tick + 1)) return;
-        const box = this.#open(tables, owner);
-        box.evict(number, limits.maxBytes);
-        box.save();
+        this.#change(tables, owner, (box) => box.evict(number, limits.maxBytes));
       }
     });
   }
@@ -85,9 +79,7 @@ export class LocalMailboxes implements MailLogs {
       for (let left = LOG_SWEEP_STEP, due; left-- > 0 && room > 0;) {
         if (!(due = agenda.take(tables, until))) break;
         const [user, number] = due;
-        const box = this.#open(tables, user);
-        const bytes = box.lease(number, until + MAIL_LEASE_MS);
-        box.save();
+        const bytes = this.#change(tables, user, (box) => box.lease(number, until + MAIL_LEASE_MS));
         if (bytes) letters.push({ user, number, bytes });
         room -= bytes?.length ?? 0;
       }
@@ -103,13 +95,11 @@ export class LocalMailboxes implements MailLogs {
     return new Mailbox(tables, user, this.#agenda, this.#access.date());
   }
 
-  #change<T>(user: string, change: (box: Mailbox) => T): Promise<T> {
-    return this.#access.write((tables) => {
-      const box = this.#open(tables, user);
-      const result = change(box);
-      box.save();
-      return result;
-    });
+  #change<T>(tables: LocalTables, user: string, change: (box: Mailbox) => T): T {
+    const box = this.#open(tables, user);
+    const result = change(box);
+    box.save();
+    return result;
   }
 }
 
