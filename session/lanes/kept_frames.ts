@@ -33,6 +33,11 @@ export class KeptFrames {
     if (this.resend.at(-1) === frame.offset) this.resend.pop();
   }
 
+  /** This link need not carry the frames before this offset after all. */
+  skipTo(received: number): void {
+    while (this.resend.length > 0 && this.resend.at(-1)! < received) this.resend.pop();
+  }
+
   splitsFrame(offset: number): boolean {
     if (offset === this.exposedOffset || this.transmitted.get(offset)) return false;
     for (const frame of this.transmitted) {

@@ -34,9 +34,11 @@ export class PeerWindow {
     this.#set(this.#unread + this.#reach - from);
   }
 
-  credited(credit: number): void {
+  acknowledge(received: number, credit: number, most: number): void {
     this.credit = credit;
-    this.#set(Math.min(this.#unread, Math.max(0, this.#reach - credit)));
+    // A peer with a store can tell late of frames from the last link, which are then not sent again.
+    if (received > this.#reach) this.rewind(received, most);
+    else this.#set(Math.min(this.#unread, this.#reach - credit));
   }
 
   /** Starts again from what the peer has received, of which it holds no more than `most`. */

@@ -145,6 +145,11 @@ export class Sender implements Destination {
     return Math.min(MAX_PAYLOAD_BYTES, this.#budget.agreed.windowBytes >> 3);
   }
 
+  /** Offsets count dropped frames too, which take no space at the peer. */
+  get #mostAtPeer(): number {
+    return this.lossy ? this.#budget.agreed.windowBytes : Infinity;
+  }
+
   /** From now on, a full window drops the oldest messages that have not been transmitted. */
   dropOldest(): void {
     // A backlog that is in the store alone was accepted to be kept, so this waits until it has gone.
@@ -294,7 +299,8 @@ export class Sender implements Destination {
       credit > this.#peerWindow.credit;
     this.#received = received;
     this.acknowledged = acknowledged;
-    this.#peerWindow.credited(credit);
+    this.#kept.skipTo(received);
+    this.#peerWindow.acknowledge(received, credit, this.#mostAtPeer);
     this.finished = this.ended && credit === this.#writer.offset;
     this.#dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
@@ -316,11 +322,7 @@ export class Sender implements Destination {
   /** Starts a new link from where the peer's last acknowledgement says that it stands. */
   rewind(): void {
     this.#kept.rewind(this.#received);
-    // Offsets count dropped frames too, which take no space at the peer.
-    this.#peerWindow.rewind(
-      this.#received,
-      this.lossy ? this.#budget.agreed.windowBytes : Infinity,
-    );
+    this.#peerWindow.rewind(this.#received, this.#mostAtPeer);
     this.scheduled = false;
   }
 
