@@ -67,7 +67,7 @@ export function encodeInto(
 /** Whether a value is sent as its own bytes, whatever the options. */
 export function isBytePayload(value: unknown): value is Uint8Array {
   // The first test of `toJSON` sees only byte arrays, which makes it far quicker than the second.
-  return ArrayBuffer.isView(value) && value instanceof Uint8Array &&
+  return value instanceof Uint8Array &&
     ((value as { toJSON?: unknown }).toJSON === undefined || !hasToJSON(value));
 }
 

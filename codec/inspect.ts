@@ -152,24 +152,28 @@ function refuseInstance(value: object): never {
 }
 
 function visitFields(value: object, depth: number): object {
-  let fields = 0;
+  const before = items;
+  let uncounted = 0;
   let replaced: Map<string, unknown> | undefined;
   for (const key in value) {
     // V8 compiles this form of the test away inside `for…in`, and `Object.hasOwn` it does not.
     if (!Object.prototype.hasOwnProperty.call(value, key)) continue;
-    fields++;
+    uncounted += 2;
     bytes += key.length;
     try {
       const field = (value as Record<string, unknown>)[key];
       if (isTextOrNumber(field)) continue;
+      // Before going deeper, or a wide object that contains itself would be read at every level.
+      countItems(uncounted);
+      uncounted = 0;
       const sent = visit(field, depth, key);
       if (sent !== field) (replaced ??= new Map()).set(key, sent);
     } catch (error) {
       throw within(error, `.${key.slice(0, 40)}`);
     }
   }
-  countItems(2 * fields);
-  if (fields === 0 && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
+  countItems(uncounted);
+  if (items === before && (Symbol.iterator in value || Symbol.asyncIterator in value)) {
     throw new Unsendable("an iterable would arrive empty (send an array instead)");
   }
   return replaced ? withFields(value, replaced) : value;
@@ -198,6 +202,7 @@ function visitElements(value: unknown[], depth: number): unknown[] {
       throw within(error, `[${index}]`);
     }
   }
+  if (value.length !== length) throw new Unsendable("its length changed while it was being read");
   return copy ?? value;
 }
 

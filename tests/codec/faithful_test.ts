@@ -97,6 +97,20 @@ Deno.test("what is refused from this realm is refused from another", () => {
   ) assert.throws(() => encode([runInNewContext(source)]), { name: "EncodeError" }, source);
 });
 
+Deno.test("an array that grows while it is read fails the send", () => {
+  const array = [{
+    get grows() {
+      return array.push(new URL("http://localhost/"));
+    },
+  }];
+  assert.throws(() => encode(array), /its length changed while it was being read/);
+});
+
+Deno.test("a wide object that contains itself is refused once it has too many items", () => {
+  const wide = Object.fromEntries(Array.from({ length: 100_000 }, (_, n) => [`field ${n}`, n]));
+  assert.throws(() => encode(Object.assign(wide, { wide })), /the message has over [\d,]+ items/);
+});
+
 Deno.test("a getter that changes its answer to something the peer would refuse fails the send", () => {
   const deep = Array.from({ length: MAX_DEPTH }).reduce((inner) => [inner], 0);
   for (const second of [new Error(), /a/, deep, new Array(MAX_ITEMS).fill(0), 2n ** 99_999n]) {
