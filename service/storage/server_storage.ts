@@ -278,6 +278,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const mayMove = this.isShared && life.state === "reconnecting" && leftMs > 0;
     if (!mayMove || !hasUnfinished) return this.#offer(storage);
     const timer = life.clock.after(leftMs, () => this.#offer(storage));
+    storage.onWelcome = () => this.#offer(storage);
     host.watch(() => {
       timer.cancel();
       if (life.outcome?.reason !== "suspended") queueMicrotask(() => this.#offer(storage));

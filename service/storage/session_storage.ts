@@ -40,11 +40,13 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly linkLostBefore: number | undefined;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
   released: Promise<void>;
+  /** Called when the peer has proved itself, before any of its calls can start. */
+  onWelcome: (() => void) | undefined;
   readonly #context: StorageContext;
   #logs!: LaneLogs;
   #mail: (Recorded & { place(): MailPlace | undefined }) | undefined;
   /** Starts the calls that the last owner passed on. */
-  #onWelcome: (() => void) | undefined;
+  #startCalls: (() => void) | undefined;
   #suspending: Promise<void> | undefined;
 
   /** For a session from the store, the caller adds its watchers and then calls `resume`. */
@@ -119,7 +121,7 @@ export class SessionStorage implements StoragePart, Recorded {
     const { host, record: { peer, linkLostAt, outcome } } = this;
     const { life } = host;
     if (peer) life.lanes.budget.agree(peer);
-    if (!outcome) this.#onWelcome = takeOverCalls(host.exchange, this.committer);
+    if (!outcome) this.#startCalls = takeOverCalls(host.exchange, this.committer);
     // A process that died with its link up recorded no time, so the wait starts now.
     const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
     life.restore(lanes.stopped, peer && waitedMs, outcome);
@@ -144,8 +146,9 @@ export class SessionStorage implements StoragePart, Recorded {
   welcomed(peer: Terms): Promise<unknown> {
     this.record.peer = termsOf(peer);
     this.record.origin = this.host.origin;
-    this.#onWelcome?.();
-    this.#onWelcome = undefined;
+    this.onWelcome?.();
+    this.#startCalls?.();
+    this.#startCalls = undefined;
     this.save();
     return this.committed();
   }

@@ -106,6 +106,28 @@ clusterTest("a waiting call outlasts a server that its client never reached", as
   assert.deepEqual([await waiting, ran], ["last", [["last", 1]]]);
 });
 
+clusterTest(
+  "a server that adopts unread messages runs onSession before a call",
+  async (cluster) => {
+    const { at, start } = cluster;
+    const { next, client, finish, stopped, ran, arrived } = await midDeploy(cluster);
+    const waiting = client.call("note", 1);
+    await arrived();
+    await client.send("unread");
+    await client.flush();
+    at.proxy.refuse();
+    await next.shutdown();
+    finish();
+    await stopped;
+    await start({
+      methods: methodsOf("last", ran).methods,
+      onSession: () => ran.push("onSession"),
+    });
+    at.proxy.restore();
+    assert.deepEqual([await waiting, ran], ["last", ["onSession", ["last", 1]]]);
+  },
+);
+
 for (const comesBack of [true, false]) {
   const when = comesBack ? "until the client is back" : "until the client is overdue";
   clusterTest(`a server that adopts unread messages leaves them ${when}`, async (cluster) => {
