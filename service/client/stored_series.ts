@@ -17,8 +17,10 @@ import { pause } from "../runtime.ts";
 import { type HeldName, holdName } from "./connect.ts";
 import type { Target } from "./dialer.ts";
 import { SessionSeries } from "./series.ts";
+import { Told } from "./told.ts";
 
 export class StoredSeries extends SessionSeries {
+  readonly #told: Told;
   #name: HeldName | undefined;
   /** The last session that the store gave. */
   #last: SessionHost | undefined;
@@ -35,7 +37,9 @@ export class StoredSeries extends SessionSeries {
   #isSuspended = false;
 
   constructor(target: Target) {
-    super(target);
+    const told = new Told(target.settings);
+    super({ ...target, settings: told.settings });
+    this.#told = told;
     const { signal } = target.options;
     this.#stopListening = signal && onAbort(signal, () => queueMicrotask(() => this.#aborted()));
   }
@@ -108,20 +112,25 @@ export class StoredSeries extends SessionSeries {
       lobby.life.end(CLOSED);
       this.changed();
     } catch (error) {
+      const isNews = !this.#told.wasJustReported(error);
       await this.#letGoOfName();
       this.#leaveEmptyHanded(lobby, error);
-      if (!this.#waits.signal.aborted) this.target.settings.report(error);
+      if (isNews && !this.#waits.signal.aborted) this.target.settings.report(error);
     }
   }
 
   /** It takes several commits. After one has failed, it starts again from what the store has. */
   async #nextSession(): Promise<SessionHost> {
+    const unreported: unknown[] = [];
     for (let tries = 1;; tries++) {
       try {
         this.#name ??= await this.#holdName();
-        return await this.#name.nextSession();
+        const host = await this.#name.nextSession();
+        for (const error of unreported) this.target.settings.report(error);
+        return host;
       } catch (error) {
         if (tries === STORED_SESSION_TRIES || isTakeover(error)) throw error;
+        if (!this.#told.wasJustReported(error)) unreported.push(error);
         if (!this.#waits.signal.aborted) await this.#letGoOfName(this.nextDelayMs());
         if (this.#waits.signal.aborted) throw error;
       }

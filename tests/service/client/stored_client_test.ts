@@ -90,11 +90,52 @@ test("a commit that fails once, anywhere in a resend, stops nothing", async () =
     const store = beforeCommits(t.store("client"), () => {
       if (commits++ === failing) throw new Error("the disk is full");
     });
-    await using client = createClient(t.proxy.url, { store, onError() {} });
+    const errors = [];
+    const onError = ({ message }) => errors.push(message);
+    await using client = createClient(t.proxy.url, { store, onError });
     await until(() => got.length >= 3);
     await client.flush();
     assert.deepEqual(got, range(3), `when commit ${failing} failed`);
+    if (commits > failing) await until(() => errors.length > 0);
+    assert.deepEqual(errors, commits > failing ? ["the disk is full"] : []);
   }
+});
+
+test("a lost session that fails a commit as it is read still has its messages resent", async () => {
+  await using t = site();
+  const server = await t.serve({ onSession() {}, onLost() {} });
+  let lostId;
+  {
+    const onSession = ({ id }) => lostId = id;
+    await using first = createClient(t.proxy.url, { store: t.store("client"), onSession });
+    const peer = await server.next();
+    await peer.sendAll(["read", "unread"]);
+    await peer.flush();
+    t.proxy.refuse();
+    t.proxy.cut();
+    await first.send("undelivered");
+    await first.close({ timeoutMs: 0 }).catch(() => {});
+    await server.shutdown({ timeoutMs: 0 });
+  }
+  const got = [];
+  await t.serve({ onSession: recorder(got), onLost() {}, onError() {} });
+  const failed = Promise.withResolvers();
+  let step = "restoring";
+  const store = beforeCommits(t.store("client"), async (key) => {
+    if (step === "reading" && key.endsWith(lostId)) {
+      step = "failed";
+      failed.resolve();
+      throw new Error("the disk is full");
+    }
+    // The next session's first commit waits for the lost one's to fail.
+    if (step !== "restoring" || key.endsWith(lostId) || key === "client/default") return;
+    step = "reading";
+    take(client.messages(), 2).catch(() => {});
+    await failed.promise;
+  });
+  await using client = createClient(t.proxy.url, { store, onError() {}, onLost() {} });
+  await until(() => got.length > 0);
+  assert.deepEqual([step, got], ["failed", ["undelivered"]]);
 });
 
 test("a process that is killed while it resends loses nothing", async () => {
@@ -196,6 +237,29 @@ test("a refused session's messages are offered at each start, and never sent", a
   await client.send("hello");
   await client.flush();
   assert.deepEqual([got, offers], [["hello"], [["refused", 1], ["refused", 1]]]);
+});
+
+test("a refused session's messages are offered once in a start, whichever commit fails", async () => {
+  for (let failing = 0, commits = Infinity; failing < commits; failing++) {
+    await using t = site();
+    await strand(t, "client", ["secret"]);
+    await t.serve({ authenticate: () => false });
+    {
+      await using refused = createClient(t.proxy.url, { store: t.store("client"), onLost() {} });
+      await reaches(refused, "closed");
+    }
+    await t.serve({ onSession() {}, onLost() {} });
+    commits = 0;
+    const store = beforeCommits(t.store("client"), () => {
+      if (commits++ === failing) throw new Error("the disk is full");
+    });
+    const offers = [];
+    const onLost = (error) => offers.push(error);
+    await using client = createClient(t.proxy.url, { store, onLost, onError() {} });
+    await reaches(client, "connected");
+    assert.equal(offers.length, 1, `when commit ${failing} failed`);
+    assert.deepEqual(await handedBack(offers[0]), ["secret"]);
+  }
 });
 
 test("a session that was refused while nobody had it does not stop the next start", async () => {
