@@ -242,6 +242,20 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
     for (const user of users) assert.notEqual(await owed(mailboxes, user, "here"), "not-a-member");
   });
 
+  test("freeing a letter drops no member that came too late for it", async ({ mailboxes }) => {
+    const limits = { ...ROOMY, maxTotalBytes: 3 * LETTER_COST };
+    const [user, other] = usersOfOnePartition(2);
+    for (const name of [user, other]) {
+      await mailboxes.join(name, "early");
+      await post(mailboxes, name, ["a"], limits);
+      const { through } = await mailboxes.read(name, "early", 0, Infinity);
+      await update(mailboxes, name, { acknowledged: [through] }, limits);
+      await mailboxes.join(name, "late");
+    }
+    assert.equal(await owed(mailboxes, user, "early"), "not-a-member");
+    assert.deepEqual(await owed(mailboxes, user, "late"), []);
+  });
+
   test("an overdue letter goes to one taker, and again until it is dealt with", async (a, b) => {
     const take = async ({ mailboxes }, aheadMs) =>
       (await mailboxes.takeOverdue(aheadMs)).letters.map((one) => [one.user, text(one.bytes)]);
