@@ -47,7 +47,8 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
   }
 
   async next(): Promise<IteratorResult<FeedItem>> {
-    if (this.#slice.isUsedUp()) await this.#slice.next();
+    // Its first step never waits, or it could miss what is appended or deleted right after.
+    if (this.#tail && this.#slice.isUsedUp()) await this.#slice.next();
     while (!this.#page && !this.#close) await this.#more();
     if (!this.#page) return this.#finish();
     return { done: false, value: this.#page.item(this.#advance(1)) };

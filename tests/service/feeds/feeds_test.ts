@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { EncodeError, FeedError, RemoteError, serve, SessionClosedError } from "../../../mod.ts";
+import { TimeSlice } from "../../../service/calls/time_slice.ts";
 import { hasSettled } from "../../support/barriers.ts";
 import { clusterTest, STORED, storesTest } from "../../support/cluster.ts";
 import { aborted, KiB, MiB, range, rejection, take, test, until } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
-import { SteadyClock } from "../../support/steady_clock.ts";
+import { libraryOn, SteadyClock } from "../../support/steady_clock.ts";
 
 const appendAll = (feed, values) => Promise.all(values.map((value) => feed.append(value)));
 const valuesOf = async (items) => (await Array.fromAsync(items)).map(({ value }) => value);
@@ -287,6 +288,17 @@ storesTest("a deletion stops a writer that has yet to write", async ({ start }) 
       "feed-gap",
     ]);
   }
+});
+
+test("a reader begins at once, even when the process's streams are resting", async () => {
+  using clock = new SteadyClock();
+  await using server = await libraryOn(clock).serve([], {});
+  const feed = server.feed("f");
+  await feed.append(1);
+  TimeSlice.of(clock).next();
+  const read = codeOf(valuesOf(feed.read({ idleTimeoutMs: 1_000 })));
+  await feed.delete();
+  assert.equal(await read, "feed-gap");
 });
 
 test("deleted feeds do not fill the memory, and signals have a limit", async () => {
