@@ -63,6 +63,7 @@ export function listen({ hostname, port }) {
   // The port has to be known at once, and Node's `listen` would first look the host up.
   if (process.versions.bun) server.listen(port, hostname);
   else server.listen(net._createServerHandle(hostname, port, 4));
+  if (!server.address()) throw new Error(`cannot listen on port ${port}`);
   const close = () => (server.close(), accepted.return());
   return {
     addr: server.address(),
