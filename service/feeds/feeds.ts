@@ -101,7 +101,7 @@ export class Feeds implements ReaderContext {
     for (const [name, watch] of this.#endWatches) {
       watch.abortAll(shutDownError(`use feed "${name}"`));
     }
-    return this.#steps.idle();
+    return this.#steps.finish();
   }
 
   #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {

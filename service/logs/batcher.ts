@@ -25,6 +25,7 @@ export class Batcher<Step extends Pending<Result>, Result> {
   readonly #slice: TimeSlice;
   readonly #queues = new Map<string, Step[]>();
   readonly #running = new Set<Promise<void>>();
+  #isFinishing = false;
 
   constructor(clock: Clock, writer: BatchWriter<Step, Result>) {
     this.#writer = writer;
@@ -43,8 +44,9 @@ export class Batcher<Step extends Pending<Result>, Result> {
     this.#running.add(running);
   }
 
-  /** Resolves once nothing is left to write. */
-  async idle(): Promise<void> {
+  /** Resolves once nothing is left to write. From now on it never rests, so it leaves no timer. */
+  async finish(): Promise<void> {
+    this.#isFinishing = true;
     while (this.#running.size > 0) await Promise.all(this.#running);
   }
 
@@ -53,7 +55,7 @@ export class Batcher<Step extends Pending<Result>, Result> {
       this.#queues.set(name, []);
       for (let at = 0; at < queue.length;) {
         // A store in memory never waits, so a loop of writes would keep the links from being read.
-        if (this.#slice.isUsedUp()) await this.#slice.next();
+        if (!this.#isFinishing && this.#slice.isUsedUp()) await this.#slice.next();
         const { steps, size } = this.#batchAt(queue, at);
         at += steps.length;
         try {

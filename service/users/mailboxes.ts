@@ -109,11 +109,11 @@ export class Mailboxes implements MailContext {
   async close(deadline: Promise<void>): Promise<void> {
     this.#isClosed = true;
     this.#closing.resolve();
-    const written = Promise.all([this.#posts.idle(), this.#updates.idle()]);
+    const written = Promise.all([this.#posts.finish(), this.#updates.finish()]);
     const reported = this.#overdue.close(deadline);
     if (!this.#isInMemory) {
       return await Promise.race([
-        reported.then(() => written).then(() => this.#updates.idle()),
+        reported.then(() => written).then(() => this.#updates.finish()),
         deadline,
       ]);
     }

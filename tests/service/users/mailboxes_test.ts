@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { BufferFullError, serve, SessionClosedError } from "../../../mod.ts";
 import { MAIL_LEASE_MS } from "../../../limits.ts";
+import { TimeSlice } from "../../../service/calls/time_slice.ts";
 import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
 import {
   handedBack,
@@ -225,6 +226,18 @@ storesTest(
     ]]);
   },
 );
+
+test("a shutdown takes no rest, whose timer would outlive it", async () => {
+  using clock = new SteadyClock();
+  await using at = site(clock);
+  const reported = [];
+  const server = await at.serve({ onUndelivered: ({ value }) => reported.push(value) });
+  await server.user("ada").send("late");
+  let rests = 0;
+  Object.assign(TimeSlice.of(clock), { isUsedUp: () => true, next: () => rests++ });
+  await server.shutdown();
+  assert.deepEqual([reported, rests], [["late"], 0]);
+});
 
 test("onUndelivered runs again after a throw, and with none onError is told", async () => {
   using clock = new SteadyClock();
