@@ -7,7 +7,7 @@ import { globSync } from "node:fs";
 import { dirname, relative } from "node:path";
 import { makeMirror } from "../../tools/mirror.ts";
 
-const SUITES = ["codec", "transport", "store", "service", "telemetry", "cli"].map((name) =>
+const SUITES = ["codec", "transport", "store", "service", "load", "telemetry", "cli"].map((name) =>
   `tests/${name}`
 );
 /** These drive Deno itself: its permissions, type checker, collector, bundler or exporter. */

@@ -1,10 +1,10 @@
 /** Three server processes and 100 clients, while Valkey's primaries are killed and its slots move. */
 import assert from "node:assert/strict";
-import { connect } from "../../../mod.ts";
-import { range, sleep, test, until } from "../../support/pair.ts";
-import { program, seeded, unusedUrl } from "../../support/programs.ts";
-import { valkeyMissing } from "../../support/valkey.ts";
-import { ValkeyCluster, ValkeySentinels } from "../../support/valkey_shards.ts";
+import { connect } from "../../mod.ts";
+import { range, sleep, test, until } from "../support/pair.ts";
+import { program, seeded, unusedUrl } from "../support/programs.ts";
+import { valkeyMissing } from "../support/valkey.ts";
+import { ValkeyCluster, ValkeySentinels } from "../support/valkey_shards.ts";
 
 const CLIENTS = 100;
 /** Node and Bun run a share of them. */

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { connect, createClient } from "../../../mod.ts";
-import { nginxMissing, startNginx } from "../../support/nginx.ts";
-import { PATIENCE_MS, range, sleep, test, until } from "../../support/pair.ts";
-import { freePort } from "../../support/ports.ts";
-import { program, seeded } from "../../support/programs.ts";
-import { tempFolder } from "../../support/runtime.ts";
-import { startValkey, valkeyMissing } from "../../support/valkey.ts";
+import { connect, createClient } from "../../mod.ts";
+import { nginxMissing, startNginx } from "../support/nginx.ts";
+import { PATIENCE_MS, range, sleep, test, until } from "../support/pair.ts";
+import { freePort } from "../support/ports.ts";
+import { program, seeded } from "../support/programs.ts";
+import { tempFolder } from "../support/runtime.ts";
+import { startValkey, valkeyMissing } from "../support/valkey.ts";
 
 const CLIENTS = 200;
 const ROOM_SIZE = 5;
