@@ -104,7 +104,10 @@ export class Servers {
   async #ask(id: string, topic: string, data: unknown): Promise<unknown> {
     const ask = ++this.#asks;
     let answer: Message | undefined;
-    const answered = new Promise((resolve) => this.#asked.set(ask, (got) => resolve(answer = got)));
+    // The first answer counts. A repeat that crossed it finds the work done, and says that it did none.
+    const answered = new Promise((resolve) => {
+      this.#asked.set(ask, (got) => resolve(answer ??= got));
+    });
     try {
       for (let left = MAX_ASKS; left > 0; left--) {
         if (this.#isClosed) throw new HoldfastError("the server has shut down");

@@ -111,6 +111,20 @@ clusterTest(
   },
 );
 
+test("of two answers that arrive together, the first counts", async () => {
+  const servers = new Servers(realRuntime.clock, assert.ifError);
+  let hear;
+  await servers.join({
+    id: "here",
+    listen: ({ onMessage }) => hear = onMessage,
+    others: () => [],
+    tell(from, text) {
+      for (const data of [1, 0]) hear(JSON.stringify({ from, ask: JSON.parse(text).ask, data }));
+    },
+  });
+  assert.equal(await servers.topic("end", () => 0).ask("there", null), 1);
+});
+
 test("a long list comes a page at a time, with each session once", async () => {
   const life = { state: "connected" };
   const hosts = range(3.5 * SESSIONS_PER_PAGE).map((at) => ({
