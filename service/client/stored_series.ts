@@ -4,23 +4,24 @@
  * The store takes a moment to give a session, and gives none until the last has ended. Meanwhile
  * calls wait in a lobby: a session in memory that never dials, and so starts none of them.
  */
-import { SessionClosedError } from "../../errors.ts";
+import { messageOf, SessionClosedError } from "../../errors.ts";
 import { STORED_SESSION_TRIES } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { CLOSED } from "../../session/lifecycle.ts";
 import { isTakeover } from "../../store/store.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber } from "../api/checks.ts";
+import type { Settings } from "../api/settings.ts";
 import type { CallOwner } from "../calls/outgoing_call.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { pause } from "../runtime.ts";
 import { type HeldName, holdName } from "./connect.ts";
 import type { Target } from "./dialer.ts";
 import { SessionSeries } from "./series.ts";
-import { Told } from "./told.ts";
 
 export class StoredSeries extends SessionSeries {
-  readonly #told: Told;
+  /** What `onError` last heard since the store last gave a session, or failed to. */
+  readonly #lastReport: { message?: string };
   #name: HeldName | undefined;
   /** The last session that the store gave. */
   #last: SessionHost | undefined;
@@ -37,9 +38,13 @@ export class StoredSeries extends SessionSeries {
   #isSuspended = false;
 
   constructor(target: Target) {
-    const told = new Told(target.settings);
-    super({ ...target, settings: told.settings });
-    this.#told = told;
+    const lastReport: { message?: string } = {};
+    const report: Settings["report"] = (error, session) => {
+      lastReport.message = messageOf(error);
+      target.settings.report(error, session);
+    };
+    super({ ...target, settings: { ...target.settings, report } });
+    this.#lastReport = lastReport;
     const { signal } = target.options;
     this.#stopListening = signal && onAbort(signal, () => queueMicrotask(() => this.#aborted()));
   }
@@ -112,29 +117,33 @@ export class StoredSeries extends SessionSeries {
       lobby.life.end(CLOSED);
       this.changed();
     } catch (error) {
-      const isNews = !this.#told.wasJustReported(error);
       await this.#letGoOfName();
       this.#leaveEmptyHanded(lobby, error);
-      if (isNews && !this.#waits.signal.aborted) this.target.settings.report(error);
+      this.#reportOnce(error);
+    } finally {
+      this.#lastReport.message = undefined;
     }
   }
 
   /** It takes several commits. After one has failed, it starts again from what the store has. */
   async #nextSession(): Promise<SessionHost> {
-    const unreported: unknown[] = [];
     for (let tries = 1;; tries++) {
       try {
         this.#name ??= await this.#holdName();
-        const host = await this.#name.nextSession();
-        for (const error of unreported) this.target.settings.report(error);
-        return host;
+        return await this.#name.nextSession();
       } catch (error) {
         if (tries === STORED_SESSION_TRIES || isTakeover(error)) throw error;
-        if (!this.#told.wasJustReported(error)) unreported.push(error);
+        this.#reportOnce(error);
         if (!this.#waits.signal.aborted) await this.#letGoOfName(this.nextDelayMs());
         if (this.#waits.signal.aborted) throw error;
       }
     }
+  }
+
+  /** A session reports the failure of its own commit, and one try often fails as the last did. */
+  #reportOnce(error: unknown): void {
+    const isNews = messageOf(error) !== this.#lastReport.message;
+    if (isNews && !this.#waits.signal.aborted) this.target.settings.report(error);
   }
 
   async #holdName(): Promise<HeldName> {

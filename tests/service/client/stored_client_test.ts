@@ -239,7 +239,7 @@ test("a refused session's messages are offered at each start, and never sent", a
   assert.deepEqual([got, offers], [["hello"], [["refused", 1], ["refused", 1]]]);
 });
 
-test("a refused session's messages are offered once in a start, whichever commit fails", async () => {
+test("the newest offer of a refused session has its messages, whichever commit fails", async () => {
   for (let failing = 0, commits = Infinity; failing < commits; failing++) {
     await using t = site();
     await strand(t, "client", ["secret"]);
@@ -257,9 +257,35 @@ test("a refused session's messages are offered once in a start, whichever commit
     const onLost = (error) => offers.push(error);
     await using client = createClient(t.proxy.url, { store, onLost, onError() {} });
     await reaches(client, "connected");
-    assert.equal(offers.length, 1, `when commit ${failing} failed`);
-    assert.deepEqual(await handedBack(offers[0]), ["secret"]);
+    assert.deepEqual(await handedBack(offers.at(-1)), ["secret"], `when commit ${failing} failed`);
   }
+});
+
+test("a session whose refusal was not committed is offered again with what came since", async () => {
+  await using t = site();
+  await t.serve({ authenticate: () => false });
+  let failsNext = false;
+  const store = beforeCommits(t.store("client"), () => {
+    if (!failsNext) return;
+    failsNext = false;
+    throw new Error("the disk is full");
+  });
+  let mayDial = Promise.withResolvers();
+  const offers = [];
+  await using client = createClient(t.proxy.url, {
+    store,
+    credentials: () => mayDial.promise,
+    onLost: (error) => offers.push(error),
+    onError() {},
+  });
+  for (const [before, value] of ["one", "two"].entries()) {
+    await client.send(value);
+    failsNext = before === 0;
+    mayDial.resolve();
+    await until(() => offers.length > before);
+    mayDial = Promise.withResolvers();
+  }
+  assert.deepEqual(await handedBack(offers[1]), ["one", "two"]);
 });
 
 test("a session that was refused while nobody had it does not stop the next start", async () => {
