@@ -4,6 +4,7 @@
  * @module
  */
 import { HoldfastError } from "../errors.ts";
+import { checkConfiguration } from "../service/api/option_names.ts";
 import type { ClientStore } from "../service/client/connect.ts";
 import { NamedClient } from "../service/storage/named_client.ts";
 import { summarize } from "../service/storage/summary.ts";
@@ -21,6 +22,7 @@ export interface IndexedDbStoreOptions {
  * `createClient`. Give it a database of its own, and one for each server.
  */
 export function indexedDbStore(database: string, options: IndexedDbStoreOptions): Store {
+  checkConfiguration("indexedDbStore", options, ["user"]);
   const user = options?.user;
   checkText(database, "the name of a database");
   checkText(user, "{ user }, which says who is signed in,");

@@ -5,6 +5,7 @@
  */
 import { resolve } from "node:path";
 import { inspect } from "node:util";
+import { checkConfiguration } from "../service/api/option_names.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
@@ -30,6 +31,7 @@ export interface SqliteStoreOptions {
  */
 export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Store {
   checkRuntime({ deno: "2.6.8" }, "sqliteStore");
+  checkConfiguration("sqliteStore", options, ["survivePowerLoss"]);
   const { survivePowerLoss = true } = options;
   if (typeof path !== "string" || path === "" || path === ":memory:") {
     throw new TypeError(`sqliteStore needs the path of a file, not ${inspect(path)}`);
@@ -46,6 +48,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
 /** The sessions in a file, oldest first. It changes nothing, and works while the file is in use. */
 export function inspectStore(path: string, options: InspectOptions = {}): StoredSession[] {
   checkRuntime({ deno: "2.6.8" }, "inspectStore");
+  checkConfiguration("inspectStore", options, ["identities"]);
   const keys = readRecords(resolve(path));
   try {
     return summarize(keys, options);

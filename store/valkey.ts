@@ -6,6 +6,7 @@
 import { inspect } from "node:util";
 import { count, HoldfastError, messageOf } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../limits.ts";
+import { checkConfiguration, TLS_OPTIONS } from "../service/api/option_names.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
@@ -23,8 +24,8 @@ export interface ValkeyStoreOptions {
   prefix?: string;
   /** How long a server may be silent before the others adopt its sessions. Default: 10,000. */
   leaseMs?: number;
-  /** The authorities to trust in place of the usual ones, as PEM text. */
-  tls?: { caCerts?: string[] };
+  /** The authorities to trust in place of the usual ones, and a certificate to show, as PEM text. */
+  tls?: { caCerts?: string[]; cert?: string; key?: string };
   /** Whether the URLs are nodes of a Valkey Cluster. The store spreads over all of its primaries. */
   cluster?: boolean;
   /** The name of a primary. The URLs are then Sentinels, which say where it is. */
@@ -35,6 +36,8 @@ export interface ValkeyStoreOptions {
 
 type Urls = string | URL | readonly (string | URL)[];
 
+const LAYOUT_OPTIONS = ["prefix", "tls", "cluster", "sentinel"];
+
 /**
  * A store in the Valkey at `valkey://[user:password@]host[:port][/database]`, for the `store` option.
  * `valkeys://` uses TLS, and `redis://` and `rediss://` work too. Rejects if Valkey cannot be used.
@@ -44,6 +47,7 @@ export async function valkeyStore(
   options: ValkeyStoreOptions = {},
 ): Promise<Store> {
   checkRuntime();
+  checkConfiguration("valkeyStore", options, [...LAYOUT_OPTIONS, "leaseMs", "replicas"]);
   const { leaseMs = VALKEY_DEFAULTS.leaseMs, replicas = 0 } = options;
   if (!Number.isSafeInteger(replicas) || replicas < 0) {
     throw new RangeError(`replicas must be a whole number, at least 0, not ${inspect(replicas)}`);
@@ -71,6 +75,7 @@ export async function inspectValkeyStore(
     {},
 ): Promise<StoredSession[]> {
   checkRuntime();
+  checkConfiguration("inspectValkeyStore", options, [...LAYOUT_OPTIONS, "identities"]);
   const where = readLayout(url, options);
   const layout = layoutOf(where);
   try {
@@ -82,6 +87,7 @@ export async function inspectValkeyStore(
 
 function readLayout(urls: Urls, options: ValkeyStoreOptions): LayoutOptions {
   const { prefix = VALKEY_DEFAULTS.prefix, tls, cluster = false, sentinel } = options;
+  checkConfiguration("tls", tls || undefined, TLS_OPTIONS);
   if (typeof prefix !== "string" || /[{}]/.test(prefix)) {
     throw new TypeError(`prefix must be text without braces, not ${inspect(prefix)}`);
   }

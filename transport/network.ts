@@ -1,7 +1,6 @@
 /** Checks URLs, and picks the transport that each names. */
 import type { Transport } from "./link.ts";
 import { platform } from "./this_platform.ts";
-import { checkTlsOptions } from "./tls_options.ts";
 import { pathOf, showUrl, tryUrl } from "./urls.ts";
 
 const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:"];
@@ -51,11 +50,9 @@ function faultOf(url: URL): string | undefined {
 /** Takes URLs that came from `parseUrl`. */
 export const network: Transport = {
   async dial(url, options, signal) {
-    checkTlsOptions(url, options, "client");
     return await platform.transports[url.protocol].dial(url, options, signal);
   },
   async listen(url, options, acceptor) {
-    checkTlsOptions(url, options, "server");
     return await platform.transports[url.protocol].listen(url, options, acceptor);
   },
 };

@@ -14,13 +14,6 @@ export function checkNumber(
   throw new RangeError(`${name} is ${shown}; it must be a number, ${range}`);
 }
 
-/** A cursor or a name in the place of options would otherwise be ignored. */
-export function checkOptions(what: string, options: unknown): void {
-  if (options === undefined || (typeof options === "object" && options !== null)) return;
-  const given = options === null ? "null" : `a value of type ${typeof options}`;
-  throw new TypeError(`${what} takes an object of options, not ${given}`);
-}
-
 export function checkSignal(signal: AbortSignal | undefined): void {
   if (signal === undefined || typeof signal?.addEventListener === "function") return;
   throw new TypeError("signal must be an AbortSignal, such as controller.signal");

@@ -1,5 +1,6 @@
 import { CallLostError, RemoteError } from "../../errors.ts";
 import { FOLLOW_RETRY_MS } from "../../limits.ts";
+import { checkOptions } from "../api/option_names.ts";
 import type { FollowOptions } from "../api/session_types.ts";
 import { pause } from "../runtime.ts";
 import { faultOfCursor, FOLLOW, isAsyncIterable } from "./envelope.ts";
@@ -19,12 +20,9 @@ export class Follow implements AsyncIterableIterator<unknown> {
   #hasLeft = false;
 
   constructor(router: CallRouter, method: string, input: unknown, options: FollowOptions = {}) {
+    checkOptions("follow", options, ["after", "signal", "metadata"]);
     const { after, signal, metadata } = options;
-    const fault = isAsyncIterable(input)
-      ? "its input cannot be a stream"
-      : Reflect.get(options, "timeoutMs") !== undefined
-      ? "it takes no timeoutMs (use signal)"
-      : faultOfCursor(after);
+    const fault = isAsyncIterable(input) ? "its input cannot be a stream" : faultOfCursor(after);
     this.#after = after;
     this.#start = () => {
       this.#call = new OutgoingCall(router, method, { after: this.#after as string ?? undefined });

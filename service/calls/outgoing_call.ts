@@ -3,6 +3,7 @@ import type { Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber, isPlainObject } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { type Close, Inbox } from "../session/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
@@ -22,6 +23,8 @@ import {
   hookFor,
   type StreamWriter,
 } from "./streams.ts";
+
+const CALL_OPTIONS = ["signal", "timeoutMs", "metadata"];
 
 /** The session's side of a call that it has taken on. */
 export interface CallOwner {
@@ -135,6 +138,7 @@ export class OutgoingCall {
     let { signal, timeoutMs, metadata } = options ?? {};
     if (isAsyncIterable(input)) this.input = input;
     try {
+      if (options) checkOptions(shape ? "stream" : "call", options, CALL_OPTIONS);
       if (typeof this.method !== "string") {
         throw new TypeError(`a method's name must be a string, not ${messageOf(this.method)}`);
       }

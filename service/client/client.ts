@@ -1,5 +1,6 @@
 import { HoldfastError } from "../../errors.ts";
-import { checkName, checkOptions, checkSignal } from "../api/checks.ts";
+import { checkName, checkSignal } from "../api/checks.ts";
+import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../api/option_names.ts";
 import { logError } from "../api/log.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type {
@@ -78,6 +79,7 @@ export function createClientOn(
   urls: Parameters<typeof createClient>[0],
   options: ClientOptions,
 ): Client {
+  checkConfiguration("createClient", options, [...CONNECT_OPTIONS, "onSession"]);
   const target = targetOf(runtime, urls, options);
   return new PublicClient(options.store ? new StoredSeries(target) : new SessionSeries(target));
 }
@@ -120,7 +122,7 @@ class PublicClient extends GuardedTarget implements Client {
 
   readonly send = (value: unknown, options?: { channel?: string }): Promise<void> => {
     try {
-      const channel = channelOf("send", options);
+      const channel = channelOf("send", options, ["channel"]);
       this.#series.wakeOutbox("send");
       return this.#series.outbox.send(value, channel);
     } catch (error) {
@@ -133,7 +135,7 @@ class PublicClient extends GuardedTarget implements Client {
   readonly flush = (): Promise<void> => this.#series.flush();
 
   readonly messages = (options?: { channel?: string; signal?: AbortSignal }): Items => {
-    const channel = channelOf("messages", options);
+    const channel = channelOf("messages", options, ["channel", "signal"]);
     checkSignal(options?.signal);
     if (this.#series.goesOn && !options?.signal?.aborted) this.#series.wakeOutbox("read");
     return readSeries(this.#series, channel, options?.signal);
@@ -158,9 +160,13 @@ class PublicClient extends GuardedTarget implements Client {
 
 type Items = AsyncIterableIterator<unknown>;
 
-function channelOf(method: string, options: { channel?: string } | undefined): string {
+function channelOf(
+  method: string,
+  options: { channel?: string } | undefined,
+  known: string[],
+): string {
   if (options === undefined) return "";
-  checkOptions(method, options);
+  checkOptions(method, options, known);
   const { channel = "" } = options;
   checkName(channel);
   return channel;

@@ -4,6 +4,7 @@ import type { OpenStore } from "../../store/store.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { checkRuntime } from "../../versions.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
+import { checkConfiguration, CONNECT_OPTIONS, TLS_OPTIONS } from "../api/option_names.ts";
 import type { ConnectOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Session } from "../api/session_types.ts";
@@ -50,6 +51,7 @@ export function targetOf(
   options: ConnectOptions,
 ): Target {
   checkRuntime();
+  checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
   const list = [urls].flat().map(parseClientUrl);
   const settings = settingsOf(options as SessionOptions);
   if (list.length === 0) throw new TypeError("the list of URLs to connect to is empty");
@@ -71,6 +73,7 @@ export async function connectOn(
   urls: Parameters<typeof connect>[0],
   options: ConnectOptions,
 ): Promise<Session> {
+  checkConfiguration("connect", options, CONNECT_OPTIONS);
   const target = targetOf(runtime, urls, options);
   const host = options.store
     ? await (await holdName(target, options.signal)).onlySession()

@@ -3,7 +3,7 @@ import { LINGER_MS, OWNER_WAIT_MS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Timer } from "../../session/clock.ts";
 import { newTicket } from "../../session/handshake.ts";
-import { checkNumber } from "../api/checks.ts";
+import { timeoutOf } from "../api/option_names.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type { Session, SessionStats } from "../api/session_types.ts";
 import type { CallOwner, CallRouter } from "../calls/outgoing_call.ts";
@@ -121,7 +121,7 @@ export class SessionSeries implements CallRouter {
   }
 
   async close(options?: { timeoutMs?: number }): Promise<void> {
-    if (options?.timeoutMs !== undefined) checkNumber("timeoutMs", options.timeoutMs, 0);
+    timeoutOf("close", options);
     this.stop();
     this.#giveUpOnServer(false);
     // The messages of these are no longer theirs to hand back.

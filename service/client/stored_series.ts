@@ -10,7 +10,7 @@ import { newTicket } from "../../session/handshake.ts";
 import { CLOSED } from "../../session/lifecycle.ts";
 import { isTakeover } from "../../store/store.ts";
 import { onAbort } from "../abort.ts";
-import { checkNumber } from "../api/checks.ts";
+import { timeoutOf } from "../api/option_names.ts";
 import type { Settings } from "../api/settings.ts";
 import type { CallOwner } from "../calls/outgoing_call.ts";
 import { SessionHost } from "../host/session_host.ts";
@@ -68,10 +68,9 @@ export class StoredSeries extends SessionSeries {
   }
 
   override async close(options?: { timeoutMs?: number }): Promise<void> {
-    const { timeoutMs } = options ?? {};
+    const timeoutMs = timeoutOf("close", options);
     const { clock } = this.target;
     const startedAt = clock.now();
-    if (timeoutMs !== undefined) checkNumber("timeoutMs", timeoutMs, 0);
     await this.#finishOpening(timeoutMs);
     const leftMs = timeoutMs && Math.max(0, Math.ceil(startedAt + timeoutMs - clock.now()));
     const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;

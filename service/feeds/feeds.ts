@@ -13,7 +13,8 @@ import type { Clock, Random } from "../../session/clock.ts";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
-import { checkName, checkNumber, checkOptions, checkTtl } from "../api/checks.ts";
+import { checkName, checkNumber, checkTtl } from "../api/checks.ts";
+import { checkConfiguration, checkOptions } from "../api/option_names.ts";
 import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
 import { Batcher } from "../logs/batcher.ts";
 import type { LogsOwner } from "../logs/owner.ts";
@@ -72,7 +73,7 @@ export class Feeds implements ReaderContext {
 
   feed(name: string, options: FeedOptions = {}): Feed {
     checkName(name, "feed");
-    checkOptions("feed", options);
+    checkConfiguration("feed", options, ["maxMessages", "maxBytes", "ttlMs"]);
     const { report } = this.#owner.settings;
     const writer: Writer = { rule: ruleOf(options), era: undefined, signal: undefined };
     const makeSignal = () => this.#signal(name, writer);
@@ -108,7 +109,7 @@ export class Feeds implements ReaderContext {
     const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
     const { promise, resolve, reject } = reportedPromise<string>(report);
     try {
-      checkOptions("append", options);
+      checkOptions("append", options, ["after"]);
       const text = options?.after;
       const after = text === undefined || text === null ? text : parseCursor(text);
       const most = Math.max(0, maxMessageBytes - FEED_ITEM_BYTES);

@@ -4,7 +4,8 @@ import { count, FeedError } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Cursor, FeedStart } from "../../store/logs/types.ts";
 import { onAbort } from "../abort.ts";
-import { checkNumber, checkOptions, checkSignal } from "../api/checks.ts";
+import { checkNumber, checkSignal } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import type { FeedItem, ReadOptions } from "../api/feed_types.ts";
 import { NEXT_RUN, type RunSource } from "../calls/streams.ts";
 import { TimeSlice } from "../calls/time_slice.ts";
@@ -35,7 +36,7 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
   #stopListening: (() => void) | undefined;
 
   constructor(name: string, context: ReaderContext, options: ReadOptions) {
-    checkOptions("read", options);
+    checkOptions("read", options, ["after", "last", "idleTimeoutMs", "signal"]);
     this.#name = name;
     this.#context = context;
     this.#options = { ...options };

@@ -1,6 +1,7 @@
 import { messageOf, shutDownError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import { adviseOnce } from "../api/log.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
@@ -58,7 +59,10 @@ export class Groups {
       add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
       delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
-      presence: (options) => this.#presence.read(name, options?.signal),
+      presence: (options) => {
+        checkOptions("presence", options, ["signal"]);
+        return this.#presence.read(name, options?.signal);
+      },
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#owner.isClosing) {
           const error = shutDownError(`send to group "${name}"`);
@@ -141,8 +145,10 @@ export class Groups {
   async #send(
     name: string,
     value: unknown,
-    { channel = "", except }: BroadcastOptions = {},
+    options: BroadcastOptions = {},
   ): Promise<number> {
+    checkOptions("send", options, ["channel", "except"]);
+    const { channel = "", except } = options;
     checkName(channel);
     const message = encodeMessage(this.#owner.settings, value, channel);
     return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);

@@ -7,7 +7,7 @@ import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import type { ChannelLanes, LaneEvents } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { Lifecycle, type LifecycleOwner, type Transition } from "../../session/lifecycle.ts";
-import { checkNumber } from "../api/checks.ts";
+import { timeoutOf } from "../api/option_names.ts";
 import type { SessionReport } from "../api/report_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
@@ -139,8 +139,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   close(options?: { timeoutMs?: number }): Promise<void> {
     try {
-      const timeoutMs = options?.timeoutMs;
-      if (timeoutMs !== undefined) this.#limitClose(checkNumber("timeoutMs", timeoutMs, 0));
+      const timeoutMs = timeoutOf("close", options);
+      if (timeoutMs !== undefined) this.#limitClose(timeoutMs);
     } catch (error) {
       return Promise.reject(error);
     }

@@ -1,6 +1,7 @@
 /** A server's `rateLimit`: each user has a share, which all of that user's sessions draw on. */
 import type { Clock } from "../../session/clock.ts";
-import { checkNumber, isPlainObject } from "../api/checks.ts";
+import { checkNumber } from "../api/checks.ts";
+import { checkConfiguration } from "../api/option_names.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Throttle } from "../session/throttle.ts";
@@ -28,15 +29,8 @@ export class RateLimit {
   readonly #leftOver = new Set<Throttle>();
 
   constructor(rates: Rates, clock: Clock) {
-    const advice = `it takes ${NAMES.join(", ")}`;
-    if (!isPlainObject(rates)) {
-      const shown = Array.isArray(rates) ? "an array" : rates;
-      throw new TypeError(`rateLimit is ${shown}, not an object; ${advice}`);
-    }
+    checkConfiguration("rateLimit", rates, NAMES);
     for (const [name, rate] of Object.entries(rates)) {
-      if (!NAMES.some((known) => known === name)) {
-        throw new TypeError(`rateLimit has "${name}"; ${advice}`);
-      }
       if (rate !== undefined) checkNumber(`rateLimit.${name}`, rate, LEAST_RATE);
     }
     this.#rates = { ...rates };

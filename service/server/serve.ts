@@ -5,11 +5,11 @@ import type { Acceptor, HttpServer, Listener, TransportOptions } from "../../tra
 import { parseOrigins } from "../../transport/websocket/origins.ts";
 import { parseUrl } from "../../transport/network.ts";
 import { platform } from "../../transport/this_platform.ts";
-import { checkTlsOptions } from "../../transport/tls_options.ts";
 import { isSecure, showUrl } from "../../transport/urls.ts";
 import { checkRuntime } from "../../versions.ts";
 import type { OpenStore } from "../../store/store.ts";
-import { checkNumber, checkUserName } from "../api/checks.ts";
+import { checkUserName } from "../api/checks.ts";
+import { checkConfiguration, SERVE_OPTIONS, timeoutOf, TLS_OPTIONS } from "../api/option_names.ts";
 import type { Feed, FeedOptions } from "../api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
@@ -44,6 +44,8 @@ export async function serveOn(
   options: ServeOptions,
 ): Promise<Server> {
   checkRuntime();
+  checkConfiguration("serve", options, SERVE_OPTIONS);
+  checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
   const addresses = [urls].flat().map(parseUrl);
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
@@ -178,14 +180,15 @@ class RunningServer implements Server {
     return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
   }
 
-  attach(http: HttpServer, { path = "/" }: { path?: string } = {}): void {
+  attach(http: HttpServer, options?: { path?: string }): void {
+    checkConfiguration("attach", options, ["path"]);
     // An Express app has `on` too, and never fires "upgrade".
     if (typeof http !== "object" || typeof http?.listenerCount !== "function") {
       throw new TypeError(
         "attach needs a node:http server: what Express's listen returns, or Fastify's app.server",
       );
     }
-    const pathname = parsePath("path", path);
+    const pathname = parsePath("path", options?.path ?? "/");
     if (this.#directory.hasReached("closed")) {
       throw new HoldfastError("cannot attach: the server has shut down");
     }
@@ -193,21 +196,19 @@ class RunningServer implements Server {
   }
 
   setTls(tls: Parameters<Server["setTls"]>[0]): void {
+    checkConfiguration("setTls", tls, TLS_OPTIONS);
     const secure = this.#listeners.filter(({ setTls }) => setTls);
     if (secure.length === 0) throw new TypeError("setTls needs a server on tls:// or wss://");
     const { cert, key, clientCaCerts } = this.#tls!;
     const kept = tls?.clientCaCerts && !tls.cert && !tls.key && { cert, key };
     // Renewing only the certificate must not open the door.
     const next = { ...tls, ...kept, clientCaCerts: tls?.clientCaCerts ?? clientCaCerts };
-    checkTlsOptions(new URL(secure[0].url), { tls: next }, "server");
     for (const listener of secure) listener.setTls!(next);
     this.#tls = next;
   }
 
-  async shutdown(
-    { timeoutMs = DEFAULTS.shutdownTimeoutMs }: { timeoutMs?: number } = {},
-  ): Promise<void> {
-    await this.#shutdown.run(checkNumber("timeoutMs", timeoutMs, 0));
+  async shutdown(options?: { timeoutMs?: number }): Promise<void> {
+    await this.#shutdown.run(timeoutOf("shutdown", options) ?? DEFAULTS.shutdownTimeoutMs);
   }
 
   waitUntil(work: PromiseLike<unknown>): void {

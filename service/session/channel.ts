@@ -1,6 +1,5 @@
 import type { Encoded } from "../../codec/encode.ts";
 import { EncodedRun } from "../../codec/encoded_run.ts";
-import { kindOf } from "../../codec/realms.ts";
 import {
   BufferFullError,
   count,
@@ -13,6 +12,7 @@ import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { checkNumber, checkSignal } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import { refusal } from "../watched.ts";
 import { type Close, Inbox, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
@@ -146,14 +146,13 @@ export class OpenChannel implements Channel {
     return this.#startLoop(this.#afterReceive());
   }
 
-  messages({ signal }: { signal?: AbortSignal } = {}): AsyncIterableIterator<unknown> {
-    return this.#startLoop(this.#afterReceive(), signal);
+  messages(options: { signal?: AbortSignal } = {}): AsyncIterableIterator<unknown> {
+    checkOptions("messages", options, ["signal"]);
+    return this.#startLoop(this.#afterReceive(), options.signal);
   }
 
   batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
-    if (kindOf(options) !== "Object") {
-      throw new TypeError(`batches takes options, such as { maxMessages, signal }, not ${options}`);
-    }
+    checkOptions("batches", options, ["maxMessages", "signal"]);
     const { signal, maxMessages = Infinity } = options;
     const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));
     return this.#startLoop(this.#afterReceive(), signal, batch) as AsyncIterableIterator<unknown[]>;

@@ -2,6 +2,7 @@ import { UNREAD_ENDS_KEPT } from "../../limits.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { checkName } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import { OpenChannel } from "./channel.ts";
 import type { SessionContext } from "./loss.ts";
 import type { Close } from "./inbox.ts";
@@ -22,8 +23,10 @@ export class ChannelTable {
     this.main = new OpenChannel(context.life.lanes.main, context);
   }
 
-  get(name: string, { overflow }: ChannelOptions = {}): OpenChannel {
+  get(name: string, options?: ChannelOptions): OpenChannel {
     checkName(name);
+    if (options !== undefined) checkOptions("channel", options, ["overflow"]);
+    const overflow = options?.overflow;
     if (overflow !== undefined && overflow !== "wait" && overflow !== "drop-oldest") {
       throw new TypeError(`overflow is "${overflow}"; it must be "wait" or "drop-oldest"`);
     }

@@ -4,7 +4,8 @@ import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts"
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
-import { checkName, checkOptions, checkTtl } from "../api/checks.ts";
+import { checkName, checkTtl } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { MailOptions } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
@@ -79,7 +80,7 @@ export class Mailboxes implements MailContext {
     const { settings } = this.#owner;
     const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
-      checkOptions("send", options);
+      checkOptions("send", options, ["channel", "ttlMs"]);
       const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
       checkName(channel);
       if (this.#isClosed) throw shutDownError(`send to user "${user}"`);

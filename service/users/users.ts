@@ -1,7 +1,8 @@
 import { count, messageOf } from "../../errors.ts";
 import { MAX_NAME_LENGTH, MAX_REASON_LENGTH } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import { checkName, checkNumber, checkOptions, checkUserName } from "../api/checks.ts";
+import { checkName, checkNumber, checkUserName } from "../api/checks.ts";
+import { checkOptions } from "../api/option_names.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
@@ -88,7 +89,7 @@ export class Users {
   }
 
   list(filter: SessionFilter = {}): AsyncIterableIterator<SessionSummary> {
-    checkOptions("listSessions", filter);
+    checkOptions("listSessions", filter, ["user", "group"]);
     const { user, group } = filter;
     if (user !== undefined) checkUserName(user);
     if (group !== undefined) checkName(group, "group");

@@ -7,13 +7,16 @@ export interface Address {
   name: string;
   host: string;
   port: number;
-  tls?: { servername?: string; ca?: string[] };
+  tls?: { servername?: string; ca?: string[]; cert?: string; key?: string };
   username?: string;
   password?: string;
   database: number;
 }
 
-export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): Address {
+export function parseAddress(
+  text: string | URL,
+  tls?: { caCerts?: string[]; cert?: string; key?: string },
+): Address {
   const url = URL.parse(text);
   if (!url?.hostname || !/^(valkey|redis)s?:$/.test(url.protocol) || url.search || url.hash) {
     throw new TypeError(
@@ -27,14 +30,18 @@ export function parseAddress(text: string | URL, tls?: { caCerts?: string[] }): 
   const secure = url.protocol === "valkeys:" || url.protocol === "rediss:";
   // Other clients take `tls: {}` to mean "encrypt", so it must not pass for that here.
   if (tls && !secure) throw new TypeError("the tls option needs a valkeys:// or rediss:// URL");
-  const ca = tls?.caCerts ? authoritiesIn(tls.caCerts) : undefined;
+  // One text will do as well as a list.
+  const ca = tls?.caCerts && [tls.caCerts].flat().map((pem) => readPem("caCerts", pem));
+  const own = tls?.cert || tls?.key
+    ? { cert: readPem("cert", tls.cert), key: readPem("key", tls.key) }
+    : {};
   const host = url.hostname.replace(/^\[|\]$/g, "");
   const port = Number(url.port || 6379);
   return {
     name: `${url.protocol}//${url.hostname}:${port}`,
     host,
     port,
-    tls: secure ? { servername: isIP(host) ? undefined : host, ca } : undefined,
+    tls: secure ? { servername: isIP(host) ? undefined : host, ca, ...own } : undefined,
     username: decode(url.username),
     password: decode(url.password),
     database: Number(url.pathname.slice(1)),
@@ -53,16 +60,12 @@ export function addressAt(known: Address, host: string, port: number): Address {
   };
 }
 
-function authoritiesIn(caCerts: unknown): string[] {
-  // One text, or the bytes of a file, will do as well.
-  return [caCerts].flat().map((pem) => {
-    const text = pem instanceof Uint8Array ? new TextDecoder().decode(pem) : pem;
-    if (typeof text !== "string" || !text.includes("-----BEGIN ")) {
-      // The value stays out of the message, since it may be a key.
-      throw new TypeError('tls.caCerts must hold PEM texts, which start with "-----BEGIN"');
-    }
-    return tidyPem(text);
-  });
+/** The bytes of a file will do as well as its text. */
+function readPem(name: string, pem: unknown): string {
+  const text = pem instanceof Uint8Array ? new TextDecoder().decode(pem) : pem;
+  if (typeof text === "string" && text.includes("-----BEGIN ")) return tidyPem(text);
+  // The value stays out of the message, since it may be a key.
+  throw new TypeError(`tls.${name} must hold PEM text, which starts with "-----BEGIN"`);
 }
 
 function decode(credential: string): string | undefined {

@@ -44,32 +44,6 @@ Deno.test("an authority that is not PEM text is named as the cause", async () =>
   await assert.rejects(dial(listener.url, { tls: { caCerts: ca } }), /must be an array/);
 });
 
-for (const scheme of ["tls", "wss"]) {
-  Deno.test(`${scheme}: a key that asks for a check which is not made is refused`, async () => {
-    const refused = (name) => ({ name: "TypeError", message: new RegExp(`^tls.${name} is not`) });
-    await using listener = await listen(freeUrl(scheme));
-    for (
-      const [name, value] of Object.entries({
-        requestCert: true,
-        rejectUnauthorized: true,
-        clientCAs: [],
-        client_auth: "require",
-        requireClientCert: true,
-        verifyClient: true,
-        crl: "…",
-      })
-    ) {
-      await assert.rejects(
-        listen(freeUrl(scheme), { tls: { cert, key, [name]: value } }),
-        refused(name),
-      );
-    }
-    for (
-      const [name, value] of Object.entries({ checkServerIdentity() {}, fingerprint256: "AB", ca })
-    ) await assert.rejects(dial(listener.url, { tls: { [name]: value } }), refused(name));
-  });
-}
-
 async function assertLinks(url, serverTls, clientTls) {
   await using listener = await listen(url, { tls: serverTls });
   const heard = listener.next().then(readToEnd);
@@ -79,12 +53,9 @@ async function assertLinks(url, serverTls, clientTls) {
   assert.equal(await heard, "A");
 }
 
-Deno.test("harmless keys work, as does one object for both sides, and any key without TLS", async () => {
-  const harmless = { requestCert: false, minVersion: "TLSv1.2", servername: "localhost", ca };
-  const shared = { ...harmless, cert, key, caCerts: [ca], rejectUnauthorized: true };
+Deno.test("one tls object serves both sides", async () => {
+  const shared = { cert, key, caCerts: [ca] };
   await assertLinks(freeUrl("tls"), shared, shared);
-  await assertLinks(freeUrl("tls"), { ...harmless, cert, key }, { ...harmless, caCerts: [ca] });
-  await assertLinks(freeUrl("tcp"), { requestCert: true }, { requestCert: true });
 });
 
 const SAVED = {

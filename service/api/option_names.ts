@@ -1,0 +1,110 @@
+/** Refuses options that Holdfast does not have. A misspelt `authenticate` would leave a server open. */
+import { checkNumber, isPlainObject } from "./checks.ts";
+import type { ConnectOptions, ServeOptions, SessionOptions } from "./option_types.ts";
+
+const SESSION_OPTIONS: (keyof SessionOptions)[] = [
+  "heartbeatMs",
+  "resumeTimeoutMs",
+  "closeTimeoutMs",
+  "handshakeTimeoutMs",
+  "windowBytes",
+  "maxMessageBytes",
+  "maxSessionBytes",
+  "maxChannels",
+  "maxCalls",
+  "useToJSON",
+  "signal",
+  "beforeSend",
+  "afterReceive",
+  "methods",
+  "middleware",
+  "onError",
+  "onCallError",
+  "onEvent",
+  "keepLostMs",
+  "store",
+  "onLost",
+  "telemetry",
+];
+
+export const CONNECT_OPTIONS: (keyof ConnectOptions)[] = [
+  ...SESSION_OPTIONS,
+  "startOffline",
+  "credentials",
+  "name",
+  "maxSpoolBytes",
+  "tls",
+  "headers",
+];
+
+export const SERVE_OPTIONS: (keyof ServeOptions)[] = [
+  ...SESSION_OPTIONS,
+  "onSession",
+  "authenticate",
+  "userOf",
+  "maxSessionsPerUser",
+  "onUndelivered",
+  "presenceGraceMs",
+  "rateLimit",
+  "tls",
+  "origins",
+  "healthPath",
+  "maxSessions",
+  "maxHandshakes",
+  "maxBufferedBytes",
+  "maxMemoryBytes",
+  "maxBacklogBytes",
+];
+
+/** Those of both sides, so that one object can serve both. */
+export const TLS_OPTIONS = ["cert", "key", "caCerts", "clientCaCerts"];
+
+/** For what sets up a client, server, store, feed or limit. */
+export function checkConfiguration(what: string, options: unknown, known: readonly string[]): void {
+  checkIsObject(what, options);
+  for (const name in options) {
+    if (known.includes(name)) continue;
+    const nearest = known.reduce((a, b) => likeness(name, b) > likeness(name, a) ? b : a);
+    throw new TypeError(
+      `${what} has no option ${JSON.stringify(name)}; the nearest is "${nearest}"`,
+    );
+  }
+}
+
+/** For one send, read or call. A method may pass its `context` as these, so an instance may have more. */
+export function checkOptions(what: string, options: unknown, known: readonly string[]): void {
+  if (isPlainObject(options)) checkConfiguration(what, options, known);
+  else checkIsObject(what, options);
+}
+
+/** For `close` and `shutdown`. Either may be a listener, and then gets an event or a signal's name. */
+export function timeoutOf(what: string, options?: { timeoutMs?: number }): number | undefined {
+  if (typeof options !== "string") checkOptions(what, options ?? undefined, ["timeoutMs"]);
+  const timeoutMs = options?.timeoutMs;
+  return timeoutMs === undefined ? undefined : checkNumber("timeoutMs", timeoutMs, 0);
+}
+
+/** A cursor or a name in the place of options would otherwise be ignored. */
+function checkIsObject(what: string, options: unknown): asserts options is object | undefined {
+  if (options === undefined) return;
+  const given = options === null
+    ? "null"
+    : Array.isArray(options)
+    ? "an array"
+    : typeof options !== "object" && `a value of type ${typeof options}`;
+  if (given) throw new TypeError(`${what} takes an object of options, not ${given}`);
+}
+
+/** The share of their letters that two names have in the same order, in any case. */
+function likeness(a: string, b: string): number {
+  const letters = [...b.toLowerCase()];
+  let shared = new Array<number>(letters.length + 1).fill(0);
+  for (const letter of a.toLowerCase()) {
+    const next = [0];
+    letters.forEach((other, at) =>
+      next.push(letter === other ? shared[at] + 1 : Math.max(next[at], shared[at + 1]))
+    );
+    shared = next;
+  }
+  return shared[letters.length] / (a.length + b.length);
+}

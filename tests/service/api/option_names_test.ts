@@ -1,0 +1,81 @@
+import assert from "node:assert/strict";
+import { connect, createClient, serve } from "../../../mod.ts";
+import { indexedDbStore } from "../../../store/indexeddb.ts";
+import { inspectStore, sqliteStore } from "../../../store/sqlite.ts";
+import { inspectValkeyStore, valkeyStore } from "../../../store/valkey.ts";
+import { ANY_PORT, pair, take, test } from "../../support/pair.ts";
+
+/** Never dialled: each mistake is refused first. */
+const VALKEY = "valkeys://127.0.0.1:1";
+
+async function assertRefused(mistakes) {
+  for (const [wrong, right, use] of mistakes) {
+    await assert.rejects(async () => await use({ [wrong]: 1 }), {
+      name: "TypeError",
+      message: new RegExp(`has no option "${wrong}"; the nearest is "${right}"$`),
+    });
+  }
+}
+
+test("an unknown option of a client, server or store is named, with the nearest known one", () =>
+  assertRefused([
+    ["authenticat", "authenticate", (options) => serve(ANY_PORT, options)],
+    ["auth", "authenticate", (options) => serve(ANY_PORT, options)],
+    ["onsession", "onSession", (options) => serve(ANY_PORT, options)],
+    ["origin", "origins", (options) => serve(ANY_PORT, Object.create(options))],
+    ["callsPerSec", "callsPerSecond", (rateLimit) => serve(ANY_PORT, { rateLimit })],
+    ["clientCAs", "clientCaCerts", (tls) => serve(ANY_PORT, { tls })],
+    ["credential", "credentials", (options) => connect(ANY_PORT, options)],
+    ["ca", "caCerts", (tls) => connect(ANY_PORT, { tls })],
+    ["heartbeat", "heartbeatMs", (options) => createClient(ANY_PORT, options)],
+    ["survivePowerloss", "survivePowerLoss", (options) => sqliteStore("a.db", options)],
+    ["identity", "identities", (options) => inspectStore("a.db", options)],
+    ["replica", "replicas", (options) => valkeyStore(VALKEY, options)],
+    ["ca", "caCerts", (tls) => valkeyStore(VALKEY, { tls })],
+    ["keyPrefix", "prefix", (options) => inspectValkeyStore(VALKEY, options)],
+    ["userId", "user", (options) => indexedDbStore("notes", options)],
+  ]));
+
+test("so is one of a feed, a send, a read or a call", async () => {
+  await using t = await pair();
+  const { server, client } = t;
+  await assertRefused([
+    ["ttl", "ttlMs", (options) => server.feed("f", options)],
+    ["afer", "after", (options) => server.feed("f").append(1, options)],
+    ["lsat", "last", (options) => server.feed("f").read(options)],
+    ["ttl", "ttlMs", (options) => server.user("ada").send(1, options)],
+    ["exept", "except", (options) => server.group("g").send(1, options)],
+    ["singal", "signal", (options) => server.group("g").presence(options)],
+    ["users", "user", (options) => server.listSessions(options)],
+    ["timeout", "timeoutMs", (options) => server.shutdown(options)],
+    ["keys", "key", (options) => server.setTls(options)],
+    ["timeout", "timeoutMs", (options) => client.call("m", 1, options)],
+    ["meta", "metadata", (options) => client.stream("m", 1, options).next()],
+    ["afterCursor", "after", (options) => client.follow("m", 1, options).next()],
+    ["overFlow", "overflow", (options) => client.channel("c", options)],
+    ["maxMessage", "maxMessages", (options) => client.batches(options)],
+    ["timeout", "timeoutMs", (options) => client.close(options)],
+  ]);
+  assert.deepEqual([server.state, client.state], ["serving", "connected"]);
+});
+
+test("a key of tls that asks for a check which is not made is refused on either side", async () => {
+  for (const name of ["requestCert", "rejectUnauthorized", "checkServerIdentity", "crl"]) {
+    for (const open of [serve, connect]) {
+      await assert.rejects(open(ANY_PORT, { tls: { [name]: true } }), {
+        name: "TypeError",
+        message: new RegExp(`^tls has no option "${name}"`),
+      });
+    }
+  }
+});
+
+test("a method may pass its context as options, and close may be a signal's listener", async () => {
+  const methods = { read: (_, context) => context.session.server.feed("f").read(context) };
+  await using server = await serve(ANY_PORT, { methods });
+  await server.feed("f").append("first");
+  const client = createClient(server.url);
+  assert.equal((await take(client.follow("read"), 1))[0].value, "first");
+  await client.close("SIGINT");
+  assert.equal(client.state, "closed");
+});
