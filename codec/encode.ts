@@ -39,8 +39,7 @@ export function encode(
 
 /**
  * If this throws `EncodeError` or `MessageTooLargeError`, `destination` has not been touched.
- * An object that has a `toJSON` is sent as what that returns if `useToJSON` is true, and otherwise
- * as its fields, with a warning if `useToJSON` is undefined.
+ * An object that has a `toJSON` is sent as what that returns, unless `useToJSON` is false.
  */
 export function encodeInto(
   value: unknown,

@@ -7,7 +7,7 @@ import { count, EncodeError } from "../errors.ts";
 import { MAX_BIGINT_BYTES, MAX_DEPTH, MAX_ITEMS } from "../limits.ts";
 import { Tag } from "./cbor_x.ts";
 import { kindOf, localBuiltIn, localView } from "./realms.ts";
-import { callToJSON, hasToJSON, warnOfToJSON } from "./to_json.ts";
+import { callToJSON, hasToJSON } from "./to_json.ts";
 
 const BIGNUM = 2n ** 64n;
 const BIGINT_BOUND = 2n ** BigInt(8 * MAX_BIGINT_BYTES);
@@ -25,10 +25,10 @@ class Unsendable {
 
 let items = 0;
 let bytes = 0;
-let usingToJSON: boolean | undefined;
+let usingToJSON = true;
 
 /** Returns what to encode, or throws `EncodeError`. It never changes `value`. */
-export function inspect(value: unknown, useToJSON?: boolean): unknown {
+export function inspect(value: unknown, useToJSON: boolean = true): unknown {
   items = 1;
   bytes = 0;
   usingToJSON = useToJSON;
@@ -70,14 +70,9 @@ function tooManyItems(): Unsendable {
 /** The value's container has counted it. */
 function visit(value: unknown, depth: number, key: string | number): unknown {
   if (typeof value !== "object" || value === null) return visitPrimitive(value);
-  if (usingToJSON === false || !hasToJSON(value)) return visitObject(value, depth);
-  if (usingToJSON) {
-    const json = callToJSON(value, key);
-    return typeof json === "object" && json ? visitObject(json, depth) : visitPrimitive(json);
-  }
-  const sent = visitObject(value, depth);
-  warnOfToJSON(value);
-  return sent;
+  if (!usingToJSON || !hasToJSON(value)) return visitObject(value, depth);
+  const json = callToJSON(value, key);
+  return typeof json === "object" && json ? visitObject(json, depth) : visitPrimitive(json);
 }
 
 /** Takes the commonest values without the call of `visit`, which recurses and so is not inlined. */
@@ -147,7 +142,7 @@ function isRecord(value: object): boolean {
 function refuseInstance(value: object): never {
   const name = value.constructor?.name || kindOf(value);
   let advice = kindOf(value) === "Promise" ? "await it first" : "send plain data instead";
-  if (!usingToJSON && hasToJSON(value)) advice += ", or set useToJSON to true";
+  if (!usingToJSON && hasToJSON(value)) advice += ", or leave useToJSON on";
   throw new Unsendable(`an instance of ${name} would not arrive whole (${advice})`);
 }
 

@@ -1,11 +1,9 @@
-/** Which objects the `useToJSON` option applies to, and the warning for when it is unset. */
+/** Which objects the `useToJSON` option applies to. */
 import { kindOf } from "./realms.ts";
 
 interface HasToJSON {
   toJSON(key: string): unknown;
 }
-
-const warned = new WeakSet<object>();
 
 /** `Date` and `Buffer` do not count, since CBOR carries them better than their JSON would. */
 export function hasToJSON(value: object): value is HasToJSON {
@@ -26,18 +24,4 @@ export function callToJSON(value: HasToJSON, key: string | number): unknown {
   // `{ ...this }` copies an object literal's method along with its fields.
   const { toJSON: _, ...fields } = result;
   return fields;
-}
-
-export function warnOfToJSON(value: object): void {
-  const Class = typeof value.constructor === "function" ? value.constructor : Object;
-  if (warned.has(Class)) return;
-  warned.add(Class);
-  // A console that forwards its lines over a session must not send in the middle of this message.
-  queueMicrotask(() =>
-    console.warn(
-      `Holdfast: an instance of ${Class.name || "a class with no name"} was sent with all its ` +
-        "fields, and its toJSON was not called (set useToJSON to true to send what toJSON " +
-        "returns, or to false to go on sending the fields)",
-    )
-  );
 }

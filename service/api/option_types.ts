@@ -90,7 +90,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   maxChannels?: number;
   /** The calls that may be in progress each way, if fewer than the fixed 1,024. */
   maxCalls?: number;
-  /** Whether to send what an object's `toJSON` returns. Unset, its fields are sent, with a warning. */
+  /** Whether to send what an object's `toJSON` returns, and not its fields. Default `true`. */
   useToJSON?: boolean;
   /** Aborts the session, or the server. */
   signal?: AbortSignal;

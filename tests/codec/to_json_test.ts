@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { runInNewContext } from "node:vm";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
-import { captureConsole } from "../support/console.ts";
 
 const carried = (value, useToJSON) => decode(encode(value, Infinity, useToJSON));
 const everywhere = (v) => [v, { v }, new Map([[v, v]]), new Set([v])];
@@ -16,17 +15,11 @@ const userClass = () =>
     }
   };
 
-async function warningsOf(action) {
-  using logged = captureConsole();
-  await action();
-  return logged.warnings;
-}
-
-Deno.test("useToJSON sends what toJSON returns, wherever the object stands", () => {
+Deno.test("what toJSON returns is sent, wherever the object stands", () => {
   const user = new (userClass())();
   const shown = { name: "Ada", since: new Date(0) };
-  assert.deepEqual(carried(user, true), shown);
-  assert.deepEqual(carried(everywhere(user), true), everywhere(shown));
+  assert.deepEqual(carried(user), shown);
+  assert.deepEqual(carried(everywhere(user)), everywhere(shown));
 });
 
 Deno.test("useToJSON gives what JSON.stringify does, for every kind of object", () => {
@@ -62,29 +55,16 @@ Deno.test("useToJSON gives what JSON.stringify does, for every kind of object", 
   }
 });
 
-Deno.test("a Date and a Buffer keep their kind, with no warning", async () => {
+Deno.test("a Date and a Buffer keep their kind", () => {
   const sent = [new Date(5), runInNewContext("new Date(5)"), Buffer.from([1])];
-  const warnings = await warningsOf(() => {
-    for (const option of [true, false, undefined]) {
-      assert.deepEqual(carried(sent, option), [new Date(5), new Date(5), Uint8Array.of(1)]);
-      assert.deepEqual(carried(sent[2], option), Uint8Array.of(1));
-    }
-  });
-  assert.deepEqual(warnings, []);
+  for (const option of [true, false, undefined]) {
+    assert.deepEqual(carried(sent, option), [new Date(5), new Date(5), Uint8Array.of(1)]);
+    assert.deepEqual(carried(sent[2], option), Uint8Array.of(1));
+  }
 });
 
-Deno.test("otherwise the fields are sent, with one warning a class if the option is unset", async () => {
-  const [First, Second] = [userClass(), userClass()];
-  const fields = { name: "Ada", password: "secret" };
-  const send = (Class, option) =>
-    warningsOf(() =>
-      assert.deepEqual(carried([new Class(), new Class()], option), [fields, fields])
-    );
-  assert.deepEqual(await send(First, false), []);
-  const [warning, ...more] = await send(First);
-  assert.match(warning, /instance of User .* useToJSON/);
-  assert.deepEqual([more, await send(First)], [[], []]);
-  assert.equal((await send(Second)).length, 1);
+Deno.test("with useToJSON off, the fields are sent", () => {
+  assert.deepEqual(carried([new (userClass())()], false), [{ name: "Ada", password: "secret" }]);
 });
 
 Deno.test("toJSON is called once, and its result is held to the limits", () => {

@@ -79,7 +79,7 @@ test("TLS works with a trusted certificate only", async (valkey) => {
   const trust = (pem) => valkeyStore(`valkeys://127.0.0.1:${port}`, { tls: { caCerts: [pem] } });
   await trust(saved(ca));
   await trust(saved((await makeCertificates()).ca) + saved(ca));
-  await assert.rejects(trust("ca.pem"), /must hold PEM texts/);
+  await assert.rejects(trust("ca.pem"), /must hold PEM text/);
 });
 
 test("a tls option with a plain URL is refused rather than left unencrypted", async (valkey) => {

@@ -11,7 +11,7 @@ class User {
   }
 }
 
-test("useToJSON covers everything that a side sends", async () => {
+test("toJSON covers everything that a side sends", async () => {
   const user = new User(), shown = { name: "Ada" }, arrived = [];
   const methods = {
     note: (input, { metadata }) => (arrived.push(input, metadata.user), user),
@@ -24,7 +24,6 @@ test("useToJSON covers everything that a side sends", async () => {
     },
   };
   await using t = await pair({
-    both: { useToJSON: true },
     server: { methods, authenticate: (credentials) => void arrived.push(credentials) },
     client: { credentials: user },
   });
