@@ -4,11 +4,14 @@
  */
 import { count, ProtocolError } from "../errors.ts";
 import { MAX_BIGINT_BYTES, MAX_DEPTH, MAX_ITEMS } from "../limits.ts";
-import { losesMark } from "./misread.ts";
+import { losesMark, startsWithProto } from "./misread.ts";
 
 const UNSIGNED = 0, NEGATIVE = 1, BYTES = 2, TEXT = 3, ARRAY = 4, MAP = 5, TAG = 6, SIMPLE = 7;
 const INDEFINITE = 31;
 const BREAK = 0xff;
+const MAP_TAG = 259;
+/** In the place of a tag: there is none, or the item is the key of an object. */
+const NO_TAG = -1, KEY = -2;
 const LONG_INTEGER_HEADS = [0x1b, 0x3b];
 const TYPED_ARRAY_TAGS = [64, 68, 69, 70, 71, 72, 77, 78, 79, 85, 86];
 
@@ -19,7 +22,7 @@ const TAGS = new Map<number, number[]>([
   [2, [BYTES]],
   [3, [BYTES]],
   [258, [ARRAY]],
-  [259, [MAP]],
+  [MAP_TAG, [MAP]],
   ...TYPED_ARRAY_TAGS.map((tag): [number, number[]] => [tag, [BYTES]]),
 ]);
 
@@ -35,7 +38,7 @@ export function checkValue(bytes: Uint8Array, start: number, misreadAt?: number[
   items = 0;
   hasBytes = false;
   misread = misreadAt;
-  const end = skip(bytes, start, 0, -1);
+  const end = skip(bytes, start, 0, NO_TAG);
   if (end > bytes.length) throw truncated();
   return end;
 }
@@ -60,7 +63,8 @@ function tooManyItems(): ProtocolError {
 
 function skip(bytes: Uint8Array, at: number, depth: number, tag: number): number {
   if (at >= bytes.length) throw truncated();
-  const head = bytes[at++];
+  const start = at++;
+  const head = bytes[start];
   const major = head >> 5;
   const info = head & 31;
   let argument = info;
@@ -76,22 +80,27 @@ function skip(bytes: Uint8Array, at: number, depth: number, tag: number): number
   if (++items > MAX_ITEMS) throw tooManyItems();
   switch (major) {
     case TEXT:
-      if (losesMark(bytes, at, argument)) misread?.push(at - 1 - (1 << (info - 24)));
+      if (losesMark(bytes, at, argument) || (tag === KEY && startsWithProto(bytes, at, argument))) {
+        misread?.push(start);
+      }
       return at + argument;
     case BYTES:
       hasBytes = true;
       if (tag === 2 || tag === 3) countBignum(argument);
       return at + argument;
     case ARRAY:
-    case MAP:
+    case MAP: {
       if (++depth > MAX_DEPTH) {
         throw new ProtocolError(`a message is nested over ${MAX_DEPTH} levels deep`);
       }
-      if (info === INDEFINITE) return skipToBreak(bytes, at, depth, major);
-      for (let left = major === MAP ? 2 * argument : argument; left > 0; left--) {
-        at = skip(bytes, at, depth, -1);
+      const keyTag = tag === MAP_TAG ? NO_TAG : KEY;
+      const isIndefinite = info === INDEFINITE;
+      for (let left = argument; isIndefinite ? bytes[at] !== BREAK : left > 0; left--) {
+        if (major === MAP) at = skip(bytes, at, depth, keyTag);
+        at = skip(bytes, at, depth, NO_TAG);
       }
-      return at;
+      return isIndefinite ? at + 1 : at;
+    }
     case SIMPLE:
       if (info < 20 || info === 24) throw unsupportedHead(head);
       return at;
@@ -122,12 +131,4 @@ function countBignum(length: number): void {
   }
   items += length;
   if (items > MAX_ITEMS) throw tooManyItems();
-}
-
-function skipToBreak(bytes: Uint8Array, at: number, depth: number, major: number): number {
-  while (bytes[at] !== BREAK) {
-    at = skip(bytes, at, depth, -1);
-    if (major === MAP) at = skip(bytes, at, depth, -1);
-  }
-  return at + 1;
 }

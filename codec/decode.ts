@@ -3,7 +3,7 @@ import { messageOf, ProtocolError } from "../errors.ts";
 import { DECODE_AHEAD_BYTES, MAX_COPIED_BYTES } from "../limits.ts";
 import { decodeChecked, decodeCopy } from "./cbor_x.ts";
 import { checkedHasBytes, checkedItems, checkValue } from "./check.ts";
-import { respell } from "./misread.ts";
+import { decodeMisread } from "./misread.ts";
 
 const NO_BYTES = new Uint8Array(0);
 const NO_BUFFER = NO_BYTES.buffer;
@@ -104,7 +104,7 @@ export class ValueReader {
     try {
       const at = this.#at;
       if (misreadAt.length > 0) {
-        this.#ahead = decodeChecked(respell(this.#bytes, at, end, misreadAt));
+        this.#ahead = decodeMisread(this.#bytes, at, end, misreadAt);
       } else if (sizes.length === 2 && end - at <= MAX_COPIED_BYTES && !checkedHasBytes()) {
         this.#ahead = [decodeCopy(this.#bytes, at, end)];
       } else {

@@ -12,9 +12,12 @@ import { hex, join } from "../support/wire.ts";
 const RUNS = { seed: 1, numRuns: 500 };
 const REFUSED = { name: "ProtocolError" };
 
-// The documented exceptions are left out: -0, lone surrogates and `__proto__`.
+// The documented exceptions are left out: -0 and lone surrogates.
 const text = fc.string({ unit: "binary", maxLength: 90 });
-const key = fc.oneof(text, fc.constantFrom("constructor", "toJSON", "then", "length", "0"));
+const key = fc.oneof(
+  text,
+  fc.constantFrom("constructor", "__proto__", "toJSON", "then", "length", "0"),
+);
 const number = fc.oneof(fc.double(), fc.maxSafeInteger(), fc.integer()).map((n) => n + 0);
 // So are dates over 139,000 years away, where CBOR's seconds no longer hold every millisecond.
 const date = fc.integer({ min: -(2 ** 42) * 1000, max: 2 ** 42 * 1000 }).map((ms) => new Date(ms));
@@ -140,7 +143,14 @@ Deno.test("a value that would not arrive whole is an EncodeError that says where
   const cycle = {};
   cycle.self = cycle;
   const values = [
-    ...[Promise.resolve(), new URL("tcp://a"), new WeakMap(), new Blob([]), new Error(), /a/],
+    ...[
+      Promise.resolve(),
+      new URLSearchParams("a=1"),
+      new WeakMap(),
+      new Blob([]),
+      new Error(),
+      /a/,
+    ],
     ...[() => {}, Symbol(), cycle, Object(1), new SharedArrayBuffer(1)],
     ...globalThis.Float16Array ? [new Float16Array(1)] : [],
     ...[new Headers(), new ReadableStream(), [1].values(), (async function* () {})()],

@@ -26,6 +26,38 @@ Deno.test("a string keeps its leading U+FEFF at every length, and so do its neig
   assert.ok(reader.done);
 });
 
+Deno.test("every key arrives as an own property, in order, as JSON.parse gives it", () => {
+  const name = fc.constantFrom(
+    ...["__proto__", "__proto_", "__proto___", "__proto____proto__", "__proto__".padEnd(300, "é")],
+    ...["constructor", "hasOwnProperty", "toJSON", "then", "\ufeff".repeat(30), "a"],
+  );
+  const { tree } = fc.letrec((tie) => ({
+    tree: fc.oneof(
+      { maxDepth: 3 },
+      name,
+      fc.array(fc.tuple(name, tie("tree")), { maxLength: 4 }).map(Object.fromEntries),
+      tie("tree").map((inner) => [inner, new Set([inner]), new Map([["__proto__", inner]])]),
+    ),
+  }));
+  fc.assert(
+    fc.property(tree, tree, (first, second) => {
+      const sent = [first, second].map((value) => encode(value));
+      const reader = new ValueReader();
+      reader.load(join(...sent));
+      assert.deepEqual([reader.next(), reader.next()].map((value) => encode(value)), sent);
+    }),
+    RUNS,
+  );
+  const ofIndefiniteLength = join(
+    hex("bf"),
+    encode("__proto__"),
+    encode({ admin: true }),
+    hex("ff"),
+  );
+  assert.deepEqual(decode(ofIndefiniteLength), JSON.parse('{"__proto__":{"admin":true}}'));
+  assert.equal(decode(ofIndefiniteLength).admin, undefined);
+});
+
 Deno.test("a lone surrogate becomes one U+FFFD, and is valid UTF-8 on the wire", () => {
   const unit = fc.constantFrom("\ud800", "\udfff", "\ud7ff", "😀", "a", "€", "\ufeff");
   fc.assert(

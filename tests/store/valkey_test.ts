@@ -82,6 +82,23 @@ test("TLS works with a trusted certificate only", async (valkey) => {
   await assert.rejects(trust("ca.pem"), /must hold PEM text/);
 });
 
+test("a Valkey that demands a certificate is shown tls.cert", async (valkey) => {
+  const [own, client] = await Promise.all([makeCertificates(), makeCertificates()]);
+  const { dir } = await valkey.command("CONFIG", "GET", "dir");
+  writeFileSync(`${dir}/tls.pem`, `${own.cert}\n${own.key}\n`);
+  writeFileSync(`${dir}/ca.pem`, client.ca);
+  const port = freePort();
+  await using _secure = await startValkey([
+    ...["--tls-port", `${port}`, "--tls-ca-cert-file", `${dir}/ca.pem`],
+    ...["--tls-cert-file", `${dir}/tls.pem`, "--tls-key-file", `${dir}/tls.pem`],
+  ]);
+  const open = (tls) =>
+    valkeyStore(`valkeys://127.0.0.1:${port}`, { tls: { caCerts: [own.ca], ...tls } });
+  await open({ cert: client.cert, key: client.key });
+  await assert.rejects(open({}), /cannot use the store/);
+  await assert.rejects(open({ cert: client.cert }), /tls.key must hold PEM text/);
+});
+
 test("a tls option with a plain URL is refused rather than left unencrypted", async (valkey) => {
   await assert.rejects(valkeyStore(valkey.url, { tls: {} }), /needs a valkeys:\/\/ or rediss:/);
 });
