@@ -31,7 +31,7 @@ export function serverOptions(command: Command): Omit<ServeOptions, "onSession">
       // Digests have one length, so the comparison does not give away the token's.
       const digest = (text: string) => createHash("sha256").update(text).digest();
       const given = typeof credentials === "string";
-      if (given && timingSafeEqual(digest(credentials), digest(expected))) return;
+      if (given && timingSafeEqual(digest(credentials), digest(expected))) return true;
       const reason = given ? "wrong token" : "a token is required (set HOLDFAST_TOKEN)";
       if (!command.flags.quiet) note(`refused ${peer.address}: ${reason}`);
       throw new RefusedError(reason);

@@ -42,6 +42,8 @@ export interface Link {
    * acknowledgement has a write to share.
    */
   readonly needsReplies?: boolean;
+  /** What is known to be wrong with the certificate that this side showed. */
+  readonly certificateFault?: string;
   /** Fills the start of `into`, and resolves to the byte count, or to `null` at the end. */
   read(into: Uint8Array): Promise<number | null>;
   /**

@@ -1,5 +1,6 @@
 /** What the runtimes' TLS libraries say, and what that means for whoever has to fix it. */
 import { messageOf, ProtocolError } from "../errors.ts";
+import type { Link } from "./link.ts";
 
 const CAUSES: [RegExp, string][] = [
   [/CaUsedAsEndEntity/, "the server's certificate is an authority's; sign a separate one with it"],
@@ -17,8 +18,10 @@ const CLIENT_CAUSES: [RegExp, string][] = [
 const HUNG_UP = /eof|end of file|reset|broken pipe|EPIPE|disconnected|was closed/i;
 
 /** With TLS 1.3, a server that refuses a client's certificate may just hang up after the handshake. */
-export const CERTIFICATE_DOUBT =
-  "does it want a client certificate (tls.cert and tls.key) that it trusts";
+export function certificateDoubt({ certificateFault }: Link): string {
+  const fault = certificateFault ? ` (${certificateFault})` : "";
+  return `does it want a client certificate (tls.cert and tls.key) that it trusts${fault}`;
+}
 
 export function explainHandshake(cause: Error & { code?: string }): Error {
   const detail = messageOf(cause).trim();

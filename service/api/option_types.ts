@@ -142,18 +142,26 @@ export interface ClientOptions<P extends Protocol = Protocol> extends ConnectOpt
   onSession?(session: Session<P>): unknown;
 }
 
+/** What `authenticate` may return. `true` needs a type of identity that allows `undefined`. */
+type Admission<P extends Protocol, Identity = Member<P, "identity", unknown>> =
+  | Identity
+  | (undefined extends Identity ? true : never)
+  | false
+  | 0
+  | ""
+  | null
+  | undefined;
+
 /** The options of `serve`. */
 export interface ServeOptions<P extends Protocol = Protocol> extends SessionOptions<P, "server"> {
   /** Runs once per session. Returning leaves the session open, and throwing aborts it. */
   onSession?(session: Session<P, "server">): unknown;
   /**
-   * Runs on every connect and resume, and gives `session.identity`, which must be plain data. Throw
-   * `RefusedError` or return `false` to refuse for good. After any other throw the client tries again.
+   * Runs on every connect and resume, and gives `session.identity`, which must be plain data. `true`
+   * admits a client with no identity. A falsy result or a `RefusedError` refuses it for good, and
+   * after any other throw the client tries again.
    */
-  authenticate?(
-    credentials: unknown,
-    peer: Peer,
-  ): Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>;
+  authenticate?(credentials: unknown, peer: Peer): Admission<P> | Promise<Admission<P>>;
   /** Gives `session.user`: non-empty text, or `undefined` for none. Anything else refuses the client. */
   userOf?(identity: Member<P, "identity", unknown>): string | undefined;
   /** A user's new session past this many ends their oldest, taking one with no link first. */

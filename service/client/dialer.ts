@@ -5,7 +5,7 @@ import { readAnswer, type Rejection, type Ticket, writeHello } from "../../sessi
 import type { Lifecycle } from "../../session/lifecycle.ts";
 import { UnavailableError } from "../../transport/link.ts";
 import { platform } from "../../transport/this_platform.ts";
-import { CERTIFICATE_DOUBT } from "../../transport/tls_errors.ts";
+import { certificateDoubt } from "../../transport/tls_errors.ts";
 import { isSecure, showUrl } from "../../transport/urls.ts";
 import { onAbort } from "../abort.ts";
 import type { ConnectOptions } from "../api/option_types.ts";
@@ -287,7 +287,7 @@ async function describeHangUp(url: URL, connection: Connection): Promise<Failure
     return { url, reason: "unreachable", message: cause.message, cause };
   }
   const detail = cause === undefined ? "" : ` (${messageOf(cause)})`;
-  const doubt = isSecure(url) ? `, and ${CERTIFICATE_DOUBT}` : "";
+  const doubt = isSecure(url) ? `, and ${certificateDoubt(connection.link)}` : "";
   const message = `it hung up without an answer${detail}; is it a Holdfast server${doubt}?`;
   return { url, reason: "cut", message, cause };
 }

@@ -23,12 +23,14 @@ import { SerialQueue } from "../promises.ts";
 import type { Runtime } from "../runtime.ts";
 import { Servers } from "../servers/servers.ts";
 import type { MethodScope } from "../session/loss.ts";
+import type { AbortsSince } from "../users/abort_log.ts";
 import { Mailboxes } from "../users/mailboxes.ts";
 import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
 import { Endings, type LastWords } from "./endings.ts";
+import { encodeIdentity } from "./identity.ts";
 import { Memory } from "./memory.ts";
-import { checkProof, encodeIdentity, type Proof, UNKNOWN_SESSION } from "./proof.ts";
+import { checkProof, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 import { RateLimit } from "./rate_limit.ts";
 
 /**
@@ -104,7 +106,11 @@ export class Directory implements UsersOwner {
     this.endings = new Endings(clock);
     if (options.rateLimit !== undefined) this.rateLimit = new RateLimit(options.rateLimit, clock);
     this.#onSession = options.onSession;
-    this.#userOf = options.userOf;
+    const { authenticate, userOf } = options;
+    // A client that `authenticate` let in with no identity is nobody in particular.
+    this.#userOf = authenticate && userOf
+      ? (identity) => identity === undefined ? undefined : userOf(identity)
+      : userOf;
     this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
     this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
@@ -201,7 +207,12 @@ export class Directory implements UsersOwner {
   }
 
   /** Gives an authenticated client its session, or returns why not. */
-  admit(connection: Connection, hello: Hello, identity: unknown): Promise<Rejection | undefined> {
+  admit(
+    connection: Connection,
+    hello: Hello,
+    identity: unknown,
+    abortsSince: AbortsSince,
+  ): Promise<Rejection | undefined> {
     const { id, secret } = hello;
     const proof = { secret, identity: encodeIdentity(identity) };
     return this.inOrder(id, async () => {
@@ -224,6 +235,9 @@ export class Directory implements UsersOwner {
       if (storage?.end.isCommitted) {
         return this.#tellEnding(connection, id, { origin, farewell: life.farewell! });
       }
+      // An abort can miss a session that is on its way into the store or out of it.
+      const message = abortsSince(host.session.user);
+      if (message !== undefined) return this.refuse(hello, message);
       if (storage && !life.outcome) {
         await Promise.all([storage.welcomed(hello.terms), this.mailboxes.memberOf(host)?.joined]);
       }

@@ -2,15 +2,18 @@ import { count, ProtocolError, RefusedError } from "../../errors.ts";
 import { DEFAULTS, LINGER_MS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
-import type { Link } from "../../transport/link.ts";
+import type { Link, Peer } from "../../transport/link.ts";
 import { checkNumber } from "../api/checks.ts";
 import { Connection } from "../link/connection.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Directory } from "./directory.ts";
+import { identityOf } from "./identity.ts";
 
 /** Takes a server's new links through the handshake and authentication. */
 export class Gate {
   readonly connections: Set<Connection> = new Set();
+  /** Whether the server has `tls.clientCaCerts`. */
+  demandsCertificates: boolean;
   readonly #directory: Directory;
   readonly #authenticate: ServeOptions["authenticate"];
   readonly #maxHandshakes: number;
@@ -20,8 +23,10 @@ export class Gate {
   /** Why a link is closed with no answer. Each is made once, since an error is slow to make. */
   readonly #tooSlow: ProtocolError;
   readonly #tooMany: ProtocolError;
+  #hasExplainedUndefined = false;
 
-  constructor(directory: Directory, { authenticate, maxHandshakes }: ServeOptions) {
+  constructor(directory: Directory, { authenticate, maxHandshakes, tls }: ServeOptions) {
+    this.demandsCertificates = tls?.clientCaCerts !== undefined;
     this.#directory = directory;
     this.#authenticate = authenticate;
     this.#maxHandshakes = checkNumber("maxHandshakes", maxHandshakes ?? DEFAULTS.maxHandshakes, 1);
@@ -82,6 +87,7 @@ export class Gate {
   }
 
   async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {
+    const directory = this.#directory;
     const greeting = await connection.greeting();
     if (!greeting) return;
     let hello: Hello;
@@ -90,24 +96,49 @@ export class Gate {
     } catch (error) {
       return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
     }
-    if (crowded && !this.#directory.knows(hello)) {
+    if (crowded && !directory.knows(hello)) {
       return { reason: "unavailable", message: this.#tooMany.message };
     }
-    await this.#directory.started;
+    await directory.started;
     try {
       // Anyone can claim to resume, and such a link can never open a session.
       const resuming = hello.resume;
       const peer = { ...connection.link.peer, resuming };
       // Nothing reads the request again, and the link would keep its cookies for hours.
       Object.assign(connection.link.peer, { headers: undefined, url: undefined });
-      const identity = await this.#authenticate?.(hello.credentials, peer);
-      if (identity === false) throw new RefusedError("the credentials were not accepted");
-      this.#directory.checkUser(identity);
-      if (!connection.isClosed) return await this.#directory.admit(connection, hello, identity);
+      while (!connection.isClosed) {
+        const abortsSince = directory.users.aborts.fromNow();
+        const identity = await this.#identify(hello.credentials, peer);
+        // The answer may be from before the application took this user's rights away.
+        if (abortsSince(directory.checkUser(identity)) !== undefined) continue;
+        if (!connection.isClosed) {
+          return await directory.admit(connection, hello, identity, abortsSince);
+        }
+      }
     } catch (error) {
-      if (error instanceof RefusedError) return this.#directory.refuse(hello, error.message);
-      this.#directory.settings.report(error);
+      if (error instanceof RefusedError) return directory.refuse(hello, error.message);
+      directory.settings.report(error);
       return { reason: "unavailable", message: "it cannot take the session at the moment" };
     }
+  }
+
+  /** Resolves to the client's identity, if it has one. Throws `RefusedError` to keep it out. */
+  async #identify(credentials: unknown, peer: Peer): Promise<unknown> {
+    if (!this.#authenticate) {
+      // Only TLS can ask for a certificate, and the server may have other kinds of link too.
+      if (!this.demandsCertificates || peer.certificate) return;
+      throw new RefusedError("it takes only clients that show a certificate over TLS");
+    }
+    const result = await this.#authenticate(credentials, peer);
+    if (result) return identityOf(result);
+    if (result === undefined && !this.#hasExplainedUndefined) {
+      this.#hasExplainedUndefined = true;
+      // Not for `onError`, since any wrong token can cause this in a correct program.
+      console.warn(
+        "Holdfast: authenticate returned undefined, which refuses the client " +
+          "(return true to admit one with no identity, or false to refuse without this notice)",
+      );
+    }
+    throw new RefusedError("the credentials were not accepted");
   }
 }

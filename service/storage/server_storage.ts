@@ -12,6 +12,7 @@ import type { SessionHost, Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { atEndOfTurn, pause } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
+import { decodeIdentity } from "../server/identity.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { EndedSessions } from "./ended_sessions.ts";
@@ -151,7 +152,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       await Promise.all(
         keys.slice(at, at + ENDED_SESSIONS_STEP).map(async (key) => {
           const { id, identity } = await peekOpen(this.store, key) ?? {};
-          if (identity && this.endpoint.userOf(decode(identity)) === user) ids.push(id!);
+          if (identity && this.endpoint.userOf(decodeIdentity(identity)) === user) ids.push(id!);
         }),
       );
     }

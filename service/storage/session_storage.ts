@@ -1,5 +1,4 @@
 /** Keeps one session in a store: restores it, commits its transitions, and suspends it. */
-import { decode } from "../../codec/decode.ts";
 import { messageOf, SessionLostError } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import { dateOf } from "../../session/clock.ts";
@@ -8,6 +7,7 @@ import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
 import { ClaimEndedError } from "../../store/store.ts";
 import { SessionHost } from "../host/session_host.ts";
+import { decodeIdentity } from "../server/identity.ts";
 import type { GroupPlace, MailPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
 import { takeOverCalls } from "./hand_over.ts";
@@ -57,7 +57,7 @@ export class SessionStorage implements StoragePart, Recorded {
     start: SavedSession | { record: SessionRecord; identity?: unknown },
   ) {
     const { record } = start;
-    const identity = "lanes" in start ? record.identity && decode(record.identity) : start.identity;
+    const identity = "lanes" in start ? decodeIdentity(record.identity) : start.identity;
     this.#context = context;
     this.committer = committer;
     this.record = record;

@@ -8,6 +8,7 @@ import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
 import { SerialQueue } from "../promises.ts";
 import type { Servers, Topic } from "../servers/servers.ts";
+import { AbortLog } from "./abort_log.ts";
 import { byId, Listing, type SessionFilter } from "./listing.ts";
 
 /** What users need of their server. */
@@ -30,6 +31,7 @@ type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string })
 
 /** Finds and ends sessions, by user or by ID, on whichever server. */
 export class Users {
+  readonly aborts: AbortLog = new AbortLog();
   readonly #owner: UsersOwner;
   readonly #servers: Servers;
   readonly #maxSessions: number;
@@ -125,6 +127,7 @@ export class Users {
 
   /** Ends them at once. Resolves to their IDs when a restart would remember. */
   async #refuseHere(whom: WhomToRefuse): Promise<string[]> {
+    if ("user" in whom) this.aborts.add(whom.user, whom.message);
     const hosts = "ids" in whom
       ? whom.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
       : this.#hostsOf(whom.user);

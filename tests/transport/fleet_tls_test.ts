@@ -8,7 +8,6 @@ import { connect as connectSecurely } from "node:tls";
 import { connect, serve } from "../../mod.ts";
 import { makeCertificates } from "../support/certificates.ts";
 import { Running } from "../support/cli.ts";
-import { captureConsole } from "../support/console.ts";
 import { range, test } from "../support/pair.ts";
 import { RUN, tempFolder } from "../support/runtime.ts";
 import { ca, cert, CLIENT, freeUrl, key, startSite } from "../support/transports.ts";
@@ -35,7 +34,6 @@ async function nameAt(url, options) {
 
 for (const scheme of ["tls", "wss"]) {
   test(`${scheme}: only a client whose certificate is trusted reaches authenticate`, async () => {
-    using logged = captureConsole();
     let asked = 0;
     const authenticate = (...args) => (asked++, OPTIONS.authenticate(...args));
     await using server = await serve(freeUrl(scheme), { ...OPTIONS, authenticate, tls: FLEET });
@@ -47,10 +45,14 @@ for (const scheme of ["tls", "wss"]) {
     }
     assert.equal(await nameAt(server.url, as(device)), "CN=sensor-7");
     assert.equal(asked, 1);
-    assert.match(
-      logged.warnings.join("\n"),
-      /^Holdfast: this client's .*sensor-0.* expired on .*$/,
-    );
+    await assert.rejects(connect(server.url, as(expired)), /certificate CN=sensor-0 expired on /);
+  });
+
+  test(`${scheme}: with no authenticate, a plain port is no way round the demand`, async () => {
+    const urls = [freeUrl(scheme), freeUrl("ws")];
+    await using server = await serve(urls, { methods: OPTIONS.methods, tls: FLEET });
+    await nameAt(server.urls[0], as(device));
+    await assert.rejects(connect(server.urls[1]), /refused: it takes only clients that show a/);
   });
 
   test(`${scheme}: a client with a certificate still checks the server's`, async () => {

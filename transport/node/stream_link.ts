@@ -20,6 +20,7 @@ let scratch: Uint8Array | undefined;
 export class StreamLink implements Link {
   readonly peer: Peer;
   readonly needsReplies: boolean;
+  declare certificateFault?: string;
   #socket: Duplex;
   #unread: Chunk[] = [];
   #isPaused = false;

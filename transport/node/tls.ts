@@ -13,21 +13,26 @@ import { StreamLink } from "./stream_link.ts";
 
 type TlsOptions = NonNullable<TransportOptions["tls"]>;
 
+interface ClientContext {
+  /** The options that it was made from. */
+  text: string;
+  context: SecureContext;
+  /** The client's own certificate. */
+  own: X509Certificate | undefined;
+}
+
 const NEWER = { deno: "2.8.0" };
 /** The longest timeout that there is. The acceptor's own limits cover a handshake. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
 
-/**
- * A context that has the usual authorities is slow to make, so the latest serves every redial. It has
- * the client's `own` certificate until that has been reported as expired.
- */
-let latest: { text: string; context: SecureContext; own: X509Certificate | undefined } | undefined;
+/** A context that has the usual authorities is slow to make, so the latest serves every redial. */
+let latest: ClientContext | undefined;
 
 export const tls: Transport = {
   async dial(url, options, signal) {
     const { hostname: host, port } = endpointOf(url);
     checkRuntime(NEWER, "a client certificate");
-    const secureContext = clientContext(options.tls ?? {});
+    const { context: secureContext, own } = clientContext(options.tls ?? {});
     const servername = modules.net().isIP(host) ? undefined : host;
     const socket = modules.tls().connect({
       ...{ host, port, servername, secureContext, ...SOCKET_OPTIONS },
@@ -40,7 +45,12 @@ export const tls: Transport = {
       throw connected && !signal.aborted ? explainHandshake(error) : error;
     });
     socket.setNoDelay(true);
-    return new StreamLink(socket, { transport: "tls", address: addressOf(socket) }, true).start();
+    const link = new StreamLink(socket, { transport: "tls", address: addressOf(socket) }, true);
+    // It dials all the same: the server may ask for no certificate, or this clock may be wrong.
+    if (own && Date.parse(own.validTo) < Date.now()) {
+      link.certificateFault = `the client certificate ${own.subject} expired on ${own.validTo}`;
+    }
+    return link.start();
   },
 
   async listen(url, options, acceptor) {
@@ -131,7 +141,7 @@ function trustIntermediates(server: object): void {
   Reflect.get(server, "_sharedCreds")?.context.setAllowPartialTrustChain?.();
 }
 
-function clientContext({ caCerts = [], cert, key }: TlsOptions): SecureContext {
+function clientContext({ caCerts = [], cert, key }: TlsOptions): ClientContext {
   const text = JSON.stringify([caCerts, cert, key]);
   if (latest?.text !== text) {
     const pair = cert || key ? keyPairOf(cert, key) : undefined;
@@ -140,11 +150,5 @@ function clientContext({ caCerts = [], cert, key }: TlsOptions): SecureContext {
     for (const pem of authoritiesOf("caCerts", caCerts)) context.context.addCACert(pem);
     latest = { text, context, own: pair && new (modules.crypto().X509Certificate)(pair.cert) };
   }
-  // A server that refuses it only hangs up.
-  if (latest.own && Date.parse(latest.own.validTo) < Date.now()) {
-    const { subject, validTo } = latest.own;
-    console.warn(`Holdfast: this client's certificate (${subject}) expired on ${validTo}`);
-    latest.own = undefined;
-  }
-  return latest.context;
+  return latest;
 }

@@ -5,7 +5,7 @@
 import { count, messageOf, ProtocolError } from "../../errors.ts";
 import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
 import { type Acceptor, type Link, UnavailableError, writeAll } from "../link.ts";
-import { CERTIFICATE_DOUBT } from "../tls_errors.ts";
+import { certificateDoubt } from "../tls_errors.ts";
 import { isSecure, tryUrl } from "../urls.ts";
 import {
   healthOf,
@@ -33,7 +33,7 @@ interface Head {
 export async function requestUpgrade(socket: Link, url: URL, added?: Headers): Promise<Uint8Array> {
   const hungUp = (cause?: unknown): never => {
     const detail = cause === undefined ? "" : ` (${messageOf(cause)})`;
-    const doubt = isSecure(url) ? `; ${CERTIFICATE_DOUBT}?` : "";
+    const doubt = isSecure(url) ? `; ${certificateDoubt(socket)}?` : "";
     throw new Error(`the server hung up or does not speak WebSocket${detail}${doubt}`, { cause });
   };
   const key = toBase64(crypto.getRandomValues(new Uint8Array(16)));

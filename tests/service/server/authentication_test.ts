@@ -4,6 +4,8 @@ import { encode } from "../../../codec/encode.ts";
 import { MAX_REDIAL_MS } from "../../../limits.ts";
 import { RefusedError } from "../../../mod.ts";
 import { hasSettled } from "../../support/barriers.ts";
+import { BY_NAME, STORED, storesTest } from "../../support/cluster.ts";
+import { captureConsole } from "../../support/console.ts";
 import {
   echo,
   handedBack,
@@ -15,6 +17,7 @@ import {
   test,
   until,
 } from "../../support/pair.ts";
+import { site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 import { answerTo, dataFrame, dial, hello, join, lastWords } from "../../support/wire.ts";
 
@@ -145,15 +148,87 @@ test("an authenticate that never answers does not keep its place for ever", asyn
   assert.equal((await t.join({ credentials: "ada" })).peer.identity, "ada");
 });
 
-test("false refuses a client, and null and undefined admit one", async () => {
+test("any falsy result refuses a client, and the first undefined says how to admit one", async () => {
+  using logged = captureConsole();
   await using t = await stage({ authenticate: (verdict) => verdict });
-  await assert.rejects(
-    t.join({ credentials: false }),
-    /refused: the credentials were not accepted/,
-  );
-  for (const credentials of [null, undefined, true, 0, ""]) {
-    assert.equal((await t.join({ credentials })).peer.identity, credentials);
+  for (const credentials of [false, null, 0, "", NaN, undefined, undefined]) {
+    await assert.rejects(t.join({ credentials }), /refused: the credentials were not accepted/);
+    assert.equal(logged.warnings.length, credentials === undefined ? 1 : 0);
   }
+  assert.match(logged.warnings[0], /return true to admit/);
+  assert.deepEqual([t.accepted.size, t.errors], [0, []]);
+});
+
+test("true admits a client with no identity and no user", async () => {
+  await using t = await pair({
+    server: { authenticate: () => true, userOf: ({ name }) => name, onSession: echo },
+  });
+  assert.deepEqual([t.peer.identity, t.peer.user], [undefined, undefined]);
+  await resumes(t);
+});
+
+storesTest("a stored session with no identity resumes under true", async ({ at, start }) => {
+  const before = await start();
+  const client = await at.connect();
+  await before.shutdown();
+  const after = await start({ authenticate: () => true, onSession: echo });
+  await client.send("still here");
+  assert.deepEqual(await take(client, 1), ["still here"]);
+  assert.equal((await after.next()).id, client.id);
+}, STORED);
+
+/** A server whose first answer about a user is read from its database, and then held up. */
+function slowDatabase() {
+  const [users, asked, answer] = [
+    new Set(["ada"]),
+    Promise.withResolvers(),
+    Promise.withResolvers(),
+  ];
+  async function authenticate(name) {
+    const found = users.has(name) && name;
+    asked.resolve();
+    await answer.promise;
+    return found;
+  }
+  return {
+    users,
+    asked: asked.promise,
+    answer: answer.resolve,
+    options: { ...BY_NAME, authenticate },
+  };
+}
+
+for (const staysOut of [true, false]) {
+  storesTest(
+    `a handshake that began before an abort is checked again, and ${staysOut ? "fails" : "passes"}`,
+    async ({ at, start, kind }) => {
+      const { users, asked, answer, options } = slowDatabase();
+      const other = kind === "valkey" && await start(BY_NAME);
+      const server = await start(options);
+      const connecting = at.connect({ credentials: "ada" });
+      await asked;
+      if (staysOut) users.delete("ada");
+      assert.equal(await (other || server).user("ada").abort(), 0);
+      answer();
+      if (staysOut) await assert.rejects(connecting, /refused/);
+      else await connecting;
+      assert.equal(server.sessions.size, staysOut ? 0 : 1);
+    },
+  );
+}
+
+test("an abort ends a session that the store was still opening", async () => {
+  await using at = site();
+  const [claiming, aborted] = [Promise.withResolvers(), Promise.withResolvers()];
+  const opened = await at.store("server").open();
+  const claim = opened.claim.bind(opened);
+  opened.claim = (...args) => (claiming.resolve(), aborted.promise.then(() => claim(...args)));
+  const server = await at.serve({ ...BY_NAME, store: { open: () => opened } });
+  const connecting = at.connect({ credentials: "ada" });
+  await claiming.promise;
+  aborted.resolve(server.user("ada").abort("signed out"));
+  await assert.rejects(connecting, /refused: signed out/);
+  assert.equal(server.sessions.size, 0);
 });
 
 test("an identity is the same in whatever order its sets and maps are", async () => {

@@ -1,0 +1,40 @@
+/** Who a client is: what `authenticate` returned, as a resume has to match it. */
+import { decode } from "../../codec/decode.ts";
+import { encode } from "../../codec/encode.ts";
+import { EncodeError, messageOf } from "../../errors.ts";
+import { isPlainObject } from "../api/checks.ts";
+
+/** `true` stands for no identity. So does a falsy value in a store, which version 0.1.0 let in. */
+export function identityOf(result: unknown): unknown {
+  return result && result !== true ? result : undefined;
+}
+
+/** It never leaves the server, and the fields that a `toJSON` hides may be what tells two apart. */
+export function encodeIdentity(identity: unknown): Uint8Array {
+  try {
+    return encode(identity, Infinity, false);
+  } catch (cause) {
+    throw new EncodeError(
+      `authenticate must return plain data, to compare at a resume: ${messageOf(cause)}`,
+      { cause },
+    );
+  }
+}
+
+export function decodeIdentity(bytes: Uint8Array | undefined): unknown {
+  return identityOf(bytes && decode(bytes));
+}
+
+export function sameIdentity(a: Uint8Array, b: Uint8Array): boolean {
+  return describe(decodeIdentity(a)) === describe(decodeIdentity(b));
+}
+
+/** Text that is equal for deeply equal values, whatever the order of their keys and members. */
+function describe(value: unknown): string {
+  const unordered = (items: Iterable<unknown>): string => Array.from(items, describe).sort().join();
+  if (typeof value === "string") return JSON.stringify(value);
+  if (Array.isArray(value)) return `[${value.map(describe).join()}]`;
+  if (value instanceof Set) return `Set(${unordered(value)})`;
+  if (value instanceof Map) return `Map(${unordered(value)})`;
+  return isPlainObject(value) ? `{${unordered(Object.entries(value!))}}` : `<${encode(value)}>`;
+}
