@@ -103,7 +103,7 @@ export class RefusedError extends HoldfastError {
 export class RemoteError extends HoldfastError {
   /** Always `"RemoteError"`. */
   override name = "RemoteError";
-  /** The `code` of what the method threw, if that was a string or a number. */
+  /** The `code` that the method gave, or `"internal"` if it threw anything but a deliberate error. */
   readonly code: string | number | undefined;
   /** What the method gave as `data`, if it threw a `RemoteError`. */
   declare readonly data: unknown;

@@ -27,7 +27,7 @@ await using server = await serve<Warehouse>("tcp://127.0.0.1:0", {
   middleware: [
     ({ session, method }, next) => {
       if (method === "list" || session.identity.role === "clerk") return next();
-      throw Object.assign(new Error(`only a clerk may ${method}`), { code: "forbidden" });
+      throw new RemoteError(`only a clerk may ${method}`, "forbidden");
     },
   ],
   methods: {
@@ -39,7 +39,7 @@ await using server = await serve<Warehouse>("tcp://127.0.0.1:0", {
     },
     async take(item, { session }) {
       const left = (stock.get(item) ?? 0) - 1;
-      if (left < 0) throw new Error(`there is no ${item}`);
+      if (left < 0) throw new RemoteError(`there is no ${item}`, "out-of-stock");
       stock.set(item, left);
       if (left === 0) await session.channel("alerts").send(`out of ${item}`);
       return left;

@@ -51,7 +51,10 @@ export interface Feed<Value = unknown> {
    * unless that is the last cursor, or is `null` and there is none.
    */
   append(value: Value, options?: { after?: string | null }): Promise<string>;
-  /** Takes no more messages. Readers finish, or throw this error, once they have read the rest. */
+  /**
+   * Takes no more messages. Readers finish, or throw, once they have read the rest. They get the text
+   * only of a `RemoteError`, `FeedError` or `RefusedError`. Any other error goes to `onError`.
+   */
   end(error?: unknown): Promise<void>;
   /** Removes the feed. Its writers get `"feed-ended"`, and its readers `"feed-gap"`. */
   delete(): Promise<void>;

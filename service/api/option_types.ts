@@ -104,7 +104,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   middleware?: Middleware<P, S>[];
   /** Gets the errors that have no caller to go to. The default is `console.error`. */
   onError?(error: unknown, session?: Session<P, S>): void;
-  /** A method of this side threw. Unset, an error that the application gave no `code` is logged. */
+  /** A method of this side threw. Unset, a fault is logged: whatever the caller gets as `"internal"`. */
   onCallError?(error: unknown, context: CallContext<P, S>): unknown;
   /** Hears of links, sessions and the store as they come and go. A throw goes to `onError`. */
   onEvent?(event: HoldfastEvent): unknown;

@@ -18,7 +18,7 @@ import { afterPromises } from "../runtime.ts";
 import { CallTable } from "./call_table.ts";
 import type { CallsHost } from "./caller.ts";
 import { type Envelope, Kind, weightOf } from "./envelope.ts";
-import { failure } from "./failures.ts";
+import { failure, failureOf } from "./failures.ts";
 import { IncomingCall } from "./incoming_call.ts";
 import { Verdicts } from "./verdicts.ts";
 
@@ -153,7 +153,7 @@ export class Callee {
     if (call.streamsOutput && this.#leftovers >= MAX_LEFTOVER_STREAMS) {
       const limit = count(MAX_LEFTOVER_STREAMS);
       const message = `${limit} cancelled streams of this session have not stopped`;
-      return this.#conclude(call, failure(id, { message, code: "too-many-streams" }));
+      return this.#conclude(call, failure(id, message, "too-many-streams"));
     }
     let result: unknown;
     call.stage = "running";
@@ -179,7 +179,7 @@ export class Callee {
 
   #fail(call: IncomingCall, error: unknown): void {
     call.report(error);
-    this.#conclude(call, failure(call.id, error));
+    this.#conclude(call, failureOf(call.id, error));
   }
 
   #conclude(call: IncomingCall, verdict: Envelope): void {

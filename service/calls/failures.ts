@@ -1,32 +1,45 @@
-/** What becomes of the things that methods throw. */
-import { messageOf, RemoteError } from "../../errors.ts";
+/**
+ * What becomes of the things that methods throw. A deliberate error is the application's answer, and
+ * the caller gets it. Any other is a fault, whose text may be private and so stays on this side.
+ */
+import { FeedError, messageOf, RefusedError, RemoteError } from "../../errors.ts";
 import { MAX_REASON_LENGTH } from "../../limits.ts";
 import { type Envelope, Kind } from "./envelope.ts";
+
+const INTERNAL = "internal";
 
 /** The caller's mistake, and so no fault of a method. */
 export class BadCallError extends RemoteError {}
 
-/** The message and code of what a method threw. Its stack stays on this side. */
-export function failure(id: number, error: unknown): Envelope {
-  try {
-    const { code, message = error } = Object(error) as { code?: unknown; message?: unknown };
-    const text = messageOf(message).slice(0, MAX_REASON_LENGTH);
-    const number = typeof code === "number" ? code : undefined;
-    const sent = typeof code === "string" ? code.slice(0, MAX_REASON_LENGTH) : number;
-    // Any other error's `data` may be private, as that of an HTTP client's response is.
-    const data = error instanceof RemoteError && error.data !== undefined ? [error.data] : [];
-    return [Kind.FAILURE, id, text, sent, ...data];
-  } catch {
-    return [Kind.FAILURE, id, "the method threw an object that cannot be read", undefined];
-  }
+/** A fault of a method that this side called counts as a fault here too. */
+export function isDeliberate(error: unknown): error is RemoteError | FeedError | RefusedError {
+  return error instanceof RemoteError
+    ? error.code !== INTERNAL
+    : error instanceof FeedError || error instanceof RefusedError;
 }
 
-/** Whether the application gave an error a `code`, which marks it as expected. Runtimes give codes too. */
-export function hasOwnCode(error: unknown): boolean {
-  const [, , message, code] = failure(0, error);
-  if (code === undefined || error instanceof DOMException) return false;
-  const isSystemError = "errno" in (error as object) || /\(os error \d+\)/.test(message as string);
-  return !isSystemError && !String(code).startsWith("ERR_");
+export function failure(id: number, message: string, code?: string | number): Envelope {
+  return [Kind.FAILURE, id, message, code];
+}
+
+/** The verdict of a method that threw. */
+export function failureOf(id: number, error: unknown): Envelope {
+  try {
+    if (error instanceof RemoteError || isDeliberate(error)) return [Kind.FAILURE, id, ...fieldsOf(error)];
+  } catch {
+    // An error that cannot be read is a fault like any other.
+  }
+  return failure(id, "the method failed on the peer, which has the details", INTERNAL);
+}
+
+/** A deliberate error's message, code and any data. Its stack stays on this side. */
+export function fieldsOf({ message, code, data }: Error & Partial<RemoteError>): unknown[] {
+  const number = typeof code === "number" ? code : undefined;
+  return [
+    messageOf(message).slice(0, MAX_REASON_LENGTH),
+    typeof code === "string" ? code.slice(0, MAX_REASON_LENGTH) : number,
+    ...data === undefined ? [] : [data],
+  ];
 }
 
 export function isAbort(error: unknown, reason: unknown): boolean {

@@ -9,7 +9,7 @@ import type { AnySession, Settings } from "../api/settings.ts";
 import { guard } from "../promises.ts";
 import type { CallsHost } from "./caller.ts";
 import type { StreamRoom } from "./stream_room.ts";
-import { BadCallError, hasOwnCode, isAbort } from "./failures.ts";
+import { BadCallError, isAbort, isDeliberate } from "./failures.ts";
 import {
   faultOfCursor,
   FOLLOW,
@@ -160,7 +160,7 @@ export class IncomingCall {
     // A call whose result had to wait has let go of its input.
     const context = this.#context ?? new Context(this, session, undefined, {});
     if (onCallError) guard(() => onCallError(error, context), (thrown) => report(thrown, session));
-    else if (!hasOwnCode(error)) console.error(`Holdfast: method "${method}" failed:`, error);
+    else if (!isDeliberate(error)) console.error(`Holdfast: method "${method}" failed:`, error);
   }
 
   /** Returns the result as it is to be sent, or a promise of it. */

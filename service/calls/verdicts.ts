@@ -82,9 +82,11 @@ export class Verdicts {
     } catch (thrown) {
       const error = nameFields(thrown, { 2: "result", 4: "data" });
       const what = isResult ? "result" : "error";
-      const message = `the ${what} of "${call.method}" could not be sent: ${messageOf(error)}`;
+      // An error with a cause quotes what a getter or a `toJSON` threw.
+      const detail = (thrown as Error).cause === undefined ? `: ${messageOf(error)}` : "";
+      const message = `the ${what} of "${call.method}" could not be sent${detail}`;
       call.report(error);
-      return write(failure(call.id, { message, code: "bad-result" }), Infinity);
+      return write(failure(call.id, message, "bad-result"), Infinity);
     }
   }
 }

@@ -3,18 +3,18 @@ import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { RemoteError } from "../../errors.ts";
 import type { Settings } from "../api/settings.ts";
-import { failure, hasOwnCode } from "../calls/failures.ts";
+import { fieldsOf, isDeliberate } from "../calls/failures.ts";
 import type { Close } from "../session/inbox.ts";
 
-type Failure = [message: string, code: string | number | undefined, data?: unknown];
+type Failure = [message: string, code?: string | number, data?: unknown];
 
 export function encodeFeedEnding(
   error: unknown,
   { maxMessageBytes, useToJSON }: Settings,
 ): Uint8Array {
   if (error === undefined) return encode(null);
-  const [, , message, code, data] = failure(0, error);
-  return encode([message, hasOwnCode(error) ? code : undefined, data], maxMessageBytes, useToJSON);
+  const fields = isDeliberate(error) ? fieldsOf(error) : ["the feed's writer failed"];
+  return encode(fields, maxMessageBytes, useToJSON);
 }
 
 export function decodeFeedEnding(bytes: Uint8Array): Close {

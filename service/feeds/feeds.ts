@@ -16,6 +16,7 @@ import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import { checkName, checkNumber, checkTtl } from "../api/checks.ts";
 import { checkConfiguration, checkOptions } from "../api/option_names.ts";
 import type { Feed, FeedOptions, FeedReport } from "../api/feed_types.ts";
+import { isDeliberate } from "../calls/failures.ts";
 import { Batcher } from "../logs/batcher.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
@@ -125,7 +126,10 @@ export class Feeds implements ReaderContext {
   }
 
   async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
-    const bytes = encodeFeedEnding(error, this.#owner.settings);
+    const { settings } = this.#owner;
+    // Readers are not told what a fault was, so it would otherwise be told to nobody.
+    if (error !== undefined && !isDeliberate(error)) settings.report(error);
+    const bytes = encodeFeedEnding(error, settings);
     const { promise, resolve, reject } = Promise.withResolvers<string>();
     this.#add(name, { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject });
     await promise;

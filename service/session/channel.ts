@@ -22,6 +22,9 @@ import type { BatchOptions, Channel } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
+/** The reason is often an error of the source of a pipe, whose text may be private. */
+const WRITABLE_ABORTED = "its writable was aborted";
+
 interface Waiter extends PromiseWithResolvers<void> {
   position: number;
 }
@@ -184,11 +187,12 @@ export class OpenChannel implements Channel {
       write: (value) => this.send(value),
       close: () => this.end(),
       // A source that failed must not look to the peer like one that finished.
-      abort: (reason) => {
+      abort: (cause) => {
+        const { life, storage } = this.#context;
         // A stored session can go on from `sentCount`, so it just gets a fresh stream.
-        if (this.#context.storage) this.#writable = undefined;
-        else if (this.name === "") this.#context.session.abort(reason);
-        else if (!this.#context.life.outcome) this.#sender.end(true);
+        if (storage) this.#writable = undefined;
+        else if (this.name === "") life.end({ reason: "aborted", message: WRITABLE_ABORTED, cause });
+        else if (!life.outcome) this.#sender.end(true);
       },
     });
   }
