@@ -155,9 +155,6 @@ export class ProtocolError extends HoldfastError {
   override name = "ProtocolError";
 }
 
-/** The peer went past a limit that this side's options have lowered. */
-export class LimitError extends ProtocolError {}
-
 /** `action` is what could not be done, as in `use feed "news"`. */
 export function shutDownError(action: string): SessionClosedError {
   return new SessionClosedError(`cannot ${action}: the server has shut down`);

@@ -147,7 +147,7 @@ export const MAX_ARENA_BYTES = 5 * MiB;
 export const PAGE_BYTES = 192 * KiB;
 /** How long a change that nobody waits for looks out for a commit to share. */
 export const LAZY_COMMIT_MS = 20;
-/** How long past its resume timeout a session with no owner stays in a store that expires keys. */
+/** A server's default `keepLostMs`, and the least that Valkey keeps a key past its resume timeout. */
 export const KEEP_LOST_MS = 30 * 24 * 3_600_000;
 /** Over all its members, how much a group queues before it lets the links run. */
 export const BROADCAST_BURST_BYTES = 32 * MiB;
@@ -164,7 +164,7 @@ export const MAX_REDIAL_MS = 5_000;
 export const MIN_DIAL_MS = 1_000;
 /** How long `createClient` waits for its last server, while another could give it a new session. */
 export const OWNER_WAIT_MS = 2_000;
-/** A client warns once the server has ended this many sessions in a row without taking a message. */
+/** A client tells `onError` once the server has ended this many sessions in a row without taking a message. */
 export const FRUITLESS_SESSIONS = 3;
 /** And once its store holds this many ended sessions for the sake of their unread messages. */
 export const UNREAD_SESSIONS = 20;

@@ -14,6 +14,8 @@ export function clientOptions({ urls, flags }: Command): ConnectOptions {
     ...timing(flags),
     store: storeOf(flags),
     onError: report,
+    // Each command tells of its own session's loss as it exits.
+    onLost() {},
     startOffline: flags.wait,
     credentials: token(),
     tls: flags.ca && { caCerts: flags.ca.map(readAuthority) },

@@ -23,6 +23,8 @@ export async function listenCommand(command: Command, signal: AbortSignal): Prom
       ...options,
       resumeTimeoutMs,
       signal,
+      // The command tells of the loss as it exits.
+      onLost() {},
       onSession(session) {
         if (whyTaken) return session.abort(whyTaken());
         whyTaken = watchClient(session, resumeTimeoutMs);

@@ -25,7 +25,8 @@ await using server = await serve<{ toServer: Job }>("tcp://127.0.0.1:0", {
 
 let jobs: Job[] = [1, 2, 3, 4, 5].map((id) => ({ id }));
 while (jobs.length > 0) {
-  const session = await connect<{ toServer: Job }>(server.url);
+  // The loss is dealt with below, so it need not be logged.
+  const session = await connect<{ toServer: Job }>(server.url, { onLost() {} });
   try {
     for (const job of jobs) await session.send(job);
     await session.close();

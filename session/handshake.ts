@@ -29,7 +29,7 @@ export interface Terms {
   resumeTimeoutMs: number;
   windowBytes: number;
   maxMessageBytes: number;
-  /** These lower the fixed limits. The first release neither sends nor reads them. */
+  /** These lower the fixed limits. */
   maxSessionBytes?: number;
   maxChannels?: number;
   maxCalls?: number;

@@ -17,7 +17,7 @@
  */
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
-import { count, LimitError, messageOf, ProtocolError } from "../errors.ts";
+import { count, messageOf, ProtocolError } from "../errors.ts";
 import type { Clock, Timer } from "./clock.ts";
 import { type Ending, type PeerTerms, writeEnding } from "./handshake.ts";
 import type { Budget } from "./lanes/budget.ts";
@@ -135,6 +135,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.lanes.budget.agree(peer);
     this.attachment = new Attachment(port, peer, this.lanes, this.clock, this);
     if (this.state === "reconnecting") this.reconnects++;
+    else this.#refuseSurplusChannels();
     this.#refuseOversized();
     this.#move("linked", () => {
       this.linkLostAt = undefined;
@@ -207,8 +208,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   /** Ends the session over bytes that the peer should not have sent. */
   breakOff(cause: unknown): void {
-    const reason = cause instanceof LimitError ? "refused" : "protocol";
-    this.end({ reason, message: messageOf(cause), cause });
+    this.end({ reason: "protocol", message: messageOf(cause), cause });
   }
 
   /** Takes up where another process left off. `waitedMs` is absent if it never had a link. */
@@ -301,6 +301,15 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.lastLinkWorked = attachment.worked;
     this.attachment = undefined;
     return attachment.stop();
+  }
+
+  /** Channels can be opened before the peer's limit is known, and the peer would take that for abuse. */
+  #refuseSurplusChannels(): void {
+    const { namedChannels, budget: { agreed: { maxChannels } } } = this.lanes;
+    if (namedChannels <= maxChannels) return;
+    const message = `${count(namedChannels)} channels were opened offline; the limit is ` +
+      `${count(maxChannels)} (raise the peer's maxChannels)`;
+    this.end({ reason: "refused", message });
   }
 
   /** A message accepted before the peer's limit was known can be over it, and cannot be skipped. */

@@ -45,8 +45,6 @@ export function traceCalls(): Pick<Telemetry, "calling" | "serving"> {
     const attributes = {
       ...label.attributes,
       "rpc.system.name": SYSTEM,
-      // The conventions have dropped this name, and the compatibility promise keeps it.
-      "rpc.system": SYSTEM,
       "holdfast.session.id": session.id,
     };
     return tracer.startSpan(label.name, { kind, attributes }, parent);

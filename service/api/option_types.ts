@@ -108,11 +108,14 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   onCallError?(error: unknown, context: CallContext<P, S>): unknown;
   /** Hears of links, sessions and the store as they come and go. A throw goes to `onError`. */
   onEvent?(event: HoldfastEvent): unknown;
-  /** How long a store keeps an ended session's messages. Unset, until they are read or discarded. */
+  /** How long a store keeps an ended session's messages. Default 30 days on a server, else no limit. */
   keepLostMs?: number;
   /** Keeps sessions through restarts: from `sqliteStore`, `valkeyStore` or `indexedDbStore`. */
   store?: Store;
-  /** Runs when a session is lost, and with a store at every start until `error.discard()`. */
+  /**
+   * Runs when a session is lost, and with a store at every start until `error.discard()`. Unset, a loss
+   * that cost messages goes to `onError`.
+   */
   onLost?(error: SessionLostError, session: Session<P, S>): unknown;
   /** What `telemetry()` from `otel.ts` returns. */
   telemetry?: Telemetry;

@@ -1,9 +1,9 @@
 /** Checks options, and fills in their defaults. */
+import { messageOf, SessionLostError } from "../../errors.ts";
 import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_OPTION_BYTES } from "../../limits.ts";
 import { LOWERED_LIMITS, LOWERED_NAMES, type Terms } from "../../session/handshake.ts";
 import { guard, handled } from "../promises.ts";
 import { checkNumber, isPlainObject } from "./checks.ts";
-import { logError } from "./log.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
 import type { HoldfastEvent } from "./report_types.ts";
@@ -33,7 +33,7 @@ export type AnySession = Session<Protocol, Side>;
 
 export interface Settings
   extends Omit<SessionOptions, NumericOption>, Record<NumericOption, number> {
-  /** Never throws. */
+  /** Calls `onError`, only once for one loss. Never throws. */
   report(error: unknown, session?: AnySession): void;
   /** Present if there is an `onEvent`, which it calls once Holdfast's own work has finished. */
   emit: ((event: HoldfastEvent) => void) | undefined;
@@ -56,6 +56,15 @@ function synchronous(name: string, hook: Hook): Hook {
     handled(result);
     throw new TypeError(`${name} returned a promise; it must be synchronous`);
   });
+}
+
+/** The default `onError`. The stack of a loss would only show Holdfast's own code. */
+function logError(error: unknown): void {
+  if (!(error instanceof SessionLostError)) return console.error(error);
+  const { name, message, cause } = error;
+  if (cause === undefined || message.includes(messageOf(cause))) {
+    console.error(`${name}: ${message}`);
+  } else console.error(`${name}: ${message}; caused by`, cause);
 }
 
 export function settingsOf(options: SessionOptions): Settings {
@@ -91,7 +100,13 @@ export function settingsOf(options: SessionOptions): Settings {
   // A window and one message have to fit in the session, with room left for its other lanes.
   const readSize = (name: NumericOption, share: number): number =>
     Math.floor(Math.min(read(name, 1, MAX_OPTION_BYTES), share * maxSessionBytes));
+  // A handler often throws the loss that its session reports as well.
+  const reportedLosses = new WeakSet<SessionLostError>();
   const report: Settings["report"] = (error, session) => {
+    if (error instanceof SessionLostError) {
+      if (reportedLosses.has(error)) return;
+      reportedLosses.add(error);
+    }
     guard(() => onError(error, session), (failure) => console.error(error, failure));
   };
   return {

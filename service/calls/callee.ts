@@ -1,4 +1,4 @@
-import { count, ProtocolError } from "../../errors.ts";
+import { count, HoldfastError, ProtocolError } from "../../errors.ts";
 import {
   CALL_BYTES,
   CALLS_PER_WRITE,
@@ -12,8 +12,8 @@ import {
 } from "../../limits.ts";
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import { adviseOnce } from "../api/log.ts";
 import type { SessionReport } from "../api/report_types.ts";
+import type { Settings } from "../api/settings.ts";
 import { afterPromises } from "../runtime.ts";
 import { CallTable } from "./call_table.ts";
 import type { CallsHost } from "./caller.ts";
@@ -140,7 +140,7 @@ export class Callee {
     // A caller that has restarted cannot know what is still running here, though it has cancelled it.
     if (size - this.#cancelled >= maxCalls || size >= maxCalls + MAX_CALLS) {
       const what = `the peer has more calls in progress than it may: over ${count(maxCalls)}`;
-      throw this.#budget.pastLimit("maxCalls", what);
+      throw new ProtocolError(`${what} (maxCalls)`);
     }
     if (this.#openWeight >= 2 * MAX_CALL_WEIGHT) {
       throw new ProtocolError("the peer has more calls in progress than it may, by their weight");
@@ -210,9 +210,7 @@ export class Callee {
     // A generator that is waiting for something else cannot be made to return.
     else if (call.streamsOutput && call.stage === "running") {
       call.grace ??= clock.after(CANCEL_GRACE_MS, () => {
-        if (call.cannotHearCancel) {
-          adviseOnce(settings.methods!, call.method, adviceFor(call.method));
-        }
+        if (call.cannotHearCancel) reportDeafMethod(settings, call.method);
         this.#abandon(call);
       });
     }
@@ -234,7 +232,13 @@ export class Callee {
   }
 }
 
-function adviceFor(method: string): string {
-  return `the stream of method "${method}" was cancelled and has not stopped. A generator that ` +
-    "waits should stop waiting when context.signal aborts, or it stays in memory.";
+const deafMethods = new WeakSet<object>();
+
+/** Once for each method, because a peer can cancel as often as it likes. */
+function reportDeafMethod({ methods, report }: Settings, name: string): void {
+  if (deafMethods.has(methods![name])) return;
+  deafMethods.add(methods![name]);
+  const message = `the stream of method "${name}" was cancelled and has not stopped. A generator ` +
+    "that waits should stop waiting when context.signal aborts, or it stays in memory.";
+  report(new HoldfastError(message));
 }

@@ -28,7 +28,7 @@ export const Kind = {
 export const STREAMS_OUTPUT = 1;
 export const STREAMS_INPUT = 2;
 
-/** Stands where the method's name would, so that a peer that does not know of follows runs nothing. */
+/** Stands where the method's name would, so that a peer that does not implement follows runs nothing. */
 export const FOLLOW = "holdfast/follow";
 
 /** The kind follows a one-byte array head. */

@@ -25,7 +25,9 @@ export function failure(id: number, message: string, code?: string | number): En
 /** The verdict of a method that threw. */
 export function failureOf(id: number, error: unknown): Envelope {
   try {
-    if (error instanceof RemoteError || isDeliberate(error)) return [Kind.FAILURE, id, ...fieldsOf(error)];
+    if (error instanceof RemoteError || isDeliberate(error)) {
+      return [Kind.FAILURE, id, ...fieldsOf(error)];
+    }
   } catch {
     // An error that cannot be read is a fault like any other.
   }

@@ -1,9 +1,9 @@
-import { CallLostError, RemoteError } from "../../errors.ts";
+import { CallLostError } from "../../errors.ts";
 import { FOLLOW_RETRY_MS } from "../../limits.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { FollowOptions } from "../api/session_types.ts";
 import { pause } from "../runtime.ts";
-import { faultOfCursor, FOLLOW, isAsyncIterable } from "./envelope.ts";
+import { faultOfCursor, isAsyncIterable } from "./envelope.ts";
 import { type CallRouter, OutgoingCall } from "./outgoing_call.ts";
 
 type Step = Promise<IteratorResult<unknown>>;
@@ -65,10 +65,6 @@ export class Follow implements AsyncIterableIterator<unknown> {
   #failed(call: OutgoingCall, error: unknown): Step {
     // Another `next` has dealt with it.
     if (call !== this.#call) return this.next();
-    if (isUnknownToPeer(error)) {
-      const message = `cannot follow "${call.method}": the peer's Holdfast is too old`;
-      throw new RemoteError(message, "unsupported");
-    }
     const { router, owner } = call;
     if (!(error instanceof CallLostError && owner && router.outlives(owner))) throw error;
     if (this.#hasLeft) return this.return();
@@ -80,9 +76,4 @@ export class Follow implements AsyncIterableIterator<unknown> {
     }
     return this.next();
   }
-}
-
-function isUnknownToPeer(error: unknown): boolean {
-  return error instanceof RemoteError && error.code === "unknown-method" &&
-    error.message.includes(`"${FOLLOW}"`);
 }

@@ -1,7 +1,6 @@
 import { HoldfastError } from "../../errors.ts";
 import { checkName, checkSignal } from "../api/checks.ts";
 import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../api/option_names.ts";
-import { logError } from "../api/log.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type {
   ChannelMessage,
@@ -22,7 +21,7 @@ import { OutgoingCall } from "../calls/outgoing_call.ts";
 import { GuardedTarget } from "../host/guarded_target.ts";
 import { guard } from "../promises.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
-import { refusal } from "../watched.ts";
+import { refusal } from "../unawaited.ts";
 import { targetOf } from "./connect.ts";
 import { readSeries } from "./messages.ts";
 import { SessionSeries } from "./series.ts";
@@ -128,7 +127,9 @@ class PublicClient extends GuardedTarget implements Client {
     } catch (error) {
       // A signal can abort at any moment, so that is no mistake of the caller's.
       const isAborted = this.#series.target.options.signal?.aborted;
-      return isAborted ? refusal(error, logError) : Promise.reject(error);
+      return isAborted
+        ? refusal(error, this.#series.outbox.reportUnawaited)
+        : Promise.reject(error);
     }
   };
 

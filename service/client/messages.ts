@@ -71,7 +71,6 @@ function passOver(host: SessionHost, error: unknown): void {
   const { reason, byHook, byPeer } = host.life.outcome!;
   const wasUnreadable = !(error instanceof SessionLostError) || byHook ||
     (reason === "protocol" && !byPeer);
-  host.loss.heard = false;
   if (!wasUnreadable || reported.has(host)) return;
   reported.add(host);
   host.settings.report(error, host.session);

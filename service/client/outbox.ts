@@ -5,16 +5,16 @@
  * whatever has had to wait: for a session that was closing, or for a store to give the next one.
  */
 import type { Encoded } from "../../codec/encode.ts";
-import { BufferFullError, count, SessionLostError } from "../../errors.ts";
+import { BufferFullError, count, HoldfastError, SessionLostError } from "../../errors.ts";
 import { FRAME_COST, FRUITLESS_SESSIONS } from "../../limits.ts";
 import { sessionBytes } from "../../session/lanes/budget.ts";
 import { undelivered } from "../../session/lanes/hand_back.ts";
-import { adviseOnce, logError } from "../api/log.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import { RESOLVED } from "../promises.ts";
 import { encodeMessage } from "../session/encode_message.ts";
-import { reported } from "../watched.ts";
+import { goesToOnLost } from "../session/loss.ts";
+import { reported } from "../unawaited.ts";
 
 /** A send or a flush, on whichever session it gets. */
 type Step = (host: SessionHost) => Promise<void>;
@@ -33,7 +33,7 @@ export class Outbox {
   #waitingBytes = 0;
   /** Sends that share a promise on their session share one here too. */
   #lastSend: { onSession: Promise<void>; outer: Promise<void> } | undefined;
-  #lastLogged: unknown;
+  #lastReported: unknown;
   #fruitlessSessions = 0;
 
   constructor(settings: Settings) {
@@ -49,14 +49,14 @@ export class Outbox {
     const { host } = this;
     if (!host || !this.#isReady) {
       const encoded = this.#capture(value, channel);
-      return reported(this.#later(this.#sendStep(channel, [encoded])), this.#logUnheard);
+      return reported(this.#later(this.#sendStep(channel, [encoded])), this.reportUnawaited);
     }
     const onSession = host.channels.get(channel).send(value);
     if (onSession === RESOLVED) return RESOLVED;
     if (onSession !== this.#lastSend?.onSession) {
       const outer = reported(
         this.#outlast(host, onSession, this.#sendStep(channel, [])),
-        this.#logUnheard,
+        this.reportUnawaited,
       );
       this.#lastSend = { onSession, outer };
     }
@@ -68,7 +68,7 @@ export class Outbox {
     const step: Step = (host) => this.#outlast(host, flushAll(host), step);
     return reported(
       host && this.#waiting.length === 0 ? step(host) : this.#later(step),
-      this.#logUnheard,
+      this.reportUnawaited,
     );
   }
 
@@ -149,9 +149,10 @@ export class Outbox {
     }
   }
 
-  readonly #logUnheard = (error: unknown): void => {
-    const wentToOnLost = this.#settings.onLost && error instanceof SessionLostError;
-    if (!wentToOnLost && error !== this.#lastLogged) logError(this.#lastLogged = error);
+  /** Gets the error of a send or flush that nobody awaited. Many may fail with the same one. */
+  readonly reportUnawaited = (error: unknown): void => {
+    if (error === this.#lastReported || (this.#settings.onLost && goesToOnLost(error))) return;
+    this.#settings.report(this.#lastReported = error);
   };
 
   #resend(last: SessionHost, next: SessionHost): void {
@@ -174,10 +175,10 @@ export class Outbox {
     const isFruitless = outcome!.byPeer && loss.error?.unacknowledged.length &&
       channelSenders.every(({ acknowledged }) => acknowledged === 0);
     this.#fruitlessSessions = isFruitless ? this.#fruitlessSessions + 1 : 0;
-    if (this.#fruitlessSessions < FRUITLESS_SESSIONS) return;
+    if (this.#fruitlessSessions !== FRUITLESS_SESSIONS) return;
     const advice = `the server has ended ${FRUITLESS_SESSIONS} sessions in a row without taking ` +
       `a message, and the client goes on sending them (${loss.error!.message})`;
-    adviseOnce(this, "fruitless", advice);
+    this.#settings.report(new HoldfastError(advice));
   }
 }
 

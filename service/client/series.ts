@@ -169,7 +169,10 @@ export class SessionSeries implements CallRouter {
     this.hosts.add(host);
     host.loss.handOver();
     host.released().then(async () => {
-      if (!this.isClosed) host.loss.reportUnlessHeard();
+      const { loss: { error, isResent }, settings: { onLost, report } } = host;
+      // A refusal stops the client, so it matters even if it cost no message.
+      const hasStopped = error?.reason === "refused" && !isResent && !this.isClosed;
+      if (hasStopped && !onLost) report(error, host.session);
       // A stored session keeps its key for as long as it has unread messages.
       if (host.storage) await host.storage.released;
       const { stats } = host.session;

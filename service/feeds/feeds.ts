@@ -20,7 +20,7 @@ import { isDeliberate } from "../calls/failures.ts";
 import { Batcher } from "../logs/batcher.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
-import { reported, reportedPromise } from "../watched.ts";
+import { reported, reportedPromise } from "../unawaited.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { encodeFeedEnding } from "./ending.ts";

@@ -2,7 +2,6 @@ import { messageOf, shutDownError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
-import { adviseOnce } from "../api/log.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { BroadcastOptions, Group } from "../api/session_types.ts";
 import type { AnySession } from "../api/settings.ts";
@@ -11,7 +10,7 @@ import type { Presence } from "../presence/presence.ts";
 import { handled } from "../promises.ts";
 import { encodeMessage } from "../session/encode_message.ts";
 import type { GroupPlace } from "../session/storage.ts";
-import { refusal } from "../watched.ts";
+import { refusal } from "../unawaited.ts";
 import { type BacklogLimits, FanOut } from "./fan_out.ts";
 import { MemoryRoster, NotStoredError, type Roster } from "./roster.ts";
 
@@ -41,6 +40,7 @@ export class Groups {
   readonly #limits: BacklogLimits;
   readonly #rosters = new Map<string, Roster>();
   readonly #joined = new WeakMap<SessionHost, Memberships>();
+  #hasReportedLateBroadcast = false;
 
   constructor(owner: GroupsOwner, presence: Presence, options: ServeOptions) {
     const maxBacklogBytes = options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes;
@@ -66,7 +66,7 @@ export class Groups {
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#owner.isClosing) {
           const error = shutDownError(`send to group "${name}"`);
-          return refusal(error, () => adviseOnce(this, "late broadcast", error.message));
+          return refusal(error, this.#reportLateBroadcast);
         }
         const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
           if (!(error instanceof NotStoredError)) throw error;
@@ -103,6 +103,12 @@ export class Groups {
   /** Once the server is closing, the store is expected to fail what still waits for it. */
   readonly report = (error: unknown): void => {
     if (!this.#owner.isClosing) this.#owner.settings.report(error);
+  };
+
+  /** A timer that broadcasts would otherwise report at every tick. */
+  readonly #reportLateBroadcast = (error: unknown): void => {
+    if (!this.#hasReportedLateBroadcast) this.#owner.settings.report(error);
+    this.#hasReportedLateBroadcast = true;
   };
 
   readonly #leaveAtEnd: Watcher = (host, transition) => {

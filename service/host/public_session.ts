@@ -77,7 +77,6 @@ export class PublicSession extends GuardedTarget {
   }
 
   get closed(): Promise<SessionLostError | undefined> {
-    this.#host.loss.heard = true;
     return this.#host.loss.closed;
   }
 
@@ -180,9 +179,8 @@ export class PublicSession extends GuardedTarget {
   }
 
   abort(reason?: unknown): void {
-    const { life, loss, storage } = this.#host;
+    const { life, storage } = this.#host;
     storage?.aborting();
-    loss.heard = true;
     const message = reason === undefined ? "abort was called" : messageOf(reason);
     life.end({ reason: "aborted", message, cause: reason });
   }

@@ -11,7 +11,7 @@ import { timeoutOf } from "../api/option_names.ts";
 import type { SessionReport } from "../api/report_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
 import { Exchange } from "../calls/exchange.ts";
-import { guard } from "../promises.ts";
+import { guard, handled } from "../promises.ts";
 import { pause } from "../runtime.ts";
 import { ChannelTable } from "../session/channel_table.ts";
 import type { StoragePart } from "../session/storage.ts";
@@ -47,7 +47,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   storage: StoragePart | undefined;
   /** On a server, the identity as a resume has to match it. */
   identityBytes: Uint8Array | undefined;
-  /** Names the server that opened the session, unless that was of the first release. */
+  /** Names the server that opened the session. */
   origin: string | undefined;
   /** On a client, makes the next dial start now. */
   hurry: (() => void) | undefined;
@@ -145,19 +145,21 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
       return Promise.reject(error);
     }
     if (this.#closeResult) return this.#closeResult.promise;
-    this.#closeResult = this.loss.watchedPromise();
+    this.#closeResult = Promise.withResolvers();
+    handled(this.#closeResult.promise);
     this.life.close();
     this.released().then(() => this.#settleClose(), this.#closeResult.reject);
     return this.#closeResult.promise;
   }
 
-  /** Suspends a stored session. Closes any other, and throws only a loss that is news. */
+  /**
+   * Suspends a stored session, and closes any other. It throws a loss only if the session was still
+   * going, since the application may have dealt with an earlier one.
+   */
   dispose(): Promise<void> {
     if (this.storage) return this.storage.suspend();
-    if (this.life.outcome && this.loss.heard) return this.released();
-    return this.close().catch((error) => {
-      if (this.loss.isNews(error)) throw error;
-    });
+    const wasEnding = this.life.outcome || this.life.peerClosing;
+    return wasEnding ? this.close().catch(() => {}) : this.close();
   }
 
   /** Closes once the calls in progress have finished. */
@@ -177,6 +179,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     else this.life.checkDone();
   }
 
+  /** Resolves once the session has ended and holds no link. */
   async released(): Promise<void> {
     await this.loss.closed;
     await this.storage?.end.settle();

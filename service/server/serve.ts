@@ -18,7 +18,7 @@ import { settingsOf } from "../api/settings.ts";
 import type { MailOptions, SessionSummary, User } from "../api/user_types.ts";
 import { Feeds } from "../feeds/feeds.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
-import { reported } from "../watched.ts";
+import { reported } from "../unawaited.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Gate } from "./gate.ts";
 import { Shutdown } from "./shutdown.ts";

@@ -1,6 +1,5 @@
 import { count, HoldfastError } from "../../errors.ts";
 import { MOVE_WAIT_MS } from "../../limits.ts";
-import { adviseOnce } from "../api/log.ts";
 import type { Server } from "../api/session_types.ts";
 import type { Feeds } from "../feeds/feeds.ts";
 import { guard } from "../promises.ts";
@@ -53,7 +52,7 @@ export class Shutdown {
   /** A later call can bring the deadline forward. */
   async run(timeoutMs: number): Promise<void> {
     const timer = this.#directory.clock.after(timeoutMs, () => {
-      if (timeoutMs > 0) this.#warnOfCalls(timeoutMs);
+      if (timeoutMs > 0) this.#reportCalls(timeoutMs);
       this.#deadline.resolve();
     });
     if (!this.#stopping) {
@@ -125,12 +124,12 @@ export class Shutdown {
   }
 
   /** Their callers are told, and whoever is deploying would not be. */
-  #warnOfCalls(timeoutMs: number): void {
+  #reportCalls(timeoutMs: number): void {
     const { length } = [...this.#directory.open.values()].filter(({ busy }) => busy);
     if (length === 0) return;
-    const advice = `the shutdown's ${count(timeoutMs)} ms (timeoutMs) ran out with calls in ` +
+    const message = `the shutdown's ${count(timeoutMs)} ms (timeoutMs) ran out with calls in ` +
       `progress on ${count(length)} of its sessions`;
-    adviseOnce(this, "calls", advice);
+    this.#directory.settings.report(new HoldfastError(message));
   }
 
   #reportUnfinished(): void {

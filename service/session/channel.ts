@@ -13,11 +13,11 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { checkNumber, checkSignal } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
-import { refusal } from "../watched.ts";
+import { refusal, reportedPromise } from "../unawaited.ts";
 import { type Close, Inbox, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
 import { withOwnBytes } from "./own_bytes.ts";
-import { RESOLVED } from "../promises.ts";
+import { handled, RESOLVED } from "../promises.ts";
 import type { BatchOptions, Channel } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
@@ -191,8 +191,9 @@ export class OpenChannel implements Channel {
         const { life, storage } = this.#context;
         // A stored session can go on from `sentCount`, so it just gets a fresh stream.
         if (storage) this.#writable = undefined;
-        else if (this.name === "") life.end({ reason: "aborted", message: WRITABLE_ABORTED, cause });
-        else if (!life.outcome) this.#sender.end(true);
+        else if (this.name === "") {
+          life.end({ reason: "aborted", message: WRITABLE_ABORTED, cause });
+        } else if (!life.outcome) this.#sender.end(true);
       },
     });
   }
@@ -294,12 +295,8 @@ export class OpenChannel implements Channel {
 
   #refusal(): Promise<void> {
     const { life, loss, storage } = this.#context;
-    if (loss.error && !this.#sender.ended) {
-      const { promise, reject } = loss.watchedPromise();
-      reject(loss.error);
-      loss.sendFailed(loss.error);
-      return promise;
-    }
+    const report = (error: unknown): void => loss.sendFailed(error);
+    if (loss.error && !this.#sender.ended) return refusal(loss.error, report);
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
     const state = life.outcome || life.closing
       ? "the session is closed"
@@ -307,16 +304,22 @@ export class OpenChannel implements Channel {
     const error = new SessionClosedError(`cannot send: ${state}${storage?.unreadAdvice ?? ""}`);
     // Unless it is the application's own mistake, a peer or a shutdown can cause this at any moment.
     const mistake = this.#endWasCalled || this.#context.closeWasCalled;
-    return mistake ? Promise.reject(error) : refusal(error, () => loss.sendFailed(error));
+    return mistake ? Promise.reject(error) : refusal(error, report);
   }
 
   /** Those that wait for the same position share a promise. */
   #wait(waiters: Waiter[], position: number): Promise<void> {
     const last = waiters.at(-1);
     if (last?.position === position) return last.promise;
-    const waiter = { ...this.#context.loss.watchedPromise(), position };
-    waiters.push(waiter);
-    return waiter.promise;
+    // A loss hands back what was waiting, but a suspension can leave a send out of the store.
+    if (waiters === this.#sends && this.#sender.log) {
+      const waiter = reportedPromise((error) => this.#context.loss.sendFailed(error));
+      waiters.push({ ...waiter, position });
+      return waiter.promise;
+    }
+    const waiter = Promise.withResolvers<void>();
+    waiters.push({ ...waiter, position });
+    return handled(waiter.promise);
   }
 
   #release(): void {
@@ -334,7 +337,6 @@ export class OpenChannel implements Channel {
     const { life, loss } = this.#context;
     const error = life.outcome ? loss.error : loss.foresee();
     for (const waiter of waiters.splice(0)) error ? waiter.reject(error) : waiter.resolve();
-    if (error?.reason === "suspended" && waiters === this.#sends) loss.sendFailed(error);
   }
 
   #drained(receiver: Receiver | undefined): Close | undefined {
@@ -345,7 +347,7 @@ export class OpenChannel implements Channel {
       if (!receiver?.arrivals.broken) return "done";
       return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
     }
-    if (outcome) return { error: this.#context.loss.tell() };
+    if (outcome) return { error: this.#context.loss.error };
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
@@ -354,7 +356,7 @@ export class OpenChannel implements Channel {
     if (life.outcome) return cause;
     if (cause instanceof ProtocolError) life.breakOff(cause);
     else life.end({ reason: "aborted", message: "afterReceive threw", byHook: true, cause });
-    return loss.tell();
+    return loss.error;
   }
 }
 

@@ -1,19 +1,13 @@
 /**
- * Builds the error of a lost session, and knows who has had it.
- *
- * The application hears of a loss from `closed`, from a loop, or from a send, flush or close that it
- * awaits. `onLost` gets it as well, once, and only for a session that was handed to the application:
- * a `connect` that fails reports the failure instead. With no `onLost`, a loss that has cost messages
- * and that nobody has heard of is logged.
+ * Builds the error of a lost session, and gives it to `closed` and `onLost`. With no `onLost`, a loss
+ * that has cost messages goes to `onError`. Either happens once, and only for a session that was
+ * handed to the application: a `connect` that fails reports the failure instead.
  */
 import { HoldfastError, SessionLostError, type Unacknowledged } from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
-import { logError } from "../api/log.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
 import { guard } from "../promises.ts";
-import { atEndOfTurn } from "../runtime.ts";
-import { watchedPromise } from "../watched.ts";
 import type { StoragePart } from "./storage.ts";
 import type { Throttle } from "./throttle.ts";
 
@@ -43,26 +37,24 @@ export interface SessionContext {
   readonly methodScope: MethodScope | undefined;
   /** Whether it belongs to a server that is shutting down. */
   readonly isDraining: boolean;
-  /** Resolves once the session has ended and holds no link. */
-  released(): Promise<void>;
+}
+
+export function goesToOnLost(error: unknown): error is SessionLostError {
+  return error instanceof SessionLostError && error.reason !== "suspended";
 }
 
 export class Loss {
   /** Resolves once the session has ended, and any store has that on record. */
   readonly closed: Promise<SessionLostError | undefined>;
-  /** Whether the application knows that the session was lost, or has asked to be told. */
-  heard = false;
   /** Whether a client sends the undelivered messages again, so that the application need not. */
   isResent = false;
   readonly #context: SessionContext;
   #resolveClosed!: (error: SessionLostError | undefined) => void;
   #end: { error: SessionLostError | undefined } | undefined;
-  /** `onLost` runs when the second of these comes true. An end found in a store needs no announcing. */
+  /** `onLost` runs once the end is announced, or found in a store, and the session is handed over. */
   #announced = false;
   #handedOver = false;
-  #logged = false;
-  /** How many messages the application has had back before the end, from a peer that is closing. */
-  #handedBackEarly = 0;
+  #hasReportedSend = false;
 
   constructor(context: SessionContext) {
     this.#context = context;
@@ -80,36 +72,9 @@ export class Loss {
     return this.#describe(CLOSED);
   }
 
-  /** The error, for a caller that is about to give it to the application. */
-  tell(): SessionLostError | undefined {
-    this.heard = true;
-    return this.error;
-  }
-
-  /** A promise that may be rejected with a loss, which counts as heard if anyone awaits it. */
-  watchedPromise(): PromiseWithResolvers<void> {
-    return watchedPromise((error) => {
-      if (error === this.error) this.heard = true;
-      else if (error instanceof SessionLostError) {
-        this.#handedBackEarly = error.unacknowledged.length;
-      }
-    });
-  }
-
-  /** Whether this error hands back messages that the application has not had back already. */
-  isNews(error: SessionLostError): boolean {
-    return error.unacknowledged.length > this.#handedBackEarly;
-  }
-
-  /**
-   * Whether a handler that threw this has only met the end of a page, which is no error. If that has
-   * cost messages, the application has still not heard of them.
-   */
+  /** Whether a handler that threw this has only met the end of a page, which is no error. */
   excuses(thrown: unknown): boolean {
-    const { life, settings } = this.#context;
-    if (!life.outcome?.unloaded || thrown !== this.error) return false;
-    if (!settings.onLost && this.isNews(this.error!)) logError(thrown);
-    return true;
+    return this.#context.life.outcome?.unloaded === true && thrown === this.error;
   }
 
   /** The session has ended. */
@@ -135,48 +100,28 @@ export class Loss {
 
   /** The messages that a client meant to send again are the application's after all. */
   giveBack(): void {
-    this.isResent = this.heard = false;
+    this.isResent = false;
     this.closed.then(() => this.#offer());
   }
 
-  /** A send has been rejected with this error, and the application may not be awaiting it. */
-  sendFailed(error: Error): void {
-    const goesToOnLost = error instanceof SessionLostError && error.reason !== "suspended";
-    if (!(goesToOnLost && this.#context.settings.onLost)) this.#logUnlessHeard(error);
-  }
-
-  /** For a session that the application may not be watching: reports a loss that matters. */
-  reportUnlessHeard(): void {
-    const { error, heard } = this;
+  /** Gets the error of a send that nobody awaited. The sends after it would fail in the same way. */
+  sendFailed(error: unknown): void {
     const { settings, session } = this.#context;
-    const matters = error?.reason === "refused" || error?.unacknowledged.length;
-    if (matters && !heard && !this.isResent && !settings.onLost) {
-      settings.report(this.tell(), session);
-    }
-  }
-
-  /** A `close` rejects only once the link has gone, so this waits for that too. */
-  async #logUnlessHeard(error: Error): Promise<void> {
-    if (this.heard || this.#logged) return;
-    this.#logged = true;
-    await this.#context.released();
-    atEndOfTurn(() => this.heard || logError(error));
+    if (this.#hasReportedSend || (settings.onLost && goesToOnLost(error))) return;
+    this.#hasReportedSend = true;
+    settings.report(error, session);
   }
 
   async #offer(): Promise<void> {
     const { error } = this;
     const { session, storage, settings: { onLost, report } } = this.#context;
-    if (!error || error.reason === "suspended") return;
+    if (!goesToOnLost(error)) return;
     if (this.isResent) {
       if (!onLost || storage?.end.wasSeenBefore) return;
       const emptied = this.#errorOf(this.#context.life.outcome!, handBack([]));
       return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
     }
-    if (!onLost) {
-      if (!this.isNews(error)) return;
-      // Nothing else would say that messages wait in the store.
-      return storage?.end.wasFound ? report(this.tell(), session) : this.#logUnlessHeard(error);
-    }
+    if (!onLost) return error.unacknowledged.length > 0 ? report(error, session) : undefined;
     if (!session.server) lossesInHand.add(session.id);
     await guard(() => onLost(error, session), (thrown) => report(thrown, session));
     if (!session.server) lossesInHand.delete(session.id);

@@ -71,10 +71,7 @@ export class ClosedTabs {
       if (transition === "ended" && host.life.outcome!.reason === "refused") host.loss.handOver();
     });
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
-    const sent = flushAll(host).catch(() => {
-      // The application has not heard of the loss just because this has.
-      host.loss.heard = false;
-    });
+    const sent = flushAll(host).catch(() => {});
     await this.#wait(CLOSED_TAB_SEND_MS, Promise.race([sent, wanted]));
   }
 

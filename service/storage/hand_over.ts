@@ -15,11 +15,6 @@ import type { Committer } from "./committer.ts";
 import { HAND_OVER_RECORD, readRecord } from "./records.ts";
 
 interface HandOver {
-  /**
-   * The position of the outgoing calls lane. A server of the first release ignores this record and
-   * tells the client that the calls are lost, which moves that position.
-   */
-  sent: number;
   /** How many envelopes of the incoming calls lane were looked at. */
   read: number;
   /** The requests among those that have not started, oldest first. */
@@ -28,12 +23,12 @@ interface HandOver {
 
 /** Records what the session's next owner may run. Call it as the session is suspended. */
 export function handOverCalls(exchange: Exchange, { journal }: Committer): void {
-  const { callee: { queued }, sender, envelopesRead: read, hasUnread } = exchange;
+  const { callee: { queued }, envelopesRead: read, hasUnread } = exchange;
   if (queued.length === 0 && !hasUnread) return;
   const calls = queued.map(({ id, request, cancelled }) => (
     { id, request: encode(request), items: inspectedItems(), cancelled: cancelled !== undefined }
   ));
-  journal.record(HAND_OVER_RECORD, { sent: sender.position, read, calls } satisfies HandOver);
+  journal.record(HAND_OVER_RECORD, { read, calls } satisfies HandOver);
 }
 
 /** Restarts a session's calls. Returns what to call at the next handshake, if they wait for that. */
@@ -44,8 +39,7 @@ export function takeOverCalls(
   const saved = readRecord<HandOver>(claim.records, HAND_OVER_RECORD);
   // The claim would keep the requests in memory for as long as the session is here.
   (claim.records as Map<string, Uint8Array>).delete(HAND_OVER_RECORD);
-  if (saved?.sent !== exchange.sender.position) {
-    if (saved) journal.record(HAND_OVER_RECORD, undefined);
+  if (!saved) {
     exchange.restarted();
     return void exchange.carryOn();
   }

@@ -71,7 +71,10 @@ export class KeptMessages {
     const { settings } = this.#context.endpoint;
     const store = await settings.store!.open();
     try {
-      const claim = await store.claim(this.#key, claimOptions(settings, false, () => {}));
+      const claim = await store.claim(
+        this.#key,
+        claimOptions(this.#context.endpoint, false, () => {}),
+      );
       if (!claim) {
         throw new HoldfastError(
           "the lost session has another owner now, whose onLost has its messages",

@@ -2,7 +2,6 @@ import { HoldfastError } from "../../errors.ts";
 import { DEFAULTS, UNREAD_SESSIONS } from "../../limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
-import { adviseOnce } from "../api/log.ts";
 import type { HeldName } from "../client/connect.ts";
 import type { Target } from "../client/dialer.ts";
 import { emitOutages } from "../host/events.ts";
@@ -106,7 +105,9 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
     }
     this.#sessions = this.#sessions.filter(({ isOwned }) => isOwned);
     for (const storage of this.#sessions) if (storage !== next) storage.end.checkDeadlines();
-    if (this.#sessions.length > UNREAD_SESSIONS) adviseOnce(this, "unread", UNREAD_ADVICE);
+    if (this.#sessions.length === UNREAD_SESSIONS + 1) {
+      this.endpoint.settings.report(new HoldfastError(UNREAD_ADVICE));
+    }
     return next.host;
   }
 

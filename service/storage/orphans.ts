@@ -7,7 +7,7 @@ import { SERVER_PREFIX } from "./records.ts";
 /**
  * Finds this server's share of the sessions that have no owner. Each server takes those that hash to
  * its place among the live ones. At its next look it takes all that are left, since another may be
- * stopping, or be of the first release.
+ * stopping.
  */
 export class Orphans {
   readonly #store: OpenStore;

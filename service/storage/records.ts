@@ -1,5 +1,6 @@
 /** What a session keeps in a store, as CBOR. `docs/reference.md` describes the format. */
 import { decode } from "../../codec/decode.ts";
+import { KEEP_LOST_MS } from "../../limits.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";
 import type { OpenStore } from "../../store/store.ts";
@@ -38,11 +39,10 @@ export interface SessionRecord {
   receivedBefore: number;
   /** The last lost session whose undelivered messages it took over, and how many of them. */
   resent?: { from: string; count: number };
-  /** Absent if the first release saw it end. */
   endedAt?: number;
+  /** When a server first kept the ended session under the default `keepLostMs`, which 0.1.0 lacked. */
+  keptSince?: number;
   outcome?: Omit<Outcome, "cause">;
-  /** This release rebuilds it from the lanes. The first release reads it from here. */
-  farewell?: Uint8Array;
   /** Whether the client is known to have heard the farewell. */
   confirmed?: boolean;
   /** Whether the application has let go of the messages that were handed back. */
@@ -79,12 +79,12 @@ export function readLanes<T>(records: Records, prefix: string): [number, T][] {
 
 /** When an ended session's messages go, and when a server stops waiting for its client to ask. */
 export function deadlinesOf(
-  { endedAt, linkLostAt, peer, outcome, confirmed }: SessionRecord,
-  { keepLostMs = Infinity, resumeTimeoutMs }: { keepLostMs?: number; resumeTimeoutMs: number },
+  { endedAt = Infinity, keptSince = Infinity, linkLostAt, peer, outcome, confirmed }: SessionRecord,
+  { keepLostMs, resumeTimeoutMs }: { keepLostMs?: number; resumeTimeoutMs: number },
 ): { messages: number; confirmation: number } {
   const mayAsk = peer && linkLostAt !== undefined && !outcome?.byPeer && !confirmed;
   return {
-    messages: (endedAt ?? Infinity) + keepLostMs,
+    messages: keepLostMs === undefined ? keptSince + KEEP_LOST_MS : endedAt + keepLostMs,
     confirmation: mayAsk ? linkLostAt + Math.min(resumeTimeoutMs, peer.resumeTimeoutMs) : Infinity,
   };
 }

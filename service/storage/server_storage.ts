@@ -5,7 +5,6 @@ import { ENDED_SESSIONS_STEP, HAND_OVER_GRACE_MS, KEEP_LOST_MS } from "../../lim
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
-import { adviseOnce } from "../api/log.ts";
 import type { Groups } from "../groups/groups.ts";
 import { emitOutages } from "../host/events.ts";
 import type { SessionHost, Watcher } from "../host/session_host.ts";
@@ -42,9 +41,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly #random: Random;
   readonly #ended: EndedSessions;
   readonly #orphans: Orphans;
-  /** The sessions that have come from the store and been offered, and those whose `onSession` runs. */
+  /** The sessions that have come from the store and been offered. */
   readonly #offered = new WeakSet<SessionStorage>();
-  readonly #running = new WeakSet<SessionStorage>();
   readonly #methodScope = new AsyncLocalStorage<string>();
   #nextAdoption: Timer | undefined;
   #lastFullAdoption = -Infinity;
@@ -126,16 +124,13 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     return this.#list(new SessionStorage(this, key, committer, { record, identity }));
   }
 
-  async run(host: SessionHost, onSession: () => unknown): Promise<void> {
+  run(host: SessionHost, onSession: () => unknown): void {
     const storage = host.storage as SessionStorage;
     // Only a server that has an `onSession` needs this, and on Node 22 it slows every promise.
     const scope = this.endpoint.methodScope = this.#methodScope;
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
-    this.#running.add(storage);
-    await runUntilDone(storage, outsideMethods, this.endpoint, this.#random);
-    this.#running.delete(storage);
-    this.#warnIfUnread(storage);
+    runUntilDone(storage, outsideMethods, this.endpoint, this.#random);
   }
 
   /** Its records are all that says which groups and mailbox it is in, so it has to leave them first. */
@@ -253,16 +248,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     await host.loss.closed;
     if (!storage.isOwned || this.endpoint.hasReached("closed")) return;
     this.#ended.add(storage);
-    this.#warnIfUnread(storage);
   };
-
-  #warnIfUnread(storage: SessionStorage): void {
-    const { host: { id }, end, isOwned, hasUnfinished } = storage;
-    if (!end.isCommitted || !isOwned || !hasUnfinished || this.#running.has(storage)) return;
-    const advice = `session ${id} has ended with messages that were not read. Such sessions stay ` +
-      "in the store, and go to onSession at every start, until they are read or keepLostMs passes.";
-    adviseOnce(this, "unread", advice);
-  }
 
   /**
    * A client that has just lost its link is probably on its way to some server. That would take the

@@ -1,6 +1,5 @@
 import { KEEP_LOST_MS } from "../../limits.ts";
 import type { ClaimOptions, OpenStore } from "../../store/store.ts";
-import type { Settings } from "../api/settings.ts";
 import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Committer } from "./committer.ts";
 
@@ -15,25 +14,26 @@ export interface StorageContext {
 }
 
 export function claimOptions(
-  { resumeTimeoutMs, keepLostMs = 0 }: Settings,
+  { settings, server }: Endpoint,
   takeOver: boolean,
   onEnded: ClaimOptions["onEnded"],
 ): ClaimOptions {
+  const { resumeTimeoutMs, keepLostMs = server ? KEEP_LOST_MS : Infinity } = settings;
   return { takeOver, keepMs: resumeTimeoutMs + Math.max(KEEP_LOST_MS, keepLostMs), onEnded };
 }
 
 /** Owns a key, or resolves to `undefined` if another owner has it and `takeOver` is false. */
 export async function own(
-  { store, endpoint: { settings, clock } }: Pick<StorageContext, "store" | "endpoint">,
+  { store, endpoint }: Pick<StorageContext, "store" | "endpoint">,
   key: string,
   takeOver: boolean,
 ): Promise<Committer | undefined> {
   // The store keeps this callback, and must not keep a session that has ended with it.
   const owner: { committer?: WeakRef<Committer> } = {};
   const onEnded = (error: Error): void => owner.committer?.deref()?.fail(error);
-  const claim = await store.claim(key, claimOptions(settings, takeOver, onEnded));
+  const claim = await store.claim(key, claimOptions(endpoint, takeOver, onEnded));
   if (!claim) return;
-  const committer = new Committer(claim, clock);
+  const committer = new Committer(claim, endpoint.clock);
   owner.committer = new WeakRef(committer);
   return committer;
 }

@@ -6,6 +6,7 @@
  */
 import { encode } from "../../codec/encode.ts";
 import { count, HoldfastError, type Unacknowledged } from "../../errors.ts";
+import { KEEP_LOST_MS } from "../../limits.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { EndPart } from "../session/storage.ts";
@@ -58,11 +59,12 @@ export class StoredEnd implements EndPart {
 
   /** Records how the session has just ended. */
   save(): void {
-    const { record, committer, host: { life } } = this.#owner;
+    const { record, committer, host: { life, isServer } } = this.#owner;
     const { reason, message, byPeer } = life.outcome!;
     record.outcome = { reason, message, byPeer };
-    record.farewell ??= life.farewell;
     record.endedAt ??= life.clock.date();
+    // What a client could not deliver may be a person's only copy, so it has no such default.
+    if (isServer) record.keptSince ??= life.clock.date();
     if (this.wasSeenBefore) this.checkDeadlines();
     committer.journal.afterCommit(() => this.isCommitted = true);
   }
@@ -82,7 +84,7 @@ export class StoredEnd implements EndPart {
     if (messages > life.clock.date() || !(owner.hasUnfinished || this.#hasUndiscarded)) return;
     const error = new HoldfastError(
       `the unread and undelivered messages of session ${id} were deleted, ` +
-        `${count(settings.keepLostMs!)} ms after it ended (keepLostMs)`,
+        `${count(settings.keepLostMs ?? KEEP_LOST_MS)} ms after it ended (keepLostMs)`,
     );
     record.discarded = record.unreadDropped = true;
     channels.interrupt({ error });

@@ -13,7 +13,7 @@ import { Batcher, type Pending } from "../logs/batcher.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { pause } from "../runtime.ts";
 import { encodeMessage } from "../session/encode_message.ts";
-import { reportedPromise } from "../watched.ts";
+import { reportedPromise } from "../unawaited.ts";
 import { type LetterContents, type MailContext, Member } from "./member.ts";
 import { Overdue } from "./overdue.ts";
 

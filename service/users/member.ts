@@ -76,13 +76,9 @@ export class Member {
     const isSame = user === this.#user;
     if (isSame) this.#cursor = cursor;
     else this.#context.update(user, { left: [id] });
-    acknowledged = [...acknowledged];
     for (const [lane, positions] of copies) {
-      // A server of the first release does not keep this record, so it may be behind the lanes.
-      const sender = lanes.senders.get(lane);
       for (const [position, number] of positions) {
-        if (!sender || position < sender.acknowledged) acknowledged.push(number);
-        else this.#copiesOf(sender).set(position, isSame ? number : NO_LETTER);
+        this.#copiesOf(lanes.senders.get(lane)!).set(position, isSame ? number : NO_LETTER);
       }
     }
     if (isSame) this.#moved(acknowledged);

@@ -1,6 +1,5 @@
-import { LimitError, ProtocolError } from "../../errors.ts";
 import { MAX_CALLS, MAX_CHANNELS, MAX_SESSION_BYTES } from "../../limits.ts";
-import type { LOWERED_LIMITS, Terms } from "../handshake.ts";
+import type { Terms } from "../handshake.ts";
 
 /** What all of a server's sessions hold. */
 export interface Total {
@@ -110,11 +109,5 @@ export class Budget {
   /** A session that has ended holds only what its application keeps. */
   leaveTotal(): void {
     for (const usage of [this.sending, this.unread, this.overhead, this.spare]) usage.leaveTotal();
-  }
-
-  /** A peer cannot be blamed for a lowered limit, which it may be too old to have understood. */
-  pastLimit(option: keyof typeof LOWERED_LIMITS, what: string): ProtocolError {
-    const isLowered = this.own[option] !== undefined;
-    return isLowered ? new LimitError(`${what} (${option})`) : new ProtocolError(what);
   }
 }

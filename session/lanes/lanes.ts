@@ -83,6 +83,10 @@ export class Lanes implements SenderHost, ReceiverHost {
     return Array.from(this.channels.values(), (channel) => channel.sender);
   }
 
+  get namedChannels(): number {
+    return this.channels.size - Number(this.channels.has(""));
+  }
+
   /** Makes the lanes that every session starts with. */
   start(): void {
     this.addSender(DEFAULT_LANE, "");
@@ -95,7 +99,7 @@ export class Lanes implements SenderHost, ReceiverHost {
   channel(name: string): ChannelLanes {
     const channel = name === "" ? this.main : this.channels.get(name);
     if (channel) return channel;
-    const open = this.channels.size - Number(this.channels.has(""));
+    const open = this.namedChannels;
     const { maxChannels } = this.budget.agreed;
     if (open < maxChannels) return this.#addChannel(name);
     throw new BufferFullError(
@@ -234,8 +238,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     if (channel?.receiver) throw new ProtocolError(`lane ${lane} opens a channel that is open`);
     const { maxChannels = MAX_CHANNELS } = this.budget.own;
     if (!channel && ++this.#namedByPeer > maxChannels) {
-      const what = `the peer opened over ${count(maxChannels)} channels`;
-      throw this.budget.pastLimit("maxChannels", what);
+      throw new ProtocolError(`the peer opened over ${count(maxChannels)} channels (maxChannels)`);
     }
     if (!channel) this.#addChannel(name).namedByPeer = true;
     const receiver = this.addReceiver(lane, name);

@@ -387,10 +387,7 @@ export class Receiver {
     // After a resume the sender can undercount split messages, though never by as much again.
     const limit = sessionBytes(own);
     if (unread.bytes + charge > limit + Math.max(limit, FRAME_COST + MAX_PAYLOAD_BYTES)) {
-      const what = `a frame on lane ${this.lane} is over the session's limit of ${
-        count(limit)
-      } bytes`;
-      throw this.#budget.pastLimit("maxSessionBytes", what);
+      throw this.#violation(`is over the session's ${count(limit)} bytes (maxSessionBytes)`);
     }
   }
 

@@ -1,6 +1,6 @@
 /**
  * The servers on one Valkey. Each listens on the channel `server:ID`, and is in the set `servers` for
- * as long as its lease lasts. A server of the first release is in neither.
+ * as long as its lease lasts.
  */
 import type { Buffer } from "node:buffer";
 import { VALKEY_IDLE_MS } from "../../limits.ts";

@@ -15,6 +15,15 @@ test("a peer that is told of maxChannels gets the usual error, and its session g
   await roundTrip(t);
 });
 
+test("a client that opened more than maxChannels offline is refused, and has its messages back", async () => {
+  await using t = await stage({ maxChannels: 2 });
+  const { client } = await t.join({ startOffline: true, onLost() {} });
+  for (const name of range(3)) client.channel(`${name}`).send(name);
+  const error = await client.closed;
+  assert.deepEqual([error.reason, await handedBack(error)], ["refused", range(3)]);
+  assert.match(error.message, /3 channels were opened offline; the limit is 2/);
+});
+
 test("a peer that is told of maxCalls waits its turn", async () => {
   const gate = Promise.withResolvers();
   let started = 0;
@@ -59,7 +68,7 @@ const PAST_LIMITS = {
 };
 
 for (const [option, [limit, frames]] of Object.entries(PAST_LIMITS)) {
-  test(`a peer that goes past ${option} is lost as "refused"`, async () => {
+  test(`a peer that goes past ${option} is lost as "protocol"`, async () => {
     const { promise: accepted, resolve: onSession } = Promise.withResolvers();
     const methods = { never: () => new Promise(() => {}) };
     await using t = await stage({ [option]: limit, methods, onSession });
@@ -67,7 +76,7 @@ for (const [option, [limit, frames]] of Object.entries(PAST_LIMITS)) {
     lastWords(conn);
     await conn.write(join(hello(), OPENING, ...frames));
     const { reason, message } = await (await accepted).closed;
-    assert.equal(reason, "refused");
+    assert.equal(reason, "protocol");
     assert.match(message, new RegExp(option));
   });
 }
