@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { get } from "node:http";
+import { connect as connectPlain } from "node:net";
 import { text } from "node:stream/consumers";
 import express from "npm:express@^5.1.0";
 import fastify from "npm:fastify@^5.6.0";
@@ -71,7 +72,7 @@ for (const inside of [undefined, ...HOSTS]) {
   test(`${inside ?? "ws listener"}: authenticate gets the URL, and fresh headers at each dial`, async () => {
     const seen = [];
     const authenticate = (_, { url, headers, resuming }) =>
-      void seen.push([url, headers.get("x-token"), resuming]);
+      Boolean(seen.push([url, headers.get("x-token"), resuming]));
     const server = await serve(inside ? [] : freeUrl("ws"), { methods, authenticate });
     await using site = inside && await host(inside, freeUrl("ws"), {}, server);
     await using proxy = startProxy((site ?? server).url);
@@ -82,6 +83,47 @@ for (const inside of [undefined, ...HOSTS]) {
     proxy.cut();
     await client.call("echo");
     assert.deepEqual(seen, [[url, "number 0", false], [url, "number 1", true]]);
+  });
+}
+
+const UPGRADE =
+  "Host: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n" +
+  "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
+const ODD_ENDINGS = [
+  "Content-Length: 10\r\n\r\n",
+  "Content-Length: 10\r\n\r\nhalf",
+  "Content-Length: 4\r\n\r\nfull",
+  "Content-Length: 10\r\nExpect: 100-continue\r\n\r\n",
+  "Transfer-Encoding: chunked\r\n\r\n5\r\nha",
+  "Transfer-Encoding: chunked\r\n\r\nnot a chunk\r\n",
+  "Origin: \xff://[\r\n\r\n",
+];
+
+for (const inside of [undefined, ...HOSTS]) {
+  test(`${inside ?? "ws listener"}: an upgrade with a body, whole or not, harms nobody`, async () => {
+    const server = await serve(inside ? [] : freeUrl("ws"), { methods, onError: assert.fail });
+    await using site = inside && await host(inside, freeUrl("ws"), {}, server);
+    await using _ = server;
+    const { url } = site ?? server;
+    for (const start of ["GET /link", "POST /link", "GET /other"]) {
+      for (const ending of ODD_ENDINGS) {
+        for (const leave of ["end", "resetAndDestroy"]) {
+          const socket = connectPlain(new URL(url).port, "127.0.0.1").on("error", () => {});
+          const closed = new Promise((resolve) => socket.on("close", resolve));
+          await once(socket, "connect");
+          socket.write(`${start} HTTP/1.1\r\n${UPGRADE}${ending}`, "latin1");
+          const answer = new Promise((resolve) => socket.once("data", resolve));
+          if (leave === "end") socket.end();
+          const heard = await Promise.race([answer, closed]);
+          if (start.endsWith("/link")) assert.doesNotMatch(String(heard), / 101 /);
+          if (leave !== "end" && !socket.destroyed) socket.resetAndDestroy();
+          socket.destroy();
+          await closed;
+        }
+      }
+    }
+    await using client = await connect(url);
+    assert.equal(await client.call("echo", "alive"), "alive");
   });
 }
 

@@ -1,6 +1,6 @@
 /** Takes the WebSockets of one path from an application's `node:http` or `node:https` server. */
 import type { IncomingMessage } from "node:http";
-import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import type { Acceptor, HttpServer, Peer, TransportOptions } from "../link.ts";
 import { answerUpgrade, pathOfTarget, refuse } from "../websocket/handshake.ts";
@@ -11,7 +11,8 @@ import { addressOf } from "./sockets.ts";
 import { StreamLink } from "./stream_link.ts";
 import { certificateOf } from "./tls.ts";
 
-type Take = (request: IncomingMessage, socket: Socket, early: Uint8Array) => void;
+/** From Node 26, `stream` is no socket if the request has a body. */
+type Take = (request: IncomingMessage, stream: Duplex, early: Uint8Array) => void;
 
 /** Node lets a server say which requests are upgrades. Without that, any with the header is. */
 type Choosy = HttpServer & { shouldUpgradeCallback?(request: IncomingMessage): boolean };
@@ -34,11 +35,13 @@ export function attach(
   const origins = parseOrigins(options.origins);
   const { paths, stop } = attached.get(http) ?? listenForUpgrades(http);
   if (paths.has(path)) throw new TypeError(`a server is attached at "${path}" already`);
-  paths.set(path, (request, socket, early) => {
+  paths.set(path, (request, stream, early) => {
+    const { socket } = request;
     const certificate = certificateOf(socket as TLSSocket);
     const transport = "encrypted" in socket && socket.encrypted ? "wss" : "ws";
     const peer: Peer = { transport, address: addressOf(socket), ...certificate && { certificate } };
-    const link = new StreamLink(socket.setNoDelay(true).setTimeout(0), peer).start();
+    socket.setNoDelay(true).setTimeout(0);
+    const link = new StreamLink(stream, peer).start();
     const answered = answerUpgrade(link, () => requestOf(request), origins, acceptor);
     acceptor.link(new WebSocketLink(link, "server", answered.then(() => early)));
   });
@@ -50,13 +53,13 @@ export function attach(
 
 function listenForUpgrades(http: Choosy): Attached {
   const paths = new Map<string, Take>();
-  const listener: Take = (request, socket, early) => {
+  const listener: Take = (request, stream, early) => {
     const path = pathOfTarget(request.url!);
     const take = paths.get(path);
-    if (take) return take(request, socket, early);
+    if (take) return take(request, stream, early);
     if (http.listenerCount("upgrade") > 1) return;
     // Before Node 22.21 this request comes here all the same, and would hang.
-    const link = new StreamLink(socket, { transport: "tcp", address: "" });
+    const link = new StreamLink(stream, { transport: "tcp", address: "" });
     refuse(link, notFound(path)).catch(() => link.close());
   };
   const { shouldUpgradeCallback: usual } = http;

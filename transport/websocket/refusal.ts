@@ -53,7 +53,8 @@ export function refusalOf(
     headers.get(name)?.split(",").some((item) => item.trim().toLowerCase() === token);
   const asksForWebSocket = lists("upgrade", "websocket") && lists("connection", "upgrade") &&
     lists("sec-websocket-version", "13") && headers.get("sec-websocket-key");
-  if (method !== "GET" || !asksForWebSocket) return NOT_A_WEBSOCKET;
+  const hasBody = headers.has("transfer-encoding") || Number(headers.get("content-length")) !== 0;
+  if (method !== "GET" || !asksForWebSocket || hasBody) return NOT_A_WEBSOCKET;
   if (!allowsOrigin(headers, secure, origins)) return foreignOrigin(headers);
   return shutdown?.sendsElsewhere ? { ...DRAINING, cause: "it is shutting down" } : null;
 }
