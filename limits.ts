@@ -3,7 +3,7 @@
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
-/** What an option is when the application leaves it out. */
+/** What an option is when it is left out. A process with little memory lowers the limits on that. */
 export const DEFAULTS = {
   heartbeatMs: 5_000,
   resumeTimeoutMs: 5 * 60_000,
@@ -69,6 +69,8 @@ export const LANE_END_BYTES = 1 * KiB;
 export const CALL_BYTES = 1 * KiB;
 /** The same for each item of a request, once it is decoded. */
 export const DECODED_ITEM_BYTES = 64;
+/** About what a session takes when it holds no message. */
+export const IDLE_SESSION_BYTES = 20 * KiB;
 /** A server that is over `maxMemoryBytes` ends sessions until it holds this share of it. */
 export const SHED_TO = 0.9;
 /** How many async methods start in a row before those that have finished get to show their results. */

@@ -10,6 +10,8 @@ export interface Platform {
   afterIo(callback: () => void): void;
   /** Calls back whenever the network returns, until the function that this returns is called. */
   watchOnline?(callback: () => void): () => void;
+  /** The limits of this process's heap and of all its memory, in bytes. Either may be `Infinity`. */
+  memoryLimits?(): { heap: number; total: number };
   /** Present in a browser's page. */
   readonly page?: Page;
   /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */

@@ -184,13 +184,13 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   origins?: string[];
   /** A path of its `ws://` and `wss://` ports that answers 200, or 503 once a shutdown has begun. */
   healthPath?: string;
-  /** New sessions are turned away past this many. Default 100,000. */
+  /** New sessions are turned away past this many. Default 100,000, or what fits in memory. */
   maxSessions?: number;
   /** New sessions are turned away while this many links are in their handshake. Default 1,024. */
   maxHandshakes?: number;
-  /** New sessions are turned away while all sessions together hold this much. Default 1 GiB. */
+  /** New sessions are turned away while all sessions together hold this much. Default 1 GiB, or what fits. */
   maxBufferedBytes?: number;
-  /** Past this, the sessions that hold most are ended. Default 2 GiB, or twice `maxBufferedBytes`. */
+  /** Past this, the sessions that hold most are ended. Default 2 GiB or what fits, and at least twice `maxBufferedBytes`. */
   maxMemoryBytes?: number;
   /** A group's member that is this far behind loses its session. It limits a mailbox too. Default 16 MiB. */
   maxBacklogBytes?: number;

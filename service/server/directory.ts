@@ -1,5 +1,5 @@
 import { count, RefusedError } from "../../errors.ts";
-import { DEFAULTS, LINGER_MS, PAGE_BYTES } from "../../limits.ts";
+import { LINGER_MS, PAGE_BYTES } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import {
   type Hello,
@@ -28,6 +28,7 @@ import { Mailboxes } from "../users/mailboxes.ts";
 import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
 import { Endings, type LastWords } from "./endings.ts";
+import { fittedDefaults } from "./fitted_defaults.ts";
 import { encodeIdentity } from "./identity.ts";
 import { Memory } from "./memory.ts";
 import { checkProof, type Proof, UNKNOWN_SESSION } from "./proof.ts";
@@ -111,7 +112,11 @@ export class Directory implements UsersOwner {
     this.#userOf = authenticate && userOf
       ? (identity) => identity === undefined ? undefined : userOf(identity)
       : userOf;
-    this.#maxSessions = checkNumber("maxSessions", options.maxSessions ?? DEFAULTS.maxSessions, 0);
+    this.#maxSessions = checkNumber(
+      "maxSessions",
+      options.maxSessions ?? fittedDefaults().maxSessions,
+      0,
+    );
     this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
     this.servers = new Servers(clock, this.settings.report);

@@ -1,9 +1,10 @@
 import { count } from "../../errors.ts";
-import { DEFAULTS, SHED_TO } from "../../limits.ts";
+import { SHED_TO } from "../../limits.ts";
 import type { Total } from "../../session/lanes/budget.ts";
 import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
+import { fittedDefaults } from "./fitted_defaults.ts";
 
 /**
  * What all of a server's sessions hold, and its two limits. Past `maxBufferedBytes` the server takes
@@ -21,9 +22,10 @@ export class Memory implements Total {
   #slack = 0;
 
   constructor(options: ServeOptions, hosts: () => SessionHost[]) {
-    const buffered = options.maxBufferedBytes ?? DEFAULTS.maxBufferedBytes;
+    const defaults = fittedDefaults();
+    const buffered = options.maxBufferedBytes ?? defaults.maxBufferedBytes;
     this.maxBufferedBytes = checkNumber("maxBufferedBytes", buffered, 1);
-    const memory = options.maxMemoryBytes ?? Math.max(DEFAULTS.maxMemoryBytes, 2 * buffered);
+    const memory = options.maxMemoryBytes ?? Math.max(defaults.maxMemoryBytes, 2 * buffered);
     this.limit = checkNumber("maxMemoryBytes", memory, 1);
     this.#hosts = hosts;
   }

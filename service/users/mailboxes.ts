@@ -40,9 +40,12 @@ export class Mailboxes implements MailContext {
   constructor(owner: LogsOwner, options: ServeOptions) {
     const { clock, usage } = this.#owner = owner;
     this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()));
+    // What a store may hold does not depend on the memory of this process.
+    const { store, maxBufferedBytes = store ? DEFAULTS.maxBufferedBytes : usage.maxBufferedBytes } =
+      options;
     this.#limits = {
       maxBytes: options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
-      maxTotalBytes: Math.floor(LOG_SHARE * usage.maxBufferedBytes),
+      maxTotalBytes: Math.floor(LOG_SHARE * maxBufferedBytes),
     };
     this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });
     this.#updates = new Batcher(clock, { write: (user, updates) => this.#update(user, updates) });
@@ -77,7 +80,7 @@ export class Mailboxes implements MailContext {
   }
 
   send(user: string, value: unknown, options?: MailOptions): Promise<void> {
-    const { settings } = this.#owner;
+    const { settings, usage } = this.#owner;
     const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
       checkOptions("send", options, ["channel", "ttlMs"]);
@@ -87,7 +90,8 @@ export class Mailboxes implements MailContext {
       const contents: LetterContents = [channel, encodeMessage(settings, value, channel).bytes];
       const bytes = encode(contents);
       const size = bytes.length;
-      if (this.#posts.bytes + size > this.#limits.maxTotalBytes) throw this.#full(user, "all-full");
+      const mostWaiting = Math.floor(LOG_SHARE * usage.maxBufferedBytes);
+      if (this.#posts.bytes + size > mostWaiting) throw this.#full(user, "all-full", mostWaiting);
       this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });
     } catch (error) {
       reject(error);
@@ -150,8 +154,12 @@ export class Mailboxes implements MailContext {
     }
   }
 
-  #full(user: string, result: "mailbox-full" | "all-full"): BufferFullError {
-    const { maxBytes, maxTotalBytes } = this.#limits;
+  #full(
+    user: string,
+    result: "mailbox-full" | "all-full",
+    maxTotalBytes = this.#limits.maxTotalBytes,
+  ): BufferFullError {
+    const { maxBytes } = this.#limits;
     const why = result === "mailbox-full"
       ? `the mailbox holds its limit of ${count(maxBytes)} bytes (maxBacklogBytes)`
       : `all mailboxes together hold their limit of ${count(maxTotalBytes)} bytes ` +

@@ -1,5 +1,5 @@
 import type { Acceptor, TransportOptions } from "../link.ts";
-import { nodePlatform } from "../node/platform.ts";
+import { heapLimit, nodePlatform } from "../node/platform.ts";
 import type { Platform } from "../platform.ts";
 import { hostAndPort } from "../urls.ts";
 import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
@@ -24,7 +24,9 @@ export function denoPlatform(): Platform | undefined {
     "ws:": webSocketOver(tcp, "ws"),
     "wss:": webSocketOver(tls, "wss"),
   };
-  return { ...nodePlatform(), transports, upgrade };
+  // Asking for the total needs a permission, and Deno sizes its heap to fit a container anyway.
+  const memoryLimits = () => ({ heap: heapLimit(), total: Infinity });
+  return { ...nodePlatform(), transports, memoryLimits, upgrade };
 }
 
 function upgrade(

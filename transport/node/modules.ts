@@ -4,3 +4,5 @@ export const tls = (): typeof import("node:tls") => process.getBuiltinModule("no
 export const fs = (): typeof import("node:fs") => process.getBuiltinModule("node:fs");
 export const crypto = (): typeof import("node:crypto") => process.getBuiltinModule("node:crypto");
 export const stream = (): typeof import("node:stream") => process.getBuiltinModule("node:stream");
+export const os = (): typeof import("node:os") => process.getBuiltinModule("node:os");
+export const v8 = (): typeof import("node:v8") => process.getBuiltinModule("node:v8");

@@ -1,6 +1,7 @@
 import type { Platform } from "../platform.ts";
 import { webSocketOver } from "../websocket/transport.ts";
 import { attach } from "./attach.ts";
+import * as modules from "./modules.ts";
 import { tcp, unix } from "./sockets.ts";
 import { tls } from "./tls.ts";
 
@@ -17,9 +18,20 @@ export function nodePlatform(): Platform {
     atEndOfTurn: process.nextTick,
     // Deno has `setImmediate` from version 2.4.
     afterIo: globalThis.setImmediate ?? ((callback) => setTimeout(callback)),
+    memoryLimits: () => ({ heap: heapLimit(), total: memoryLimit() }),
     attach,
     upgrade() {
       throw new TypeError("upgrade works only inside Deno.serve; use attach with node:http");
     },
   };
+}
+
+export function heapLimit(): number {
+  // Bun's heap has no limit of its own, and it gives a number that follows the heap's size.
+  return process.versions.bun ? Infinity : modules.v8().getHeapStatistics().heap_size_limit;
+}
+
+/** That of its container, or else of its machine. */
+function memoryLimit(): number {
+  return Math.min(process.constrainedMemory() || Infinity, modules.os().totalmem());
 }

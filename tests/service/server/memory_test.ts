@@ -1,6 +1,7 @@
 /** Loads that would exhaust a small heap, each in a process that has one. */
 import assert from "node:assert/strict";
-import { test } from "../../support/pair.ts";
+import { fittedDefaults } from "../../../service/server/fitted_defaults.ts";
+import { MiB, test } from "../../support/pair.ts";
 import { IMPORT, ROOT, run } from "../../support/programs.ts";
 
 const SQLITE = `import { sqliteStore } from "${new URL("store/sqlite.ts", ROOT)}";
@@ -69,8 +70,7 @@ test("sessions that closed with a message unread leave memory, and wait in the s
   const output = await run(
     `${IMPORT} ${SQLITE}
     const turn = () => new Promise((resolve) => setTimeout(resolve, 1));
-    const sessions = [], warnings = [];
-    console.warn = (text) => warnings.push(text);
+    const sessions = [];
     const first = await serve("tcp://127.0.0.1:0", {
       store,
       onSession: (session) => void sessions.push(new WeakRef(session)),
@@ -90,10 +90,41 @@ test("sessions that closed with a message unread leave memory, and wait in the s
       },
     });
     while (read.size < 300) await turn();
-    console.log(JSON.stringify(warnings));`,
+    console.log(read.size);`,
     withHeap(128),
   );
-  const warnings = JSON.parse(output);
-  assert.equal(warnings.length, 1);
-  assert.match(warnings[0], /has ended with messages that were not read/);
+  assert.equal(output, "300\n");
+});
+
+test("the default limits keep a small heap from filling with the inputs of calls", async () => {
+  const output = await run(
+    `${IMPORT}
+    const server = await serve("tcp://127.0.0.1:0", {
+      methods: { hold: (input, { signal }) => new Promise((done) => signal.onabort = () => done(input)) },
+    });
+    const input = Array.from({ length: 100_000 }, () => ({}));
+    const clients = [];
+    try {
+      while (true) {
+        const client = await connect(server.url);
+        clients.push(client);
+        client.call("hold", input).catch(() => {});
+        await client.call("none").catch(() => {});
+      }
+    } catch (error) {
+      console.log(error.message);
+    }
+    for (const client of clients) client.abort();
+    await server.shutdown({ timeoutMs: 0 });`,
+    withHeap(128),
+  );
+  assert.match(output, /it holds its limit of [\d,]+ bytes \(maxBufferedBytes\)/);
+});
+
+test("the default limits fit the heap and half of the memory, and never grow", () => {
+  const fitted = (heap, total) =>
+    Object.values(fittedDefaults({ heap: heap * MiB, total: total * MiB }));
+  assert.deepEqual(fitted(Infinity, 64_000), [2048 * MiB, 1024 * MiB, 100_000]);
+  assert.deepEqual(fitted(512, 64_000), [256 * MiB, 128 * MiB, 13_107]);
+  assert.deepEqual(fitted(4096, 512), [128 * MiB, 64 * MiB, 6_553]);
 });
