@@ -1,5 +1,5 @@
 import { decode } from "../../codec/decode.ts";
-import { HoldfastError } from "../../errors.ts";
+import { count, HoldfastError } from "../../errors.ts";
 import { MAIL_LEASE_MS, MAX_TTL_MS } from "../../limits.ts";
 import type { Letter } from "../../store/logs/types.ts";
 import type { ServeOptions } from "../api/option_types.ts";
@@ -54,7 +54,11 @@ export class Overdue {
   }
 
   async #sweep(aheadMs: number): Promise<number> {
-    const { letters, nextMs } = await this.#context.logs.takeOverdue(aheadMs);
+    const { letters, nextMs, lost } = await this.#context.logs.takeOverdue(aheadMs);
+    if (lost) {
+      const message = `the store has lost ${count(lost)} of the messages in users' mailboxes`;
+      this.#owner.settings.report(new HoldfastError(message));
+    }
     if (letters.length === 0) return nextMs;
     const reported = Promise.all(letters.map((letter) => this.#report(letter)));
     if (this.#isLate) return nextMs;

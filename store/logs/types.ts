@@ -129,7 +129,9 @@ export interface MailLogs extends Watched {
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void>;
   /**
    * Some letters that expire unacknowledged within `aheadMs`, and when to ask again. No other caller
-   * gets them for `MAIL_LEASE_MS` after that.
+   * gets them for `MAIL_LEASE_MS` after that. `lost` counts those that the database was found to have lost.
    */
-  takeOverdue(aheadMs: number): Promise<{ letters: (Letter & { user: string })[]; nextMs: number }>;
+  takeOverdue(
+    aheadMs: number,
+  ): Promise<{ letters: (Letter & { user: string })[]; nextMs: number; lost?: number }>;
 }

@@ -19,6 +19,12 @@ import { FORMAT_VERSION } from "./scripts.ts";
 
 const GROUP = `${CONSECUTIVE_LOG}
 local members = KEYS[3]
+-- A log is deleted with its last member, so one with none has lost them. They have to find a gap.
+if last and call('EXISTS', members) == 0 then
+  call('UNLINK', log)
+  call('PUBLISH', log, '')
+  base, last, size = nil, nil, nil
+end
 local function touch()
   for _, name in ipairs({log, senders, members}) do call('PEXPIRE', name, ${VALKEY_IDLE_MS}) end
 end
@@ -60,7 +66,11 @@ const MEMBERS = new Script(`return call('ZRANGE', KEYS[3], 0, -1)`);
 /** Takes the sender, its number for this broadcast and for one that must be in first, and the rest. */
 const PUBLISH = new Script(`${GROUP}
 local count = call('ZCARD', members)
-if count == 0 or not last then return {0, 0, 0} end
+if not last then
+  -- If Valkey has lost the group, this is how its members find out that they are missing something.
+  call('PUBLISH', log, '')
+  return {0, 0, 0}
+end
 for at = 5, #ARGV do
   if call('ZSCORE', members, ARGV[at]) then count = count - 1 end
 end

@@ -2,14 +2,16 @@
  * Mailboxes in Valkey, under `{m:USER}`.
  *
  * - The log has, for letter N, when it expires as `e:N`, and the tick of its acknowledgement as `a:N`.
- *   It has the tick at which a member joined as `j:ID`, and what the letters cost.
+ *   It has the tick at which a member joined as `j:ID`, whether any has, and what the letters cost.
  * - `letters` and `acknowledged` are sets of numbers, in order. `members` is by cursor.
  * - `mail:due` has every letter as `N:USER`, by deadline, and `mail:acknowledged` those that are, by
  *   when they were.
  * - `mail:all` has what all letters cost and what the acknowledged ones do, which server is taking
  *   the overdue ones, and the latest deadline, which no key with letters expires before.
  *
- * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data.
+ * Numbers and ticks follow the clock, so that they still grow after Valkey has lost data. Any of the
+ * keys may be missing, as after an eviction. So each script first checks that they agree, and if not
+ * rebuilds the rest from the log. A letter that the log has lost is counted in `mail:all`, as `lost`.
  */
 import type { Buffer } from "node:buffer";
 import {
@@ -41,26 +43,90 @@ local function tick()
   call('HSET', log, 'tick', next, 'format', ${FORMAT_VERSION})
   return next
 end
+local function addToTotal(field, cost)
+  if call('HINCRBY', all, field, whole(cost)) < 0 then call('HSET', all, field, 0) end
+end
 local function costOf(number) return call('HSTRLEN', log, 'b:' .. number) + ${LETTER_COST} end
 local function remove(number)
   if not call('ZSCORE', letters, number) then return end
   local cost = costOf(number)
   local kind = call('ZREM', acknowledged, number) == 1 and 'acknowledged' or 'waiting'
   call('HINCRBY', log, kind, -cost)
-  if kind == 'acknowledged' then call('HINCRBY', all, kind, -cost) end
-  call('HINCRBY', all, 'cost', -cost)
+  if kind == 'acknowledged' then addToTotal(kind, -cost) end
+  addToTotal('cost', -cost)
   call('HDEL', log, 'b:' .. number, 'e:' .. number, 'a:' .. number)
   call('ZREM', letters, number)
   for _, index in ipairs({due, allAcknowledged}) do call('ZREM', index, number .. ':' .. user) end
 end
 -- An empty mailbox stays for a while, so that a write that is repeated is still known.
 local function touch()
+  local hasMembers = call('EXISTS', members)
+  if hasMembers ~= amount(log, 'hasMembers') then
+    evenIfFull(log)
+    call('HSET', log, 'hasMembers', hasMembers)
+  end
+  -- The totals may still count letters that were lost.
+  if call('EXISTS', due) == 0 and amount(all, 'cost') ~= 0 then
+    evenIfFull(all)
+    call('HSET', all, 'cost', 0, 'acknowledged', 0)
+  end
   local longest = whole(${KEEP_MS} + math.max(0, amount(all, 'latest') - time))
   local keep = call('EXISTS', letters) > 0 and longest or
-    call('EXISTS', members) > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
+    hasMembers > 0 and ${KEEP_MS} or ${VALKEY_IDLE_MS}
   for at = 1, 5 do call('PEXPIRE', KEYS[at], keep) end
   for _, name in ipairs({due, all, allAcknowledged}) do call('PEXPIRE', name, longest) end
 end
+-- Takes a letter that the log has lost out of the indexes. Its size is gone too, so it counts as average.
+local function forget(number)
+  local name, isLost = number .. ':' .. user, true
+  for _, index in ipairs({{allAcknowledged, 'acknowledged'}, {due, 'cost'}}) do
+    local count = call('ZCARD', index[1])
+    if call('ZREM', index[1], name) == 1 then
+      addToTotal(index[2], 0 - math.ceil(amount(all, index[2]) / count))
+      if index[1] ~= due then isLost = false elseif isLost then call('HINCRBY', all, 'lost', 1) end
+    end
+  end
+end
+local function isWhole()
+  local first, firstAcknowledged = call('ZRANGE', letters, 0, 0)[1], call('ZRANGE', acknowledged, 0, 0)[1]
+  local function isListed(number, index)
+    return call('HGET', log, 'e:' .. number) and call('ZSCORE', index, number .. ':' .. user)
+  end
+  if first and not isListed(first, due) then return false end
+  if firstAcknowledged and not (first and isListed(firstAcknowledged, allAcknowledged)) then return false end
+  return (first or amount(log, 'waiting') == 0) and (firstAcknowledged or amount(log, 'acknowledged') == 0) and
+    amount(log, 'hasMembers') <= call('EXISTS', members)
+end
+local function rebuild()
+  evenIfFull(log)
+  for _, number in ipairs(call('ZRANGE', letters, 0, -1)) do
+    if not call('HGET', log, 'e:' .. number) then forget(number) end
+  end
+  for _, member in ipairs(call('ZRANGE', members, 0, -1)) do
+    if not call('HGET', log, 'j:' .. member) then call('ZREM', members, member) end
+  end
+  call('UNLINK', letters, acknowledged)
+  local costs = {waiting = 0, acknowledged = 0}
+  local fields = call('HGETALL', log)
+  for at = 1, #fields, 2 do
+    local kind, name = string.match(fields[at], '^(.):(.*)')
+    if kind == 'j' then call('ZADD', members, 'NX', 0, name) end
+    if kind == 'e' then
+      local state = call('HGET', log, 'a:' .. name) and 'acknowledged' or 'waiting'
+      costs[state] = costs[state] + costOf(name)
+      call('ZADD', letters, name, name)
+      call('ZADD', due, 'NX', fields[at + 1], name .. ':' .. user)
+      if state == 'acknowledged' then
+        call('ZADD', acknowledged, name, name)
+        call('ZADD', allAcknowledged, 'NX', time, name .. ':' .. user)
+      end
+    end
+  end
+  call('HSET', log, 'waiting', costs.waiting, 'acknowledged', costs.acknowledged)
+  touch()
+  call('PUBLISH', log, '')
+end
+if not isWhole() then rebuild() end
 `;
 
 /** Takes the sender, its number for this write, the two limits, and each letter after its lifetime. */
@@ -106,7 +172,7 @@ while room > 0 do
   local number = call('ZRANGEBYSCORE', letters, '(' .. through, '+inf', 'LIMIT', 0, 1)[1]
   if not number then break end
   local expiresAt, tick = unpack(call('HMGET', log, 'e:' .. number, 'a:' .. number))
-  if tonumber(expiresAt) > time and (not tick or tonumber(tick) > joinedAt) then
+  if (tonumber(expiresAt) or 0) > time and (not tick or tonumber(tick) > joinedAt) then
     found[#found + 1] = {number, call('HGET', log, 'b:' .. number)}
   end
   through, room = number, room - costOf(number)
@@ -166,28 +232,29 @@ for _, member in ipairs(call('ZRANGEBYSCORE', members, '-inf', '(' .. number)) d
   if amount(log, 'j:' .. member) < acknowledgedAt then leave(member) end
 end
 remove(number)
--- Even if Valkey has lost the mailbox.
-call('ZREM', allAcknowledged, number .. ':' .. user)
+forget(number)
 return trim()
 `);
 
 /**
- * Returns the time until the first letter is due, and some of those that are. One live server at a
- * time gets any, so that they are reported in order.
+ * Returns how many letters were lost, the time until the first letter is due, and some of those that
+ * are. One live server at a time gets any, so that they are reported in order.
  */
 const DUE = new Script(`
 local all, due, leases, me, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4], now() + ARGV[5]
-local taker, takenUntil = unpack(call('HMGET', all, 'taker', 'takenUntil'))
+local taker, takenUntil, lost = unpack(call('HMGET', all, 'taker', 'takenUntil', 'lost'))
+lost = tonumber(lost) or 0
+if lost > 0 then call('HDEL', all, 'lost') end
 local first = tonumber(call('ZRANGE', due, 0, 0, 'WITHSCORES')[2])
 if taker == me then call('HDEL', all, 'taker', 'takenUntil') end
-if not first then return false end
-if first > limit then return {first - limit, {}} end
+if not first then return {lost} end
+if first > limit then return {lost, first - limit} end
 if taker and taker ~= me and tonumber(takenUntil) > limit and
-  (tonumber(call('ZSCORE', leases, taker)) or 0) > now() then return false end
+  (tonumber(call('ZSCORE', leases, taker)) or 0) > now() then return {lost} end
 evenIfFull(all)
 local bound = string.format('%.0f', limit)
 call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAIL_LEASE_MS}))
-return {0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
+return {lost, 0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
 `);
 
 /** Takes a letter's number and how far to look ahead. If the reply is lost, the letter comes due again. */
@@ -197,9 +264,12 @@ local name = number .. ':' .. user
 local dueAt = tonumber(call('ZSCORE', due, name))
 if not dueAt or dueAt > limit then return false end
 evenIfFull(log)
+-- A set that was lost and then added to looks whole, until one of the letters that it lacks is due.
+local set = call('HGET', log, 'a:' .. number) and acknowledged or letters
+if call('HGET', log, 'e:' .. number) and not call('ZSCORE', set, number) then rebuild() end
 if call('ZSCORE', acknowledged, number) then remove(number) end
 local bytes = call('HGET', log, 'b:' .. number)
-if bytes then call('ZADD', due, whole(limit + ${MAIL_LEASE_MS}), name) else call('ZREM', due, name) end
+if bytes then call('ZADD', due, whole(limit + ${MAIL_LEASE_MS}), name) else forget(number) end
 touch()
 return bytes
 `);
@@ -262,13 +332,14 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const keys = ["mail:all", "mail:due", "leases"].map((key) => this.prefix + key);
-    const [nextMs, names] = await this.route.run<[number, Buffer[]] | null>(
+    const [lost, nextMs = Infinity, names = []] = await this.route.run<
+      [number, number?, Buffer[]?]
+    >(
       DUE,
       [],
       () => [...keys, this.sender, aheadMs],
       keys,
-    ) ??
-      [Infinity, []];
+    );
     const letters: (Letter & { user: string })[] = [];
     let room = PAGE_BYTES;
     for (const name of names) {
@@ -277,7 +348,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
       if (bytes) letters.push({ user, number: Number(number), bytes: new Uint8Array(bytes) });
       if ((room -= bytes?.length ?? 0) <= 0) break;
     }
-    return { letters, nextMs };
+    return { letters, nextMs, lost };
   }
 
   protected override run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
