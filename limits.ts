@@ -323,6 +323,17 @@ export const VALKEY_QUIET_REDIRECTS = 10;
 export const VALKEY_PROBE_MS = 2_000;
 /** How long replicas have to catch up before that is an outage. The wait goes on. */
 export const VALKEY_WAIT_MS = 1_000;
+/** How often a primary that has requests is asked how many replicas it has in sync. */
+export const VALKEY_RECOUNT_MS = 50;
+/** A replica is in sync if it is at most this far behind, and has reported this lately. */
+export const VALKEY_IN_SYNC_BYTES = 1 * MiB;
+export const VALKEY_IN_SYNC_SECONDS = 2;
+/** How long a failover is given behind a plain URL, whose host does not say. */
+export const VALKEY_FAILOVER_MS = 30_000;
+/** Valkey's default `cluster-node-timeout`, for a cluster that will not say what it has. */
+export const VALKEY_NODE_TIMEOUT_MS = 15_000;
+/** How long past their timeouts Sentinels or a cluster are given to notice that a node is gone. */
+export const VALKEY_FAILOVER_MARGIN_MS = 3_000;
 /** How long closing waits for Valkey to confirm the releases. */
 export const VALKEY_CLOSE_MS = 1_000;
 /** An owned key expires this much later than asked, so that idle ones need refreshing only rarely. */

@@ -28,6 +28,8 @@ export interface OpenStore {
    * database becomes unreachable, and once with `undefined` when it is back.
    */
   onOutage?: (cause: Error | undefined) => void;
+  /** The same, for when it stops waiting for a replica that has dropped out. */
+  onReplicaLost?: (cause: string) => void;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
   /** The same a page at a time, in a shared store. It may leave out what cannot be reached for now. */

@@ -30,7 +30,7 @@ export interface ValkeyStoreOptions {
   cluster?: boolean;
   /** The name of a primary. The URLs are then Sentinels, which say where it is. */
   sentinel?: string;
-  /** How many replicas must have a commit before it counts. Default: 0. */
+  /** How many replicas must have a commit before it counts. Default: those that are in sync. */
   replicas?: number;
 }
 
@@ -48,8 +48,8 @@ export async function valkeyStore(
 ): Promise<Store> {
   checkRuntime();
   checkConfiguration("valkeyStore", options, [...LAYOUT_OPTIONS, "leaseMs", "replicas"]);
-  const { leaseMs = VALKEY_DEFAULTS.leaseMs, replicas = 0 } = options;
-  if (!Number.isSafeInteger(replicas) || replicas < 0) {
+  const { leaseMs = VALKEY_DEFAULTS.leaseMs, replicas } = options;
+  if (replicas !== undefined && !(Number.isSafeInteger(replicas) && replicas >= 0)) {
     throw new RangeError(`replicas must be a whole number, at least 0, not ${inspect(replicas)}`);
   }
   if (

@@ -12,7 +12,8 @@ export interface HoldfastEvent {
     | "session-resumed"
     | "session-ended"
     | "store-gone"
-    | "store-back";
+    | "store-back"
+    | "replica-lost";
   /** The session that it happened to, if any. */
   sessionId?: string;
   /** That session's user, if it has one. */

@@ -43,4 +43,5 @@ export function emitOutages(store: OpenStore, { emit }: Settings): void {
   store.onOutage = emit &&
     ((cause) =>
       emit(cause ? { type: "store-gone", cause: cause.message } : { type: "store-back" }));
+  store.onReplicaLost = emit && ((cause) => emit({ type: "replica-lost", cause }));
 }

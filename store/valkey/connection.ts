@@ -12,7 +12,7 @@ import type { Address } from "./address.ts";
 import { isRefusal, type Line } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";
 import { describe, isMissingScript, isPassing, isRedirect } from "./refusals.ts";
-import { countReplicas } from "./replicas.ts";
+import type { Replicas } from "./replicas.ts";
 import type { Argument, Script } from "./script.ts";
 import { Subscriptions } from "./subscriptions.ts";
 
@@ -45,8 +45,7 @@ interface Entry extends Request {
 export interface ConnectionOptions {
   retryMs: number;
   silenceMs: number;
-  /** How many must have caught up before an answer counts. */
-  replicas: number;
+  replicas: Replicas;
   vet(line: Line): Promise<void>;
 }
 
@@ -55,6 +54,8 @@ export class Connection {
   onReconnect = (): void => {};
   /** Called each time that dialling again fails, or that Valkey or its replicas put a request off. */
   onUnavailable = (_cause: HoldfastError): void => {};
+  /** Called when answers stop waiting for a replica that has dropped out. */
+  onReplicaLost = (_cause: string): void => {};
   readonly subscriptions = new Subscriptions();
   readonly #address: Address;
   readonly #options: ConnectionOptions;
@@ -156,9 +157,11 @@ export class Connection {
   #send(lines: LinePair, entry: Entry): void {
     const command = entry.script.command(entry.keys, entry.args());
     entry.bytes = command.reduce((sum, word) => sum + word.length, 0);
+    const { replicas } = this.#options;
+    replicas.recount(lines.data);
     lines.data.send(command).then((reply) => {
       if (this.#lines !== lines || !this.#sent.has(entry)) return;
-      if (this.#options.replicas === 0) return this.#resolve(entry, reply);
+      if (replicas.wanted === 0 && this.#unconfirmed.size === 0) return this.#resolve(entry, reply);
       this.#unconfirmed.set(entry, reply);
       if (this.#confirming !== lines) this.#confirm(lines);
     }, (error) => this.#failed(lines, error, entry, [entry]));
@@ -173,21 +176,32 @@ export class Connection {
     while (this.#lines === lines && this.#unconfirmed.size > 0) {
       const answers = [...this.#unconfirmed];
       const [last] = answers.at(-1)!;
-      const found = await countReplicas(lines.data, replicas, last.from).catch((error) =>
+      const count = await replicas.caughtUp(lines.data, last.from).catch((error) =>
         this.#failed(lines, error, last, answers.map(([entry]) => entry))
       );
       if (this.#lines !== lines || !lines.data.ready) return;
-      if (found === undefined) continue;
-      if (found < replicas) {
-        const has = `Valkey at ${this.#address.name} has ${found} replicas that keep up`;
-        this.onUnavailable(new HoldfastError(`${has}, and the option replicas is ${replicas}`));
-      } else {
+      if (!count) continue;
+      if (!count.isEnough) await this.#lacksReplicas(lines, count.found);
+      else {
         for (const [entry, reply] of answers) {
           if (this.#sent.has(entry)) this.#resolve(entry, reply);
         }
       }
     }
     if (this.#confirming === lines) this.#confirming = undefined;
+  }
+
+  async #lacksReplicas(lines: LinePair, found: number): Promise<void> {
+    const { replicas } = this.#options;
+    const has = `Valkey at ${this.#address.name} has ${found} replicas that keep up, and ` +
+      `${replicas.isFixed ? "the option replicas is" : "it had"} ${replicas.wanted}`;
+    const step = await replicas.fellShort(lines.data, found);
+    if (this.#lines !== lines) return;
+    if (step === "go-on") {
+      return this.onReplicaLost(`${has}; it is still the primary, so commits go on`);
+    }
+    if (step === "redial") this.#recover("lost");
+    this.onUnavailable(new HoldfastError(has));
   }
 
   /** The error is for the first entry's command. If it is final, all of `affected` fail. */

@@ -1,7 +1,13 @@
 /** Where a store's partitions are: on one address, behind Sentinels, or over a cluster. */
 import type { Buffer } from "node:buffer";
 import { messageOf } from "../../errors.ts";
+import {
+  VALKEY_FAILOVER_MARGIN_MS,
+  VALKEY_FAILOVER_MS,
+  VALKEY_NODE_TIMEOUT_MS,
+} from "../../limits.ts";
 import { type Address, addressAt } from "./address.ts";
+import { parseInfo } from "./info.ts";
 import type { Line } from "./line.ts";
 import { partitionPrefixes, SLOTS } from "./partitions.ts";
 import { Probes } from "./probes.ts";
@@ -16,6 +22,10 @@ export interface Layout {
   locate(): Promise<Address[]>;
   /** Throws if the node at the end of a new line is the wrong kind. */
   vet(line: Line): Promise<void>;
+  /** How long this node may pass for the primary after it has been cut off. Never rejects. */
+  failoverMs(line: Line): Promise<number>;
+  /** Whether it is sure that the primary with this `master_replid` has not been replaced. */
+  isStillPrimary(address: Address, historyId: string | undefined): Promise<boolean>;
   close(): void;
 }
 
@@ -35,8 +45,19 @@ export function layoutOf({ addresses, prefix, cluster, sentinel }: LayoutOptions
     prefixes: [prefix],
     locate: () => Promise.resolve(addresses),
     vet: (line) => vetSingle(line, prefix),
+    failoverMs: () => Promise.resolve(VALKEY_FAILOVER_MS),
+    isStillPrimary: leadsTo,
     close() {},
   };
+}
+
+/** A host points its address at the new primary, and may leave open the connections to the old. */
+async function leadsTo(address: Address, historyId: string | undefined): Promise<boolean> {
+  const probes = new Probes();
+  const [reply] = await probes.ask(address, [["INFO", "replication"]]).catch(() => []);
+  probes.close();
+  const { role, master_replid } = parseInfo(reply);
+  return role === "master" && master_replid === historyId;
 }
 
 async function greet(line: Line): Promise<{ mode: string; role: string }> {
@@ -59,13 +80,24 @@ async function vetSingle(line: Line, prefix: string): Promise<void> {
   );
 }
 
+/** What one Sentinel says of the primary. */
+interface Report {
+  epoch: number;
+  address: Address;
+  /** Whether it reaches the primary, and knows of no failover. */
+  isHealthy: boolean;
+  downAfterMs: number;
+}
+
 class Sentinels implements Layout {
   readonly name: string;
   readonly kind = "sentinel";
   readonly prefixes: string[];
   readonly #sentinels: Address[];
   readonly #primary: string;
-  #believed: { epoch: number; address: Address } | undefined;
+  #believed: Report | undefined;
+  /** Those of the latest round. */
+  #reports: Report[] = [];
   readonly #probes = new Probes();
 
   constructor(sentinels: Address[], prefix: string, primary: string) {
@@ -83,7 +115,8 @@ class Sentinels implements Layout {
         this.#ask(sentinel).catch((error) => void failures.push(messageOf(error)))
       ),
     );
-    const [latest] = answers.filter((answer) => !!answer).sort((a, b) => b.epoch - a.epoch);
+    this.#reports = answers.filter((answer) => !!answer);
+    const [latest] = this.#reports.sort((a, b) => b.epoch - a.epoch);
     // Only if they all give an earlier one have they been set up afresh.
     if (latest && (latest.epoch >= (this.#believed?.epoch ?? 0) || failures.length === 0)) {
       this.#believed = latest;
@@ -97,18 +130,35 @@ class Sentinels implements Layout {
     if ((await greet(line)).role !== "master") throw new Error("it is not a primary");
   }
 
+  failoverMs(): Promise<number> {
+    return Promise.resolve(this.#believed!.downAfterMs + VALKEY_FAILOVER_MARGIN_MS);
+  }
+
+  /** A few Sentinels may be cut off along with the primary and this process, but not most. */
+  isStillPrimary({ name }: Address): Promise<boolean> {
+    const votes = this.#reports.filter(({ address, isHealthy }) =>
+      isHealthy && address.name === name
+    );
+    return Promise.resolve(votes.length > this.#sentinels.length / 2);
+  }
+
   close(): void {
     this.#probes.close();
   }
 
-  async #ask(sentinel: Address): Promise<{ epoch: number; address: Address }> {
+  async #ask(sentinel: Address): Promise<Report> {
     const [state, [host, port]] = await this.#probes.ask({ ...sentinel, database: 0 }, [
       ["SENTINEL", "MASTER", this.#primary],
       // During a failover, this has the new address as soon as that has the new epoch.
       ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", this.#primary],
     ], true) as [Record<string, Buffer>, Buffer[]];
     const address = addressAt(sentinel, String(host), Number(String(port)));
-    return { epoch: Number(String(state["config-epoch"])), address };
+    return {
+      epoch: Number(String(state["config-epoch"])),
+      address,
+      isHealthy: String(state.flags) === "master",
+      downAfterMs: Number(String(state["down-after-milliseconds"])),
+    };
   }
 }
 
@@ -143,6 +193,22 @@ class Cluster implements Layout {
 
   vet(): Promise<void> {
     return Promise.resolve();
+  }
+
+  /** A node pings each of the others within half the timeout, and then waits for all of it. */
+  async failoverMs(line: Line): Promise<number> {
+    const name = "cluster-node-timeout";
+    // Most hosts allow no `CONFIG`.
+    const settings = await line.send(["CONFIG", "GET", name]).catch(() => {}) as
+      | Record<string, Buffer>
+      | undefined;
+    const timeoutMs = Number(String(settings?.[name] ?? VALKEY_NODE_TIMEOUT_MS));
+    return 1.5 * timeoutMs + VALKEY_FAILOVER_MARGIN_MS;
+  }
+
+  /** By then a node that is cut off refuses writes, and an answer counts only after one more. */
+  isStillPrimary(): Promise<boolean> {
+    return Promise.resolve(true);
   }
 
   close(): void {

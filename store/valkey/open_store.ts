@@ -15,12 +15,17 @@ export class OpenValkey implements OpenStore {
   readonly mailboxes: MailLogs;
   readonly servers: SharedServers;
   onOutage: OpenStore["onOutage"];
+  onReplicaLost: OpenStore["onReplicaLost"];
   readonly #router: Router;
   readonly #partitions: Partition[];
   readonly #unavailable = new Set<Partition>();
   #closing: Promise<void> | undefined;
 
-  static async open(layout: Layout, leaseMs: number, replicas: number): Promise<OpenValkey> {
+  static async open(
+    layout: Layout,
+    leaseMs: number,
+    replicas: number | undefined,
+  ): Promise<OpenValkey> {
     const store = new OpenValkey(layout, leaseMs, replicas);
     try {
       await store.#router.open();
@@ -33,11 +38,12 @@ export class OpenValkey implements OpenStore {
     }
   }
 
-  private constructor(layout: Layout, leaseMs: number, replicas: number) {
+  private constructor(layout: Layout, leaseMs: number, replicas: number | undefined) {
     const everyMs = this.adoptEveryMs = leaseMs / VALKEY_RENEWALS_PER_LEASE;
     const retryMs = Math.min(VALKEY_RETRY_MS, everyMs / 2);
     const id = crypto.randomUUID();
     this.#router = new Router(layout, { retryMs, silenceMs: VALKEY_SILENCE_MS, replicas });
+    this.#router.onReplicaLost = (cause) => this.onReplicaLost?.(cause);
     const partitions = this.#partitions = this.#router.routes.map((route) => {
       const partition: Partition = new Partition(
         route,
@@ -120,6 +126,7 @@ export class OpenValkey implements OpenStore {
     // Each round asks every partition, so mail that keeps falling due is taken in fewer of them.
     return {
       letters: found.flatMap(({ letters }) => letters),
+      lost: found.reduce((sum, { lost = 0 }) => sum + lost, 0),
       nextMs: length > 1 && nextMs > 0 ? Math.max(nextMs, VALKEY_RETRY_MS) : nextMs,
     };
   }

@@ -23,6 +23,10 @@ export function isWrongPassword(refusal: unknown): boolean {
   return /^WRONGPASS\b/.test(unwrap(refusal));
 }
 
+export function isForbidden(refusal: unknown): boolean {
+  return /^NOPERM\b/.test(unwrap(refusal));
+}
+
 /** A new connection loads the scripts again, so this one refusal needs no waiting. */
 export function isMissingScript(refusal: unknown): boolean {
   return /^NOSCRIPT\b/.test(unwrap(refusal));

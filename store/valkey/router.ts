@@ -2,22 +2,32 @@ import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../limits.ts";
 import type { Address } from "./address.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import type { Layout } from "./layouts.ts";
+import type { Line } from "./line.ts";
+import { Replicas } from "./replicas.ts";
 import { Route } from "./route.ts";
+import { checkSuitability } from "./suitability.ts";
+
+interface RouterOptions extends Pick<ConnectionOptions, "retryMs" | "silenceMs"> {
+  /** How many must have caught up before an answer counts. Unset, those that are in sync. */
+  replicas: number | undefined;
+}
 
 /** Keeps one connection to each primary, and each partition's route on the right one. */
 export class Router {
+  onReplicaLost = (_cause: string): void => {};
   readonly routes: Route[];
   readonly #layout: Layout;
-  readonly #options: ConnectionOptions;
+  readonly #options: RouterOptions;
   readonly #connections = new Map<string, Connection>();
   #timer: ReturnType<typeof setTimeout> | undefined;
+  #hasOpened = false;
   #isLocating = false;
   #isUrgent = false;
   #isClosed = false;
 
-  constructor(layout: Layout, options: Omit<ConnectionOptions, "vet">) {
+  constructor(layout: Layout, options: RouterOptions) {
     this.#layout = layout;
-    this.#options = { ...options, vet: (line) => layout.vet(line) };
+    this.#options = options;
     const isCluster = layout.kind === "cluster";
     this.routes = layout.prefixes.map((prefix) => new Route(prefix, isCluster, this.#hurry));
   }
@@ -31,6 +41,7 @@ export class Router {
       })
     );
     await Promise.all(opened);
+    this.#hasOpened = true;
     this.#locateLater();
   }
 
@@ -62,7 +73,9 @@ export class Router {
   }
 
   #newConnection(address: Address): Connection {
-    const connection = new Connection(address, this.#options);
+    const replicas = new Replicas(this.#options.replicas, this.#layout, address);
+    const connection = new Connection(address, { ...this.#options, replicas, vet: this.#vet });
+    connection.onReplicaLost = (cause) => this.onReplicaLost(cause);
     connection.onReconnect = () =>
       this.#routesOn(connection).forEach((route) => route.onReconnect());
     connection.onUnavailable = (cause) => {
@@ -74,6 +87,12 @@ export class Router {
     };
     return connection;
   }
+
+  /** To refuse a primary's settings later on would be an outage, which is worse than their risk. */
+  readonly #vet = async (line: Line): Promise<void> => {
+    await this.#layout.vet(line);
+    if (!this.#hasOpened) await checkSuitability(line, this.#options.replicas !== 0);
+  };
 
   #routesOn(connection: Connection): Route[] {
     return this.routes.filter((route) => route.connection === connection);

@@ -47,6 +47,28 @@ async function readAllAtOnce(user, count, size) {
   }
 }
 
+test("a Valkey that evicts is refused, with the setting to change", async (valkey) => {
+  await valkey.command("CONFIG", "SET", "maxmemory-policy", "volatile-lru");
+  await valkeyStore(valkey.url);
+  await valkey.command("CONFIG", "SET", "maxmemory", "100mb");
+  await assert.rejects(
+    valkeyStore(valkey.url),
+    /is volatile-lru.*set maxmemory-policy to noeviction/,
+  );
+  await valkey.command("CONFIG", "SET", "maxmemory-policy", "noeviction");
+  await valkeyStore(valkey.url);
+});
+
+test("the rights that replicas need are named at the start", async (valkey) => {
+  await assert.rejects(
+    valkeyStore(await documentedUser(valkey, "-info", "-wait")),
+    /add \+info \+wait /,
+  );
+  const url = await documentedUser(valkey, "-wait");
+  await assert.rejects(valkeyStore(url), /add \+wait /);
+  await valkeyStore(url, { replicas: 0 });
+});
+
 test("replies do not count against the limit for subscribers", async (valkey) => {
   await valkey.command("CONFIG", "SET", "client-output-buffer-limit", "pubsub 100kb 0 0");
   await using user = await connect(valkey.url);

@@ -5,8 +5,8 @@ import { promisify } from "node:util";
 import { freePort, PROGRAM, Valkey } from "./valkey.ts";
 
 /** How long a node is silent before the others replace it. */
-const DOWN_AFTER_MS = 1_500;
-const QUICK_SYNC = ["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"];
+export const DOWN_AFTER_MS = 1_500;
+export const QUICK_SYNC = ["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"];
 export const PRIMARY_NAME = "main";
 
 export async function eventually(check: () => Promise<unknown>): Promise<void> {
