@@ -1,4 +1,5 @@
 /** Refuses options that Holdfast does not have. A misspelt `authenticate` would leave a server open. */
+import { kindOf } from "../../codec/realms.ts";
 import { checkNumber, isPlainObject } from "./checks.ts";
 import type { ConnectOptions, ServeOptions, SessionOptions } from "./option_types.ts";
 
@@ -71,7 +72,7 @@ export function checkConfiguration(what: string, options: unknown, known: readon
   }
 }
 
-/** For one send, read or call. A method may pass its `context` as these, so an instance may have more. */
+/** For one send, read or call. An instance may have more, as a method's `context` does. */
 export function checkOptions(what: string, options: unknown, known: readonly string[]): void {
   if (isPlainObject(options)) checkConfiguration(what, options, known);
   else checkIsObject(what, options);
@@ -79,20 +80,17 @@ export function checkOptions(what: string, options: unknown, known: readonly str
 
 /** For `close` and `shutdown`. Either may be a listener, and then gets an event or a signal's name. */
 export function timeoutOf(what: string, options?: { timeoutMs?: number }): number | undefined {
-  if (typeof options !== "string") checkOptions(what, options ?? undefined, ["timeoutMs"]);
+  if (isPlainObject(options)) checkConfiguration(what, options, ["timeoutMs"]);
   const timeoutMs = options?.timeoutMs;
   return timeoutMs === undefined ? undefined : checkNumber("timeoutMs", timeoutMs, 0);
 }
 
-/** A cursor or a name in the place of options would otherwise be ignored. */
+/** A signal, a cursor or a name in the place of options would otherwise be ignored. */
 function checkIsObject(what: string, options: unknown): asserts options is object | undefined {
   if (options === undefined) return;
-  const given = options === null
-    ? "null"
-    : Array.isArray(options)
-    ? "an array"
-    : typeof options !== "object" && `a value of type ${typeof options}`;
-  if (given) throw new TypeError(`${what} takes an object of options, not ${given}`);
+  const kind = typeof options === "object" ? kindOf(options!) : typeof options;
+  if (typeof options === "object" && !["Null", "Array", "AbortSignal"].includes(kind)) return;
+  throw new TypeError(`${what} takes an object of options, not a value of type ${kind}`);
 }
 
 /** The share of their letters that two names have in the same order, in any case. */

@@ -52,7 +52,9 @@ export function asEnvelope(value: unknown): Envelope {
 export function nameFields(error: unknown, names: Record<number, string>): unknown {
   if (!(error instanceof EncodeError)) return error;
   const message = error.message.replace(/value\[(\d)\]/, (path, index) => names[index] ?? path);
-  return message === error.message ? error : new EncodeError(message);
+  return message === error.message
+    ? error
+    : new EncodeError(message, error.cause === undefined ? {} : { cause: error.cause });
 }
 
 /** Why a follow cannot go on after this, if it cannot. */

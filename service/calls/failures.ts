@@ -8,7 +8,7 @@ import { type Envelope, Kind } from "./envelope.ts";
 
 const INTERNAL = "internal";
 
-/** The caller's mistake, and so no fault of a method. */
+/** Holdfast's own answer to a call, which is no news to this side's application. */
 export class BadCallError extends RemoteError {}
 
 /** A fault of a method that this side called counts as a fault here too. */
@@ -42,6 +42,13 @@ export function fieldsOf({ message, code, data }: Error & Partial<RemoteError>):
     typeof code === "string" ? code.slice(0, MAX_REASON_LENGTH) : number,
     ...data === undefined ? [] : [data],
   ];
+}
+
+/** For what a method gave that cannot be encoded. `what` is "result", "error" or "item". */
+export function badResult(what: string, method: string, error: unknown): BadCallError {
+  // An error with a cause quotes what a getter or a `toJSON` threw.
+  const detail = (error as Error).cause === undefined ? `: ${messageOf(error)}` : "";
+  return new BadCallError(`the ${what} of "${method}" could not be sent${detail}`, "bad-result");
 }
 
 export function isAbort(error: unknown, reason: unknown): boolean {

@@ -9,7 +9,7 @@ import type { AnySession, Settings } from "../api/settings.ts";
 import { guard } from "../promises.ts";
 import type { CallsHost } from "./caller.ts";
 import type { StreamRoom } from "./stream_room.ts";
-import { BadCallError, isAbort, isDeliberate } from "./failures.ts";
+import { BadCallError, badResult, isAbort, isDeliberate } from "./failures.ts";
 import {
   faultOfCursor,
   FOLLOW,
@@ -265,6 +265,10 @@ export class IncomingCall {
     const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id), report);
     try {
       await output.write(items, transform);
+    } catch (error) {
+      if (!error || error !== output.unsendable) throw error;
+      report(error);
+      throw badResult("item", this.method, error);
     } finally {
       this.#hasWritten = true;
       await output.delivered();

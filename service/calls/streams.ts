@@ -20,6 +20,8 @@ export const NEXT_RUN: unique symbol = Symbol();
 
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {
+  /** What `write` threw, if that was for an item that could not be sent. */
+  unsendable: unknown;
   readonly #sender: Sender;
   readonly #room: StreamRoom;
   readonly #slice: TimeSlice;
@@ -70,7 +72,7 @@ export class StreamWriter {
           const { value: item } = step as IteratorResult<unknown>;
           const value = transform && !this.#stopped ? transform(item) : item;
           if (this.#stopped) return;
-          sender.append(value);
+          this.#append(value);
         }
         while (!sender.hasRoom && !this.#stopped) await this.#progress();
         if (this.#slice.isUsedUp()) await this.#slice.next();
@@ -106,10 +108,18 @@ export class StreamWriter {
   /** The room may have filled while many streams waited for the same items. */
   readonly #takeRun = (items: Run | Encoded): boolean => {
     if (this.#stopped || this.#room.isFull) return false;
-    if (items instanceof Encoded) this.#sender.append(items);
+    if (items instanceof Encoded) this.#append(items);
     else this.#sender.appendRun(items);
     return true;
   };
+
+  #append(item: unknown): void {
+    try {
+      this.#sender.append(item);
+    } catch (error) {
+      throw this.unsendable = error;
+    }
+  }
 
   async #roomFreed(): Promise<void> {
     const stopWaiting = this.#room.whenFree(() => this.#wake());

@@ -1,11 +1,10 @@
 import { encode, Encoded } from "../../codec/encode.ts";
 import { inspect, inspectedBytes } from "../../codec/inspect.ts";
-import { messageOf } from "../../errors.ts";
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
-import { failure } from "./failures.ts";
+import { badResult, failureOf } from "./failures.ts";
 import type { IncomingCall } from "./incoming_call.ts";
 
 /** Puts verdicts on the calls lane, and keeps those that have to wait for room there. */
@@ -81,12 +80,9 @@ export class Verdicts {
       return write(verdict, limited ? this.#budget.agreed.maxMessageBytes : Infinity);
     } catch (thrown) {
       const error = nameFields(thrown, { 2: "result", 4: "data" });
-      const what = isResult ? "result" : "error";
-      // An error with a cause quotes what a getter or a `toJSON` threw.
-      const detail = (thrown as Error).cause === undefined ? `: ${messageOf(error)}` : "";
-      const message = `the ${what} of "${call.method}" could not be sent${detail}`;
+      const answer = badResult(isResult ? "result" : "error", call.method, error);
       call.report(error);
-      return write(failure(call.id, message, "bad-result"), Infinity);
+      return write(failureOf(call.id, answer), Infinity);
     }
   }
 }
