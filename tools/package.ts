@@ -15,7 +15,16 @@ mkdirSync("dist");
 run(Deno.execPath(), "pack", "--quiet", "--allow-dirty", "--output", "dist/library.tgz");
 run("tar", "-xzf", "dist/library.tgz", "-C", "dist", "--strip-components=1");
 // A second package.json would hide the first from bundlers.
-for (const name of ["library.tgz", "package.json", "README.md", "CONTRIBUTING.md", "LICENSE"]) {
+for (
+  const name of [
+    "library.tgz",
+    "package.json",
+    "README.md",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "LICENSE",
+  ]
+) {
   rmSync(`dist/${name}`, { force: true });
 }
 // The types use `await using`, whatever the application's own `lib` has.
