@@ -120,6 +120,7 @@ test("Ctrl-C cancels the call", async () => {
 test("call takes the token and --wait", async () => {
   function authenticate(token) {
     if (token !== "sesame") throw new RefusedError("wrong token");
+    return true;
   }
   await using t = await stage({ authenticate, methods: { ping: () => "pong" } });
   const [code, , stderr] = await call(t, ["ping"]);

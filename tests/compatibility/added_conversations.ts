@@ -1,6 +1,6 @@
 /**
  * The programs whose traffic is in `fixtures/v1_additions/wire/`. They use what version 1 has gained
- * since the first release, and follow the rules of `conversations.ts`.
+ * since the recordings in `fixtures/v1`, and follow the rules of `conversations.ts`.
  */
 import assert from "node:assert/strict";
 import { RemoteError, serve } from "../../mod.ts";

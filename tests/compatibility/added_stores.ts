@@ -1,6 +1,6 @@
 /**
  * What the SQLite and Valkey stores in `fixtures/v1_additions/` hold: how it got there, and how it
- * must come out. They have the records that version 1 has gained since the first release.
+ * must come out. They have the records that version 1 has gained since `fixtures/v1`.
  */
 import assert from "node:assert/strict";
 import { decode } from "../../codec/decode.ts";

@@ -1,4 +1,4 @@
-/** Holds the code to what version 1 has gained since the first release, as that was recorded. */
+/** Holds the code to what version 1 has gained since `fixtures/v1`, as that was recorded. */
 import assert from "node:assert/strict";
 import { decode } from "../../codec/decode.ts";
 import { valkeyStore } from "../../store/valkey.ts";

@@ -14,6 +14,12 @@ const WIDENED = [
   ["valkeyStore(url: string | URL,", "valkeyStore(url: string | URL | readonly (string | URL)[],"],
   ['"server">>, AsyncDisposable', '"server">>, EventTarget, AsyncDisposable'],
   ['Omit<ConnectOptions<P>, "store" | "name" | "maxSpoolBytes">', "ConnectOptions<P>"],
+  [
+    'Member<P, "identity", unknown> | Promise<Member<P, "identity", unknown>>',
+    "Admission<P> | Promise<Admission<P>>",
+  ],
+  // The manual says that later releases may add types of event.
+  [/"store-back"$/m, '"store-back" | "replica-lost"'],
 ];
 const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 

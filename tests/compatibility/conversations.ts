@@ -3,6 +3,7 @@
  * while it is recorded and when its peer is a recording. Changing one invalidates its recording.
  */
 import assert from "node:assert/strict";
+import { RemoteError } from "../../mod.ts";
 import { inspect, isDeepStrictEqual } from "node:util";
 import { pattern, range, rejection, take } from "../support/pair.ts";
 
@@ -47,7 +48,9 @@ export function resumed(values) {
 export const CONVERSATIONS = {
   open: both((session) => mirror(session, VALUES), {
     clientOptions: { credentials: { token: "sesame" } },
-    serverOptions: { authenticate: (given) => assert.deepEqual(given, { token: "sesame" }) },
+    serverOptions: {
+      authenticate: (given) => (assert.deepEqual(given, { token: "sesame" }), true),
+    },
   }),
 
   resume: both(resumed(range(5)), { cutAt: "server END" }),
@@ -77,7 +80,7 @@ export const CONVERSATIONS = {
         add: ([a, b], { metadata }) => a + b + metadata.bonus,
         greet: async (word, { session }) => `${word}, ${await session.call("name")}`,
         fail() {
-          throw Object.assign(new Error("out of stock"), { code: "E_STOCK" });
+          throw new RemoteError("out of stock", "E_STOCK");
         },
         async *count(length) {
           yield* range(length);

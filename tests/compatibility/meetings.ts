@@ -1,5 +1,6 @@
-/** What a client and a server of different releases do together. It uses only the first one's API. */
+/** What a client and a server of different releases do together. It uses only what both have. */
 import assert from "node:assert/strict";
+import { RemoteError } from "../../mod.ts";
 import { aborted, handedBack, KiB, pattern, range, rejection, take } from "../support/pair.ts";
 import { assertSame, VALUES } from "./conversations.ts";
 
@@ -17,7 +18,7 @@ async function deliver(from, to, values) {
 const methods = {
   add: ([a, b], { metadata }) => a + b + metadata.bonus,
   fail() {
-    throw Object.assign(new Error("out of stock"), { code: "E_STOCK" });
+    throw new RemoteError("out of stock", "E_STOCK");
   },
   async *echo(items) {
     yield* items;

@@ -1,40 +1,24 @@
-/** Today's code beside that of the first release, which comes from the repository's history. */
+/** Today's code beside that of the last release, which comes from the repository's history. */
 import assert from "node:assert/strict";
-import { execFileSync, spawnSync } from "node:child_process";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { KEEP_LOST_MS } from "../../limits.ts";
 import { connect, serve } from "../../mod.ts";
+import { realRuntime } from "../../service/runtime.ts";
+import { serveOn } from "../../service/server/serve.ts";
+import { inspectStore } from "../../store/sqlite.ts";
 import { BY_NAME, clusterTest } from "../support/cluster.ts";
-import { ANY_PORT, range, take, test, until } from "../support/pair.ts";
-import { ROOT } from "../support/programs.ts";
+import { ANY_PORT, echo, range, take, test, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
-import { tempFolder } from "../support/runtime.ts";
+import { site } from "../support/site.ts";
 import { MEETINGS } from "./meetings.ts";
-
-const RELEASE = "19c4a22";
-const cwd = fileURLToPath(ROOT);
-const lacksHistory = spawnSync("git", ["cat-file", "-e", RELEASE], { cwd }).status !== 0 &&
-  process.env.CI !== "true";
-const unlessMissing = (define) =>
-  lacksHistory ? (name) => Deno.test.ignore(name, () => {}) : define;
-
-let loading;
-const released = () => loading ??= loadRelease();
-
-async function loadRelease() {
-  using folder = tempFolder();
-  const input = execFileSync("git", ["archive", RELEASE], { cwd, maxBuffer: Infinity });
-  execFileSync("tar", ["-x", "-C", folder.path], { input });
-  const load = (path) => import(pathToFileURL(`${folder.path}/${path}`).href);
-  return { ...await load("mod.ts"), ...await load("store/valkey.ts") };
-}
+import { released, unlessMissing } from "./release.ts";
 
 for (const old of ["client", "server"]) {
   for (const url of [ANY_PORT, "ws://127.0.0.1:0/"]) {
-    const title = `a ${old} of the first release meets today's code over ${url.split(":")[0]}`;
+    const title = `a ${old} of the last release meets today's code over ${url.split(":")[0]}`;
     for (const [name, meet] of Object.entries(MEETINGS)) {
       unlessMissing(test)(`${title}: ${name}`, async () => {
-        const first = await released();
-        const library = old === "client" ? { ...first, serve } : { ...first, connect };
+        const last = await released();
+        const library = old === "client" ? { ...last, serve } : { ...last, connect };
         await meetOn(library, url, meet);
       });
     }
@@ -63,30 +47,71 @@ async function meetOn({ connect, serve }, url, { options, cutAfterBytes, run }) 
 }
 
 unlessMissing(test)(
-  "a server of the first release tells a follower that it is too old",
+  "a client follows a feed on a server of the last release",
   async () => {
-    let runs = 0;
-    async function* read() {
-      yield ++runs;
-    }
+    const read = (_, { session, after }) => session.server.feed("f").read({ after });
     await using server = await (await released()).serve(ANY_PORT, { methods: { read } });
     await using client = await connect(server.url);
-    await assert.rejects(client.follow("read").next(), {
-      name: "RemoteError",
-      code: "unsupported",
-    });
-    assert.deepEqual(await Array.fromAsync(client.stream("read")), [1]);
+    const cursors = await Promise.all(range(3).map((number) => server.feed("f").append(number)));
+    await server.feed("f").end();
+    const items = await Array.fromAsync(client.follow("read", null, { after: cursors[0] }));
+    assert.deepEqual(items.map(({ value }) => value), [1, 2]);
   },
 );
 
+unlessMissing(test)(
+  "what the last release stored with no identity resumes under true",
+  async () => {
+    const last = await released();
+    for (const identity of [undefined, null, true, 0]) {
+      await using at = site();
+      const store = last.sqliteStore(at.file("server"));
+      const old = await last.serve(ANY_PORT, { store, authenticate: () => identity });
+      at.route(old.url);
+      const client = await at.connect();
+      await old.shutdown();
+      await at.serve({ store: at.store("server"), authenticate: () => true, onSession: echo });
+      await client.send("resumed");
+      assert.deepEqual(await take(client, 1), ["resumed"]);
+    }
+  },
+);
+
+unlessMissing(test)("the default keepLostMs counts from the upgrade", async () => {
+  const last = await released();
+  await using at = site();
+  const old = await last.serve(ANY_PORT, {
+    store: last.sqliteStore(at.file("server")),
+    onSession() {},
+  });
+  const client = await connect(old.url);
+  await client.send("unread");
+  await client.close();
+  await old.shutdown();
+  async function unreadAfter(ms) {
+    const clock = { ...realRuntime.clock, date: () => Date.now() + ms };
+    const options = {
+      store: at.store("server"),
+      onSession() {},
+      onError: (error) => at.errors.push(error),
+    };
+    await (await serveOn({ ...realRuntime, clock }, [], options)).shutdown();
+    return inspectStore(at.file("server")).map(({ unread }) => unread);
+  }
+  assert.deepEqual(await unreadAfter(10 * KEEP_LOST_MS), [1]);
+  assert.deepEqual([await unreadAfter(10.9 * KEEP_LOST_MS), at.errors], [[1], []]);
+  assert.deepEqual(await unreadAfter(11.1 * KEEP_LOST_MS), []);
+  assert.match(`${at.errors}`, /were deleted.*keepLostMs/);
+});
+
 unlessMissing(clusterTest)(
-  "a server of the first release and today's share one Valkey",
+  "a server of the last release and today's share one Valkey",
   async ({ at, valkey, start }) => {
-    const first = await released();
+    const last = await released();
     const onSession = (session) => session.server.group("room").add(session);
-    await using old = await first.serve(ANY_PORT, {
-      store: await first.valkeyStore(valkey.url),
-      authenticate: BY_NAME.authenticate,
+    await using old = await last.serve(ANY_PORT, {
+      store: await last.valkeyStore(valkey.url),
+      ...BY_NAME,
       onSession,
       onLost: (error) => error.discard(),
       onError: (error) => at.errors.push(error),
@@ -102,10 +127,9 @@ unlessMissing(clusterTest)(
     await today.feed("f").append("kept");
     const mail = [];
     for (const round of range(3)) {
-      await today.user("ada").send(2 * round);
+      await old.user("ada").send(2 * round);
       mail.push(...await take(client, 1));
       await moveTo(old);
-      // It waits in the mailbox while a server that knows of none has the session.
       await today.user("ada").send(2 * round + 1);
       await today.group("room").send("new", { channel: "news" });
       await old.group("room").send("old", { channel: "news" });
@@ -118,7 +142,7 @@ unlessMissing(clusterTest)(
 
     await moveTo(old);
     await until(() => today.sessions.size === 0);
-    assert.equal(await today.abortSession(client.id, "go away"), 1);
+    assert.equal(await today.user("ada").abort("go away"), 1);
     assert.match((await client.closed).message, /go away/);
     assert.deepEqual(at.errors, []);
   },

@@ -13,7 +13,6 @@ const [first, rounds] = ["seed", "rounds"].map((name) => {
 });
 
 // Thousands of rounds would each give the same advice.
-console.warn = () => {};
 
 let seed = first;
 // A throw and an unhandled rejection both end here, and Deno then prints the error.

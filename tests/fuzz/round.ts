@@ -5,6 +5,7 @@ import { HoldfastError } from "../../mod.ts";
 import { connectOn } from "../../service/client/connect.ts";
 import { serveOn } from "../../service/server/serve.ts";
 import { aborted, handedBack, MiB, range, take } from "../support/pair.ts";
+import { isCutShort } from "../support/reports.ts";
 import { Rogue } from "./rogue.ts";
 import { Dice, FedLink, VirtualClock } from "./world.ts";
 
@@ -35,7 +36,12 @@ export async function fuzzRound(seed, tally) {
     listen: (_url, _options, given) => (acceptor = given, { url: URL, close() {} }),
   };
   const runtime = { clock, transport, random: (bytes) => bytes.map(() => dice.below(256)) };
-  const options = { ...LIMITS, methods: app.methods, onError: (error) => app.faults.push(error) };
+  const options = {
+    ...LIMITS,
+    methods: app.methods,
+    onLost() {},
+    onError: (error) => isCutShort(error) || app.faults.push(error),
+  };
   options.onCallError = (error, { method }) =>
     app.run(() => Promise.reject(error), /each|collect/.test(method));
   if (dice.chance(0.2)) options.maxCalls = 4;

@@ -12,7 +12,7 @@ const ROOT = new URL("../../", import.meta.url);
 const MANUAL = readdirSync(new URL("docs", ROOT)).filter((name) => name.endsWith(".md"))
   .map((name) => `docs/${name}`);
 const REFERENCE = "docs/reference.md";
-const PAGES = ["README.md", "CONTRIBUTING.md", ...MANUAL];
+const PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", ...MANUAL];
 const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, s: 1e3, min: 6e4, days: 864e5 };
 
 const read = (path) => readFileSync(new URL(path, ROOT), "utf8");

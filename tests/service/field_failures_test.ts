@@ -194,7 +194,7 @@ test("a write that is larger than the socket takes is written whole", async () =
 });
 
 test("a payload is sent and resent as it was at the call", async () => {
-  await using t = await pair();
+  await using t = await pair({ client: { heartbeatMs: 250 } });
   await roundTrip(t);
   t.proxy.silence();
   const source = pattern(200 * KiB);

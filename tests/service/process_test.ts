@@ -61,8 +61,8 @@ test("a peer that reads no results cannot make the server keep its decoded reque
 test("once everything is closed, in whatever way, the process exits by itself", async () => {
   const output = await run(`${IMPORT}
     const methods = { echo: (input) => input, never: () => new Promise(() => {}) };
-    const server = await serve("tcp://127.0.0.1:0", { methods, onSession() {} });
-    const [closed, aborted, left] = await Promise.all([1, 2, 3].map(() => connect(server.url)));
+    const server = await serve("tcp://127.0.0.1:0", { methods, onSession() {}, onError() {} });
+    const [closed, aborted, left] = await Promise.all([1, 2, 3].map(() => connect(server.url, { onLost() {} })));
     await closed.call("echo", 1, { timeoutMs: 60_000 });
     await closed.close();
     aborted.send("unread");
@@ -72,7 +72,6 @@ test("once everything is closed, in whatever way, the process exits by itself", 
     await client.close();
     left.call("never", 0, { timeoutMs: 60_000 }).catch(() => {});
     await left.call("echo");
-    console.warn = () => {};
     await server.shutdown({ timeoutMs: 10 });
     await connect(server.url).catch(() => {});
     const offline = await connect(server.url, { startOffline: true });

@@ -29,7 +29,7 @@ export class CallBook {
       try {
         for await (const item of input) {
           await rest();
-          if (item === call.throwsAt) throw Object.assign(new Error("planned"), { code: item });
+          if (item === call.throwsAt) throw new RemoteError("planned", item);
           yield { item, padding: new Uint8Array(call.padding) };
         }
       } finally {

@@ -11,7 +11,6 @@ const { values: { seed, seeds = "10000", from = "0" } } = parseArgs({
 });
 
 // Thousands of simulated servers would each give the same advice.
-console.warn = () => {};
 
 if (seed !== undefined) console.log(await simulate(Number(seed), console.log));
 else {

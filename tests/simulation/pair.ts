@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { connectOn } from "../../service/client/connect.ts";
 import { serveOn } from "../../service/server/serve.ts";
+import { isCutShort } from "../support/reports.ts";
 import { CallBook } from "./calls.ts";
 import { Disk } from "./disk.ts";
 import { Network } from "./network.ts";
@@ -130,7 +131,7 @@ export class PairStory {
       ...side.options,
       store: side.disk?.storeFor(process),
       methods: this.calls.methods(process),
-      onError: (error) => this.failure.reject(error),
+      onError: (error) => isCutShort(error) || this.failure.reject(error),
       onLost: (error, session) => this.#task(side, () => this.#lost(side, error, session)),
     };
     if (side.name === "server") {

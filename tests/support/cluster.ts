@@ -33,5 +33,5 @@ export function storesTest(name, body, kinds = ["memory", "sqlite", "valkey"]) {
 }
 
 export const STORED = ["sqlite", "valkey"];
-/** Server options under which a client's `credentials` are its user's name. */
-export const BY_NAME = { authenticate: (name) => name, userOf: (name) => name };
+/** Server options under which a client's `credentials` are its user's name, if it has any. */
+export const BY_NAME = { authenticate: (name) => name ?? true, userOf: (name) => name };

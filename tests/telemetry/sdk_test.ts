@@ -64,7 +64,7 @@ test("an SDK gets the spans of a call in one trace, and the counters", async () 
   assert.deepEqual(sent.dataPoints.map(({ value }) => value), [1, 1]);
 });
 
-test("a span has today's attributes beside those of the first release", async () => {
+test("a span has the attributes of the conventions", async () => {
   startRecording();
   await using t = await pair({
     both: { telemetry: telemetry() },
@@ -73,7 +73,6 @@ test("a span has today's attributes beside those of the first release", async ()
   await t.client.call("work");
   const expected = ["work", {
     "rpc.system.name": "holdfast",
-    "rpc.system": "holdfast",
     "rpc.method": "work",
     "holdfast.session.id": t.client.id,
   }];

@@ -98,7 +98,7 @@ for (const kind of KINDS) {
   Deno.test(`${kind}: authenticate is told how the client came`, async () => {
     const peers = [];
     await using server = await echoServer(kind, {
-      authenticate: (_, peer) => void peers.push(peer),
+      authenticate: (_, peer) => (peers.push(peer), true),
     });
     await assertEchoes(await connect(server.url, CLIENT), []);
     assert.deepEqual(peers.map(({ transport }) => transport), [kind.split(" ")[0]]);
@@ -161,7 +161,7 @@ Deno.test("one session moves across every transport in turn", async () => {
   const used = [];
   await using server = await serve([...OVER_TCP, "unix"].map((scheme) => freeUrl(scheme, folder)), {
     ...SERVER,
-    authenticate: (_, peer) => void used.push(peer.transport),
+    authenticate: (_, peer) => (used.push(peer.transport), true),
     onSession: (session) => echo(session).then(() => session.close()),
   });
   await using stack = new AsyncDisposableStack();

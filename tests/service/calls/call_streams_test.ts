@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { RemoteError } from "../../../mod.ts";
 import { EventEmitter, on } from "node:events";
 import { catchUp, hasSettled } from "../../support/barriers.ts";
 import { aborted, KiB, pair, range, rejection, take, test, until } from "../../support/pair.ts";
@@ -163,7 +164,7 @@ test("a stream that fails gives its items first, and then the RemoteError", asyn
   const failing = {
     async *throws() {
       yield* [1, 2];
-      throw Object.assign(new Error("dry"), { code: "EDRY" });
+      throw new RemoteError("dry", "EDRY");
     },
     async *unsendable() {
       yield* [1, 2, Symbol()];
@@ -171,7 +172,10 @@ test("a stream that fails gives its items first, and then the RemoteError", asyn
   };
   await using t = await pair({ server: { methods: failing } });
   for (
-    const [name, error] of [["throws", { code: "EDRY" }], ["unsendable", { message: /symbol/ }]]
+    const [name, error] of [["throws", { code: "EDRY" }], ["unsendable", {
+      code: "bad-result",
+      message: /symbol/,
+    }]]
   ) {
     const items = [];
     const reading = Array.fromAsync(t.client.stream(name), (item) => items.push(item));

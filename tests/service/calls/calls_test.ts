@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { MAX_CALLS } from "../../../limits.ts";
-import { connect, serve } from "../../../mod.ts";
+import { connect, RemoteError, serve } from "../../../mod.ts";
 import { catchUp, hasSettled, heartbeats, roundTrip } from "../../support/barriers.ts";
 import {
   aborted,
@@ -76,14 +76,14 @@ test("a method may call its caller back", async () => {
 test("a method that fails in any way gives a RemoteError, and the session goes on", async () => {
   const trap = new Proxy({}, { get: () => assert.fail("trap") });
   const methods = {
-    coded: () => Promise.reject(Object.assign(new Error("no funds"), { code: 402 })),
+    coded: () => Promise.reject(new RemoteError("no funds", 402)),
     throws(input) {
       throw input;
     },
     trapped: () => Promise.reject(trap),
     bare: () => Promise.reject(Object.create(null)),
     long: () => assert.fail("x".repeat(MiB)),
-    unsendable: () => new URL("tcp://a"),
+    unsendable: () => new WeakMap(),
     large: () => new Uint8Array(2000),
     async *streams() {},
     fine: () => "fine",
@@ -97,8 +97,9 @@ test("a method that fails in any way gives a RemoteError, and the session goes o
   const coded = await failure("coded");
   assert.deepEqual([coded.message, coded.code], ["no funds", 402]);
   assert.doesNotMatch(coded.stack, /\bcoded\b/);
-  assert.equal((await failure("throws", "plain text")).message, "plain text");
-  for (const name of ["throws", "trapped", "bare", "long"]) await failure(name);
+  for (const name of ["throws", "trapped", "bare", "long"]) {
+    assert.equal((await failure(name)).code, "internal");
+  }
   for (
     const name of [
       "missing",
@@ -135,7 +136,7 @@ test("a call that cannot be made rejects alone, and its method never runs", asyn
 });
 
 test("an input is captured at the call, even if the call has to wait", async () => {
-  await using t = await pair({ server: recorded() });
+  await using t = await pair({ server: { methods: recorded().methods } });
   await goOffline(t);
   const input = { n: 1 };
   const result = t.client.call("echo", input);
@@ -158,7 +159,7 @@ test("calls run concurrently up to the limit, past which callers wait", async ()
 });
 
 test("large calls both ways get through a small window", async () => {
-  await using t = await pair({ both: { ...recorded(), windowBytes: KiB } });
+  await using t = await pair({ both: { methods: recorded().methods, windowBytes: KiB } });
   const input = pattern(100 * KiB);
   const calls = range(20).map((n) => (n % 2 ? t.client : t.peer).call("echo", input));
   for (const result of await Promise.all(calls)) assert.deepEqual(result, input);
@@ -243,7 +244,7 @@ test("when the session is lost, each call says whether it may have run", async (
 });
 
 test("a server with no onSession takes calls, and says that it takes no messages", async () => {
-  await using server = await serve(ANY_PORT, recorded());
+  await using server = await serve(ANY_PORT, { methods: recorded().methods });
   await using client = await connect(server.url);
   assert.equal(await client.call("echo", 1), 1);
   client.send("anyone there?");

@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { CANCEL_GRACE_MS, MAX_CALLS, MAX_LEFTOVER_STREAMS } from "../../../limits.ts";
 import { createClient } from "../../../mod.ts";
 import { hasSettled, roundTrip } from "../../support/barriers.ts";
-import { captureConsole } from "../../support/console.ts";
 import { handedBack, pair, range, rejection, stage, take, test } from "../../support/pair.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 
@@ -21,20 +20,18 @@ const newMethods = (quiet = new Promise(() => {})) => ({
 const leaveStreams = (client, count) =>
   Promise.all(range(count).map(() => take(client.stream("stuck"), 1)));
 
-test("cancelled streams that never stop hold up neither calls nor a shutdown, and warn once", async () => {
-  using logged = captureConsole();
+test("cancelled streams that never stop hold up neither calls nor a shutdown, and are reported once", async () => {
   await using t = await pair({ server: { methods: newMethods() } });
   await leaveStreams(t.client, MAX_CALLS);
   assert.equal(await t.client.call("echo", 1), 1);
   await leaveStreams(t.client, 1);
   await t.server.shutdown({ timeoutMs: Infinity });
   assert.equal(await t.client.closed, undefined);
-  assert.equal(logged.warnings.length, 1);
-  assert.match(logged.warnings[0], /"stuck".*context\.signal/);
+  assert.equal(t.errors.length, 1);
+  assert.match(t.errors[0].message, /"stuck".*context\.signal/);
 });
 
 test("past a bound on such leftovers a new stream fails, until they stop", async () => {
-  using _ = captureConsole();
   using clock = new SteadyClock();
   const quiet = Promise.withResolvers();
   await using t = await pair({ server: { methods: newMethods(quiet.promise) }, clock });

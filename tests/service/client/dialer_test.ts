@@ -32,7 +32,7 @@ test("a session waits for its own server, though another does not know it", asyn
 
 test("a session outlasts one throw of its server's authenticate", async () => {
   let tries = 0;
-  const authenticate = () => assert.notEqual(++tries, 2, "the user database is down");
+  const authenticate = () => ++tries !== 2 || assert.fail("the user database is down");
   await using both = await twoServers({ a: { authenticate } });
   both.a.proxy.cut();
   await assertResumesOnA(both);
@@ -79,7 +79,7 @@ test("a slow authenticate gets all of handshakeTimeoutMs, however short the hear
   using clock = new SteadyClock();
   const options = { heartbeatMs: 250, handshakeTimeoutMs: 30_000 };
   let tries = 0;
-  const authenticate = () => (tries++, clock.pass(1500));
+  const authenticate = () => (tries++, clock.pass(1500).then(() => true));
   await using staged = await stage({ ...options, authenticate }, {}, clock);
   const { client } = await staged.join(options);
   // A resume takes as long, and is not given up either.
@@ -92,7 +92,14 @@ test("a silent server does not hold up the next, and a slow one is still waited 
   using clock = new SteadyClock();
   const options = { heartbeatMs: 250, handshakeTimeoutMs: 30_000 };
   await using silent = await stage(options, {}, clock);
-  await using slow = await stage({ ...options, authenticate: () => clock.pass(2500) }, {}, clock);
+  await using slow = await stage(
+    {
+      ...options,
+      authenticate: () => clock.pass(2500).then(() => true),
+    },
+    {},
+    clock,
+  );
   silent.proxy.silence({ newLinks: true });
   const connecting = libraryOn(clock).connect([silent.proxy.url, slow.proxy.url], options);
   for (const [dials, patienceMs] of [[1, 1000], [2, 4000]]) {
@@ -105,7 +112,7 @@ test("a silent server does not hold up the next, and a slow one is still waited 
 });
 
 test("a session never resumes into what a lost answer left on another server", async () => {
-  await using a = await stage({ authenticate: () => void (a.accepted.size || a.proxy.silence()) });
+  await using a = await stage({ authenticate: () => (a.accepted.size || a.proxy.silence(), true) });
   await using b = await stage();
   const connecting = libraryOn().connect([a.proxy.url, b.proxy.url]);
   await until(() => a.accepted.size === 1);

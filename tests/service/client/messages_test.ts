@@ -2,7 +2,6 @@
 import assert from "node:assert/strict";
 import { createClient, RefusedError } from "../../../mod.ts";
 import { KiB, range, reaches, rejection, take, test, until } from "../../support/pair.ts";
-import { captureConsole } from "../../support/console.ts";
 import { site } from "../../support/site.ts";
 
 /** A site whose servers keep all that they read in `got`, as `"channel:value"` on a named one. */
@@ -187,8 +186,9 @@ for (const stored of [false, true]) {
     t.proxy.refuse();
     const client = open();
     await client.send("a");
-    const { unacknowledged } = await rejection(client.close());
-    assert.deepEqual(await Array.fromAsync(unacknowledged), [{ channel: "", value: "a" }]);
+    const error = await rejection(client.close());
+    assert.deepEqual(await Array.fromAsync(error.unacknowledged), [{ channel: "", value: "a" }]);
+    assert.deepEqual(t.errors.splice(0), [error]);
   });
 
   check("its signal ends its loops and its sends", async (t, open) => {
@@ -243,16 +243,15 @@ for (const stored of [false, true]) {
     assert.deepEqual(t.errors.splice(0).map(({ cause }) => cause.message), ["unreadable"]);
   });
 
-  check("a message that ends every session brings one warning", async (t, open) => {
-    using logged = captureConsole();
+  check("a message that ends every session is reported once", async (t, open) => {
     let tries = 0;
     await t.record({ afterReceive: (value) => ++tries < 5 ? assert.fail("poison") : value });
     await using client = open();
     await client.send("a");
     await client.flush();
     assert.deepEqual(t.got, ["a"]);
-    assert.equal(logged.warnings.length, 1);
-    assert.match(logged.warnings[0], /3 sessions in a row.*afterReceive threw/);
+    assert.equal(t.errors.length, 1);
+    assert.match(t.errors.pop().message, /3 sessions in a row.*afterReceive threw/);
   });
 }
 

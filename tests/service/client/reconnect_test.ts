@@ -16,7 +16,7 @@ for (const side of ["client", "peer"]) {
     const seen = [];
     let token = 0;
     await using at = await pair({
-      server: { authenticate: (token, { resuming }) => void seen.push([token, resuming]) },
+      server: { authenticate: (token, { resuming }) => (seen.push([token, resuming]), true) },
       client: { credentials: () => token++ },
     });
     at.client.sendAll(range(1000));
@@ -64,6 +64,7 @@ test("createClient's reconnect keeps its session, or opens one after a refusal",
   await using at = await stage({
     authenticate(token) {
       if (token !== "good") throw new RefusedError("expired");
+      return true;
     },
     onLost() {},
   });

@@ -35,7 +35,7 @@ async function* count(_, { after = "0" }) {
 const nextValue = async (items) => (await items.next()).value.value;
 
 storesTest("a follower gets a feed's items and its errors", async ({ at, start }) => {
-  const server = await start(feedMethods());
+  const server = await start({ methods: feedMethods().methods });
   const client = await at.connect();
   const feed = server.feed("f");
   const values = [...range(5_000), new Uint8Array(300 * KiB), { a: [undefined] }];
@@ -51,8 +51,13 @@ storesTest("a follower gets a feed's items and its errors", async ({ at, start }
   };
   assert.equal(await codeAfter("f", "nonsense"), "bad-cursor");
   assert.equal(await codeAfter("other", cursors[0]), "feed-gap");
-  await server.feed("failed").end(new Error("no luck"));
-  assert.equal(await codeAfter("failed"), "feed-failed");
+  const fault = Object.assign(new Error("db.internal is down"), { code: "E_DB" });
+  await server.feed("failed").end(fault);
+  await assert.rejects(client.follow("read", "failed").next(), {
+    code: "feed-failed",
+    message: "the feed's writer failed",
+  });
+  assert.deepEqual(at.errors, [fault]);
 });
 
 storesTest(
@@ -178,7 +183,7 @@ test("a follow refuses what it could not repeat", async () => {
   const { client } = staged;
   const firstOf = (...args) => client.follow(...args).next();
   await assert.rejects(firstOf("count", count(0, {})), /its input cannot be a stream/);
-  await assert.rejects(firstOf("count", 0, { timeoutMs: 5 }), /takes no timeoutMs/);
+  assert.throws(() => firstOf("count", 0, { timeoutMs: 5 }), /no option "timeoutMs"/);
   await assert.rejects(firstOf("count", 0, { after: "x".repeat(1025) }), /the limit is 1024/);
   await assert.rejects(firstOf("numbered"), /a cursor must be text, not of type number/);
   await assert.rejects(firstOf("missing"), { code: "unknown-method" });

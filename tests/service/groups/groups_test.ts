@@ -119,7 +119,7 @@ for (const kind of ["no store", "SQLite", "Valkey"]) {
   groupTest(
     "a stalled member loses its session and holds nobody up",
     limits,
-    async ({ group, join }) => {
+    async ({ at, group, join }) => {
       const [stalled, reading] = [await join(), await join()];
       const read = take(reading.client, 300);
       for (const number of range(300)) await group.send([number, pattern(8 * KiB)]);
@@ -130,6 +130,7 @@ for (const kind of ["no store", "SQLite", "Valkey"]) {
       assert.ok(numbers.length > 50 && numbers.length < 70, `${numbers.length} handed back`);
       assert.deepEqual(numbers, range(numbers.length));
       assert.equal((await stalled.client.closed).reason, "aborted");
+      assert.deepEqual(at.errors.splice(0), [loss]);
     },
   );
 
@@ -153,7 +154,7 @@ test("a pause of the server's own does not count against a member that is behind
   using clock = new SteadyClock();
   await using t = await pair({
     clock,
-    both: { windowBytes: 64 * KiB, maxBacklogBytes: 512 * KiB },
+    server: { windowBytes: 64 * KiB, maxBacklogBytes: 512 * KiB },
   });
   const group = t.server.group("room");
   await group.add(t.peer);

@@ -60,7 +60,7 @@ test("a refusal carries its reason and not the secret, with no retry", async () 
   await clock.pass(MAX_REDIAL_MS);
   // A redial would be ahead of this one in the proxy's queue.
   await assert.rejects(t.join(), /bad token/);
-  assert.deepEqual([t.proxy.accepted, t.accepted.size, t.errors], [3, 0, []]);
+  assert.deepEqual([t.proxy.accepted, t.accepted.size, t.errors], [3, 0, [loss]]);
 });
 
 const SECOND_ANSWERS = {

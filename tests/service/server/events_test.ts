@@ -126,7 +126,11 @@ for (const [secure, plain] of [["tls", "tcp"], ["wss", "ws"]]) {
         [plain, {}, /does not speak TLS/],
         [secure, {}, /client (does not accept|may not trust) the server's certificate/],
         [secure, { caCerts }, /has no certificate, and clientCaCerts demands one/],
-        [secure, { ...stranger, caCerts }, /client's certificate was not accepted \(UNABLE_TO/],
+        [
+          secure,
+          { cert: stranger.cert, key: stranger.key, caCerts },
+          /client's certificate was not accepted \(UNABLE_TO/,
+        ],
       ]
     ) {
       const { onEvent, first } = recorder();

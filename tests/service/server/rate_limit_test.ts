@@ -53,8 +53,8 @@ test("any other result of userOf refuses the client, and onError names it", asyn
     ["x".repeat(257), /257 characters long/],
     [() => Promise.reject(new Error("late")), /returned a promise/],
   ];
-  const userOf = (index) => results[index][0]?.call?.() ?? results[index][0];
-  await using at = await stage({ authenticate: (index) => index, userOf });
+  const userOf = ({ index }) => results[index][0]?.call?.() ?? results[index][0];
+  await using at = await stage({ authenticate: (index) => ({ index }), userOf });
   for (const [index, [, cause]] of results.entries()) {
     await assert.rejects(at.join({ credentials: index }), /refused: .*userOf gave no valid user/);
     assert.equal(at.errors.length, 1);
@@ -64,10 +64,10 @@ test("any other result of userOf refuses the client, and onError names it", asyn
 });
 
 test("a throw in userOf counts as one in authenticate", async () => {
-  const userOf = (isFinal) => {
+  const userOf = ({ isFinal }) => {
     throw isFinal ? new RefusedError("banned") : new Error("a bug");
   };
-  await using at = await stage({ authenticate: (isFinal) => isFinal, userOf });
+  await using at = await stage({ authenticate: (isFinal) => ({ isFinal }), userOf });
   await assert.rejects(at.join({ credentials: true }), /refused: banned/);
   await assert.rejects(at.join({ credentials: 0 }), /cannot take the session at the moment/);
   assert.deepEqual(at.errors.map(({ message }) => message), ["a bug"]);
@@ -85,8 +85,8 @@ test("a stored session has its user before its client is back", async () => {
 test("a bad rateLimit is named", async () => {
   for (
     const [rateLimit, message] of [
-      [100, /rateLimit is 100, not an object/],
-      [{ messagesPerSec: 5 }, /has "messagesPerSec"; it takes messagesPerSecond/],
+      [100, /rateLimit takes an object of options, not a value of type number/],
+      [{ messagesPerSec: 5 }, /no option "messagesPerSec"; the nearest is "messagesPerSecond"/],
       [{ callsPerSecond: 0 }, /rateLimit.callsPerSecond is 0;/],
       [{ bytesPerSecond: "9" }, /rateLimit.bytesPerSecond is "9";/],
     ]

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { connect, serve } from "../../../mod.ts";
 import { hasSettled, heartbeats } from "../../support/barriers.ts";
-import { captureConsole } from "../../support/console.ts";
 import { aborted, ANY_PORT, goOffline, handedBack, pair, test, until } from "../../support/pair.ts";
 import { endOfTurn, SteadyClock } from "../../support/steady_clock.ts";
 import { dial, lastWords } from "../../support/wire.ts";
@@ -46,10 +45,9 @@ test("shutdown aborts what is left at the deadline", async () => {
   const lost = assert.rejects(t.client.call("hold"), { name: "CallLostError", outcome: "unknown" });
   t.peer.send("unread");
   await until(() => signal);
-  using logged = captureConsole();
   await t.server.shutdown({ timeoutMs: 20 });
   assert.ok(signal.aborted);
-  assert.match(`${logged.warnings}`, /20 ms \(timeoutMs\) ran out with calls in progress on 1 of/);
+  assert.match(`${t.errors[0]}`, /20 ms \(timeoutMs\) ran out with calls in progress on 1 of/);
   assert.deepEqual(await handedBack(await t.peer.closed), ["unread"]);
   assert.equal((await t.client.closed).reason, "aborted");
   await lost;

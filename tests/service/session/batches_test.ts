@@ -147,6 +147,6 @@ test("sendAll cannot take a session past maxSessionBytes by drop-oldest channels
 test("batches refuses a signal or a number in place of its options", async () => {
   await using t = await pair();
   for (const options of [new AbortController().signal, 5, [5], null]) {
-    assert.throws(() => t.client.batches(options), /TypeError: batches takes options/);
+    assert.throws(() => t.client.batches(options), /TypeError: batches takes an object of options/);
   }
 });

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { RemoteError } from "../../../mod.ts";
 import { hasSettled, roundTrip } from "../../support/barriers.ts";
 import { handedBack, pair, rejection, take, test } from "../../support/pair.ts";
 
@@ -11,7 +12,10 @@ const methods = {
 };
 const marks = { beforeSend: (text) => `${text}>`, afterReceive: (text) => `${text}<` };
 const one = (item) => ReadableStream.from([item]);
-const refusesBad = (value) => value === "bad" ? assert.fail("not that") : value;
+function refusesBad(value) {
+  if (value === "bad") throw new RemoteError("not that");
+  return value;
+}
 
 for (const [near, far] of [["client", "peer"], ["peer", "client"]]) {
   test(`hooks run once on every path from the ${near}`, async () => {
@@ -88,7 +92,7 @@ for (const caller of ["client", "peer"]) {
 test("middleware may refuse a call of any shape, or answer for a method that threw", async () => {
   let ran = 0;
   const middleware = [
-    ({ metadata }, next) => metadata.admin ? next() : assert.fail("forbidden"),
+    ({ metadata }, next) => metadata.admin ? next() : Promise.reject(new RemoteError("forbidden")),
     (_, next) => (ran++, next().catch((error) => `caught ${error.message}`)),
   ];
   await using t = await pair({
@@ -105,6 +109,9 @@ test("middleware may refuse a call of any shape, or answer for a method that thr
 });
 
 test("a hook that returns a promise fails as one that throws, with no stray rejection", async () => {
-  await using t = await pair({ server: { methods, afterReceive: () => Promise.reject("late") } });
-  await assert.rejects(t.client.call("echo", 1), /afterReceive returned a promise/);
+  const { promise: thrown, resolve: onCallError } = Promise.withResolvers();
+  const afterReceive = () => Promise.reject("late");
+  await using t = await pair({ server: { methods, afterReceive, onCallError } });
+  await assert.rejects(t.client.call("echo", 1), { code: "internal" });
+  assert.match((await thrown).message, /afterReceive returned a promise/);
 });

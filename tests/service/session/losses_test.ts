@@ -1,4 +1,4 @@
-/** How the application comes to hear of a loss: never not at all, and not twice over. */
+/** How the application comes to hear of a loss. */
 import assert from "node:assert/strict";
 import { createClient } from "../../../mod.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
@@ -39,19 +39,25 @@ for (const [way, when, begin] of WAYS) {
     return { promise: early || begin(t.client) };
   };
 
-  test(`${way} ${when} a loss that nobody awaits leaves it to await using`, async () => {
-    await using t = await pair(SMALL_WINDOW);
-    await lose(t);
-    assert.equal((await handedBack(await rejection(leave(t.client))))[0], "undelivered");
-  });
-
-  test(`${way} ${when} a loss that is awaited spares await using a second throw`, async () => {
-    await using t = await pair(SMALL_WINDOW);
-    const { promise } = await lose(t);
-    await assert.rejects(async () => await promise, { name: "SessionLostError" });
-    await leave(t.client);
-  });
+  for (const isAwaited of [false, true]) {
+    test(`a loss is reported once, with ${way} ${when} it that is ${isAwaited ? "" : "not "}awaited`, async () => {
+      await using t = await pair(SMALL_WINDOW);
+      const { promise } = await lose(t);
+      if (isAwaited) await assert.rejects(promise, { name: "SessionLostError" });
+      await leave(t.client);
+      assert.deepEqual(t.errors, [await t.client.closed]);
+      assert.equal((await handedBack(t.errors[0]))[0], "undelivered");
+    });
+  }
 }
+
+test("await using throws a loss that comes during its close", async () => {
+  await using t = await pair();
+  t.client.send("undelivered");
+  const leaving = rejection(leave(t.client));
+  t.peer.abort();
+  assert.deepEqual(await handedBack(await leaving), ["undelivered"]);
+});
 
 test("a client reports the messages of a send that nobody awaits", async () => {
   await using t = await stage({ windowBytes: KiB });
@@ -65,22 +71,6 @@ test("a client reports the messages of a send that nobody awaits", async () => {
   for (const peer of t.server.sessions) peer.abort();
   await until(() => errors.length > 0);
   assert.equal(errors[0].unacknowledged.length, 1);
-});
-
-test("a client does not report a loss that the application has caught", async () => {
-  await using t = await stage({ windowBytes: KiB });
-  const errors = [];
-  let caught;
-  const client = createClient(t.proxy.url, {
-    onError: (error) => errors.push(error),
-    onSession: (session) => void (caught ??= rejection(session.send(new Uint8Array(KiB)))),
-  });
-  await until(() => caught);
-  for (const peer of t.server.sessions) peer.abort();
-  assert.equal((await caught).unacknowledged.length, 1);
-  await until(() => t.accepted.size === 2);
-  await client.close();
-  assert.deepEqual(errors, []);
 });
 
 /** The peer closes, and cannot finish until the client has read its last message. */
@@ -97,11 +87,14 @@ test("await using does not throw again what a flush to a closing peer handed bac
   await leave(t.client);
 });
 
-test("await using throws if more was sent after that flush", async () => {
+test("what is sent after that flush is in the loss that is reported", async () => {
   await using t = await pair();
   await flushToClosingPeer(t);
   t.client.send("second");
-  assert.deepEqual(await handedBack(await rejection(leave(t.client))), ["first", "second"]);
+  await leave(t.client);
+  const loss = await t.client.closed;
+  assert.ok(t.errors.includes(loss));
+  assert.deepEqual(await handedBack(loss), ["first", "second"]);
 });
 
 test("a closing peer still slows a sender that does not read", async () => {

@@ -1,7 +1,8 @@
 /** What goes to the console when the application has not asked to be told. */
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { RemoteError } from "../../../mod.ts";
+import { inspect } from "node:util";
+import { RefusedError, RemoteError } from "../../../mod.ts";
 import { roundTrip } from "../../support/barriers.ts";
 import { captureConsole } from "../../support/console.ts";
 import { pair, range, reaches, rejection, test } from "../../support/pair.ts";
@@ -11,7 +12,7 @@ import { endOfTurn } from "../../support/steady_clock.ts";
 async function logsOf(options, story) {
   using logged = captureConsole();
   {
-    await using t = await pair(options);
+    await using t = await pair({ both: { onError: undefined }, ...options });
     await story(t);
     await endOfTurn();
   }
@@ -25,19 +26,19 @@ async function sendThenLose({ client, peer }) {
   await reaches(peer, "closed");
 }
 
-test("a loss that nobody hears of is logged once, with no stack", async () => {
+test("a loss that cost messages is logged once, with no stack", async () => {
   assert.deepEqual(await logsOf({}, sendThenLose), [[
     "SessionLostError: session lost (aborted): the peer says: gone; 100 messages handed back",
   ]]);
 });
 
-test("a loss that reaches the application in any way is not logged", async () => {
+test("only onLost keeps it from being logged", async () => {
   let lost = 0;
   assert.deepEqual(await logsOf({ server: { onLost: () => lost++ } }, sendThenLose), []);
   assert.equal(lost, 1);
   const ways = [(peer) => peer.closed, (peer) => rejection(Array.fromAsync(peer))];
   for (const hear of ways) {
-    assert.deepEqual(await logsOf({}, (t) => Promise.all([hear(t.peer), sendThenLose(t)])), []);
+    assert.equal((await logsOf({}, (t) => Promise.all([hear(t.peer), sendThenLose(t)]))).length, 1);
   }
 });
 
@@ -77,7 +78,7 @@ const methods = {
   unsendable: () => () => {},
 };
 
-test("a method's bug is logged on its side, and an error with its own code is not", async () => {
+test("a method's fault is logged on its side, and a deliberate error is not", async () => {
   const logs = await logsOf({ server: { methods, onCallError: undefined } }, async ({ client }) => {
     for (const name of [...Object.keys(methods), "unknown"]) {
       await rejection(client.call(name, null));
@@ -85,6 +86,7 @@ test("a method's bug is logged on its side, and an error with its own code is no
   });
   assert.deepEqual(logs.map(([text, error]) => [text, error.name]), [
     ['Holdfast: method "bug" failed:', "TypeError"],
+    ['Holdfast: method "private" failed:', "Error"],
     ['Holdfast: method "missingFile" failed:', "Error"],
     ['Holdfast: method "unsendable" failed:', "EncodeError"],
   ]);
@@ -97,7 +99,7 @@ test("onCallError gets every throw in place of the log, and its own throw goes t
     seen.push([error.name, method, input]);
     throw thrown;
   };
-  const logs = await logsOf({ server: { methods, onCallError } }, async (t) => {
+  const logs = await logsOf({ both: {}, server: { methods, onCallError } }, async (t) => {
     for (const name of ["bug", "expected"]) await rejection(t.client.call(name, null));
     await roundTrip(t);
     assert.deepEqual(t.errors, [thrown, thrown]);
@@ -106,13 +108,43 @@ test("onCallError gets every throw in place of the log, and its own throw goes t
   assert.deepEqual(logs, []);
 });
 
-test("a RemoteError's data reaches the caller, and no other error's does", async () => {
-  await using t = await pair({ server: { methods } });
-  const [expected, other] = await Promise.all(
-    ["expected", "private"].map((name) => rejection(t.client.call(name))),
+test("the caller reads a deliberate error, and nothing of a fault", async () => {
+  const secret = () => assert.fail("secret");
+  const more = {
+    refused: () => Promise.reject(new RefusedError("not for you")),
+    async *streams() {
+      yield secret();
+    },
+    result: () => ({ toJSON: secret }),
+    async *item() {
+      yield { toJSON: secret };
+    },
+  };
+  await using t = await pair({ server: { methods: { ...methods, ...more } } });
+  await assert.rejects(t.client.call("expected"), { code: "not-found", data: { tried: [1n] } });
+  await assert.rejects(t.client.call("refused"), { name: "RemoteError", message: "not for you" });
+  for (
+    const [code, answer] of [
+      ["internal", t.client.call("private")],
+      ["internal", t.client.call("missingFile")],
+      ["internal", t.client.stream("streams").next()],
+      ["bad-result", t.client.call("result")],
+      ["bad-result", t.client.stream("item").next()],
+    ].map(([code, answer]) => [code, rejection(answer)])
+  ) {
+    assert.equal((await answer).code, code);
+    assert.doesNotMatch(inspect(await answer), /secret|upstream|no\/such/);
+  }
+});
+
+test("the peer learns nothing of why the source of a pipe failed", async () => {
+  await using t = await pair();
+  const cause = new Error("secret");
+  await rejection(
+    new ReadableStream({ pull: () => Promise.reject(cause) }).pipeTo(t.client.writable),
   );
-  assert.deepEqual([expected.code, expected.data], ["not-found", { tried: [1n] }]);
-  assert.deepEqual([other.code, "data" in other], [502, false]);
+  assert.equal((await t.client.closed).cause, cause);
+  assert.doesNotMatch(inspect(await t.peer.closed), /secret/);
 });
 
 test("a bug in the clean-up of a cancelled stream reaches onCallError", async () => {

@@ -24,7 +24,7 @@ test("toJSON covers everything that a side sends", async () => {
     },
   };
   await using t = await pair({
-    server: { methods, authenticate: (credentials) => void arrived.push(credentials) },
+    server: { methods, authenticate: (credentials) => (arrived.push(credentials), true) },
     client: { credentials: user },
   });
   await t.server.group("g").add(t.peer);

@@ -77,7 +77,6 @@ for (const kind of ["SQLite", "Valkey"]) {
         const store = sqliteStore("server.db");`;
       const output = await run(
         `${IMPORT} ${store}
-      console.warn = () => {};
       const offered = [];
       const { promise: deleted, resolve: onError } = Promise.withResolvers();
       const onSession = (session) => void offered.push(new WeakRef(session));
@@ -102,7 +101,6 @@ for (const kind of ["SQLite", "Valkey"]) {
     const output = await run(
       `${IMPORT}
       import { valkeyStore } from "${new URL("store/valkey.ts", ROOT)}";
-      console.warn = () => {};
       const store = await valkeyStore("${valkey.url}", { leaseMs: 1000 });
       const { promise: read, resolve } = Promise.withResolvers();
       const start = (onSession) => serve("tcp://127.0.0.1:0", { store, onSession });

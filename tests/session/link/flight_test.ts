@@ -53,7 +53,7 @@ Deno.test("a link holds one frame until it has shown that it carries more in two
   assert.deepEqual([whenSlow, roomAfter(10)[1]], [first, MIN_FLIGHT_BYTES]);
 });
 
-Deno.test("a peer that has not promised fast receipts is never held to less than the first release's cap", () => {
+Deno.test("a peer that has not promised fast receipts is never held to less than the least cap", () => {
   const flight = new Flight();
   assert.equal(flight.room, MIN_FLIGHT_BYTES);
   flight.wrote(MIN_FLIGHT_BYTES, at(0));

@@ -4,6 +4,7 @@ import { HoldfastError } from "../../../mod.ts";
 import { DiskFullError } from "../disk.ts";
 import { StoreClosedError } from "../store_line.ts";
 import { Process } from "../world.ts";
+import { isCutShort } from "../../support/reports.ts";
 import { NEWS } from "./broadcasts.ts";
 
 export class Party {
@@ -48,7 +49,7 @@ export class Party {
     return {
       ...this.settings,
       store: this.disk?.storeFor(process),
-      onError: (error) => this.explains(error) || story.failure.reject(error),
+      onError: (error) => this.explains(error) || isCutShort(error) || story.failure.reject(error),
       onLost: (error, session) => void this.task(() => this.lost(error, session, process)),
     };
   }

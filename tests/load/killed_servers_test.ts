@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { connect } from "../../../mod.ts";
-import { PATIENCE_MS, range, sleep, test } from "../../support/pair.ts";
-import { program, seeded, unusedUrl } from "../../support/programs.ts";
-import { tempFolder } from "../../support/transports.ts";
-import { startValkey, valkeyMissing } from "../../support/valkey.ts";
+import { connect } from "../../mod.ts";
+import { PATIENCE_MS, range, sleep, test } from "../support/pair.ts";
+import { program, seeded, unusedUrl } from "../support/programs.ts";
+import { tempFolder } from "../support/transports.ts";
+import { startValkey, valkeyMissing } from "../support/valkey.ts";
 
 const CLIENTS = 100;
 const FAULTS = ["kill", "pause", "kill", "kill", "pause", "pause", "kill", "pause", "kill"];

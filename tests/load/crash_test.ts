@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { DatabaseSync } from "node:sqlite";
-import { PATIENCE_MS, sleep, test } from "../../support/pair.ts";
-import { program, seeded, unusedUrl } from "../../support/programs.ts";
-import { tempFolder } from "../../support/transports.ts";
+import { PATIENCE_MS, sleep, test } from "../support/pair.ts";
+import { program, seeded, unusedUrl } from "../support/programs.ts";
+import { tempFolder } from "../support/transports.ts";
 
 const MESSAGES = 100_000;
 const KILLS = 50;

@@ -1,12 +1,12 @@
 /** Feeds, mailboxes and presence on three real server processes that share one Valkey. */
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createClient } from "../../../mod.ts";
-import { startServer } from "../../fixtures/users_server.ts";
-import { range, rejection, sleep, test, until } from "../../support/pair.ts";
-import { program, seeded, unusedUrl } from "../../support/programs.ts";
-import { tempFolder } from "../../support/runtime.ts";
-import { startValkey, valkeyMissing } from "../../support/valkey.ts";
+import { createClient } from "../../mod.ts";
+import { startServer } from "../fixtures/users_server.ts";
+import { range, rejection, sleep, test, until } from "../support/pair.ts";
+import { program, seeded, unusedUrl } from "../support/programs.ts";
+import { tempFolder } from "../support/runtime.ts";
+import { startValkey, valkeyMissing } from "../support/valkey.ts";
 
 function threeServersTest(name, body) {
   if (valkeyMissing) return Deno.test.ignore(name, () => {});
@@ -47,8 +47,7 @@ function threeServersTest(name, body) {
         return worker;
       },
       /** A client that tries the servers from this one on. */
-      client(first, options) {
-        const own = options.urls ?? range(3).map((at) => urls[(first + at) % 3]);
+      client(first, { urls: own = range(3).map((at) => urls[(first + at) % 3]), ...options }) {
         const client = createClient(own, { onError: (error) => errors.push(error), ...options });
         stack.defer(() => client.close({ timeoutMs: 0 }));
         return client;
