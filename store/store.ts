@@ -30,6 +30,8 @@ export interface OpenStore {
   onOutage?: (cause: Error | undefined) => void;
   /** The same, for when it stops waiting for a replica that has dropped out. */
   onReplicaLost?: (cause: string) => void;
+  /** The same, for a database that it goes on using though it is not set up safely. */
+  onFault?: (error: Error) => void;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
   /** The same a page at a time, in a shared store. It may leave out what cannot be reached for now. */

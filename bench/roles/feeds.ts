@@ -28,7 +28,7 @@ function feedOf(name: string): Feed {
 export async function listen(url: string, folder?: string): Promise<string> {
   server = await serve(url, {
     store: folder ? sqliteStore(`${folder}/server.db`) : undefined,
-    authenticate: (user) => user,
+    authenticate: (user) => user ?? true,
     userOf: (user) => user as string ?? undefined,
     onSession() {},
     onLost() {},

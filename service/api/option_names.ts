@@ -60,10 +60,12 @@ export const SERVE_OPTIONS: (keyof ServeOptions)[] = [
 /** Those of both sides, so that one object can serve both. */
 export const TLS_OPTIONS = ["cert", "key", "caCerts", "clientCaCerts"];
 
+const NOT_OPTIONS = ["Null", "Array", "AbortSignal", "Promise", "Map", "Set"];
+
 /** For what sets up a client, server, store, feed or limit. */
 export function checkConfiguration(what: string, options: unknown, known: readonly string[]): void {
   checkIsObject(what, options);
-  for (const name in options) {
+  for (const name of namesIn(options, known)) {
     if (known.includes(name)) continue;
     const nearest = known.reduce((a, b) => likeness(name, b) > likeness(name, a) ? b : a);
     throw new TypeError(
@@ -85,11 +87,20 @@ export function timeoutOf(what: string, options?: { timeoutMs?: number }): numbe
   return timeoutMs === undefined ? undefined : checkNumber("timeoutMs", timeoutMs, 0);
 }
 
+/** A class may have methods of its own, so of those only the near misses count. */
+function* namesIn(options: object | undefined, known: readonly string[]): Generator<string> {
+  for (const name in options) yield name;
+  if (!options || isPlainObject(options)) return;
+  for (const name of Object.getOwnPropertyNames(Object.getPrototypeOf(options) ?? {})) {
+    if (known.some((option) => likeness(name, option) > 0.45)) yield name;
+  }
+}
+
 /** A signal, a cursor or a name in the place of options would otherwise be ignored. */
 function checkIsObject(what: string, options: unknown): asserts options is object | undefined {
   if (options === undefined) return;
   const kind = typeof options === "object" ? kindOf(options!) : typeof options;
-  if (typeof options === "object" && !["Null", "Array", "AbortSignal"].includes(kind)) return;
+  if (typeof options === "object" && !NOT_OPTIONS.includes(kind)) return;
   throw new TypeError(`${what} takes an object of options, not a value of type ${kind}`);
 }
 

@@ -145,8 +145,11 @@ export interface ClientOptions<P extends Protocol = Protocol> extends ConnectOpt
   onSession?(session: Session<P>): unknown;
 }
 
-/** What `authenticate` may return. `true` needs a type of identity that allows `undefined`. */
-type Admission<P extends Protocol, Identity = Member<P, "identity", unknown>> =
+/**
+ * What `authenticate` may return. `true` needs a type of identity that allows `undefined`.
+ * @internal
+ */
+export type Admission<P extends Protocol, Identity = Member<P, "identity", unknown>> =
   | Identity
   | (undefined extends Identity ? true : never)
   | false

@@ -39,7 +39,8 @@ export function emitTransition(context: SessionContext, transition: Transition):
   }
 }
 
-export function emitOutages(store: OpenStore, { emit }: Settings): void {
+export function emitOutages(store: OpenStore, { emit, report }: Settings): void {
+  store.onFault = report;
   store.onOutage = emit &&
     ((cause) =>
       emit(cause ? { type: "store-gone", cause: cause.message } : { type: "store-back" }));

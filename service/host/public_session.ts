@@ -1,3 +1,4 @@
+import { isPlainObject } from "../api/checks.ts";
 import { HoldfastError, messageOf, type SessionLostError } from "../../errors.ts";
 import type { SessionState } from "../../session/lifecycle.ts";
 import { Follow } from "../calls/follow.ts";
@@ -96,7 +97,10 @@ export class PublicSession extends GuardedTarget {
     return this.#main.writable;
   }
 
-  send(value: unknown): Promise<void> {
+  send(value: unknown, options?: unknown): Promise<void> {
+    if (options !== undefined && isPlainObject(options)) {
+      throw new TypeError("a session's send takes no options (use session.channel(name).send)");
+    }
     return this.#main.send(value);
   }
 

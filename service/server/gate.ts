@@ -26,7 +26,7 @@ export class Gate {
   #hasExplainedUndefined = false;
 
   constructor(directory: Directory, { authenticate, maxHandshakes, tls }: ServeOptions) {
-    this.demandsCertificates = tls?.clientCaCerts !== undefined;
+    this.demandsCertificates = Boolean(tls?.clientCaCerts);
     this.#directory = directory;
     this.#authenticate = authenticate;
     this.#maxHandshakes = checkNumber("maxHandshakes", maxHandshakes ?? DEFAULTS.maxHandshakes, 1);
@@ -106,15 +106,18 @@ export class Gate {
       const peer = { ...connection.link.peer, resuming };
       // Nothing reads the request again, and the link would keep its cookies for hours.
       Object.assign(connection.link.peer, { headers: undefined, url: undefined });
-      while (!connection.isClosed) {
-        const abortsSince = directory.users.aborts.fromNow();
-        const identity = await this.#identify(hello.credentials, peer);
+      const { aborts } = directory.users;
+      const identify = (): Promise<unknown> => this.#identify(hello.credentials, peer);
+      for (const attempt of [identify, () => aborts.runFor(hello.id, identify)]) {
+        const abortsSince = aborts.fromNow(hello.id);
+        const identity = await attempt();
+        const user = directory.checkUser(identity);
+        if (connection.isClosed) return;
         // The answer may be from before the application took this user's rights away.
-        if (abortsSince(directory.checkUser(identity)) !== undefined) continue;
-        if (!connection.isClosed) {
-          return await directory.admit(connection, hello, identity, abortsSince);
-        }
+        if (abortsSince(user) !== undefined) continue;
+        return await directory.admit(connection, hello, identity, abortsSince);
       }
+      return { reason: "unavailable", message: "its user's sessions keep being aborted" };
     } catch (error) {
       if (error instanceof RefusedError) return directory.refuse(hello, error.message);
       directory.settings.report(error);

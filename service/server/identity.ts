@@ -1,6 +1,7 @@
 /** Who a client is: what `authenticate` returned, as a resume has to match it. */
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
+import { hasToJSON } from "../../codec/to_json.ts";
 import { EncodeError, messageOf } from "../../errors.ts";
 import { isPlainObject } from "../api/checks.ts";
 
@@ -21,8 +22,31 @@ export function encodeIdentity(identity: unknown): Uint8Array {
   }
 }
 
-export function decodeIdentity(bytes: Uint8Array | undefined): unknown {
-  return identityOf(bytes && decode(bytes));
+/** What the parts of an identity that have a `toJSON` give, each with its place in `partsOf`. */
+export type JSONForms = [place: number, form: Uint8Array][];
+
+/** A store keeps these beside the fields, so that what a `toJSON` hides stays hidden after a restart. */
+export function jsonFormsOf(identity: unknown): JSONForms | undefined {
+  const forms: JSONForms = [];
+  partsOf(identity).forEach((part, place) => hasToJSON(part) && forms.push([place, encode(part)]));
+  return forms.length > 0 ? forms : undefined;
+}
+
+export function decodeIdentity(bytes: Uint8Array | undefined, forms?: JSONForms): unknown {
+  const identity = identityOf(bytes && decode(bytes));
+  const parts = forms ? partsOf(identity) : [];
+  for (const [place, form] of forms ?? []) {
+    Object.defineProperty(parts[place], "toJSON", { value: () => decode(form) });
+  }
+  return identity;
+}
+
+/** The objects in a value, in an order that encoding keeps. */
+function partsOf(value: unknown): object[] {
+  if (typeof value !== "object" || value === null) return [];
+  if (ArrayBuffer.isView(value)) return [value];
+  const isCollection = value instanceof Map || value instanceof Set;
+  return [value, ...(isCollection ? [...value.values()] : Object.values(value)).flatMap(partsOf)];
 }
 
 export function sameIdentity(a: Uint8Array, b: Uint8Array): boolean {

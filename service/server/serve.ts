@@ -205,7 +205,7 @@ class RunningServer implements Server {
     const next = { ...tls, ...kept, clientCaCerts: tls?.clientCaCerts ?? clientCaCerts };
     for (const listener of secure) listener.setTls!(next);
     this.#tls = next;
-    this.#gate.demandsCertificates = next.clientCaCerts !== undefined;
+    this.#gate.demandsCertificates = Boolean(next.clientCaCerts);
   }
 
   async shutdown(options?: { timeoutMs?: number }): Promise<void> {

@@ -295,7 +295,7 @@ export class OpenChannel implements Channel {
 
   #refusal(): Promise<void> {
     const { life, loss, storage } = this.#context;
-    const report = (error: unknown): void => loss.sendFailed(error);
+    const report = (error: unknown): void => loss.sendFailed(error, false);
     if (loss.error && !this.#sender.ended) return refusal(loss.error, report);
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
     const state = life.outcome || life.closing
@@ -313,7 +313,7 @@ export class OpenChannel implements Channel {
     if (last?.position === position) return last.promise;
     // A loss hands back what was waiting, but a suspension can leave a send out of the store.
     if (waiters === this.#sends && this.#sender.log) {
-      const waiter = reportedPromise((error) => this.#context.loss.sendFailed(error));
+      const waiter = reportedPromise((error) => this.#context.loss.sendFailed(error, true));
       waiters.push({ ...waiter, position });
       return waiter.promise;
     }

@@ -105,9 +105,10 @@ export class Loss {
   }
 
   /** Gets the error of a send that nobody awaited. The sends after it would fail in the same way. */
-  sendFailed(error: unknown): void {
+  sendFailed(error: unknown, wasAccepted: boolean): void {
     const { settings, session } = this.#context;
-    if (this.#hasReportedSend || (settings.onLost && goesToOnLost(error))) return;
+    const isHandedBack = wasAccepted && settings.onLost && goesToOnLost(error);
+    if (this.#hasReportedSend || isHandedBack) return;
     this.#hasReportedSend = true;
     settings.report(error, session);
   }

@@ -3,6 +3,7 @@ import { decode } from "../../codec/decode.ts";
 import { KEEP_LOST_MS } from "../../limits.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { Terms } from "../../session/handshake.ts";
+import type { JSONForms } from "../server/identity.ts";
 import type { OpenStore } from "../../store/store.ts";
 
 export const SERVER_PREFIX = "session/";
@@ -26,6 +27,7 @@ export interface SessionRecord {
   secret: Uint8Array;
   /** On a server, the encoded identity. */
   identity?: Uint8Array;
+  jsonForms?: JSONForms;
   /** Names the server that opened it. */
   origin?: string;
   /** Times are milliseconds since 1970. */

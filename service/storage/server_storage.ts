@@ -11,7 +11,7 @@ import type { SessionHost, Watcher } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
 import { atEndOfTurn, pause } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
-import { decodeIdentity } from "../server/identity.ts";
+import { decodeIdentity, jsonFormsOf } from "../server/identity.ts";
 import { checkProof, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { EndedSessions } from "./ended_sessions.ts";
@@ -113,6 +113,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection> {
     const key = SERVER_PREFIX + hello.id;
+    const who = { id: hello.id, ...proof, jsonForms: jsonFormsOf(identity) };
     const committer = (await own(this, key, true))!;
     // While the claim was on its way, another server may have answered an earlier copy of this
     // opening, or this one may have filled up.
@@ -120,7 +121,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const rejection = exists ? MOVING : this.endpoint.checkNewcomer(hello);
     if (rejection) return await committer.stop(exists ? "release" : "erase").then(() => rejection);
     const createdAt = this.endpoint.clock.date();
-    const record = { id: hello.id, ...proof, sentBefore: 0, receivedBefore: 0, createdAt };
+    const record = { ...who, sentBefore: 0, receivedBefore: 0, createdAt };
     return this.#list(new SessionStorage(this, key, committer, { record, identity }));
   }
 

@@ -57,7 +57,9 @@ export class SessionStorage implements StoragePart, Recorded {
     start: SavedSession | { record: SessionRecord; identity?: unknown },
   ) {
     const { record } = start;
-    const identity = "lanes" in start ? decodeIdentity(record.identity) : start.identity;
+    const identity = "lanes" in start
+      ? decodeIdentity(record.identity, record.jsonForms)
+      : start.identity;
     this.#context = context;
     this.committer = committer;
     this.record = record;

@@ -1,9 +1,13 @@
+import type { MethodScope } from "../session/loss.ts";
+
 /** The reason that a user was aborted for since a handshake began, if they were. */
 export type AbortsSince = (user: string | undefined) => string | undefined;
 
 interface Entry {
   user?: string;
   reason?: string;
+  /** The session whose `authenticate` asked for it, if that is known. */
+  by?: string;
   next?: Entry;
 }
 
@@ -12,19 +16,32 @@ interface Entry {
  * only its newest entry, so the others last as long as some handshake is older than they are.
  */
 export class AbortLog {
+  #author: MethodScope | undefined;
   #newest: Entry = {};
 
-  add(user: string, reason: string): void {
-    const entry = { user, reason };
+  /** The session that `runFor` is running for. */
+  get author(): string | undefined {
+    return this.#author?.getStore();
+  }
+
+  /** It is for a second `authenticate` alone, since on Node 22 it slows every promise from then on. */
+  runFor<T>(id: string, authenticate: () => T): T {
+    this.#author ??= new (process.getBuiltinModule("node:async_hooks").AsyncLocalStorage)<string>();
+    return this.#author.run(id, authenticate);
+  }
+
+  add(user: string, reason: string, by: string | undefined): void {
+    const entry = { user, reason, by };
     this.#newest.next = entry;
     this.#newest = entry;
   }
 
-  fromNow(): AbortsSince {
+  /** It leaves out a session's own aborts, as when signing in ends the user's other sessions. */
+  fromNow(id: string): AbortsSince {
     const start = this.#newest;
     return (user) => {
       for (let entry = start.next; entry; entry = entry.next) {
-        if (entry.user === user) return entry.reason;
+        if (entry.user === user && entry.by !== id) return entry.reason;
       }
     };
   }

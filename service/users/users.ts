@@ -27,7 +27,7 @@ export interface StoredSessions {
 }
 
 type Rank = { id: string; createdAt: number; hasLink: boolean };
-type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string });
+type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string; by?: string });
 
 /** Finds and ends sessions, by user or by ID, on whichever server. */
 export class Users {
@@ -110,11 +110,12 @@ export class Users {
 
   async abortUser(user: string, reason: unknown): Promise<number> {
     const message = wordsFor(reason);
-    const ended = await this.#refuse.askAll({ user, message });
+    const whom = { user, message, by: this.aborts.author };
+    const ended = await this.#refuse.askAll(whom);
     const unowned = await this.#owner.storage?.unownedOf(user) ?? [];
     ended.push(...await Promise.all(unowned.map((id) => this.#seize(id, message))));
     // One may have been on its way from a server to the store, or from the store to a server.
-    if (this.#owner.storage) ended.push(...await this.#refuse.askAll({ user, message }));
+    if (this.#owner.storage) ended.push(...await this.#refuse.askAll(whom));
     return new Set(ended.flat()).size;
   }
 
@@ -127,7 +128,7 @@ export class Users {
 
   /** Ends them at once. Resolves to their IDs when a restart would remember. */
   async #refuseHere(whom: WhomToRefuse): Promise<string[]> {
-    if ("user" in whom) this.aborts.add(whom.user, whom.message);
+    if ("user" in whom) this.aborts.add(whom.user, whom.message, whom.by);
     const hosts = "ids" in whom
       ? whom.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
       : this.#hostsOf(whom.user);

@@ -64,6 +64,8 @@ export class Connection {
   /** The answers to some of those that were sent, which wait for replicas. */
   readonly #unconfirmed = new Map<Entry, unknown>();
   #confirming: LinePair | undefined;
+  /** While replicas are behind nothing is sent, since each write moves the point that they must reach. */
+  #isHeld = false;
   #maxSent = Infinity;
   #patience = 1;
   #dialled: LinePair | undefined;
@@ -79,6 +81,10 @@ export class Connection {
 
   get connected(): boolean {
     return this.#lines !== undefined;
+  }
+
+  get replicas(): Replicas {
+    return this.#options.replicas;
   }
 
   /** Connects once, and rejects if it cannot. */
@@ -147,7 +153,7 @@ export class Connection {
 
   #sendMore(): void {
     for (const entry of this.#unsent) {
-      if (!this.#lines || this.#sent.size >= this.#maxSent) return;
+      if (!this.#lines || this.#isHeld || this.#sent.size >= this.#maxSent) return;
       this.#unsent.delete(entry);
       this.#sent.add(entry);
       this.#send(this.#lines, entry);
@@ -158,7 +164,7 @@ export class Connection {
     const command = entry.script.command(entry.keys, entry.args());
     entry.bytes = command.reduce((sum, word) => sum + word.length, 0);
     const { replicas } = this.#options;
-    replicas.recount(lines.data);
+    replicas.recount(lines.data, entry.from);
     lines.data.send(command).then((reply) => {
       if (this.#lines !== lines || !this.#sent.has(entry)) return;
       if (replicas.wanted === 0 && this.#unconfirmed.size === 0) return this.#resolve(entry, reply);
@@ -173,14 +179,18 @@ export class Connection {
     this.#confirming = lines;
     // The replies of one read come in one run of microtasks.
     await undefined;
+    let marked: Entry | undefined;
     while (this.#lines === lines && this.#unconfirmed.size > 0) {
       const answers = [...this.#unconfirmed];
       const [last] = answers.at(-1)!;
-      const count = await replicas.caughtUp(lines.data, last.from).catch((error) =>
+      const partition = last === marked ? undefined : last.from;
+      const count = await replicas.caughtUp(lines.data, partition).catch((error) =>
         this.#failed(lines, error, last, answers.map(([entry]) => entry))
       );
       if (this.#lines !== lines || !lines.data.ready) return;
       if (!count) continue;
+      marked = last;
+      this.#isHeld = !count.isEnough;
       if (!count.isEnough) await this.#lacksReplicas(lines, count.found);
       else {
         for (const [entry, reply] of answers) {
@@ -188,7 +198,10 @@ export class Connection {
         }
       }
     }
-    if (this.#confirming === lines) this.#confirming = undefined;
+    if (this.#confirming !== lines) return;
+    this.#confirming = undefined;
+    this.#isHeld = false;
+    this.#sendMore();
   }
 
   async #lacksReplicas(lines: LinePair, found: number): Promise<void> {
@@ -269,6 +282,7 @@ export class Connection {
 
   #hangUp(): void {
     this.#lines = undefined;
+    this.#isHeld = false;
     this.subscriptions.detach();
     this.#dialled?.close();
     this.#unsent = new Set([...this.#sent, ...this.#unsent]);

@@ -14,6 +14,7 @@
  * rebuilds the rest from the log. A letter that the log has lost is counted in `mail:all`, as `lost`.
  */
 import type { Buffer } from "node:buffer";
+import { HoldfastError } from "../../errors.ts";
 import {
   LETTER_COST,
   LOG_SWEEP_STEP,
@@ -28,6 +29,12 @@ import { FORMAT_VERSION } from "./scripts.ts";
 
 const KEEP_MS = 12 * VALKEY_IDLE_MS;
 const RESULTS = { s: "stored", m: "mailbox-full", a: "all-full" } as const;
+
+const NOTICE_LOST_INDEX = `
+if call('EXISTS', due) == 0 and (tonumber(call('HGET', all, 'cost')) or 0) > 0 then
+  evenIfFull(all)
+  call('HSET', all, 'cost', 0, 'acknowledged', 0, 'lostIndex', 1)
+end`;
 
 /** The user comes first. */
 const MAILBOX = `${LOG}
@@ -126,6 +133,7 @@ local function rebuild()
   touch()
   call('PUBLISH', log, '')
 end
+${NOTICE_LOST_INDEX}
 if not isWhole() then rebuild() end
 `;
 
@@ -237,11 +245,13 @@ return trim()
 `);
 
 /**
- * Returns how many letters were lost, the time until the first letter is due, and some of those that
+ * Returns how many letters were lost (-1 for their index), the time until the first letter is due, and some of those that
  * are. One live server at a time gets any, so that they are reported in order.
  */
 const DUE = new Script(`
 local all, due, leases, me, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4], now() + ARGV[5]
+${NOTICE_LOST_INDEX}
+if call('HDEL', all, 'lostIndex') == 1 then return {-1} end
 local taker, takenUntil, lost = unpack(call('HMGET', all, 'taker', 'takenUntil', 'lost'))
 lost = tonumber(lost) or 0
 if lost > 0 then call('HDEL', all, 'lost') end
@@ -340,6 +350,11 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
       () => [...keys, this.sender, aheadMs],
       keys,
     );
+    if (lost < 0) {
+      throw new HoldfastError(
+        "the store has lost its index of letters, so onUndelivered will miss those of users who stay away",
+      );
+    }
     const letters: (Letter & { user: string })[] = [];
     let room = PAGE_BYTES;
     for (const name of names) {

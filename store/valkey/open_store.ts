@@ -16,6 +16,7 @@ export class OpenValkey implements OpenStore {
   readonly servers: SharedServers;
   onOutage: OpenStore["onOutage"];
   onReplicaLost: OpenStore["onReplicaLost"];
+  onFault: OpenStore["onFault"];
   readonly #router: Router;
   readonly #partitions: Partition[];
   readonly #unavailable = new Set<Partition>();
@@ -44,6 +45,7 @@ export class OpenValkey implements OpenStore {
     const id = crypto.randomUUID();
     this.#router = new Router(layout, { retryMs, silenceMs: VALKEY_SILENCE_MS, replicas });
     this.#router.onReplicaLost = (cause) => this.onReplicaLost?.(cause);
+    this.#router.onFault = (error) => this.onFault?.(error);
     const partitions = this.#partitions = this.#router.routes.map((route) => {
       const partition: Partition = new Partition(
         route,

@@ -83,7 +83,10 @@ export class Partition {
       }
       [, this.#deadline] = await this.#run<number[]>(RENEW, []);
     };
-    if (!await within(VALKEY_SILENCE_MS, first())) {
+    const leased = first();
+    const outwaitsReplica = (ms = route.connection?.replicas.waitLeftMs) =>
+      ms && within(ms + VALKEY_SILENCE_MS, leased);
+    if (!await within(VALKEY_SILENCE_MS, leased) && !await outwaitsReplica()) {
       const { lastObstacle } = route;
       throw new Error(lastObstacle ? `it takes no writes: ${lastObstacle}` : "it does not answer");
     }

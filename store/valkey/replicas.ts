@@ -7,6 +7,7 @@
  * down only once a failover has had its time, and the primary is still the primary.
  */
 import {
+  VALKEY_FAILOVER_MS,
   VALKEY_IN_SYNC_BYTES,
   VALKEY_IN_SYNC_SECONDS,
   VALKEY_RECOUNT_MS,
@@ -16,13 +17,29 @@ import type { Address } from "./address.ts";
 import { parseInfo } from "./info.ts";
 import type { Layout } from "./layouts.ts";
 import type { Line } from "./line.ts";
-import { Script } from "./script.ts";
+import { type Argument, Script } from "./script.ts";
 
-/** `WAIT` covers only the connection's own writes, so this is one for it to cover. */
+/**
+ * `WAIT` covers only the connection's own writes, so this is one for it to cover. It also says how
+ * many replicas kept up last time, for a server that starts while one is missing.
+ */
 const MARK = new Script(`
 evenIfFull(ARGV[1])
 call('HINCRBY', ARGV[1], 'marks', 1)
+if ARGV[2] ~= '0' then
+  call('HSET', ARGV[1], 'replicas', ARGV[2], 'replicasOf', ARGV[3], 'replicasAt', string.format('%.0f', now()))
+end
 `);
+
+const LAST_MARK = new Script(`
+local replicas, historyId, at = unpack(call('HMGET', ARGV[1], 'replicas', 'replicasOf', 'replicasAt'))
+return at and now() - at < ${2 * VALKEY_FAILOVER_MS} and {tonumber(replicas), historyId}
+`);
+
+interface Partition {
+  prefix: string;
+  declare(keys: string[], others: string[]): string[];
+}
 
 export class Replicas {
   /** How many an answer waits for. */
@@ -31,6 +48,9 @@ export class Replicas {
   readonly #layout: Layout;
   readonly #address: Address;
   #counted: { line: Line; at: number } | undefined;
+  /** The partitions whose last mark has been read. */
+  readonly #asked = new WeakSet<Partition>();
+  #keptUp = 0;
   /** Names the primary's history. A replica that is promoted keeps it as its second name. */
   #historyId: string | undefined;
   /** Present while too few keep up. */
@@ -43,29 +63,45 @@ export class Replicas {
     this.#address = address;
   }
 
-  /** Call it before a request is sent. The count then comes before that request's answer. */
-  recount(line: Line): void {
-    if (this.isFixed) return;
-    const at = performance.now();
-    if (this.#counted?.line === line && at - this.#counted.at < VALKEY_RECOUNT_MS) return;
-    this.#counted = { line, at };
-    // If this fails, so does the request behind it.
-    line.send(["INFO", "replication"]).then((reply) => this.#count(reply), () => {});
+  /** How much longer it will wait for one that has dropped out. */
+  get waitLeftMs(): number {
+    return Math.max(0, (this.#shortage?.endsAt ?? 0) - performance.now());
   }
 
-  /** Resolves to how many have caught up, once enough have or some time has passed. */
+  /** Call it before a request is sent. The count then comes before that request's answer. */
+  recount(line: Line, partition: Partition): void {
+    if (this.isFixed) return;
+    const at = performance.now();
+    if (this.#counted?.line !== line || at - this.#counted.at >= VALKEY_RECOUNT_MS) {
+      this.#counted = { line, at };
+      // A lack of rights is reported when the line is opened. Otherwise the request fails too.
+      line.send(["INFO", "replication"]).then((reply) => this.#count(reply), () => {});
+    }
+    if (this.#asked.has(partition)) return;
+    this.#asked.add(partition);
+    line.send(command(LAST_MARK, partition)).then((reply) => {
+      const [replicas, historyId] = reply as [number, unknown] | null ?? [0];
+      if (String(historyId) === this.#historyId) this.wanted = Math.max(this.wanted, replicas);
+    }, () => this.#asked.delete(partition));
+  }
+
+  /**
+   * Resolves to how many have caught up, once enough have or some time has passed. With no
+   * `partition` it goes on waiting for the last mark, which is how a slow replica gets there.
+   */
   async caughtUp(
     line: Line,
-    partition: { prefix: string; declare(keys: string[], others: string[]): string[] },
+    partition: Partition | undefined,
   ): Promise<{ found: number; isEnough: boolean }> {
     const { wanted } = this;
-    const store = `${partition.prefix}store`;
     const [, found] = await Promise.all([
-      line.send(MARK.command(partition.declare([], [store]), [store])),
+      partition && line.send(command(MARK, partition, this.#keptUp, this.#historyId ?? "")),
       line.send(["WAIT", `${wanted}`, `${VALKEY_WAIT_MS}`]) as Promise<number>,
     ]);
-    if (found >= wanted) this.#shortage = undefined;
-    return { found, isEnough: found >= wanted };
+    const isEnough = found >= wanted;
+    if (isEnough) this.#shortage = undefined;
+    this.#keptUp = isEnough && !this.isFixed ? wanted : 0;
+    return { found, isEnough };
   }
 
   /** Too few have caught up. With `"go-on"`, those that have are enough from now on. */
@@ -93,4 +129,13 @@ export class Replicas {
     this.wanted = wasReplaced ? inSync : Math.max(this.wanted, inSync);
     this.#historyId = info.master_replid;
   }
+}
+
+function command(
+  script: Script,
+  partition: Partition,
+  ...args: Argument[]
+): ReturnType<Script["command"]> {
+  const store = `${partition.prefix}store`;
+  return script.command(partition.declare([], [store]), [store, ...args]);
 }

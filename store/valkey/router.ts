@@ -1,3 +1,4 @@
+import { HoldfastError } from "../../errors.ts";
 import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../limits.ts";
 import type { Address } from "./address.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
@@ -5,7 +6,7 @@ import type { Layout } from "./layouts.ts";
 import type { Line } from "./line.ts";
 import { Replicas } from "./replicas.ts";
 import { Route } from "./route.ts";
-import { checkSuitability } from "./suitability.ts";
+import { checkSuitability, UnsuitableError } from "./suitability.ts";
 
 interface RouterOptions extends Pick<ConnectionOptions, "retryMs" | "silenceMs"> {
   /** How many must have caught up before an answer counts. Unset, those that are in sync. */
@@ -15,10 +16,12 @@ interface RouterOptions extends Pick<ConnectionOptions, "retryMs" | "silenceMs">
 /** Keeps one connection to each primary, and each partition's route on the right one. */
 export class Router {
   onReplicaLost = (_cause: string): void => {};
+  onFault = (_error: Error): void => {};
   readonly routes: Route[];
   readonly #layout: Layout;
   readonly #options: RouterOptions;
   readonly #connections = new Map<string, Connection>();
+  readonly #reported = new Set<string>();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #hasOpened = false;
   #isLocating = false;
@@ -74,7 +77,11 @@ export class Router {
 
   #newConnection(address: Address): Connection {
     const replicas = new Replicas(this.#options.replicas, this.#layout, address);
-    const connection = new Connection(address, { ...this.#options, replicas, vet: this.#vet });
+    const connection = new Connection(address, {
+      ...this.#options,
+      replicas,
+      vet: (line) => this.#vet(line, address),
+    });
     connection.onReplicaLost = (cause) => this.onReplicaLost(cause);
     connection.onReconnect = () =>
       this.#routesOn(connection).forEach((route) => route.onReconnect());
@@ -89,10 +96,15 @@ export class Router {
   }
 
   /** To refuse a primary's settings later on would be an outage, which is worse than their risk. */
-  readonly #vet = async (line: Line): Promise<void> => {
+  async #vet(line: Line, { name }: Address): Promise<void> {
     await this.#layout.vet(line);
-    if (!this.#hasOpened) await checkSuitability(line, this.#options.replicas !== 0);
-  };
+    await checkSuitability(line, this.#options.replicas !== 0).catch((error) => {
+      if (!this.#hasOpened || !(error instanceof UnsuitableError)) throw error;
+      const message = `Valkey at ${name} can lose acknowledged messages: ${error.message}`;
+      if (!this.#reported.has(message)) this.onFault(new HoldfastError(message));
+      this.#reported.add(message);
+    });
+  }
 
   #routesOn(connection: Connection): Route[] {
     return this.routes.filter((route) => route.connection === connection);

@@ -16,7 +16,10 @@ async function exchange({ url, api, upTo }) {
 
   const store = indexedDbStore(api, { user: "ada" });
   const linked = Promise.withResolvers();
-  const stream = await globalThis[api](url, { store, onSession: linked.resolve });
+  const stream = await globalThis[api](
+    url,
+    api === "connect" ? { store } : { store, onSession: linked.resolve },
+  );
   const session = api === "connect" ? stream : await linked.promise;
   (async () => {
     for (let n = session.sentCount; n < upTo; n++) await stream.send(n);

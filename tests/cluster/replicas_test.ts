@@ -6,7 +6,7 @@ import { hasSettled } from "../support/barriers.ts";
 import { until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
 import { claim, open, setRecord } from "../support/store_conformance.ts";
-import { startValkey } from "../support/valkey.ts";
+import { slowLine, startValkey } from "../support/valkey.ts";
 import {
   DOWN_AFTER_MS,
   eventually,
@@ -111,4 +111,50 @@ test("behind a plain URL, commits wait for a replica that joins, and follow its 
   await primary.stop();
   await committed;
   assert.equal(text(await user.peek("k", "state")), "2");
+});
+
+test("sentinel: a server that starts while a replica is missing waits as the others do", async () => {
+  await using shards = await ValkeySentinels.start();
+  await using early = await userOf(shards);
+  const owner = await claim(early, "k");
+  await owner.commit(setRecord("1"));
+  await (await shards.replicaOf((await shards.primaries())[0])).stop();
+  const startedAt = performance.now();
+  await using late = await userOf(shards);
+  await (await claim(late, "other")).commit(setRecord("1"));
+  assert.ok(performance.now() - startedAt > DOWN_AFTER_MS);
+});
+
+test("a replica that is over a second behind slows commits, and is not given up", async () => {
+  await using primary = await startValkey(QUICK_SYNC);
+  await using replica = await startValkey();
+  await using line = slowLine(primary, 1e7);
+  await using user = await open(await valkeyStore(primary.url));
+  const owners = [await claim(user, "a"), await claim(user, "b")];
+  await primary.command("CONFIG", "RESETSTAT");
+  await replica.command("REPLICAOF", "127.0.0.1", new URL(line.url).port);
+  const commit = (owner) => owner.commit(setRecord("1"));
+  await eventually(() => commit(owners[0]).then(() => primary.info("cmdstat_wait")));
+  const lost = [];
+  user.onReplicaLost = (cause) => lost.push(cause);
+  line.delayMs = () => 550;
+  await Promise.all(owners.map((owner) => commit(owner).then(() => commit(owner))));
+  assert.deepEqual(lost, []);
+});
+
+test("a primary that is not set up safely after a reconnect is reported, once", async () => {
+  await using primary = await startValkey();
+  const errors = [];
+  await using server = await serve([], {
+    store: await valkeyStore(primary.url),
+    onError: (error) => errors.push(error.message),
+  });
+  await primary.command("ACL", "SETUSER", "default", "-info");
+  for (const number of [1, 2]) {
+    await primary.command("CLIENT", "KILL", "TYPE", "normal");
+    await server.feed("f").append(number);
+  }
+  assert.equal(errors.length, 1);
+  assert.match(errors[0], /can lose acknowledged messages: the user lacks rights.*\+info/);
+  await primary.command("ACL", "SETUSER", "default", "+info");
 });

@@ -110,6 +110,8 @@ Deno.test("values that stand end to end are read one by one, with their sizes", 
 Deno.test("an independent CBOR library reads what is sent, in its strict mode", () => {
   fc.assert(
     fc.property(plain, (value) => {
+      // That library takes this key for the prototype.
+      fc.pre(!JSON.stringify(value).includes('"__proto__"'));
       assert.deepEqual(cborg.decode(encode(value), { strict: true }), value);
     }),
     RUNS,
@@ -145,7 +147,6 @@ Deno.test("a value that would not arrive whole is an EncodeError that says where
   const values = [
     ...[
       Promise.resolve(),
-      new URLSearchParams("a=1"),
       new WeakMap(),
       new Blob([]),
       new Error(),
@@ -153,7 +154,9 @@ Deno.test("a value that would not arrive whole is an EncodeError that says where
     ],
     ...[() => {}, Symbol(), cycle, Object(1), new SharedArrayBuffer(1)],
     ...globalThis.Float16Array ? [new Float16Array(1)] : [],
-    ...[new Headers(), new ReadableStream(), [1].values(), (async function* () {})()],
+    // Bun gives these a `toJSON`.
+    ...[new URLSearchParams("a=1"), new Headers()].filter((value) => !value.toJSON),
+    ...[new ReadableStream(), [1].values(), (async function* () {})()],
     new (class {
       #hidden;
     })(),

@@ -65,7 +65,7 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       assert.ok(length <= MAX_BUNDLE_BYTES, `it is ${length} bytes`);
       const foreign =
         /Deno\.|new Function|"node:|createServer|sec-websocket|maxHandshakes|DatabaseSync|redis|checkDeadlines\(\)\{/i;
-      const mereNames = /maxHandshakes:\d+|"Deno\.customInspect"/g;
+      const mereNames = /maxHandshakes:\d+|"maxHandshakes"|"Deno\.customInspect"/g;
       assert.doesNotMatch(bundle.replace(mereNames, ""), foreign);
       await tool("acorn", "--ecma2022", "--module", "--silent", "bundle.mjs");
     },
@@ -171,6 +171,7 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       ];
       await using server = await serve(urlsFor("here"), {
         tls,
+        authenticate: () => true,
         methods: { echo: (input) => input },
       });
       const settings = JSON.stringify({ tls, urls: urlsFor("there") });

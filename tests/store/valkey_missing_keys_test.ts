@@ -41,6 +41,9 @@ clusterTest(
       if (hasLog) assert.deepEqual(texts(slow.letters), ["read", ...waiting], `${gone}`);
       else assert.equal(slow, "not-a-member", `${gone}`);
 
+      if (gone.includes("mail:due") && !gone.includes("mail:all")) {
+        await assert.rejects(mail.takeOverdue(0), /lost its index of letters/, `${gone}`);
+      }
       const overdue = await mail.takeOverdue(2 * TTL_MS);
       assert.deepEqual(texts(overdue.letters), waiting, `${gone}`);
       await update({ expired: overdue.letters.map(({ number }) => number), left: ["slow", "new"] });

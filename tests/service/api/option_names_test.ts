@@ -79,3 +79,15 @@ test("a method may pass its context as options, and close may be a signal's list
   await client.close("SIGINT");
   assert.equal(client.state, "closed");
 });
+
+test("options that were not awaited, a misspelt method and options for send are refused", async () => {
+  await assert.rejects(serve(ANY_PORT, Promise.resolve({})), /not a value of type Promise/);
+  await assert.rejects(serve(ANY_PORT, { rateLimit: new Map() }), /not a value of type Map/);
+  class Options {
+    lookUp() {}
+    authenticat() {}
+  }
+  await assert.rejects(serve(ANY_PORT, new Options()), /has no option "authenticat"/);
+  await using t = await pair();
+  assert.throws(() => t.client.send(1, { channel: "private" }), /use session.channel/);
+});

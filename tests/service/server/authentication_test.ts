@@ -217,6 +217,43 @@ for (const staysOut of [true, false]) {
   );
 }
 
+storesTest("signing in can end the user's other sessions", async ({ at, start }) => {
+  const server = await start({
+    ...BY_NAME,
+    async authenticate(name, { resuming }) {
+      if (!resuming) await server.user(name).abort("signed in elsewhere");
+      return name;
+    },
+  });
+  const first = await at.connect({ credentials: "ada" });
+  const second = await at.connect({ credentials: "ada" });
+  assert.match((await first.closed).message, /signed in elsewhere/);
+  assert.deepEqual([...server.sessions].map(({ id }) => id), [second.id]);
+});
+
+storesTest("what an identity's toJSON hides stays hidden after a restart", async (given) => {
+  class User {
+    name = "ada";
+    passwordHash = "secret";
+    toJSON() {
+      return { name: this.name };
+    }
+  }
+  const options = {
+    authenticate: () => ({ since: new Date(0), teams: new Map([["a", [new User()]]]) }),
+    methods: {
+      me: (_, { session }) => session.identity.teams.get("a"),
+      hasHash: (_, { session }) => session.identity.teams.get("a")[0].passwordHash === "secret",
+    },
+  };
+  const first = await given.start(options);
+  const client = await given.at.connect();
+  await first.shutdown();
+  await given.start(options);
+  assert.deepEqual(await client.call("me"), [{ name: "ada" }]);
+  assert.equal(await client.call("hasHash"), true);
+}, STORED);
+
 test("an abort ends a session that the store was still opening", async () => {
   await using at = site();
   const [claiming, aborted] = [Promise.withResolvers(), Promise.withResolvers()];

@@ -160,3 +160,13 @@ test("a bug in the clean-up of a cancelled stream reaches onCallError", async ()
   for await (const _ of t.client.stream("count", null)) break;
   assert.equal((await reported).name, "TypeError");
 });
+
+test("a send after the end is logged though onLost is set, since that never got it", async () => {
+  const logs = await logsOf({ server: { onLost() {} } }, async ({ client, peer }) => {
+    client.abort("gone");
+    await reaches(peer, "closed");
+    for (const number of range(3)) peer.send(number);
+  });
+  assert.equal(logs.length, 1);
+  assert.match(logs[0].join(" "), /gone/);
+});
