@@ -63,6 +63,39 @@ export class SessionLostError extends HoldfastError {
   }
 }
 
+/** This side's `afterReceive` threw over a message, which is the `cause`. `onError` gets it. */
+export class RejectedError extends HoldfastError {
+  /** Always `"RejectedError"`. */
+  override name = "RejectedError";
+  /** The default channel is `""`. */
+  readonly channel: string;
+  /** The message as it arrived. */
+  readonly value: unknown;
+  /** Whether it is on its way back to its sender. If not, this side has the only copy. */
+  readonly isReturned: boolean;
+  readonly #discard: (() => Promise<void>) | undefined;
+
+  /** Holdfast makes these. Applications catch them. */
+  constructor(
+    why: string,
+    { channel, value }: UnacknowledgedMessage,
+    options: ErrorOptions,
+    discard?: () => Promise<void>,
+  ) {
+    const fate = discard ? ", and its sender cannot be told" : "";
+    super(`a message on channel "${channel}" was rejected${fate}: ${why}`, options);
+    this.channel = channel;
+    this.value = value;
+    this.isReturned = !discard;
+    this.#discard = discard;
+  }
+
+  /** Deletes a message that was not returned from the store, which otherwise reports it at every start. */
+  async discard(): Promise<void> {
+    await this.#discard?.();
+  }
+}
+
 /** A send or call came after this side's `end` or `close`, or after an orderly close. */
 export class SessionClosedError extends HoldfastError {
   /** Always `"SessionClosedError"`. */
@@ -93,7 +126,7 @@ export class ConnectError extends HoldfastError {
   override name = "ConnectError";
 }
 
-/** Throw this from `authenticate` to refuse a client for good. The client gets the message. */
+/** Throw this from `authenticate` to refuse a client. The client gets the message. */
 export class RefusedError extends HoldfastError {
   /** Always `"RefusedError"`. */
   override name = "RefusedError";

@@ -49,7 +49,7 @@ export const MAX_SESSION_BYTES = 64 * MiB;
 /** Named channels that one session has open. */
 export const MAX_CHANNELS = 4096;
 export const MAX_NAME_LENGTH = 256;
-/** Calls in progress in each direction. */
+/** Calls in progress in each direction, and as many follows. */
 export const MAX_CALLS = 1024;
 /** No call starts while the requests of those in progress in its direction weigh this much. */
 export const MAX_CALL_WEIGHT = 16 * MiB;
@@ -59,6 +59,8 @@ export const ITEM_WEIGHT = 16;
 export const MAX_CURSOR_LENGTH = 1024;
 /** Longer reasons and error messages are cut short before they are sent. */
 export const MAX_REASON_LENGTH = 4096;
+/** What an envelope may add to the rejected message that it brings back. */
+export const REJECTION_BYTES = 32 * KiB;
 
 // Tuning.
 
@@ -83,17 +85,19 @@ export const SLICES_PER_SLEEP = 4;
 export const CANCEL_GRACE_MS = 250;
 /** How long a follow that the peer declined waits to be made again. */
 export const FOLLOW_RETRY_MS = 100;
+/** The share of `REJECTION_BYTES` that the error may take. */
+export const REJECTION_ERROR_BYTES = 28 * KiB;
+/** How long a followed method runs on with no link. */
+export const FOLLOW_LINGER_MS = 15_000;
 /** Cancelled streams of one session whose methods have not stopped. */
 export const MAX_LEFTOVER_STREAMS = 8192;
-/** How long a stored message stays unfinished when its loop may or may not be done with it. */
-export const MIN_DOUBT_MS = 2_000;
-export const MAX_DOUBT_MS = 60_000;
-export const MAX_LOOPS_IN_DOUBT = 64;
 /** Bounds on how often a server looks through the ended sessions in its store. */
 export const MIN_SWEEP_MS = 250;
 export const MAX_SWEEP_MS = 3_600_000;
 /** How many ended sessions a server reads from its store at a time. */
 export const ENDED_SESSIONS_STEP = 256;
+/** How many that no handler is using it keeps in memory: with unread messages, and as many without. */
+export const IDLE_ENDED_SESSIONS = 512;
 /** How far a call's stream runs ahead of its reader, unless a long link needs more. */
 export const STREAM_WINDOW_BYTES = 512 * KiB;
 /** How long an acknowledgement that nobody waits for looks out for a write to share. */
@@ -166,8 +170,8 @@ export const MAX_REDIAL_MS = 5_000;
 export const MIN_DIAL_MS = 1_000;
 /** How long `createClient` waits for its last server, while another could give it a new session. */
 export const OWNER_WAIT_MS = 2_000;
-/** A client tells `onError` once the server has ended this many sessions in a row without taking a message. */
-export const FRUITLESS_SESSIONS = 3;
+/** How long a client waits before it asks a `credentials` function again, after each refusal. */
+export const REFUSAL_DELAYS_MS = [100, 400, 1_000, 2_000] as const;
 /** And once its store holds this many ended sessions for the sake of their unread messages. */
 export const UNREAD_SESSIONS = 20;
 /** How many times in a row a client's store may fail to give it a session before the client stops. */
@@ -227,8 +231,12 @@ export const FEED_DELETION_BYTES = 2 * KiB;
 export const FEED_CACHE_PAGES = 64;
 export const FEED_CACHE_BYTES = 2 * MiB;
 export const ALL_FEED_CACHES_BYTES = 32 * MiB;
+/** A read that is later than this cannot show that a feed expired with nothing more written. */
+export const FEED_NEWS_MS = 1_000;
 /** A session gets no more of its mailbox while this many of its copies are unacknowledged. */
 export const MAX_COPIES = 1024;
+/** How many runs of letters a stored session remembers through a restart, in case one is rejected. */
+export const STORED_LETTER_RUNS = 32;
 /** How long a sweep that failed, or a copy that found its session full, waits to be tried again. */
 export const LOG_RETRY_MS = 1_000;
 /** What a feed's message counts for in a page besides its size: about what its cursor adds. */

@@ -22,7 +22,7 @@
  */
 export { connect } from "./service/client/connect.ts";
 export { serve } from "./service/server/serve.ts";
-export { type Client, createClient } from "./service/client/client.ts";
+export { createClient } from "./service/client/client.ts";
 export { ProducerBuffer } from "./session/lanes/producer_buffer.ts";
 export {
   BufferFullError,
@@ -34,6 +34,7 @@ export {
   type LossReason,
   MessageTooLargeError,
   RefusedError,
+  RejectedError,
   RemoteError,
   SessionClosedError,
   SessionLostError,
@@ -47,6 +48,7 @@ export type {
   HookContext,
   Methods,
   Middleware,
+  RejectedMessage,
   ServeOptions,
   SessionOptions,
   Telemetry,
@@ -58,6 +60,7 @@ export type {
   FeedReport,
   ReadOptions,
 } from "./service/api/feed_types.ts";
+export type { Client } from "./service/api/client_types.ts";
 export type { Protocol, Side } from "./service/api/protocol_types.ts";
 export type { HoldfastEvent, SessionReport } from "./service/api/report_types.ts";
 export type { Store } from "./store/store.ts";

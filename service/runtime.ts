@@ -2,6 +2,7 @@
 import type { Clock, Random, Timer } from "../session/clock.ts";
 import type { Transport } from "../transport/link.ts";
 import { network } from "../transport/network.ts";
+import { onAbort } from "./abort.ts";
 import { platform } from "../transport/this_platform.ts";
 
 export interface Runtime {
@@ -61,4 +62,11 @@ export function pause(clock: Clock, ms: number, until: Promise<unknown>): Promis
       resolve();
     });
   });
+}
+
+/** The same, until a signal aborts. */
+export function rest(clock: Clock, ms: number, signal: AbortSignal): Promise<void> {
+  if (signal.aborted || ms === 0) return Promise.resolve();
+  const { promise, resolve } = Promise.withResolvers<unknown>();
+  return pause(clock, ms, promise).finally(onAbort(signal, resolve));
 }

@@ -20,6 +20,11 @@ import {
 import type { Random } from "./clock.ts";
 
 const VERSION = 1;
+/**
+ * What this side knows of beyond the first release. 1 is rejected messages, follows that have a
+ * position and a limit of their own, the user's tag and `renew`.
+ */
+const REVISION = 1;
 const ID_BYTES = 16;
 const SECRET_BYTES = 32;
 
@@ -42,11 +47,14 @@ export const LOWERED_NAMES = Object.keys(LOWERED_LIMITS) as (keyof typeof LOWERE
 export interface PeerTerms extends Terms {
   /** Whether it expects to be asked for receipts more often than it starts with. */
   fastReceipts?: boolean;
+  revision?: number;
 }
 
 export interface Welcome extends PeerTerms {
   /** Names the server that opened the session, and stays the same wherever the session moves. */
   origin?: string;
+  /** The same for all the sessions of one user, or with no user of one identity. */
+  user?: string;
 }
 
 /** The `id` names a session and may be logged. Only the secret resumes it. */
@@ -60,6 +68,8 @@ export interface Hello extends Ticket {
   resume: boolean;
   terms: PeerTerms;
   credentials: unknown;
+  /** Whether the client will try again if these credentials are refused. */
+  retries?: boolean;
 }
 
 export interface Rejection {
@@ -68,6 +78,8 @@ export interface Rejection {
   message: string;
   /** Whether another server behind the same address is likely to take the client at once. */
   elsewhere?: boolean;
+  /** Whether a refusal is for something that other credentials would not mend. */
+  final?: boolean;
 }
 
 /** How a session ended, as its `BYE` frame says. */
@@ -76,6 +88,8 @@ export interface Ending {
   message: string;
   /** Set if a browser's page has gone for good, which is no fault. */
   unloaded?: true;
+  /** Set if the client's identity has changed, and the same user is welcome in a new session. */
+  renew?: true;
 }
 
 export function newTicket(random: Random): Ticket {
@@ -105,8 +119,9 @@ export function termsOf(terms: Terms): Terms {
 }
 
 export function writeHello(hello: Hello, useToJSON?: boolean): Uint8Array {
-  const { id, secret, resume, terms, credentials } = hello;
-  const fields = { id, secret, resume, ...termsOf(terms), fastReceipts: true, credentials };
+  const { id, secret, resume, terms, credentials, retries } = hello;
+  const abilities = { fastReceipts: true, revision: REVISION, ...retries && { retries } };
+  const fields = { id, secret, resume, ...termsOf(terms), ...abilities, credentials };
   const bytes = greeting(FrameType.HELLO, fields, useToJSON);
   if (bytes.length - MAGIC.length <= MAX_HANDSHAKE_BYTES) return bytes;
   throw new MessageTooLargeError(
@@ -115,19 +130,29 @@ export function writeHello(hello: Hello, useToJSON?: boolean): Uint8Array {
   );
 }
 
-export function writeWelcome(terms: Terms, origin?: string): Uint8Array {
+/** `user` is for a client that has named a revision. */
+export function writeWelcome(terms: Terms, origin?: string, user?: string): Uint8Array {
   const fields = { ...termsOf(terms), fastReceipts: true, ...origin && { origin } };
-  return greeting(FrameType.WELCOME, fields);
+  const revised = user !== undefined && { revision: REVISION, user };
+  return greeting(FrameType.WELCOME, { ...fields, ...revised });
 }
 
-export function writeRejection({ reason, message, elsewhere }: Rejection): Uint8Array {
+export function writeRejection({ reason, message, elsewhere, final }: Rejection): Uint8Array {
   const fields = { reason, message: message.slice(0, MAX_REASON_LENGTH) };
-  return greeting(FrameType.REJECT, { ...fields, ...elsewhere && { elsewhere } });
+  return greeting(FrameType.REJECT, {
+    ...fields,
+    ...elsewhere && { elsewhere },
+    ...final && { final },
+  });
 }
 
-export function writeEnding(out: Scratch, { reason, message, unloaded }: Ending): void {
-  const shortened = message.slice(0, MAX_REASON_LENGTH);
-  writeFrame(out, FrameType.BYE, [], { reason, message: shortened, ...unloaded && { unloaded } });
+export function writeEnding(out: Scratch, { reason, message, unloaded, renew }: Ending): void {
+  const fields = { reason, message: message.slice(0, MAX_REASON_LENGTH) };
+  writeFrame(out, FrameType.BYE, [], {
+    ...fields,
+    ...unloaded && { unloaded },
+    ...renew && { renew },
+  });
 }
 
 export function readHello(frame: RawFrame): Hello {
@@ -140,7 +165,8 @@ export function readHello(frame: RawFrame): Hello {
   if (!(secret instanceof Uint8Array) || secret.length !== SECRET_BYTES) throw invalid("secret");
   if (typeof resume !== "boolean") throw invalid("resume");
   // A view of the secret would keep the credentials in memory for as long as the session.
-  return { id, secret: secret.slice(), resume, terms: readTerms(fields), credentials };
+  const hello = { id, secret: secret.slice(), resume, terms: readTerms(fields), credentials };
+  return { ...hello, ...flagsOf(fields, "retries") };
 }
 
 export function readAnswer(frame: RawFrame): Welcome | Rejection {
@@ -149,11 +175,12 @@ export function readAnswer(frame: RawFrame): Welcome | Rejection {
   const fields = readFields(frame);
   if (type === FrameType.REJECT) {
     const rejection: Rejection = readReason(fields, ["unavailable", "unknown-session", "refused"]);
-    return fields.elsewhere === true ? { ...rejection, elsewhere: true } : rejection;
+    return { ...rejection, ...flagsOf(fields, "elsewhere", "final") };
   }
   if (fields.version !== VERSION) throw invalid("version");
-  const { origin } = fields;
-  return { ...readTerms(fields), origin: typeof origin === "string" ? origin : undefined };
+  const { origin, user } = fields;
+  const welcome = { ...readTerms(fields), origin: typeof origin === "string" ? origin : undefined };
+  return typeof user === "string" ? { ...welcome, user } : welcome;
 }
 
 export function readEnding(frame: RawFrame): Ending {
@@ -165,7 +192,11 @@ export function readEnding(frame: RawFrame): Ending {
     "refused",
     "protocol",
   ]) as Ending;
-  return fields.unloaded === true ? { ...ending, unloaded: true } : ending;
+  return { ...ending, ...flagsOf(fields, "unloaded", "renew") };
+}
+
+function flagsOf(fields: Record<string, unknown>, ...names: string[]): Record<string, true> {
+  return Object.fromEntries(names.flatMap((name) => fields[name] === true ? [[name, true]] : []));
 }
 
 /** A reason that a later version adds counts as the first of `known`. */
@@ -199,6 +230,7 @@ function readTerms(fields: Record<string, unknown>): PeerTerms {
     if (fields[name] !== undefined) terms[name] = read(name, LOWERED_LIMITS[name], Infinity);
   }
   if (fields.fastReceipts === true) terms.fastReceipts = true;
+  if (typeof fields.revision === "number") terms.revision = Math.min(fields.revision, REVISION);
   return terms;
 }
 

@@ -48,8 +48,7 @@ export interface Outcome {
   /** Whether the peer knows already. */
   byPeer?: boolean;
   unloaded?: Ending["unloaded"];
-  /** Whether `afterReceive` ended it, by throwing over a message. */
-  byHook?: boolean;
+  renew?: Ending["renew"];
   cause?: unknown;
 }
 
@@ -60,6 +59,8 @@ export interface LifecycleOwner {
   readonly settings: { readonly closeTimeoutMs: number };
   /** Whether a call is in progress, which an orderly close waits for. */
   readonly busy: boolean;
+  /** Whether the peer has yet to acknowledge that a message of its own was rejected. */
+  readonly owesRejections: boolean;
   /** Called once a transition is complete, and never while an earlier call is still running. */
   changed(transition: Transition, movedLink: boolean): void;
 }
@@ -85,6 +86,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   readonly #unannounced: Transition[] = [];
   #resumeDeadline: Timer | undefined;
   #closeDeadline: Timer | undefined;
+  #isPeerDone = false;
   #progressAt = 0;
   #roundTripMs: number | undefined;
   #heardAt: number | undefined;
@@ -174,6 +176,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   /** Finishes a close that has nothing left to wait for. */
   checkDone(): void {
+    if (this.#isPeerDone && !this.#owner.owesRejections) this.end(CLOSED);
     if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
     for (const sender of this.lanes.senders.values()) {
       // With no call to wait for, a stream belongs to a follow or to a call that is over.
@@ -211,7 +214,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.end({ reason: "protocol", message: messageOf(cause), cause });
   }
 
-  /** Takes up where another process left off. `waitedMs` is absent if it never had a link. */
+  /** Takes up where another process left off. `waitedMs` is absent if it has never had a link. */
   restore(closing: boolean, waitedMs: number | undefined, outcome: Outcome | undefined): void {
     if (waitedMs !== undefined) this.linkLostAt = this.clock.now() - waitedMs;
     if (closing) this.#beginClose();
@@ -223,6 +226,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   progressed(): void {
     if (this.closing) this.#progressAt = this.clock.now();
+  }
+
+  /** Later, because a rejection of what was acknowledged may be next in the same read. */
+  acknowledged(): void {
+    if (this.closing || this.#isPeerDone) queueMicrotask(() => this.checkDone());
   }
 
   wentSilent(): void {
@@ -237,8 +245,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   }
 
   peerDone(): void {
-    if (this.#owner.isServer) return this.end(CLOSED);
-    throw new ProtocolError("the server sent DONE, which only a client may");
+    if (!this.#owner.isServer) {
+      throw new ProtocolError("the server sent DONE, which only a client may");
+    }
+    this.#isPeerDone = true;
+    this.checkDone();
   }
 
   peerEnded(ending: Ending): void {
@@ -325,11 +336,14 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 }
 
 function writeFarewell(lanes: Lanes, unsent: Receiver[], outcome: Outcome): Uint8Array {
-  const { reason, message, byPeer, unloaded } = outcome;
+  const { reason, message, byPeer, unloaded, renew } = outcome;
   const out = new Scratch();
   for (const receiver of new Set([...unsent, ...lanes.receivers.values()])) writeAck(out, receiver);
   writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
   const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;
-  writeEnding(out, byPeer ? { reason: told, message: "" } : { reason: told, message, unloaded });
+  writeEnding(
+    out,
+    byPeer ? { reason: told, message: "" } : { reason: told, message, unloaded, renew },
+  );
   return out.finish();
 }

@@ -41,11 +41,16 @@ const TEXT_ONLY: TextMapGetter<Record<string, unknown>> = {
 export function traceCalls(): Pick<Telemetry, "calling" | "serving"> {
   const tracer = trace.getTracer(SCOPE);
 
-  function start(kind: SpanKind, session: AnySession, label: Label, parent: Context): Span {
+  function start(
+    kind: SpanKind,
+    session: AnySession | undefined,
+    label: Label,
+    parent: Context,
+  ): Span {
     const attributes = {
       ...label.attributes,
       "rpc.system.name": SYSTEM,
-      "holdfast.session.id": session.id,
+      ...session && { "holdfast.session.id": session.id },
     };
     return tracer.startSpan(label.name, { kind, attributes }, parent);
   }

@@ -25,6 +25,7 @@ const SESSION_OPTIONS: (keyof SessionOptions)[] = [
   "keepLostMs",
   "store",
   "onLost",
+  "onRejected",
   "telemetry",
 ];
 
@@ -32,6 +33,7 @@ export const CONNECT_OPTIONS: (keyof ConnectOptions)[] = [
   ...SESSION_OPTIONS,
   "startOffline",
   "credentials",
+  "onRefused",
   "name",
   "maxSpoolBytes",
   "tls",

@@ -1,5 +1,10 @@
 /** The public shape of the options of `connect`, `createClient` and `serve`. */
-import type { SessionLostError } from "../../errors.ts";
+import type {
+  RefusedError,
+  RemoteError,
+  SessionLostError,
+  UnacknowledgedMessage,
+} from "../../errors.ts";
 import type { Store } from "../../store/store.ts";
 import type { Peer } from "../../transport/link.ts";
 import type { HoldfastEvent } from "./report_types.ts";
@@ -9,12 +14,18 @@ import type { UndeliveredMessage } from "./user_types.ts";
 
 /** Where a message that a hook sees is going, or came from. */
 export interface HookContext<P extends Protocol = Protocol, S extends Side = Side> {
-  /** Absent for a broadcast, and for a client's `send` while it is between sessions. */
+  /** Absent for a broadcast, and for what a client sends or calls while it is between sessions. */
   readonly session?: Session<P, S>;
   /** The default channel is `""`. Absent for the inputs, results and items of calls. */
   readonly channel?: string;
   /** For the inputs, results and items of a call, the method's name. */
   readonly method?: string;
+}
+
+/** A message that the peer's `afterReceive` threw over. */
+export interface RejectedMessage extends UnacknowledgedMessage {
+  /** What it threw, if that was deliberate. Otherwise its code is `"internal"`. */
+  error: RemoteError;
 }
 
 /** What a method and its middleware know about one call. */
@@ -58,7 +69,7 @@ export interface Telemetry {
   watch(session: Session<Protocol, Side>): void;
   /** Called as a call is made. It may add to `metadata`, and returns what to call at its end. */
   calling(
-    session: Session<Protocol, Side>,
+    session: Session<Protocol, Side> | undefined,
     method: string,
     metadata: Record<string, unknown>,
   ): (error?: unknown) => void;
@@ -88,7 +99,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   maxSessionBytes?: number;
   /** The named channels that a session may have open, if fewer than the fixed 4,096. */
   maxChannels?: number;
-  /** The calls that may be in progress each way, if fewer than the fixed 1,024. */
+  /** The calls that may be in progress each way, and the follows, if fewer than the fixed 1,024. */
   maxCalls?: number;
   /** Whether to send what an object's `toJSON` returns, and not its fields. Default `true`. */
   useToJSON?: boolean;
@@ -96,7 +107,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   signal?: AbortSignal;
   /** Replaces each outgoing value. If it throws, that one send or call fails. */
   beforeSend?(value: unknown, context: HookContext<P, S>): unknown;
-  /** Replaces each incoming value. A throw fails that call, or for a message aborts the session. */
+  /** Replaces each incoming value. A throw fails that call, or rejects that one message. */
   afterReceive?(value: unknown, context: HookContext<P, S>): unknown;
   /** What the peer may call. */
   methods?: Methods<P, S>;
@@ -117,6 +128,8 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
    * that cost messages goes to `onError`.
    */
   onLost?(error: SessionLostError, session: Session<P, S>): unknown;
+  /** Gets back a message that the peer rejected. Unset, that goes to `onError`. */
+  onRejected?(message: RejectedMessage, session: Session<P, S>): unknown;
   /** What `telemetry()` from `otel.ts` returns. */
   telemetry?: Telemetry;
 }
@@ -127,6 +140,11 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   startOffline?: boolean;
   /** What the server's `authenticate` gets: a value, or a function that is called before each dial. */
   credentials?: unknown;
+  /**
+   * Runs when the credentials are refused, and the client waits for it. If it resolves, the client
+   * dials again. If it rejects, or is unset, the session is lost as `"refused"`.
+   */
+  onRefused?(error: RefusedError): unknown;
   /** With a store, what finds this client's session again. Default `"default"`, or one for each tab. */
   name?: string;
   /** With a store, how much `send` takes without waiting while there is no link. Default 1 GiB. */
@@ -164,7 +182,7 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   onSession?(session: Session<P, "server">): unknown;
   /**
    * Runs on every connect and resume, and gives `session.identity`, which must be plain data. `true`
-   * admits a client with no identity. A falsy result or a `RefusedError` refuses it for good, and
+   * admits a client with no identity. A falsy result or a `RefusedError` refuses it, and
    * after any other throw the client tries again.
    */
   authenticate?(credentials: unknown, peer: Peer): Admission<P> | Promise<Admission<P>>;

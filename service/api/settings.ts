@@ -23,6 +23,8 @@ const HANDLERS = [
   "onSession",
   "authenticate",
   "onLost",
+  "onRejected",
+  "onRefused",
   "onCallError",
   "onEvent",
   "userOf",

@@ -67,10 +67,10 @@ export class Callee {
 
   /** Takes a request. Its method usually runs at once. */
   start(id: number, request: Envelope, size: number, items: number): void {
-    this.#checkLimits();
     const weight = weightOf(size, items);
     const heldBytes = CALL_BYTES + size + DECODED_ITEM_BYTES * items;
     const call = new IncomingCall(this.#host, id, request, { size, weight, heldBytes });
+    this.#checkLimits(call);
     const declined = !this.#host.mayBeCalled;
     this.#open.add(call);
     if (call.follows) this.#follows++;
@@ -90,6 +90,15 @@ export class Callee {
 
   cancelAll(reason: unknown): void {
     for (const call of this.#open) this.#cancel(call, reason);
+  }
+
+  /** Their caller makes them again when it hears of this. */
+  stopFollows(): void {
+    for (const call of this.#open) {
+      if (!call.follows || call.cancelled || call.stage !== "running") continue;
+      call.isStopped = true;
+      this.#cancel(call, new DOMException("the caller has had no link for a while", "AbortError"));
+    }
   }
 
   /** Cancels every call, and answers it without waiting for its method. */
@@ -134,9 +143,9 @@ export class Callee {
       (!throttle || !!cancelled || throttle.admitsCall(size, this.proceed));
   }
 
-  #checkLimits(): void {
+  #checkLimits({ follows }: IncomingCall): void {
     const { maxCalls = MAX_CALLS } = this.#budget.own;
-    const { size } = this.#open;
+    const size = follows ? this.#follows : this.#open.size - this.#follows;
     // A caller that has restarted cannot know what is still running here, though it has cancelled it.
     if (size - this.#cancelled >= maxCalls || size >= maxCalls + MAX_CALLS) {
       const what = `the peer has more calls in progress than it may: over ${count(maxCalls)}`;

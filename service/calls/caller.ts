@@ -1,11 +1,5 @@
-import { encode, Encoded } from "../../codec/encode.ts";
-import {
-  BufferFullError,
-  CallLostError,
-  count,
-  RemoteError,
-  SessionClosedError,
-} from "../../errors.ts";
+import { Encoded } from "../../codec/encode.ts";
+import { BufferFullError, CallLostError, count, SessionClosedError } from "../../errors.ts";
 import { inspectedItems } from "../../codec/inspect.ts";
 import { FRAME_COST, MAX_CALL_WEIGHT } from "../../limits.ts";
 import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
@@ -15,7 +9,8 @@ import type { SessionReport } from "../api/report_types.ts";
 import type { SessionContext } from "../session/loss.ts";
 import { CallTable } from "./call_table.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
-import type { CallOwner, OutgoingCall } from "./outgoing_call.ts";
+import { remoteError } from "./failures.ts";
+import type { CallOwner, OutgoingCall, Surroundings } from "./outgoing_call.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
 
@@ -40,6 +35,7 @@ export class Caller implements CallOwner {
   readonly #waiting = new Set<OutgoingCall>();
   /** A fresh iterator would step over every call that has left the set, each time. */
   #queue: Iterator<OutgoingCall> | undefined;
+  #head: OutgoingCall | undefined;
   #waitingBytes = 0;
   /** A cancelled call keeps its place until the peer says that its method has returned. */
   readonly #started = new CallTable<OutgoingCall>();
@@ -47,6 +43,8 @@ export class Caller implements CallOwner {
   readonly #cancelled = new Set<OutgoingCall>();
   /** How many of the calls that the application waits for are follows. */
   #follows = 0;
+  /** The follows that have started: all of them, those that are not cancelled, and their weight. */
+  readonly #startedFollows = { all: 0, live: 0, weight: 0 };
   /** The requests on the lane that have not left, and must not run: these, and all below this ID. */
   readonly #unwanted = new Set<number>();
   #firstOwnId = 0;
@@ -54,6 +52,10 @@ export class Caller implements CallOwner {
   constructor(host: CallsHost) {
     this.#host = host;
     this.context = host.context;
+  }
+
+  get surroundings(): Surroundings {
+    return this.context;
   }
 
   /** Whether the application waits for any call but a follow. */
@@ -83,23 +85,14 @@ export class Caller implements CallOwner {
     }
     const { own, agreed, sessionBytes } = life.lanes.budget;
     call.owner = this;
-    const goesNow = this.#waiting.size === 0 && this.#hasRoom();
+    const goesNow = this.#waiting.size === 0 && this.#hasRoom(call);
     // The input is captured now, whenever and wherever the request leaves.
-    if ((!goesNow || call.router.next) && !(call.request instanceof Encoded)) {
-      call.request = new Encoded(encode(call.request, agreed.maxMessageBytes, own.useToJSON));
-      call.requestItems = inspectedItems();
-    }
+    if (!goesNow || call.router.next) call.capture(agreed.maxMessageBytes, own.useToJSON);
     if (goesNow) return this.#transmit(call);
-    if (this.#waitingBytes + waitingCost(call) > sessionBytes) {
-      const waiting = count(this.#waiting.size);
-      throw new BufferFullError(
-        `cannot call "${call.method}": ${waiting} calls are waiting to start, and they may hold ` +
-          `${count(sessionBytes)} bytes (await some of them first)`,
-      );
-    }
+    const cost = waitingCost(call, this.#waiting.size, this.#waitingBytes, sessionBytes);
     this.#waiting.add(call);
     if (call.follow) this.#follows++;
-    this.#waitingBytes += call.share = waitingCost(call);
+    this.#waitingBytes += call.share = cost;
     life.lanes.budget.overhead.add(call.share);
     this.startWaiting();
   }
@@ -114,7 +107,7 @@ export class Caller implements CallOwner {
       this.#remove(call);
     } else {
       this.#cancelled.add(call);
-      if (call.follow) this.#follows--;
+      if (call.follow) this.#countFollow(-1);
       sender.append([Kind.CANCEL, call.id], Infinity);
     }
     this.startWaiting();
@@ -135,8 +128,9 @@ export class Caller implements CallOwner {
 
   /** Starts the waiting calls that there is now a link and room for. */
   startWaiting(): void {
-    while (this.#waiting.size > 0 && this.#hasRoom()) {
-      const call = (this.#queue ??= this.#waiting.values()).next().value!;
+    while (this.#waiting.size > 0) {
+      const call = this.#head ??= (this.#queue ??= this.#waiting.values()).next().value!;
+      if (!this.#hasRoom(call)) return;
       this.#stopWaiting(call);
       try {
         this.#transmit(call);
@@ -151,15 +145,13 @@ export class Caller implements CallOwner {
   receive([kind, id, value, code, data]: Envelope): void {
     const call = this.#started.get(id);
     if (!call) return;
+    if (kind === Kind.POSITION) return call.follow?.standsAt(value, code);
     if (kind === Kind.READY) return this.#streamInput(call, id);
     this.#remove(call);
     if (kind === Kind.RESULT) call.succeed(value);
     else if (kind === Kind.DECLINED) this.#lose(call, "not-started", "the peer is closing");
-    else {
-      const known = typeof code === "string" || typeof code === "number";
-      const message = typeof value === "string" ? value : "";
-      call.fail(new RemoteError(message, known ? code : undefined, { data }));
-    }
+    else if (kind === Kind.STOPPED) this.#lose(call, "unknown", "there was no link");
+    else call.fail(remoteError([value, code, data]));
     this.startWaiting();
     this.#host.ended();
   }
@@ -211,14 +203,34 @@ export class Caller implements CallOwner {
     }
   };
 
-  #hasRoom(): boolean {
-    const { state, lanes } = this.context.life;
-    return state === "connected" && this.#host.sender.hasRoom &&
-      this.#started.size < lanes.budget.agreed.maxCalls && this.#startedWeight < MAX_CALL_WEIGHT;
+  /** A follow past its limit does not wait, since the others may never end. */
+  #hasRoom({ follow }: OutgoingCall): boolean {
+    const { state, lanes: { budget: { agreed: { maxCalls }, revision } } } = this.context.life;
+    if (state !== "connected" || !this.#host.sender.hasRoom) return false;
+    if (follow && this.#followFault()) return true;
+    const { size } = this.#started, { all } = this.#startedFollows;
+    const rivals = revision === 0 ? size : follow ? all : size - all;
+    return rivals < maxCalls && this.#startedWeight < MAX_CALL_WEIGHT;
+  }
+
+  #followFault(): string | undefined {
+    const { agreed: { maxCalls }, revision } = this.context.life.lanes.budget;
+    const { live, weight } = this.#startedFollows;
+    // A peer that names no revision counts follows as calls, so one place is left for those.
+    const most = revision === 0 ? Math.max(1, maxCalls - 1) : maxCalls;
+    if (live >= most) return `the session has its limit of ${count(most)} follows (maxCalls)`;
+    if (weight >= MAX_CALL_WEIGHT / 2) return "the inputs of the session's follows are too large";
+  }
+
+  #countFollow(sign: 1 | -1): void {
+    this.#follows += sign;
+    this.#startedFollows.live += sign;
   }
 
   #transmit(call: OutgoingCall): void {
     const { sender } = this.#host;
+    const fault = call.follow && this.#followFault();
+    if (fault) throw new BufferFullError(`cannot follow "${call.method}": ${fault}`);
     const id = sender.position;
     const size = sender.append(call.request);
     const items = call.request instanceof Encoded ? call.requestItems : inspectedItems();
@@ -226,7 +238,10 @@ export class Caller implements CallOwner {
     call.id = id;
     if (!call.router.next) call.request = undefined;
     this.#started.add(call);
-    if (call.follow) this.#follows++;
+    if (!call.follow) return;
+    this.#countFollow(1);
+    this.#startedFollows.all++;
+    this.#startedFollows.weight += call.share;
   }
 
   #streamInput(call: OutgoingCall, id: number): void {
@@ -242,6 +257,7 @@ export class Caller implements CallOwner {
   #stopWaiting(call: OutgoingCall): void {
     this.#waiting.delete(call);
     if (call.follow) this.#follows--;
+    if (call === this.#head) this.#head = undefined;
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
     this.context.life.lanes.budget.overhead.add(-call.share);
@@ -249,15 +265,18 @@ export class Caller implements CallOwner {
 
   #remove(call: OutgoingCall): void {
     this.#started.delete(call);
-    if (!this.#cancelled.delete(call) && call.follow) this.#follows--;
+    if (!this.#cancelled.delete(call) && call.follow) this.#countFollow(-1);
     this.#startedWeight -= call.share;
     call.id = undefined;
+    if (!call.follow) return;
+    this.#startedFollows.all--;
+    this.#startedFollows.weight -= call.share;
   }
 
   #lose(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): void {
     if (call.settled) return;
     try {
-      const next = outcome === "not-started" ? call.router.next?.(this) : undefined;
+      const next = outcome === "not-started" ? call.router.next?.(this.context) : undefined;
       if (next) next.submit(call);
       else call.fail(this.#lostError(call, outcome, why));
     } catch (error) {
@@ -274,6 +293,17 @@ export class Caller implements CallOwner {
   }
 }
 
-function waitingCost(call: OutgoingCall): number {
-  return FRAME_COST + (call.request as Encoded).bytes.length;
+/** What a call counts for while it waits. Throws if there is no room for it beside the others. */
+export function waitingCost(
+  call: OutgoingCall,
+  calls: number,
+  bytes: number,
+  limit: number,
+): number {
+  const cost = FRAME_COST + (call.request as Encoded).bytes.length;
+  if (bytes + cost <= limit) return cost;
+  throw new BufferFullError(
+    `cannot call "${call.method}": ${count(calls)} calls are waiting to start, and they may hold ` +
+      `${count(limit)} bytes (await some of them first)`,
+  );
 }

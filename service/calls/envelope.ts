@@ -8,7 +8,7 @@ import { ITEM_WEIGHT, MAX_CURSOR_LENGTH } from "../../limits.ts";
 export const Kind = {
   /** A request that was cancelled before it left. */
   VOID: 0,
-  /** `[kind, shape, method, input, metadata?]`, or `[kind, shape, FOLLOW, input, metadata, method, after]` */
+  /** `[kind, shape, method, input, metadata?]`, or `[kind, shape, FOLLOW, input, metadata, method, after, start?]` */
   REQUEST: 1,
   /** `[kind, id, value]` */
   RESULT: 2,
@@ -22,6 +22,12 @@ export const Kind = {
   READY: 6,
   /** `[kind, id]`: the sender has restarted, and lost the calls with IDs below this one. */
   RESTARTED: 7,
+  /** `[kind, lane, position, channel, message as bytes, error's message, code, data?]` */
+  REJECTED: 8,
+  /** `[kind, id, start, after]`: for as long as a follow's cursor is `after`, it stands at `start`. */
+  POSITION: 9,
+  /** `[kind, id]`: a followed method was stopped, because there was no link. */
+  STOPPED: 10,
 } as const;
 
 /** The bits of a request's shape. */
@@ -42,7 +48,7 @@ export function asEnvelope(value: unknown): Envelope {
     throw new ProtocolError("a message on the calls lane is not an envelope");
   }
   const [kind, id] = value;
-  if (Number.isSafeInteger(id) || !(kind >= Kind.REQUEST && kind <= Kind.RESTARTED)) {
+  if (Number.isSafeInteger(id) || !(kind >= Kind.REQUEST && kind <= Kind.STOPPED)) {
     return value as Envelope;
   }
   throw new ProtocolError(`an envelope of kind ${kind} needs a whole number as its second element`);
@@ -82,4 +88,9 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
   if (typeof value !== "object" || value === null) return false;
   // Safari's streams have no iterator.
   return Symbol.asyncIterator in value || ("getReader" in value && value instanceof ReadableStream);
+}
+
+/** How a follow's request ends. */
+export function placeOf({ after, start }: { after?: string; start?: string }): unknown[] {
+  return start === undefined ? [after] : [after, start];
 }

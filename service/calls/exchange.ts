@@ -1,3 +1,5 @@
+import { FOLLOW_LINGER_MS } from "../../limits.ts";
+import type { Timer } from "../../session/clock.ts";
 import { CallLostError, SessionClosedError } from "../../errors.ts";
 import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
@@ -7,15 +9,9 @@ import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
 import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
 import type { CallRouter } from "./outgoing_call.ts";
+import { Rejections, takeBack } from "./rejections.ts";
 import { StreamRoom } from "./stream_room.ts";
 import { breakOff, discard } from "./streams.ts";
-
-/** Keeps requests for the session's next owner, in place of declining them. */
-export interface Hold {
-  readonly holdsRequests: boolean;
-  /** A call has ended, or the lane or the link has changed. */
-  check(): void;
-}
 
 /**
  * The calls of one session, in both directions. Requests and verdicts share one lane, which is always
@@ -27,10 +23,13 @@ export class Exchange implements CallsHost, CallRouter {
   readonly caller: Caller;
   readonly callee: Callee;
   readonly streams: StreamRoom;
-  hold: Hold | undefined;
+  /** Which requests it keeps for the session's next owner, in place of declining them. */
+  holds: "none" | "most" | "all" = "none";
   readonly #receiver: Receiver;
   readonly #onIdle: () => void;
   #drained: PromiseWithResolvers<void> | undefined;
+  #rejections: Rejections | undefined;
+  #stopFollows: Timer | undefined;
   /** The envelopes that an earlier process received. It may have acted on any of them. */
   #inherited = 0;
   /** Between `restarted` and `carryOn`. */
@@ -46,6 +45,18 @@ export class Exchange implements CallsHost, CallRouter {
     this.callee = new Callee(this);
     this.#onIdle = onIdle;
     this.sender.onProgress = () => this.refresh();
+  }
+
+  get rejections(): Rejections {
+    return this.#rejections ??= new Rejections(this.context, this.sender);
+  }
+
+  get owesRejections(): boolean {
+    return this.#rejections?.areOwed ?? false;
+  }
+
+  get keepsRejections(): boolean {
+    return this.#rejections?.areKept ?? false;
   }
 
   /** Follows do not count, because nothing waits for them. */
@@ -64,11 +75,13 @@ export class Exchange implements CallsHost, CallRouter {
 
   get mayBeCalled(): boolean {
     const { isDraining, life } = this.context;
-    return (!isDraining || this.hold !== undefined) && (!life.closing || this.caller.busy);
+    return (!isDraining || this.holds !== "none") && (!life.closing || this.caller.busy);
   }
 
+  /** A request may be what this side's own call waits for, and a close waits for them all. */
   get holdsRequests(): boolean {
-    return this.#isPaused || this.hold?.holdsRequests === true;
+    if (this.#isPaused || this.holds === "all") return true;
+    return this.holds === "most" && !this.caller.busy && !this.context.life.closing;
   }
 
   get envelopesRead(): number {
@@ -88,7 +101,6 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   ended(): void {
-    this.hold?.check();
     this.#checkDrained();
     if (!this.busy) this.#onIdle();
   }
@@ -130,7 +142,8 @@ export class Exchange implements CallsHost, CallRouter {
     if (this.context.life.outcome) return;
     this.callee.proceed();
     this.caller.startWaiting();
-    this.hold?.check();
+    this.#rejections?.refresh();
+    this.#limitFollows();
     this.#checkDrained();
   }
 
@@ -158,26 +171,45 @@ export class Exchange implements CallsHost, CallRouter {
 
   sessionEnded(): void {
     this.#drained?.resolve();
+    this.#stopFollows?.cancel();
+    this.#rejections?.sessionEnded();
     this.caller.sessionEnded();
     if (!this.callee.busy && !this.callee.hasFollows) return;
     const { error = new SessionClosedError("the session was closed") } = this.context.loss;
     this.callee.cancelAll(error);
   }
 
+  /** A caller that is away may be a closed tab, whose session stays for days. */
+  #limitFollows(): void {
+    const { state, clock, lanes: { budget } } = this.context.life;
+    if (state === "reconnecting" && budget.revision > 0 && this.callee.hasFollows) {
+      this.#stopFollows ??= clock.after(FOLLOW_LINGER_MS, () => this.callee.stopFollows());
+    } else {
+      this.#stopFollows?.cancel();
+      this.#stopFollows = undefined;
+    }
+  }
+
   #checkDrained(): void {
     if (!this.#drained) return;
-    if (!this.context.life.outcome && this.busy) return;
+    const isBusy = this.holds === "none" ? this.busy : this.caller.busy || this.callee.isRunning;
+    if (!this.context.life.outcome && isBusy) return;
     if (!this.awaitsReceipt()) this.#drained.resolve();
   }
 
   /** Handles the envelopes that have arrived. */
   read(): void {
     const receiver = this.#receiver;
+    const { life } = this.context;
     try {
-      while (!this.context.life.outcome && !this.#isPaused) {
+      while (life.outcome?.reason !== "suspended" && !this.#isPaused) {
         const value = receiver.take();
         if (value === NOTHING) return;
-        if (receiver.position > this.#inherited) this.#dispatch(asEnvelope(value));
+        // It has been acknowledged, so nobody else has this message any more.
+        if ((value as Envelope)?.[0] === Kind.REJECTED) takeBack(this.context, asEnvelope(value));
+        else if (receiver.position > this.#inherited && !life.outcome) {
+          this.#dispatch(asEnvelope(value));
+        }
       }
     } catch (cause) {
       breakOff(this.context, cause);
@@ -195,6 +227,8 @@ export class Exchange implements CallsHost, CallRouter {
       case Kind.FAILURE:
       case Kind.DECLINED:
       case Kind.READY:
+      case Kind.POSITION:
+      case Kind.STOPPED:
         return this.caller.receive(envelope);
       case Kind.RESTARTED:
         this.callee.cancelAll(new CallLostError("the caller restarted", "unknown"));

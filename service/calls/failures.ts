@@ -44,6 +44,18 @@ export function fieldsOf({ message, code, data }: Error & Partial<RemoteError>):
   ];
 }
 
+/** The other way, for fields that a peer has sent. */
+export function remoteError([message, code, data]: unknown[]): RemoteError {
+  const known = typeof code === "string" || typeof code === "number";
+  return new RemoteError(typeof message === "string" ? message : "", known ? code : undefined, {
+    data,
+  });
+}
+
+export function isPeersFault(error: unknown): boolean {
+  return error instanceof RemoteError && error.code === INTERNAL;
+}
+
 /** For what a method gave that cannot be encoded. `what` is "result", "error" or "item". */
 export function badResult(what: string, method: string, error: unknown): BadCallError {
   // An error with a cause quotes what a getter or a `toJSON` threw.

@@ -16,9 +16,11 @@ import {
   isAsyncIterable,
   Kind,
   outputLane,
+  placeOf,
   STREAMS_INPUT,
   STREAMS_OUTPUT,
 } from "./envelope.ts";
+import { FollowPosition, positions } from "./follow_position.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
@@ -85,6 +87,9 @@ export class IncomingCall {
   /** Once it is a cancelled stream, how long its method has left to stop. */
   grace: Timer | undefined;
   cancelled: { reason: unknown } | undefined;
+  /** Whether it is a follow that this side has cancelled. */
+  isStopped = false;
+  readonly #position: FollowPosition | undefined;
   readonly #session: SessionContext;
   readonly #streams: StreamRoom;
   #context: AnyContext | undefined;
@@ -95,12 +100,8 @@ export class IncomingCall {
   #output: StreamWriter | undefined;
   #hasWritten = false;
 
-  constructor(
-    { context: session, streams }: CallsHost,
-    id: number,
-    request: unknown[],
-    cost: CallCost,
-  ) {
+  constructor(host: CallsHost, id: number, request: unknown[], cost: CallCost) {
+    const { context: session, streams } = host;
     const [, shape, name, input, metadata = {}] = request;
     this.follows = request.length > 5 && name === FOLLOW;
     const method = this.follows ? request[5] : name;
@@ -117,11 +118,14 @@ export class IncomingCall {
     this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
     const context = this.#context = new Context(this, session.session, input, metadata as Metadata);
-    if (this.follows) context.after = request[6] as string ?? undefined;
+    if (!this.follows) return;
+    this.#position = new FollowPosition(host, id, request);
+    context.after = this.#position.after;
   }
 
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
+    if (this.#position) positions.set(this.#controller.signal, this.#position);
     if (this.cancelled) this.#controller.abort(this.cancelled.reason);
     return this.#controller.signal;
   }
@@ -135,10 +139,20 @@ export class IncomingCall {
 
   /** Its envelope, for as long as it has not started. */
   get request(): unknown[] {
-    const { input, metadata, after } = this.#context!;
+    const { input, metadata } = this.#context!;
     const shape = (this.streamsInput ? STREAMS_INPUT : 0) |
       (this.streamsOutput ? STREAMS_OUTPUT : 0);
-    if (this.follows) return [Kind.REQUEST, shape, FOLLOW, input, metadata, this.method, after];
+    if (this.#position) {
+      return [
+        Kind.REQUEST,
+        shape,
+        FOLLOW,
+        input,
+        metadata,
+        this.method,
+        ...placeOf(this.#position),
+      ];
+    }
     return [Kind.REQUEST, shape, this.method, input, metadata];
   }
 
@@ -261,6 +275,7 @@ export class IncomingCall {
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
+    if (this.#position) positions.set(items, this.#position);
     const report = (error: unknown): void => this.report(error);
     const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id), report);
     try {

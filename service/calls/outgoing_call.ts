@@ -1,5 +1,7 @@
+import { encode, Encoded } from "../../codec/encode.ts";
+import { inspectedItems } from "../../codec/inspect.ts";
 import { CallLostError, messageOf } from "../../errors.ts";
-import type { Timer } from "../../session/clock.ts";
+import type { Clock, Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber, isPlainObject } from "../api/checks.ts";
@@ -12,6 +14,7 @@ import {
   isAsyncIterable,
   Kind,
   nameFields,
+  placeOf,
   STREAMS_INPUT,
   STREAMS_OUTPUT,
 } from "./envelope.ts";
@@ -26,9 +29,25 @@ import {
 
 const CALL_OPTIONS = ["signal", "timeoutMs", "metadata"];
 
-/** The session's side of a call that it has taken on. */
+/** All that it takes to make a call, which a client has even between sessions. */
+export type Surroundings =
+  & Pick<SessionContext, "settings">
+  & Partial<Pick<SessionContext, "session">>
+  & { life: { clock: Clock } };
+
+/** Where a follow stands, as one of its calls starts. */
+export interface FollowPlace {
+  after: string | undefined;
+  start: string | undefined;
+  /** Takes what the callee says of that. */
+  standsAt(start: unknown, after: unknown): void;
+}
+
+/** What has taken a call on: a session, or a waiting room. */
 export interface CallOwner {
-  readonly context: SessionContext;
+  readonly surroundings: Surroundings;
+  /** Present in a session, and so for any call that has started. */
+  readonly context?: SessionContext;
   submit(call: OutgoingCall): void;
   /** Nobody waits for the call any more. */
   withdraw(call: OutgoingCall): void;
@@ -38,9 +57,9 @@ export interface CallOwner {
 export interface CallRouter {
   current(): CallOwner;
   /** Absent if calls stay with their session. Returns nothing if there is no session to move to. */
-  next?(failed: CallOwner): CallOwner | undefined;
+  next?(failed: SessionContext): CallOwner | undefined;
   /** Whether a follow that was lost there is made again. */
-  outlives(failed: CallOwner): boolean;
+  outlives(failed: SessionContext): boolean;
 }
 
 /** One call as its caller sees it, from its options to its outcome. */
@@ -48,7 +67,7 @@ export class OutgoingCall {
   readonly method: string;
   readonly router: CallRouter;
   /** Present if it is a call of a follow. */
-  readonly follow: { after: string | undefined } | undefined;
+  readonly follow: FollowPlace | undefined;
   owner!: CallOwner;
   /** The envelope, or its `Encoded` form once it has had to wait. */
   request: unknown;
@@ -69,7 +88,7 @@ export class OutgoingCall {
   #timer: Timer | undefined;
   #observer: ((error?: unknown) => void) | undefined;
 
-  constructor(router: CallRouter, method: string, follow?: OutgoingCall["follow"]) {
+  constructor(router: CallRouter, method: string, follow?: FollowPlace) {
     this.follow = follow;
     this.router = router;
     this.method = method;
@@ -84,7 +103,7 @@ export class OutgoingCall {
   stream(input: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
     const inbox = this.#inbox = new Inbox({
       drained: (receiver) => this.#drained(receiver),
-      failed: (cause) => breakOff(this.owner.context, cause),
+      failed: (cause) => breakOff(this.owner.context!, cause),
       left: () => this.#cancel("done"),
     });
     const items = inbox.iterator(
@@ -104,11 +123,18 @@ export class OutgoingCall {
     return iterator;
   }
 
+  /** Encodes the request, so that later changes to the input do not reach it. */
+  capture(maxBytes: number, useToJSON: boolean | undefined): void {
+    if (this.request instanceof Encoded) return;
+    this.request = new Encoded(encode(this.request, maxBytes, useToJSON));
+    this.requestItems = inspectedItems();
+  }
+
   /** The callee has opened the lane of the results. Returns whether they are wanted. */
   attachOutput(receiver: Receiver): boolean {
     if (!this.#inbox || this.#output || this.settled) return false;
     this.#output = receiver;
-    this.#inbox.throttle = this.owner.context.throttle;
+    this.#inbox.throttle = this.owner.context!.throttle;
     this.#inbox.attach(receiver);
     return true;
   }
@@ -146,7 +172,7 @@ export class OutgoingCall {
         throw new TypeError("metadata must be a plain object");
       }
       signal?.throwIfAborted();
-      const { context } = this.owner = this.router.current();
+      const { surroundings: context } = this.owner = this.router.current();
       const { telemetry } = context.settings;
       if (telemetry) metadata = { ...metadata };
       this.#observer = telemetry?.calling(context.session, this.method, metadata!);
@@ -157,7 +183,7 @@ export class OutgoingCall {
         input = hookFor(context, "beforeSend", this.method)!(input);
       }
       this.request = this.follow
-        ? [Kind.REQUEST, shape, FOLLOW, input, metadata ?? {}, this.method, this.follow.after]
+        ? [Kind.REQUEST, shape, FOLLOW, input, metadata ?? {}, this.method, ...placeOf(this.follow)]
         : metadata
         ? [Kind.REQUEST, shape, this.method, input, metadata]
         : [Kind.REQUEST, shape, this.method, input];
@@ -175,13 +201,13 @@ export class OutgoingCall {
   }
 
   #afterReceive(value: unknown): unknown {
-    const hook = hookFor(this.owner.context, "afterReceive", this.method);
+    const hook = hookFor(this.owner.surroundings, "afterReceive", this.method);
     return hook ? hook(value) : value;
   }
 
   #dropOutput(close: Close): void {
     this.#inbox?.interrupt(close);
-    if (this.#output) discard(this.#output, this.owner.context);
+    if (this.#output) discard(this.#output, this.owner.context!);
   }
 
   #cancel(close: Close): void {
@@ -210,7 +236,7 @@ export class OutgoingCall {
     // A clean end is success, so the loop need not wait for the verdict that follows it.
     if (receiver?.ended && !receiver.arrivals.broken) return "done";
     // After the callee has restarted, more items can follow the verdict.
-    if (receiver && this.#close) discard(receiver, this.owner.context);
+    if (receiver && this.#close) discard(receiver, this.owner.context!);
     return this.#close;
   }
 }

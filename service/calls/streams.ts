@@ -179,7 +179,9 @@ export function discard(receiver: Receiver, context: SessionContext): void {
 
 /** Binds one of the hooks to a call. */
 export function hookFor(
-  { settings, session }: SessionContext,
+  { settings, session }:
+    & Pick<SessionContext, "settings">
+    & Partial<Pick<SessionContext, "session">>,
   name: "beforeSend" | "afterReceive",
   method: string,
 ): ((value: unknown) => unknown) | undefined {

@@ -65,7 +65,8 @@ export class Verdicts {
 
   #append(call: IncomingCall, verdict: Envelope | Encoded): void {
     const sender = this.#sender;
-    if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
+    if (call.isStopped) sender.append([Kind.STOPPED, call.id], Infinity);
+    else if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
     else if (verdict instanceof Encoded) sender.append(verdict, Infinity);
     else this.#write(call, verdict, (value, most) => sender.append(value, most));
     this.#onSent(call);

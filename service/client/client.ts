@@ -1,21 +1,9 @@
-import { HoldfastError } from "../../errors.ts";
 import { checkName, checkSignal } from "../api/checks.ts";
 import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../api/option_names.ts";
+import type { Client } from "../api/client_types.ts";
 import type { ClientOptions } from "../api/option_types.ts";
-import type {
-  ChannelMessage,
-  Channels,
-  MethodsOf,
-  Protocol,
-  SentBy,
-} from "../api/protocol_types.ts";
-import type {
-  CallOptions,
-  Calls,
-  FollowOptions,
-  Session,
-  SessionStats,
-} from "../api/session_types.ts";
+import type { Protocol } from "../api/protocol_types.ts";
+import type { CallOptions, FollowOptions, Session, SessionStats } from "../api/session_types.ts";
 import { Follow } from "../calls/follow.ts";
 import { OutgoingCall } from "../calls/outgoing_call.ts";
 import { GuardedTarget } from "../host/guarded_target.ts";
@@ -24,43 +12,7 @@ import { realRuntime, type Runtime } from "../runtime.ts";
 import { refusal } from "../unawaited.ts";
 import { targetOf } from "./connect.ts";
 import { readSeries } from "./messages.ts";
-import { SessionSeries } from "./series.ts";
-import { StoredSeries } from "./stored_series.ts";
-
-/** A client that outlives any one session. It fires `statechange` whenever `state` changes. */
-export interface Client<P extends Protocol = Protocol>
-  extends Calls<MethodsOf<P, "server">>, EventTarget, AsyncDisposable {
-  /** It is `"closed"` after `close`, and after a refusal until it is used again. */
-  readonly state: Session["state"];
-  /** The counters of all its sessions together. */
-  readonly stats: SessionStats;
-  /**
-   * Like a session's `send`. What a lost session hands back is sent on the next, first and in order,
-   * so it can arrive twice. After a refusal it goes to `onLost` instead.
-   */
-  send(value: SentBy<P, "client">, options?: { channel?: "" }): Promise<void>;
-  /** The same, on a named channel. */
-  send<Name extends keyof Channels<P> & string>(
-    value: ChannelMessage<Channels<P>[Name], "client">,
-    options: { channel: Name },
-  ): Promise<void>;
-  /** Resolves once a server has acknowledged everything sent so far, on every channel. */
-  flush(): Promise<void>;
-  /** Reads each session in turn. It ends at `close` or when `signal` aborts, and throws a refusal. */
-  messages(
-    options?: { channel?: ""; signal?: AbortSignal },
-  ): AsyncIterableIterator<SentBy<P, "server">>;
-  /** The same, for a named channel. */
-  messages<Name extends keyof Channels<P> & string>(
-    options: { channel: Name; signal?: AbortSignal },
-  ): AsyncIterableIterator<ChannelMessage<Channels<P>[Name], "server">>;
-  /** Replaces the link now, or dials without waiting. After a refusal it opens a new session. */
-  reconnect(): void;
-  /** Lets running calls finish, closes the session, and opens no more. `timeoutMs` limits that. */
-  close(options?: { timeoutMs?: number }): Promise<void>;
-  /** With a store, stops and keeps the session for the next start, as `await using` does. */
-  suspend(): Promise<void>;
-}
+import { Series } from "./series.ts";
 
 /**
  * Makes a client that opens a new session after each loss, and moves over its undelivered messages
@@ -79,15 +31,14 @@ export function createClientOn(
   options: ClientOptions,
 ): Client {
   checkConfiguration("createClient", options, [...CONNECT_OPTIONS, "onSession"]);
-  const target = targetOf(runtime, urls, options);
-  return new PublicClient(options.store ? new StoredSeries(target) : new SessionSeries(target));
+  return new PublicClient(new Series(targetOf(runtime, urls, options)));
 }
 
 /** Its methods are bound, so that an application can take them off it. */
 class PublicClient extends GuardedTarget implements Client {
-  readonly #series: SessionSeries;
+  readonly #series: Series;
 
-  constructor(series: SessionSeries) {
+  constructor(series: Series) {
     super();
     this.#series = series;
     series.wake("start");
@@ -146,13 +97,10 @@ class PublicClient extends GuardedTarget implements Client {
 
   readonly close = (options?: { timeoutMs?: number }): Promise<void> => this.#series.close(options);
 
-  readonly suspend = (): Promise<void> =>
-    this.#series instanceof StoredSeries
-      ? this.#series.suspend()
-      : Promise.reject(new HoldfastError("cannot suspend a client that has no store (use close)"));
+  readonly suspend = (): Promise<void> => this.#series.suspend();
 
   readonly [Symbol.asyncDispose] = (): Promise<void> =>
-    this.#series instanceof StoredSeries ? this.suspend() : this.close();
+    this.#series.target.options.store ? this.suspend() : this.close();
 
   protected override runListener(run: () => unknown): void {
     guard(run, this.#series.target.settings.report);

@@ -13,6 +13,7 @@ import { SessionHost } from "../host/session_host.ts";
 import { realRuntime, type Runtime } from "../runtime.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import { toHeaders } from "./headers.ts";
+import { Refusals } from "./refusals.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ClientStore extends OpenStore {
@@ -65,7 +66,7 @@ export function targetOf(
   }
   if (typeof options.headers !== "function") toHeaders(options.headers);
   options.signal?.throwIfAborted();
-  return { ...runtime, urls: list, options, settings };
+  return { ...runtime, urls: list, options, settings, refusals: new Refusals(options) };
 }
 
 export async function connectOn(

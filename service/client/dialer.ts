@@ -13,12 +13,14 @@ import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Connection } from "../link/connection.ts";
 import type { Runtime } from "../runtime.ts";
 import { toHeaders } from "./headers.ts";
+import { OTHER_USER, type Refusals } from "./refusals.ts";
 import { watchPage } from "./unloading.ts";
 
 /** Everything that a client needs to open sessions. */
 export interface Target extends Endpoint, Readonly<Runtime> {
   readonly urls: URL[];
   readonly options: ConnectOptions;
+  readonly refusals: Refusals;
 }
 
 /** Why one attempt gave the session no link. */
@@ -31,6 +33,8 @@ interface Failure {
   reason: Rejection["reason"] | "cut" | "slow" | "leaving" | "unreachable";
   message: string;
   cause?: unknown;
+  /** For a refusal that other credentials may get past, the server's words. */
+  denial?: string;
 }
 
 /** Keeps a client's session supplied with links until it ends. */
@@ -49,6 +53,8 @@ export class Dialer {
   #interrupt: (() => void) | undefined;
   /** Whether the round in progress has to start again. */
   #isHurried = false;
+  /** Ends a wait for `onRefused`. */
+  #endPause: (() => void) | undefined;
 
   /** `ownerWaitMs` is how long it waits for its last server, when another does not know the session. */
   constructor(host: SessionHost, target: Target, ownerWaitMs: number = Infinity) {
@@ -62,6 +68,7 @@ export class Dialer {
     if (host.life.outcome) return;
     const stopListening = signal && onAbort(signal, (reason) => host.session.abort(reason));
     host.watch((_, transition) => {
+      if (transition === "closing" || transition === "ended") this.#endPause?.();
       if (transition !== "ended") return;
       stopListening?.();
       this.#interrupt?.();
@@ -70,7 +77,7 @@ export class Dialer {
 
   /** Tries each URL, and throws `ConnectError` if that gives neither a link nor an ending. */
   async connectFirst(): Promise<void> {
-    let failures = await this.#round();
+    let failures = await this.#dial();
     for (let tries = 1;; tries++) {
       // After a cut the server may have opened the session, and giving up would leave it there.
       const isBrief = tries < FIRST_DIAL_TRIES &&
@@ -78,7 +85,7 @@ export class Dialer {
       const wasSlow = failures.some(({ reason }) => reason === "slow");
       if (!(isBrief || wasSlow) || failures.at(-1)!.reason === "refused") break;
       await this.#wait(this.#backoff.next());
-      failures = await this.#round();
+      failures = await this.#dial();
     }
     if (failures.length === 0) return;
     const advice = mayPass(failures) ? " (pass startOffline to wait for the server)" : "";
@@ -102,7 +109,7 @@ export class Dialer {
     await this.#wait(firstDelayMs);
     if (life.lastPort) await this.#outlastLink();
     while (!life.outcome) {
-      const last = (await this.#round()).at(-1);
+      const last = (await this.#dial()).at(-1);
       if (last?.reason === "refused") life.end({ reason: "refused", message: last.message });
       await (last ? this.#wait(this.#backoff.next()) : this.#outlastLink());
     }
@@ -128,6 +135,34 @@ export class Dialer {
         resolve();
       };
     });
+  }
+
+  /** Like a round, but it goes on through a refusal of credentials for as long as that may pass. */
+  async #dial(): Promise<Failure[]> {
+    const { refusals, urls: [url] } = this.#target;
+    while (true) {
+      const { pause } = refusals;
+      const message = pause && await new Promise<string | undefined>((resolve) => {
+        this.#endPause = () => resolve("the session was closed while onRefused was running");
+        if (this.#life.closing || this.#life.outcome) this.#endPause();
+        pause.then((error) => resolve(error && `the server refused: ${error.message}`));
+      });
+      if (message && !this.#life.outcome) return [{ url, reason: "refused", message }];
+      const failures = await this.#round();
+      const denial = failures.at(-1)?.denial;
+      const { delayMs } = refusals;
+      if (denial === undefined || !this.#retries) return failures;
+      // An `onRefused` that resolves at once must not make for a storm of dials.
+      await this.#wait(delayMs ?? this.#backoff.next());
+      if (delayMs !== undefined) refusals.count++;
+      else if (!this.#life.outcome && this.#retries) refusals.askApplication(denial);
+    }
+  }
+
+  get #retries(): boolean {
+    const { refusals, options } = this.#target;
+    return refusals.delayMs !== undefined ||
+      (options.onRefused !== undefined && !this.#life.closing);
   }
 
   /** Tries the URLs in turn. Returns no failures if one of them gave a link, or the session ended. */
@@ -218,13 +253,22 @@ export class Dialer {
         const verb = answer.reason === "refused" ? "refused" : "says";
         const leaves = answer.elsewhere && answer.reason === "unavailable";
         const reason = leaves ? "leaving" : answer.reason;
-        return { url, reason, message: `the server ${verb}: ${answer.message}` };
+        const denial = reason === "refused" && !answer.final ? answer.message : undefined;
+        return { url, reason, message: `the server ${verb}: ${answer.message}`, denial };
       }
+      this.#target.refusals.count = 0;
       // An opening whose answer was lost has left a session of the same ID on that server.
       if (this.#life.state === "connecting") this.#host.origin = answer.origin;
       if (answer.origin && this.#host.origin && answer.origin !== this.#host.origin) {
         return { url, reason: "unknown-session", message: "the server has another opening of it" };
       }
+      if (this.#isForAnotherUser(answer.user)) {
+        this.#life.end({ reason: "refused", message: OTHER_USER });
+        connection.linger();
+        connection.finish(this.#life.farewell!);
+        return void await connection.closed;
+      }
+      this.#host.userTag = answer.user ?? this.#host.userTag;
       ifLate = "the store did not commit the handshake in {time}";
       await Promise.race([aborted, this.#host.storage?.welcomed(answer)]);
       if (connection.isClosed) return await describeHangUp(url, connection);
@@ -246,6 +290,13 @@ export class Dialer {
     }
   }
 
+  /** A server checks a resume itself, but knows nothing of what a new session has inherited. */
+  #isForAnotherUser(tag: string | undefined): boolean {
+    const { userTag = tag, busy, life: { state, lanes } } = this.#host;
+    if (state !== "connecting" || tag === undefined || tag === userTag) return false;
+    return busy || lanes.channelSenders.some(({ undelivered }) => undelivered > 0);
+  }
+
   /** Asks the server that this session is on for another one. */
   async #resume(ticket: Ticket): Promise<Connection> {
     const { clock, transport } = this.#target;
@@ -260,7 +311,10 @@ export class Dialer {
     const credentials = await resultOf("credentials", this.#target.options);
     const terms = this.#host.settings;
     const resume = this.#life.state !== "connecting";
-    return writeHello({ id, secret, resume, terms, credentials }, terms.useToJSON);
+    return writeHello(
+      { id, secret, resume, terms, credentials, retries: this.#retries },
+      terms.useToJSON,
+    );
   }
 }
 

@@ -1,13 +1,11 @@
 import { SessionLostError } from "../../errors.ts";
 import { onAbort } from "../abort.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import type { SessionSeries } from "./series.ts";
-
-const reported = new WeakSet<SessionHost>();
+import type { Series } from "./series.ts";
 
 /** One loop over a channel of each session in turn. */
 export function readSeries(
-  series: SessionSeries,
+  series: Series,
   channel: string,
   signal: AbortSignal | undefined,
 ): AsyncIterableIterator<unknown> {
@@ -26,7 +24,7 @@ export function readSeries(
 }
 
 async function* readEach(
-  series: SessionSeries,
+  series: Series,
   channel: string,
   outer: AbortSignal | undefined,
   left: AbortController,
@@ -68,10 +66,7 @@ async function* readEach(
 
 /** A loop goes on past a lost session, so a message that could not be read is reported here. */
 function passOver(host: SessionHost, error: unknown): void {
-  const { reason, byHook, byPeer } = host.life.outcome!;
-  const wasUnreadable = !(error instanceof SessionLostError) || byHook ||
-    (reason === "protocol" && !byPeer);
-  if (!wasUnreadable || reported.has(host)) return;
-  reported.add(host);
+  const { reason, byPeer } = host.life.outcome!;
+  if (error instanceof SessionLostError && (reason !== "protocol" || byPeer)) return;
   host.settings.report(error, host.session);
 }

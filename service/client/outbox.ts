@@ -5,8 +5,8 @@
  * whatever has had to wait: for a session that was closing, or for a store to give the next one.
  */
 import type { Encoded } from "../../codec/encode.ts";
-import { BufferFullError, count, HoldfastError, SessionLostError } from "../../errors.ts";
-import { FRAME_COST, FRUITLESS_SESSIONS } from "../../limits.ts";
+import { BufferFullError, count, SessionLostError } from "../../errors.ts";
+import { FRAME_COST } from "../../limits.ts";
 import { sessionBytes } from "../../session/lanes/budget.ts";
 import { undelivered } from "../../session/lanes/hand_back.ts";
 import type { Settings } from "../api/settings.ts";
@@ -24,30 +24,21 @@ export class Outbox {
   host: SessionHost | undefined;
   /** Present while no session is on its way, with the reason. */
   givenUp: { error: unknown } | undefined;
+  waitingBytes = 0;
   readonly #settings: Settings;
-  readonly #waiting: {
-    step: Step;
-    resolve(done: Promise<void>): void;
-    reject(error: unknown): void;
-  }[] = [];
-  #waitingBytes = 0;
+  readonly #waiting: ({ step: Step } & PromiseWithResolvers<void>)[] = [];
   /** Sends that share a promise on their session share one here too. */
   #lastSend: { onSession: Promise<void>; outer: Promise<void> } | undefined;
   #lastReported: unknown;
-  #fruitlessSessions = 0;
 
   constructor(settings: Settings) {
     this.#settings = settings;
   }
 
-  get waitingBytes(): number {
-    return this.#waitingBytes;
-  }
-
   /** Throws if the value cannot be accepted. */
   send(value: unknown, channel: string): Promise<void> {
     const { host } = this;
-    if (!host || !this.#isReady) {
+    if (!host || !this.#isOpen || this.#waiting.length > 0) {
       const encoded = this.#capture(value, channel);
       return reported(this.#later(this.#sendStep(channel, [encoded])), this.reportUnawaited);
     }
@@ -55,7 +46,7 @@ export class Outbox {
     if (onSession === RESOLVED) return RESOLVED;
     if (onSession !== this.#lastSend?.onSession) {
       const outer = reported(
-        this.#outlast(host, onSession, this.#sendStep(channel, [])),
+        this.#accepted(host, channel, onSession),
         this.reportUnawaited,
       );
       this.#lastSend = { onSession, outer };
@@ -65,16 +56,8 @@ export class Outbox {
 
   flush(): Promise<void> {
     const { host } = this;
-    const step: Step = (host) => this.#outlast(host, flushAll(host), step);
-    return reported(
-      host && this.#waiting.length === 0 ? step(host) : this.#later(step),
-      this.reportUnawaited,
-    );
-  }
-
-  /** Whether all that this session handed back can be had again, from memory or from its store. */
-  canResend(host: SessionHost): boolean {
-    return !hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory);
+    const isNow = host && this.#waiting.length === 0;
+    return reported(isNow ? this.#flush(host) : this.#later(this.#flush), this.reportUnawaited);
   }
 
   /** Goes on in this session, unless the last one has yet to end. */
@@ -84,7 +67,7 @@ export class Outbox {
     this.host = next;
     if (last?.loss.isResent) this.#resend(last, next);
     if (!this.#isOpen) return;
-    this.#waitingBytes = 0;
+    this.waitingBytes = 0;
     for (const { step, resolve } of this.#waiting.splice(0)) resolve(step(next));
   }
 
@@ -93,7 +76,7 @@ export class Outbox {
     const { host } = this;
     if (host?.loss.isResent && hasLostData(host)) host.loss.giveBack();
     this.givenUp = { error };
-    this.#waitingBytes = 0;
+    this.waitingBytes = 0;
     for (const { reject } of this.#waiting.splice(0)) reject(error);
   }
 
@@ -102,21 +85,17 @@ export class Outbox {
     return !outcome && !closing;
   }
 
-  get #isReady(): boolean {
-    return this.#isOpen && this.#waiting.length === 0;
-  }
-
   #capture(value: unknown, channel: string): Encoded {
     const message = encodeMessage(this.#settings, value, channel);
     const cost = FRAME_COST + message.bytes.length;
     const limit = sessionBytes(this.#settings);
-    if (this.#waitingBytes + cost > limit) {
+    if (this.waitingBytes + cost > limit) {
       throw new BufferFullError(
-        `${count(this.#waitingBytes)} bytes of messages are waiting for a session; the limit is ` +
+        `${count(this.waitingBytes)} bytes of messages are waiting for a session; the limit is ` +
           `${count(limit)} (await each send)`,
       );
     }
-    this.#waitingBytes += cost;
+    this.waitingBytes += cost;
     return message;
   }
 
@@ -124,19 +103,38 @@ export class Outbox {
   #sendStep(channel: string, values: Encoded[]): Step {
     return async (host) => {
       const sending = host.channels.get(channel).sendEncoded(values.splice(0));
-      await this.#outlast(host, sending, this.#sendStep(channel, []));
+      await this.#accepted(host, channel, sending);
     };
   }
 
   #later(step: Step): Promise<void> {
     if (this.givenUp) return Promise.reject(this.givenUp.error);
-    return new Promise((resolve, reject) => this.#waiting.push({ step, resolve, reject }));
+    this.#waiting.push({ step, ...Promise.withResolvers() });
+    return this.#waiting.at(-1)!.promise;
   }
 
-  /** Waits for `work`. If that is lost with messages that are sent again, it waits for `again`. */
-  async #outlast(host: SessionHost, work: Promise<unknown>, again: Step): Promise<void> {
+  /**
+   * Waits for a send that a session has accepted. After a loss its message may have been delivered,
+   * and is sent again or handed back, so the send fails only if a store has not kept it.
+   */
+  async #accepted(host: SessionHost, channel: string, sending: Promise<void>): Promise<void> {
+    const log = host.life.lanes.channels.get(channel)?.sender.log;
+    const commit = log?.nextCommit ?? 0;
     try {
-      await work;
+      await sending;
+    } catch (error) {
+      if (!(error instanceof SessionLostError)) throw error;
+      await host.loss.closed;
+      const isKept = !log || (hasLostData(host) ? log.isInMemory : log.lastCommit >= commit);
+      if (!isKept) throw error;
+      // Waiting for room in the next session is what slows a sender down.
+      if (host.loss.isResent) await this.#onNext(host, this.#sendStep(channel, [])).catch(() => {});
+    }
+  }
+
+  readonly #flush: Step = async (host) => {
+    try {
+      await flushAll(host);
     } catch (error) {
       if (!(error instanceof SessionLostError)) throw error;
       // A flush fails as soon as the peer starts to close, and that may yet read everything.
@@ -145,8 +143,12 @@ export class Outbox {
       // A resend from the store has only what was committed.
       const mayMiss = host.storage && !hasLostData(host) && !host.storage.end.isCommitted;
       if (!host.loss.isResent || mayMiss) throw loss;
-      await (this.host === host ? this.#later(again) : again(this.host!));
+      await this.#onNext(host, this.#flush);
     }
+  };
+
+  #onNext(last: SessionHost, step: Step): Promise<void> {
+    return this.host === last ? this.#later(step) : step(this.host!);
   }
 
   /** Gets the error of a send or flush that nobody awaited. Many may fail with the same one. */
@@ -157,7 +159,6 @@ export class Outbox {
 
   #resend(last: SessionHost, next: SessionHost): void {
     const { outcome, lanes: { channelSenders } } = last.life;
-    this.#countFruitless(last);
     // The store has done it.
     if (last.storage && !hasLostData(last)) return;
     try {
@@ -170,22 +171,17 @@ export class Outbox {
       next.life.end({ reason: "refused", message, cause });
     }
   }
-
-  #countFruitless({ life: { outcome, lanes: { channelSenders } }, loss }: SessionHost): void {
-    const isFruitless = outcome!.byPeer && loss.error?.unacknowledged.length &&
-      channelSenders.every(({ acknowledged }) => acknowledged === 0);
-    this.#fruitlessSessions = isFruitless ? this.#fruitlessSessions + 1 : 0;
-    if (this.#fruitlessSessions !== FRUITLESS_SESSIONS) return;
-    const advice = `the server has ended ${FRUITLESS_SESSIONS} sessions in a row without taking ` +
-      `a message, and the client goes on sending them (${loss.error!.message})`;
-    this.#settings.report(new HoldfastError(advice));
-  }
 }
 
 /** Resolves once the peer has acknowledged what every channel has sent so far. */
 export function flushAll({ life, channels }: SessionHost): Promise<unknown> {
   const unsent = life.lanes.channelSenders.filter(({ undelivered }) => undelivered > 0);
   return Promise.all(unsent.map(({ name }) => channels.get(name as string).flush()));
+}
+
+/** Whether all that this session handed back can be had again, from memory or from its store. */
+export function canResend(host: SessionHost): boolean {
+  return !hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory);
 }
 
 function hasLostData({ storage }: SessionHost): boolean {

@@ -1,50 +1,90 @@
-import { SessionClosedError } from "../../errors.ts";
+/**
+ * A client's sessions, one after another. An old one lives on while its running calls finish.
+ *
+ * With no store the next session is there at once. A store takes a moment, during which messages wait
+ * in the outbox and calls in the waiting room.
+ */
+import { HoldfastError, SessionClosedError } from "../../errors.ts";
 import { LINGER_MS, OWNER_WAIT_MS } from "../../limits.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Timer } from "../../session/clock.ts";
 import { newTicket } from "../../session/handshake.ts";
+import { onAbort } from "../abort.ts";
 import { timeoutOf } from "../api/option_names.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type { Session, SessionStats } from "../api/session_types.ts";
 import type { CallOwner, CallRouter } from "../calls/outgoing_call.ts";
+import { WaitingRoom } from "../calls/waiting_room.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { RESOLVED } from "../promises.ts";
+import { pause } from "../runtime.ts";
+import type { SessionContext } from "../session/loss.ts";
 import { Dialer, type Target } from "./dialer.ts";
-import { Outbox } from "./outbox.ts";
+import { canResend, Outbox } from "./outbox.ts";
+import { isPassing } from "./refusals.ts";
+import { StoredSource } from "./stored_source.ts";
+import { totalOf } from "./totals.ts";
 
-const TOTALS = [
-  "retransmitted",
-  "sentMessages",
-  "sentBytes",
-  "receivedMessages",
-  "receivedBytes",
-] as const;
+/** Each phase, and those that can follow it. */
+const PHASES = {
+  /** It replaces each session that is lost. */
+  running: ["stopped", "closing"],
+  /** A refusal or a store has stopped it. The application's next use of it tries again. */
+  stopped: ["running", "closing"],
+  /** It takes no new work. A session that is on its way still gets what is waiting. */
+  closing: ["closed"],
+  closed: [],
+} as const;
 
-/** One session after another. An old one lives on while its running calls finish. */
-export class SessionSeries implements CallRouter {
+type Phase = keyof typeof PHASES;
+
+export class Series implements CallRouter {
   readonly target: Target;
   readonly outbox: Outbox;
   /** The sessions that have not ended, or may have something left to read. Oldest first. */
   readonly hosts: Set<SessionHost> = new Set();
   /** Each is called when `state`, `hosts` or `failure` may have changed. */
   readonly watchers: Set<() => void> = new Set();
-  /** Whether the application has called `close` or `suspend`. */
-  isClosed = false;
-  /** Why it opens no session by itself. The application's next use of it tries again. */
+  /** Why it has stopped, if it has. */
   failure: { error: unknown } | undefined;
-  /** The session that takes new calls. */
-  protected latest: SessionHost | undefined;
+  readonly #room: WaitingRoom;
+  readonly #source: StoredSource | undefined;
   readonly #backoff: Backoff;
-  /** Those of the sessions that it no longer has. */
-  readonly #totals = Object.fromEntries(TOTALS.map((name) => [name, 0]));
+  readonly #stopListening: (() => void) | undefined;
+  #phase: Phase = "running";
+  /** The session that takes new calls, or else the wait for the store to give it. */
+  #latest: SessionHost | undefined;
+  #opening: Promise<void> | undefined;
+  /** The last session that had had a link when it came from the store. */
+  #resumed: SessionHost | undefined;
+  /** Whom its last link was for. */
+  #userTag: string | undefined;
+  /** The counters of the sessions that it no longer has. */
+  #totals = totalOf([]);
   #links = 0;
   #openedAt = 0;
+  #isSuspended = false;
   #nextGiveUp: Timer | undefined;
 
   constructor(target: Target) {
-    this.target = target;
-    this.outbox = new Outbox(target.settings);
-    this.#backoff = new Backoff(target.random);
+    const { settings, clock, random, options: { store, signal } } = target;
+    this.target = { ...target, resends: (host) => this.#resends(host) };
+    this.outbox = new Outbox(settings);
+    this.#room = new WaitingRoom(settings, clock);
+    this.#backoff = new Backoff(random);
+    if (!store) return;
+    this.#source = new StoredSource(this.target, (name) => {
+      // A loss is offered to one client at a time, and the next start can do more with it.
+      if (!this.#isSuspended) name.ended.forEach((host) => this.#add(host));
+      name.sendForClosedTabs(() => this.state === "connected");
+    });
+    this.#stopListening = signal &&
+      onAbort(signal, (reason) => queueMicrotask(() => this.#release(reason)));
+  }
+
+  /** Whether the application has called `close` or `suspend`. */
+  get isClosed(): boolean {
+    return this.#phase === "closing" || this.#phase === "closed";
   }
 
   get goesOn(): boolean {
@@ -52,60 +92,56 @@ export class SessionSeries implements CallRouter {
   }
 
   get state(): Session["state"] {
-    const { state } = this.latest!.life;
-    if (state === "connected" || (state === "closed" && (this.isClosed || this.failure))) {
-      return state;
-    }
+    const state = this.#opening ? "connecting" : this.#latest?.life.state ?? "closed";
+    if (state === "connected" || (state === "closed" && this.#phase !== "running")) return state;
     return this.#links > 0 ? "reconnecting" : "connecting";
   }
 
   get stats(): SessionStats {
-    const stats = {
-      ...this.latest!.session.stats,
-      ...this.#totals,
-      reconnects: Math.max(0, this.#links - 1),
-      bufferedBytes: this.outbox.waitingBytes,
-    };
-    for (const { session: { stats: own } } of this.hosts) {
-      for (const name of [...TOTALS, "bufferedBytes"] as const) stats[name] += own[name];
-    }
-    return stats;
+    const { roundTripMs = 0, lastLinkError } = this.#latest?.session.stats ?? {};
+    const waiting = { bufferedBytes: this.outbox.waitingBytes + this.#room.bytes };
+    const own = Array.from(this.hosts, ({ session }) => session.stats);
+    const reconnects = Math.max(0, this.#links - 1);
+    return { ...totalOf([this.#totals, waiting, ...own]), reconnects, roundTripMs, lastLinkError };
   }
 
   current(): CallOwner {
-    return this.wake("call").exchange.caller;
+    this.wake("call");
+    return this.#latest?.exchange.caller ?? this.#room;
   }
 
   /** Makes sure that there is a session, for something that the application wants to do. */
-  wake(verb: string): SessionHost {
+  wake(verb: string): void {
     this.target.options.signal?.throwIfAborted();
     if (this.isClosed) throw new SessionClosedError(`cannot ${verb}: the client is closed`);
-    this.failure = this.outbox.givenUp = undefined;
-    if (!this.latest || this.latest.life.outcome || this.latest.life.closing) {
-      this.latest = this.open();
-      this.changed();
-    }
-    return this.latest;
+    if (this.#enter("running")) this.failure = this.outbox.givenUp = undefined;
+    const life = this.#latest?.life;
+    if (!this.#opening && (!life || life.outcome || life.closing)) this.#open();
   }
 
   /** The same for messages. From now on, what a lost session hands back is sent on the next. */
   wakeOutbox(verb: string): void {
-    this.outbox.moveTo(this.wake(verb));
+    this.wake(verb);
+    if (this.#latest) this.outbox.moveTo(this.#latest);
   }
 
-  next(failed: CallOwner): CallOwner | undefined {
+  next(failed: SessionContext): CallOwner | undefined {
     if (!this.goesOn || !this.outlives(failed)) return;
-    if (failed.context === this.latest) {
-      this.latest.closeWhenIdle();
-      this.latest = undefined;
+    if (failed === this.#latest) {
+      this.#latest.closeWhenIdle();
+      this.#latest = undefined;
     }
     return this.current();
   }
 
-  /** A refusal is final, and so is a suspension that no failure of the store has caused. */
-  outlives({ context }: Pick<CallOwner, "context">): boolean {
-    const { reason, cause } = context.life.outcome ?? {};
-    return reason !== "refused" && (reason !== "suspended" || cause !== undefined);
+  /**
+   * A refusal is final, unless the server ended a stored session while nobody had it. So is a
+   * suspension that no failure of the store has caused.
+   */
+  outlives(failed: SessionContext): boolean {
+    const { outcome, roundTripMs } = failed.life;
+    if (failed === this.#resumed && outcome?.byPeer && roundTripMs === undefined) return true;
+    return isPassing(failed) && (outcome?.reason !== "suspended" || outcome.cause !== undefined);
   }
 
   /** Once it has stopped, this tells how its last messages fared. */
@@ -121,26 +157,81 @@ export class SessionSeries implements CallRouter {
   }
 
   async close(options?: { timeoutMs?: number }): Promise<void> {
-    timeoutOf("close", options);
-    this.stop();
+    let timeoutMs = timeoutOf("close", options);
+    const { clock } = this.target;
+    const deadline = clock.now() + (timeoutMs ?? 0);
+    this.#enter("closing");
+    if (this.#source) await this.#finishOpening(timeoutMs);
+    timeoutMs &&= Math.max(0, Math.ceil(deadline - clock.now()));
+    const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;
+    this.#stop();
     this.#giveUpOnServer(false);
     // The messages of these are no longer theirs to hand back.
     const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.end.wasFound;
     const results = await Promise.allSettled(
-      Array.from(this.hosts, (host) => isDealtWith(host) ? host.released() : host.close(options)),
+      Array.from(
+        this.hosts,
+        (host) => isDealtWith(host) ? host.released() : host.close({ timeoutMs }),
+      ),
     );
     this.#nextGiveUp?.cancel();
+    if (this.#source) await this.#release();
     for (const result of results) if (result.status === "rejected") throw result.reason;
+    // No session came in time to take these over.
+    if (stranded && stranded.unacknowledged.length > 0) throw stranded;
   }
 
-  protected open(): SessionHost {
-    const host = new SessionHost(this.target, newTicket(this.target.random));
-    this.start(host, this.nextDelayMs());
-    return host;
+  async suspend(): Promise<void> {
+    if (!this.#source) {
+      throw new HoldfastError("cannot suspend a client that has no store (use close)");
+    }
+    this.#isSuspended = true;
+    this.#enter("closing");
+    await this.#finishOpening();
+    this.#stop();
+    await this.#release();
+  }
+
+  /** Returns whether the table allows it. */
+  #enter(phase: Phase): boolean {
+    if (!PHASES[this.#phase].some((next) => next === phase)) return false;
+    this.#phase = phase;
+    return true;
+  }
+
+  get #isOver(): boolean {
+    return this.#phase === "closed" || this.target.options.signal?.aborted === true;
+  }
+
+  #open(): void {
+    this.#latest = undefined;
+    if (this.#source) this.#opening = this.#openStored(this.#source);
+    else this.#start(new SessionHost(this.target, newTicket(this.target.random)));
+    this.#changed();
+  }
+
+  async #openStored(source: StoredSource): Promise<void> {
+    try {
+      await source.last?.loss.closed;
+      if (this.#isOver || this.failure) return void (this.#opening = undefined);
+      const host = await source.next(() => this.#nextDelayMs());
+      if (this.#isOver) return await source.release();
+      this.#opening = undefined;
+      if (host.life.state === "reconnecting") this.#resumed = host;
+      this.#start(host);
+      this.outbox.moveTo(host);
+      // A process that died while closing has left a session that takes no calls.
+      if (host.life.closing && this.goesOn) this.#open();
+      else this.#room.moveTo(host.exchange.caller);
+      this.#changed();
+    } catch (error) {
+      this.#opening = undefined;
+      this.#fail(error);
+    }
   }
 
   /** Sessions that die young are spaced out, as links are. */
-  protected nextDelayMs(): number {
+  #nextDelayMs(): number {
     const { clock, settings } = this.target;
     if (clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
     const delayMs = this.#backoff.next();
@@ -148,66 +239,89 @@ export class SessionSeries implements CallRouter {
     return delayMs;
   }
 
-  protected start(host: SessionHost, delayMs: number): void {
+  #start(host: SessionHost): void {
     const { onSession } = this.target.options as ClientOptions;
     const dialer = new Dialer(host, this.target, OWNER_WAIT_MS);
     let hasLinked = false;
-    this.add(host);
+    this.#latest = host;
+    this.#userTag = host.userTag ??= this.#userTag;
+    this.#add(host);
     host.watch((_, transition) => {
       if (transition === "ended") this.#ended(host);
-      this.changed();
+      this.#changed();
       if (transition !== "linked") return;
       this.#links++;
+      this.#userTag = host.userTag;
       if (!hasLinked) host.runHandler("onSession", () => onSession?.(host.session as Session));
       hasLinked = true;
     });
-    host.loss.closed.then(() => this.latest === host && this.next(host.exchange.caller));
-    dialer.keepConnected(delayMs);
+    host.loss.closed.then(() => this.#latest === host && this.next(host));
+    dialer.keepConnected(this.#nextDelayMs());
   }
 
-  protected add(host: SessionHost): void {
+  async #add(host: SessionHost): Promise<void> {
     this.hosts.add(host);
     host.loss.handOver();
-    host.released().then(async () => {
-      const { loss: { error, isResent }, settings: { onLost, report } } = host;
-      // A refusal stops the client, so it matters even if it cost no message.
-      const hasStopped = error?.reason === "refused" && !isResent && !this.isClosed;
-      if (hasStopped && !onLost) report(error, host.session);
-      // A stored session keeps its key for as long as it has unread messages.
-      if (host.storage) await host.storage.released;
-      const { stats } = host.session;
-      for (const name of TOTALS) this.#totals[name] += stats[name];
-      this.hosts.delete(host);
-    });
+    await host.released();
+    const { loss: { error, isResent }, settings: { onLost, report } } = host;
+    // A refusal stops the client, so it matters even if it cost no message.
+    const hasStopped = !isPassing(host) && !isResent && !this.isClosed;
+    if (hasStopped && !onLost) report(error, host.session);
+    // A stored session keeps its key for as long as it has unread messages.
+    if (host.storage) await host.storage.released;
+    this.#totals = totalOf([this.#totals, { ...host.session.stats, bufferedBytes: 0 }]);
+    this.hosts.delete(host);
   }
 
-  protected stop(): void {
-    this.isClosed = true;
-    this.outbox.giveUp(new SessionClosedError("cannot send: the client is closed"));
-    this.changed();
-  }
-
-  protected fail(error: unknown): void {
-    this.failure = { error };
-    this.outbox.giveUp(error);
-    this.changed();
-  }
-
-  protected changed(): void {
-    for (const watcher of this.watchers) watcher();
+  /** One that it has not started yet has ended in the store, or on its way from there. */
+  #resends(host: SessionHost): boolean {
+    if (!isPassing(host) || host.life.outcome!.reason === "suspended") return false;
+    return !this.hosts.has(host) || (host === this.outbox.host && this.goesOn && canResend(host));
   }
 
   /** This runs before the application hears of the end, so that nothing can jump the queue. */
   #ended(host: SessionHost): void {
     if (this.isClosed) return;
-    if (!this.goesOn || !this.outlives({ context: host })) {
-      if (host === this.latest || host === this.outbox.host) this.fail(host.loss.error);
-    } else if (host === this.outbox.host) {
-      const { reason } = host.life.outcome!;
-      host.loss.isResent = reason !== "suspended" && reason !== "refused" &&
-        this.outbox.canResend(host);
-      this.wakeOutbox("send");
+    if (this.goesOn && this.outlives(host)) {
+      if (host === this.outbox.host) this.wakeOutbox("send");
+    } else if (host === this.#latest || host === this.outbox.host) this.#fail(host.loss.error);
+  }
+
+  /** What the application does next may be for anyone. */
+  #fail(error: unknown): void {
+    this.#enter("stopped");
+    this.failure = { error };
+    this.#userTag = undefined;
+    this.#room.abortAll(error);
+    this.outbox.giveUp(error);
+    this.#changed();
+  }
+
+  #stop(): void {
+    this.#enter("closed");
+    this.outbox.giveUp(new SessionClosedError("cannot send: the client is closed"));
+    this.#changed();
+  }
+
+  #changed(): void {
+    for (const watcher of this.watchers) watcher();
+  }
+
+  async #finishOpening(timeoutMs: number = this.target.settings.closeTimeoutMs): Promise<void> {
+    const { waits, last } = this.#source!;
+    waits.abort(new SessionClosedError("the client is closed"));
+    if (this.#opening && (!last || last.life.outcome)) {
+      await pause(this.target.clock, timeoutMs, this.#opening);
     }
+  }
+
+  async #release(error?: unknown): Promise<void> {
+    const source = this.#source!;
+    source.waits.abort(error);
+    this.#stopListening?.();
+    this.#opening = undefined;
+    if (!this.#latest) this.#fail(source.waits.signal.reason);
+    await source.release();
   }
 
   /**

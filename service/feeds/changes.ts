@@ -13,11 +13,20 @@ export class Changes {
   #expiresAt = Infinity;
   #timer: Timer | undefined;
 
-  /** `onChange` runs once for all the changes of a turn. */
-  constructor(logs: FeedLogs, name: string, clock: Clock, onChange: () => void) {
+  /** `onChange` runs once for all the changes of a turn, and `onWrite` at once for each write. */
+  constructor(
+    logs: FeedLogs,
+    name: string,
+    clock: Clock,
+    onChange: () => void,
+    onWrite?: () => void,
+  ) {
     this.#clock = clock;
     this.#onChange = onChange;
-    this.#unwatch = logs.watch(name, () => this.#changed());
+    this.#unwatch = logs.watch(name, () => {
+      onWrite?.();
+      this.#changed();
+    });
   }
 
   expiresIn(ms: number): void {

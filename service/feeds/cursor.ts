@@ -1,8 +1,9 @@
 /** A cursor as applications hold it. */
 import { FeedError } from "../../errors.ts";
-import type { Cursor } from "../../store/logs/types.ts";
+import type { Cursor, FeedStart } from "../../store/logs/types.ts";
 
 const FORM = /^([0-9a-z]{1,32})\.([1-9][0-9]{0,14})$/;
+const BEFORE = "before ";
 const SHOWN_LENGTH = 60;
 
 export function cursorText(stamp: string, sequence: number): string {
@@ -19,4 +20,14 @@ export function parseCursor(text: unknown): Cursor {
     text.slice(0, SHOWN_LENGTH) + (text.length > SHOWN_LENGTH ? "…" : ""),
   );
   throw new FeedError("bad-cursor", `${shown} is not a cursor that a feed gave`);
+}
+
+/** Where a reader stands: after a message, or before any message of a feed of this era. */
+export function positionText(after: Cursor | undefined, era: string): string {
+  return after?.sequence ? cursorText(after.stamp, after.sequence) : BEFORE + era;
+}
+
+export function parsePosition(text: string): { start: FeedStart; era?: string } {
+  if (text.startsWith(BEFORE)) return { start: "first", era: text.slice(BEFORE.length) };
+  return { start: parseCursor(text) };
 }

@@ -7,10 +7,11 @@ import { onAbort } from "../abort.ts";
 import { checkNumber, checkSignal } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { FeedItem, ReadOptions } from "../api/feed_types.ts";
+import { type FollowPosition, positions } from "../calls/follow_position.ts";
 import { NEXT_RUN, type RunSource } from "../calls/streams.ts";
 import { TimeSlice } from "../calls/time_slice.ts";
 import type { Close } from "../session/inbox.ts";
-import { parseCursor } from "./cursor.ts";
+import { cursorText, parseCursor, parsePosition } from "./cursor.ts";
 import type { Page } from "./page.ts";
 import { Tail, type TailContext, type TailReader } from "./tail.ts";
 
@@ -30,6 +31,10 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
   #index = 0;
   /** Where its latest page ends. */
   #after: Cursor | undefined;
+  /** Present if it reads for a follow. */
+  #follow: FollowPosition | undefined;
+  /** What the follow was last told since its last item. */
+  #told: string | undefined;
   #close: Close | undefined;
   #waiting: PromiseWithResolvers<void> | undefined;
   #idleTimer: Timer | undefined;
@@ -79,7 +84,15 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     this.#page = page;
     this.#index = index;
     this.#after = page.last;
+    this.#told = undefined;
     this.#wake();
+  }
+
+  standsAt(position: string): void {
+    const follow = this.#follow;
+    if (!follow || position === this.#told) return;
+    const cursor = this.#after ? cursorText(this.#after.stamp, this.#after.sequence) : follow.after;
+    if (position !== cursor) follow.tell(this.#told = position, cursor);
   }
 
   caughtUp(): void {
@@ -120,8 +133,11 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     signal?.throwIfAborted();
     this.#context.checkOpen(this.#name);
     this.#stopListening = signal && onAbort(signal, (error) => this.close({ error }));
+    this.#follow = (positions.get(this) ?? (signal && positions.get(signal)))?.take(this.#options);
+    const position = this.#told = this.#follow?.start;
+    const place = position === undefined ? { start } : parsePosition(position);
     this.#tail = Tail.of(this.#name, this.#context);
-    this.#tail.add(this, start);
+    this.#tail.add(this, place);
   }
 
   /** Returns the index of the first of these messages. */

@@ -3,13 +3,14 @@ import {
   ALL_FEED_CACHES_BYTES,
   FEED_CACHE_BYTES,
   FEED_CACHE_PAGES,
+  FEED_NEWS_MS,
   LOG_PAGE_BYTES,
 } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Cursor, FeedLogs, FeedPage, FeedStart } from "../../store/logs/types.ts";
 import type { Close } from "../session/inbox.ts";
 import { Changes } from "./changes.ts";
-import { cursorText } from "./cursor.ts";
+import { cursorText, positionText } from "./cursor.ts";
 import { decodeFeedEnding } from "./ending.ts";
 import { Page } from "./page.ts";
 import type { ReadQueue } from "./read_queue.ts";
@@ -20,6 +21,8 @@ const NEW = "new ";
 export interface TailReader {
   /** Its next messages are this page's, from an index on. */
   give(page: Page, index: number): void;
+  /** What it gets next comes right after this position. */
+  standsAt(position: string): void;
   /** It has all that there is, and goes on waiting. */
   caughtUp(): void;
   close(close: Close): void;
@@ -45,6 +48,16 @@ interface Place {
   isCaughtUp: boolean;
 }
 
+interface Seen {
+  /** Of its last message. */
+  key: string;
+  id: string;
+  era: string;
+  expiresAt: number;
+  /** Whether something was written after that. */
+  wasWritten?: true;
+}
+
 /** Reads one feed for all of its readers on this server. Those at the same place share one read. */
 export class Tail {
   readonly #name: string;
@@ -57,6 +70,10 @@ export class Tail {
   #cachedBytes = 0;
   /** The key of the feed's end, as of this many changes. */
   #end: { key: string; changes: number } | undefined;
+  /** The feed as it was last seen, unless it may have been written to before it expired. */
+  #seen: Seen | undefined;
+  /** The same, for the feed that had this name before. */
+  #former: Seen | undefined;
 
   static of(name: string, context: TailContext): Tail {
     if (!context.tails.has(name)) context.tails.set(name, new Tail(name, context));
@@ -68,12 +85,20 @@ export class Tail {
     this.#context = context;
     this.#changes = new Changes(context.logs, name, context.clock, () => {
       for (const place of this.#places.values()) if (!place.isReading) this.#queue(place);
+    }, () => {
+      if (this.#seen && context.clock.now() >= this.#seen.expiresAt) this.#seen.wasWritten = true;
+      else this.#seen = undefined;
     });
   }
 
   /** Gets a new reader its first page. */
-  add(reader: TailReader, start: FeedStart): void {
-    this.#wait(reader, NEW + (typeof start === "object" ? keyOf(start) : start), start);
+  add(reader: TailReader, { start, era }: { start: FeedStart; era?: string }): void {
+    this.#wait(
+      reader,
+      `${NEW}${typeof start === "object" ? keyOf(start) : start} ${era}`,
+      start,
+      era,
+    );
   }
 
   /** Gets a reader its next. */
@@ -125,16 +150,32 @@ export class Tail {
       this.#places.set(place.key = Symbol(), place);
     }
     const changes = this.#changes.count;
+    const startedAt = this.#context.clock.now();
     const found = await this.#context.logs.read(this.#name, place.start, LOG_PAGE_BYTES)
       .catch((error) => ({ error }));
     place.isReading = false;
     if (this.#places.get(place.key) !== place) return;
     if ("error" in found) return this.#settle(place, (reader) => reader.close(found));
     const { head, after, messages, era } = found;
+    if (this.#hasOnlyExpired(place, found, startedAt)) {
+      return this.#settle(place, (reader) => {
+        reader.standsAt(positionText(undefined, era));
+        this.#wait(reader, `before ${era}`, "first", era);
+      });
+    }
     const close = this.#closeOf(place, found);
     if (close) return this.#settle(place, (reader) => reader.close(close));
     if (head) this.#changes.expiresIn(head.expiresInMs);
     const key = head ? keyOf(head.last) : `before ${era}`;
+    if (head && !head.ending && changes === this.#changes.count) {
+      if (this.#seen?.id !== head.id) this.#former = this.#seen;
+      // A store counts whole milliseconds, so this errs on the early side.
+      this.#seen = { key, id: head.id, era, expiresAt: startedAt + head.expiresInMs - 2 };
+    }
+    const position = positionText(after, era);
+    if (!head || typeof place.key === "symbol") {
+      for (const reader of place.readers) reader.standsAt(position);
+    }
     this.#end = head?.ending ? undefined : { key, changes };
     if (messages.length > 0) {
       const page = new Page(after!, messages);
@@ -153,6 +194,18 @@ export class Tail {
       this.#readers.set(reader, undefined);
       tell(reader);
     }
+  }
+
+  /**
+   * Whether the feed has expired with nothing written since these readers' last message. No write is
+   * heard of in an outage, so news that comes late proves nothing.
+   */
+  #hasOnlyExpired({ start }: Place, { head, era }: FeedPage, startedAt: number): boolean {
+    if (typeof start !== "object") return false;
+    const seen = [this.#seen, this.#former].find((seen) => seen?.key === keyOf(start));
+    if (!seen || head?.id === seen.id) return false;
+    const waitedMs = this.#context.clock.now() - (seen.wasWritten ? seen.expiresAt : startedAt);
+    return waitedMs < FEED_NEWS_MS && (era === "" || era === seen.era);
   }
 
   #closeOf({ start, era }: Place, found: FeedPage): Close | undefined {

@@ -1,4 +1,4 @@
-import { count, SessionClosedError } from "../../errors.ts";
+import { count, SessionClosedError, type UnacknowledgedMessage } from "../../errors.ts";
 import { ABORT_GRACE_MS, CANCEL_GRACE_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Ticket } from "../../session/handshake.ts";
@@ -30,6 +30,16 @@ export interface Endpoint {
   readonly methodScope?: MethodScope;
   readonly rateLimit?: { throttle(host: SessionHost, user: string | undefined): Throttle };
   userOf?(identity: unknown): string | undefined;
+  readonly mailboxes?: {
+    takeBack(
+      host: SessionHost,
+      lane: number,
+      position: number,
+      message: UnacknowledgedMessage,
+    ): boolean;
+  };
+  /** Only `createClient` has this. Asked as a session ends: whether its messages go on the next. */
+  resends?(host: SessionHost): boolean;
 }
 
 export type Watcher = (host: SessionHost, transition: Transition) => void;
@@ -49,6 +59,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   identityBytes: Uint8Array | undefined;
   /** Names the server that opened the session. */
   origin: string | undefined;
+  /** On a client, the tag of the user whom its messages and calls were accepted for. */
+  userTag: string | undefined;
   /** On a client, makes the next dial start now. */
   hurry: (() => void) | undefined;
   readonly #endpoint: Endpoint;
@@ -87,6 +99,14 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   get busy(): boolean {
     return this.#exchange?.busy ?? false;
+  }
+
+  get owesRejections(): boolean {
+    return this.#exchange?.owesRejections ?? false;
+  }
+
+  get keepsRejections(): boolean {
+    return this.#exchange?.keepsRejections ?? false;
   }
 
   get calls(): SessionReport["calls"] {
@@ -130,6 +150,14 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
       this.life.end({ reason: "aborted", message: `${what} threw`, cause });
       this.settings.report(cause, this.session);
     });
+  }
+
+  reject(receiver: Receiver, cause: unknown): void {
+    this.exchange.rejections.add(receiver, cause);
+  }
+
+  takeLetterBack(lane: number, position: number, message: UnacknowledgedMessage): boolean {
+    return this.#endpoint.mailboxes?.takeBack(this, lane, position, message) ?? false;
   }
 
   reconnect(): void {
@@ -189,11 +217,12 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   changed(transition: Transition, movedLink: boolean): void {
     // All that the page could do with the news is show it as an error.
     if (this.life.outcome?.unloaded && !this.life.outcome.byPeer) return;
+    if (transition === "ended") this.loss.isResent = this.#endpoint.resends?.(this) ?? false;
     for (const watcher of this.#watchers) watcher(this, transition);
     if (transition === "ended") {
       this.loss.announce();
       this.#exchange?.sessionEnded();
-    } else if (movedLink || this.#exchange?.hold) this.#exchange?.refresh();
+    } else if (movedLink || this.#exchange?.holds !== "none") this.#exchange?.refresh();
     if (!movedLink || transition === "ended") this.warnMethods();
     this.channels.refresh();
     if (movedLink) this.session.dispatchEvent(new Event("statechange"));

@@ -29,9 +29,9 @@ import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { fittedDefaults } from "./fitted_defaults.ts";
-import { encodeIdentity } from "./identity.ts";
+import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
 import { Memory } from "./memory.ts";
-import { checkProof, type Proof, UNKNOWN_SESSION } from "./proof.ts";
+import { ANOTHER_IDENTITY, checkSecret, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 import { RateLimit } from "./rate_limit.ts";
 
 /**
@@ -57,8 +57,8 @@ export interface DirectoryStorage extends StoredSessions {
   open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection>;
   /** Runs `onSession` until it succeeds. */
   run(host: SessionHost, onSession: () => unknown): void;
-  /** Passes each session to the other servers once it is idle. It resolves soon after `deadline`. */
-  move(hosts: SessionHost[], deadline: Promise<void>): Promise<void>;
+  /** Leaves each session to its next owner once it is idle. It resolves soon after `deadline`. */
+  move(hosts: SessionHost[], deadline: Promise<void>, workDone: () => Promise<void>): Promise<void>;
   /** Suspends what is left, and closes the store. */
   close(deadline: Promise<void>): Promise<void>;
 }
@@ -80,11 +80,14 @@ export class Directory implements UsersOwner {
   readonly sessions: Set<Session<Protocol, "server">> = new Set();
   storage: DirectoryStorage | undefined;
   methodScope: MethodScope | undefined;
+  /** Whether it listens, or has been given links in another way. */
+  takesLinks = false;
+  readonly hasOnSession: boolean;
   #phase: Phase = "starting";
   readonly #started = Promise.withResolvers<void>();
   readonly #open = new Map<string, SessionHost>();
-  /** Stored sessions that have ended, whose keys this server owns while the application has them. */
-  readonly #ended = new Map<string, WeakRef<SessionHost>>();
+  /** Stored sessions that have ended, until this server has let go of their keys. */
+  readonly #ended = new Map<string, SessionHost>();
   readonly #steps = new SerialQueue<string>();
   readonly #onSession: ServeOptions["onSession"];
   readonly #userOf: ServeOptions["userOf"];
@@ -107,6 +110,7 @@ export class Directory implements UsersOwner {
     this.endings = new Endings(clock);
     if (options.rateLimit !== undefined) this.rateLimit = new RateLimit(options.rateLimit, clock);
     this.#onSession = options.onSession;
+    this.hasOnSession = options.onSession !== undefined;
     const { authenticate, userOf } = options;
     // A client that `authenticate` let in with no identity is nobody in particular.
     this.#userOf = authenticate && userOf
@@ -135,6 +139,12 @@ export class Directory implements UsersOwner {
     return this.#open;
   }
 
+  /** Whether it is there only to publish, and so has nothing to give a session. */
+  get isWorker(): boolean {
+    const { methods = {}, onLost } = this.settings;
+    return !this.takesLinks && !this.hasOnSession && !onLost && Object.keys(methods).length === 0;
+  }
+
   get isFull(): boolean {
     return this.usage.isFull;
   }
@@ -152,8 +162,7 @@ export class Directory implements UsersOwner {
   }
 
   get hosts(): SessionHost[] {
-    const ended = [...this.#ended.values()].flatMap((host) => host.deref() ?? []);
-    return [...this.#open.values(), ...ended];
+    return [...this.#open.values(), ...this.#ended.values()];
   }
 
   hasReached(phase: Phase): boolean {
@@ -171,13 +180,13 @@ export class Directory implements UsersOwner {
   }
 
   hostOf(id: string): SessionHost | undefined {
-    const host = this.#open.get(id) ?? this.#ended.get(id)?.deref();
+    const host = this.#open.get(id) ?? this.#ended.get(id);
     return host?.storage?.isOwned === false ? undefined : host;
   }
 
   /** For a session that `hostOf` no longer gives: resolves once the store knows of that too. */
   untilLetGo(id: string): Promise<void> | undefined {
-    return this.#ended.get(id)?.deref()?.storage?.released;
+    return this.#ended.get(id)?.storage?.released;
   }
 
   /** With a store, work on one session's key has to go one step at a time. */
@@ -205,9 +214,11 @@ export class Directory implements UsersOwner {
     }
   }
 
-  /** Turns a client away for good, which is the end of its session if it has one. */
-  refuse(hello: Hello, message: string): Rejection {
-    if (this.knows(hello)) this.hostOf(hello.id)?.life.end({ reason: "refused", message });
+  /** That is the end of its session, unless it says that it will try again. */
+  refuseCredentials(hello: Hello, message: string): Rejection {
+    const life = this.knows(hello) ? this.hostOf(hello.id)?.life : undefined;
+    if (hello.retries) life?.dropLink("its credentials were refused");
+    else life?.end({ reason: "refused", message });
     return { reason: "refused", message };
   }
 
@@ -215,20 +226,28 @@ export class Directory implements UsersOwner {
   admit(
     connection: Connection,
     hello: Hello,
-    identity: unknown,
+    { identity, user }: { identity: unknown; user: string | undefined },
     abortsSince: AbortsSince,
   ): Promise<Rejection | undefined> {
     const { id, secret } = hello;
     const proof = { secret, identity: encodeIdentity(identity) };
+    const tag = hello.terms.revision ? tagOf(user, proof.identity) : undefined;
     return this.inOrder(id, async () => {
       const obstacle = this.storage && await this.storage.fetch(id, proof, connection);
       if (obstacle || connection.isClosed) return obstacle;
       const here = this.hostOf(id);
       const ending = here ? undefined : this.endings.get(id);
       const known = here ? proofOf(here) : ending;
-      const rejection = known ? checkProof(known, proof) : this.checkNewcomer(hello);
+      const rejection = known ? checkSecret(known, proof) : this.checkNewcomer(hello);
       if (rejection) return rejection;
-      if (ending) return this.#tellEnding(connection, id, ending);
+      if (known && !sameIdentity(known.identity, proof.identity)) {
+        const isSameUser = user !== undefined &&
+          user === this.userOf(decodeIdentity(known.identity));
+        if (here) await endForIdentity(here, isSameUser);
+        if (!isSameUser) return ANOTHER_IDENTITY;
+        if (here && !here.storage) return this.#tellEnding(connection, id, lastWordsOf(here), tag);
+      }
+      if (ending) return this.#tellEnding(connection, id, ending, tag);
       const host = here ??
         (this.storage
           ? await this.storage.open(hello, proof, identity)
@@ -236,19 +255,19 @@ export class Directory implements UsersOwner {
       if (!(host instanceof SessionHost)) return host;
       const { life, storage } = host;
       if (!known) host.origin = this.#origin;
-      const { origin } = host;
-      if (storage?.end.isCommitted) {
-        return this.#tellEnding(connection, id, { origin, farewell: life.farewell! });
-      }
+      if (storage?.end.isCommitted) return this.#tellEnding(connection, id, lastWordsOf(host), tag);
       // An abort can miss a session that is on its way into the store or out of it.
       const message = abortsSince(host.session.user);
-      if (message !== undefined) return this.refuse(hello, message);
+      if (message !== undefined) {
+        life.end({ reason: "refused", message });
+        return { reason: "refused", message, final: true };
+      }
       if (storage && !life.outcome) {
         await Promise.all([storage.welcomed(hello.terms), this.mailboxes.memberOf(host)?.joined]);
       }
       if (life.outcome) return MOVING;
       if (!connection.isClosed) {
-        connection.greet(writeWelcome(this.settings, origin));
+        connection.greet(writeWelcome(this.settings, host.origin, tag));
         connection.attach(life, hello.terms);
       } else if (life.state === "connecting") life.awaitLink();
       if (known) return;
@@ -289,7 +308,7 @@ export class Directory implements UsersOwner {
 
   /** Forgets a stored session that has ended, if it has been let go of. */
   tidy(id: string): void {
-    if (!this.#ended.get(id)?.deref()?.storage?.isOwned) this.#ended.delete(id);
+    if (!this.#ended.get(id)?.storage?.isOwned) this.#ended.delete(id);
   }
 
   /** Hands a session to the application. */
@@ -308,7 +327,7 @@ export class Directory implements UsersOwner {
     const { reason, byPeer } = life.outcome!;
     this.sessions.delete(host.session as Session<Protocol, "server">);
     this.#open.delete(id);
-    if (storage) this.#ended.set(id, new WeakRef(host));
+    if (storage) this.#ended.set(id, host);
     if (byPeer || reason === "suspended" || storage?.end.isConfirmed) return;
     // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
     life.lanes.afterCommit(() => {
@@ -323,8 +342,13 @@ export class Directory implements UsersOwner {
     });
   };
 
-  #tellEnding(connection: Connection, id: string, { origin, farewell }: LastWords): undefined {
-    connection.greet(writeWelcome(this.settings, origin));
+  #tellEnding(
+    connection: Connection,
+    id: string,
+    { origin, farewell }: LastWords,
+    tag: string | undefined,
+  ): undefined {
+    connection.greet(writeWelcome(this.settings, origin, tag));
     connection.linger();
     connection.finish(farewell);
     this.#awaitConfirmation(connection, id);
@@ -338,6 +362,21 @@ export class Directory implements UsersOwner {
   }
 }
 
+/** No right of the old identity outlives it. */
+async function endForIdentity(host: SessionHost, isSameUser: boolean): Promise<void> {
+  const { life, loss, channels, storage } = host;
+  if (life.outcome) return;
+  const message = "its client has another identity now";
+  life.end({ reason: "refused", message, renew: isSameUser || undefined });
+  // With no store, what is unread was not acknowledged, and the client sends it again.
+  if (!storage) channels.interrupt({ error: loss.error });
+  await loss.closed;
+}
+
+function lastWordsOf({ origin, life }: SessionHost): LastWords {
+  return { origin, farewell: life.farewell! };
+}
+
 function proofOf({ secret, identityBytes }: SessionHost): Proof {
   return { secret, identity: identityBytes! };
 }
@@ -347,7 +386,9 @@ function refuseMessages({ life, channels }: SessionHost): void {
   const receiver = life.lanes.main.receiver!;
   const { onReadable } = receiver;
   receiver.onReadable = () => {
-    if (channels.main.isRead || !receiver.hasUnread) return onReadable?.();
+    // Messages that came from a store were taken by a server that had a use for them.
+    const isRefused = !channels.main.isRead && receiver.hasUnread && life.state === "connected";
+    if (!isRefused) return onReadable?.();
     const message = "the server has no onSession, so it takes calls and not plain messages";
     life.end({ reason: "refused", message });
   };

@@ -94,7 +94,11 @@ export class Gate {
     try {
       hello = readHello(greeting);
     } catch (error) {
-      return { reason: "refused", message: `bad handshake: ${(error as Error).message}` };
+      return {
+        reason: "refused",
+        message: `bad handshake: ${(error as Error).message}`,
+        final: true,
+      };
     }
     if (crowded && !directory.knows(hello)) {
       return { reason: "unavailable", message: this.#tooMany.message };
@@ -115,11 +119,11 @@ export class Gate {
         if (connection.isClosed) return;
         // The answer may be from before the application took this user's rights away.
         if (abortsSince(user) !== undefined) continue;
-        return await directory.admit(connection, hello, identity, abortsSince);
+        return await directory.admit(connection, hello, { identity, user }, abortsSince);
       }
       return { reason: "unavailable", message: "its user's sessions keep being aborted" };
     } catch (error) {
-      if (error instanceof RefusedError) return directory.refuse(hello, error.message);
+      if (error instanceof RefusedError) return directory.refuseCredentials(hello, error.message);
       directory.settings.report(error);
       return { reason: "unavailable", message: "it cannot take the session at the moment" };
     }

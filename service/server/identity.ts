@@ -53,6 +53,15 @@ export function sameIdentity(a: Uint8Array, b: Uint8Array): boolean {
   return describe(decodeIdentity(a)) === describe(decodeIdentity(b));
 }
 
+/** What a client may know of whom it is taken for. It is `""` for nobody. */
+export function tagOf(user: string | undefined, identityBytes: Uint8Array): string {
+  const identity = user === undefined ? decodeIdentity(identityBytes) : undefined;
+  if (user === undefined && identity === undefined) return "";
+  const text = user === undefined ? `identity ${describe(identity)}` : `user ${user}`;
+  const { createHash } = process.getBuiltinModule("node:crypto");
+  return createHash("sha256").update(text).digest("base64url").slice(0, 16);
+}
+
 /** Text that is equal for deeply equal values, whatever the order of their keys and members. */
 function describe(value: unknown): string {
   const unordered = (items: Iterable<unknown>): string => Array.from(items, describe).sort().join();

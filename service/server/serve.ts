@@ -108,6 +108,7 @@ class RunningServer implements Server {
   async start(urls: URL[]): Promise<void> {
     const directory = this.#directory;
     const { store, signal } = this.#options;
+    directory.takesLinks = urls.length > 0;
     const opened = await store?.open() as ServerStore | undefined;
     directory.storage = opened?.keepSessions(directory, this.#runtime.random);
     if (opened?.feeds) this.#feeds.keepIn(opened.feeds);
@@ -126,7 +127,10 @@ class RunningServer implements Server {
     // By then the application has the server, which its handlers may refer to.
     atEndOfTurn(() => {
       directory.enter("serving");
-      directory.mailboxes.start();
+      // A worker that only publishes leaves overdue letters to the servers that have a handler.
+      const leavesThem = directory.storage?.isShared && directory.isWorker &&
+        !this.#options.onUndelivered;
+      directory.mailboxes.start(!leavesThem);
     });
   }
 
@@ -177,6 +181,7 @@ class RunningServer implements Server {
     if (this.#directory.hasReached("closed")) {
       return new Response("The server has shut down.\n", { status: 503 });
     }
+    this.#directory.takesLinks = true;
     return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
   }
 
@@ -192,6 +197,7 @@ class RunningServer implements Server {
     if (this.#directory.hasReached("closed")) {
       throw new HoldfastError("cannot attach: the server has shut down");
     }
+    this.#directory.takesLinks = true;
     this.#detachments.push(platform.attach(http, pathname, this.#options, this.#acceptor));
   }
 

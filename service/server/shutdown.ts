@@ -111,14 +111,8 @@ export class Shutdown {
     const { storage } = directory;
     const hosts = directory.hosts.filter(({ life }) => !life.outcome);
     const inTime = (waits: Promise<unknown>[]) => Promise.race([Promise.all(waits), deadline]);
-    if (storage?.isShared) await storage.move(hosts, deadline);
-    else if (storage) {
-      // What is still running may send to any session, so they are suspended all together.
-      const idle = Promise.all(hosts.map((host) => host.exchange.drain()));
-      if (!await inTime([idle.then(() => this.#workDone())])) return;
-      directory.enter("closing");
-      for (const { life, storage } of hosts) if (!life.outcome) storage!.suspend();
-    } else for (const host of hosts) host.closeWhenIdle();
+    if (storage) await storage.move(hosts, deadline, () => this.#workDone());
+    else for (const host of hosts) host.closeWhenIdle();
     await inTime(hosts.map((host) => host.loss.closed));
     await inTime([this.#workDone()]);
   }

@@ -5,11 +5,10 @@ import {
   count,
   HoldfastError,
   messageOf,
-  ProtocolError,
   SessionClosedError,
 } from "../../errors.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
-import type { Receiver } from "../../session/lanes/receiver.ts";
+import { type Receiver, SKIP } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { checkNumber, checkSignal } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
@@ -48,6 +47,7 @@ export class OpenChannel implements Channel {
   #extraRoom: { bytes: number; taken: number } | undefined;
   /** Whether it has loops that are not a method's. */
   #handlerReads = false;
+  #rejectedTo = 0;
   #sentBefore = 0;
   #receivedBefore = 0;
   #readable: ReadableStream<unknown> | undefined;
@@ -65,6 +65,7 @@ export class OpenChannel implements Channel {
     this.#inbox = new Inbox({
       drained: (receiver) => this.#drained(receiver),
       failed: (cause) => this.#failed(cause),
+      secondLoop: context.settings.store && (() => secondLoop(lanes.name)),
     }, context.throttle);
     if (lanes.receiver) this.#inbox.attach(lanes.receiver);
   }
@@ -75,7 +76,8 @@ export class OpenChannel implements Channel {
 
   get receivedCount(): number {
     const { receiver } = this.#lanes;
-    return this.#receivedBefore + (receiver ? receiver.position - receiver.dropped : 0);
+    const taken = receiver ? receiver.position - receiver.dropped : 0;
+    return this.#receivedBefore + taken - Number(this.#inbox.hasSkippedAhead);
   }
 
   get dropped(): number {
@@ -259,7 +261,19 @@ export class OpenChannel implements Channel {
 
   #afterReceive(): Transform {
     const { afterReceive } = this.#context.settings;
-    return afterReceive && ((value) => afterReceive(value, this.#hookContext));
+    return afterReceive && ((value) => {
+      const receiver = this.#lanes.receiver!;
+      try {
+        return afterReceive(value, this.#hookContext);
+      } catch (cause) {
+        // A hook that has closed the session has left the message to its sender.
+        if (!receiver.hasUnread) return SKIP;
+        // A handler that runs again meets the rest of its batch again.
+        if (receiver.position >= this.#rejectedTo) this.#context.reject(receiver, cause);
+        this.#rejectedTo = Math.max(this.#rejectedTo, receiver.position + 1);
+        return SKIP;
+      }
+    });
   }
 
   #startLoop(
@@ -354,10 +368,16 @@ export class OpenChannel implements Channel {
   #failed(cause: unknown): unknown {
     const { life, loss } = this.#context;
     if (life.outcome) return cause;
-    if (cause instanceof ProtocolError) life.breakOff(cause);
-    else life.end({ reason: "aborted", message: "afterReceive threw", byHook: true, cause });
+    life.breakOff(cause);
     return loss.error;
   }
+}
+
+function secondLoop(channel: string): TypeError {
+  return new TypeError(
+    `channel "${channel}" has a loop already, and with a store it can have only one ` +
+      "(end that loop first, or use batches to work on several messages at a time)",
+  );
 }
 
 function resolveUpTo(waiters: Waiter[], position: number): void {

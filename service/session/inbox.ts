@@ -1,6 +1,5 @@
 import { MAX_BATCH_BYTES } from "../../limits.ts";
-import type { Loop } from "../../session/lanes/logs.ts";
-import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
+import { NOTHING, type Receiver, SKIP } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import type { Throttle } from "./throttle.ts";
 
@@ -14,10 +13,12 @@ export type Transform = ((value: unknown) => unknown) | undefined;
 export interface InboxOwner {
   /** There is no message. Returns how the iteration ends, or nothing if more may come. */
   drained(receiver: Receiver | undefined): Close | undefined;
-  /** A message could not be decoded or transformed. Returns what the iteration throws. */
+  /** A message could not be decoded. Returns what the iteration throws. */
   failed(cause: unknown): unknown;
   /** The application has left a loop early. */
   left?(): void;
+  /** Present where one loop may run at a time. Returns the error for a second. */
+  secondLoop?(): Error;
 }
 
 interface LoopOptions {
@@ -27,7 +28,7 @@ interface LoopOptions {
   batch?: number;
 }
 
-interface OpenLoop extends Loop {
+interface OpenLoop {
   transform: Transform;
   batch: number | undefined;
   signal: AbortSignal | undefined;
@@ -57,6 +58,8 @@ interface Waiter {
 export class Inbox {
   /** The loops that the application has not left. */
   openLoops = 0;
+  /** Whether the last batch was ended by a message that was skipped. */
+  hasSkippedAhead = false;
   throttle: Throttle | undefined;
   readonly #owner: InboxOwner;
   #receiver: Receiver | undefined;
@@ -64,6 +67,8 @@ export class Inbox {
   #last: Waiter | undefined;
   #failure: Close | undefined;
   #generation = 0;
+  /** With `secondLoop`, the latest that has asked for a message. */
+  #only: OpenLoop | undefined;
   /** Taking runs the application's hook, which may come back here. */
   #taking = false;
 
@@ -88,6 +93,7 @@ export class Inbox {
   /** The loops made so far never yield again. Ending them would look like the peer's end. */
   supersede(): void {
     this.#generation++;
+    if (this.#only?.generation !== undefined) this.#only = undefined;
     for (let waiter = this.#first; waiter; waiter = waiter.after) {
       if (waiter.loop.generation !== undefined) this.#remove(waiter);
     }
@@ -97,13 +103,13 @@ export class Inbox {
     transform: Transform,
     { outlivesSupersede, signal, batch }: LoopOptions = {},
   ): AsyncIterableIterator<unknown> {
+    if (this.#isTaken && !signal?.aborted) throw this.#owner.secondLoop!();
     const generation = outlivesSupersede ? undefined : this.#generation;
     const loop: OpenLoop = {
       transform,
       batch,
       signal,
       generation,
-      asked: 0,
       isOpen: true,
       waiter: undefined,
       stopListening: undefined,
@@ -118,7 +124,7 @@ export class Inbox {
       },
       return: () => {
         this.#endWaits(loop);
-        this.#receiver?.log?.loops?.leaves(loop, this.#first !== undefined);
+        if (loop === this.#only) this.#receiver?.log?.loops?.left();
         this.#owner.left?.();
         return Promise.resolve(DONE);
       },
@@ -138,16 +144,24 @@ export class Inbox {
       }
       const close = this.#failure ?? this.#owner.drained(this.#receiver);
       if (!close) return;
+      this.#only = undefined;
       if (close === "done") this.#remove(waiter).resolve(DONE);
       else this.#remove(waiter).reject(close.error);
     }
   };
 
+  get #isTaken(): boolean {
+    return this.#only !== undefined && this.#only.isOpen && !this.#only.signal?.aborted;
+  }
+
   #next(loop: OpenLoop): Promise<IteratorResult<unknown>> {
     const { generation, signal } = loop;
     if (generation !== undefined && generation !== this.#generation) return new Promise(() => {});
-    loop.asked++;
-    this.#receiver?.log?.loops?.asks(loop);
+    if (this.#owner.secondLoop && loop !== this.#only && !signal?.aborted) {
+      if (this.#isTaken) return Promise.reject(this.#owner.secondLoop());
+      this.#only = loop;
+    }
+    if (loop === this.#only) this.#receiver?.log?.loops?.clear();
     if (signal?.aborted) {
       this.#endWaits(loop);
       return Promise.resolve(DONE);
@@ -211,6 +225,12 @@ export class Inbox {
   }
 
   #take(loop: OpenLoop): unknown {
+    let value;
+    do value = this.#takeOrSkip(loop); while (value === SKIP);
+    return value;
+  }
+
+  #takeOrSkip(loop: OpenLoop): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#failure || receiver.log?.loops?.isPaused) return NOTHING;
     const { throttle } = this;
@@ -224,13 +244,17 @@ export class Inbox {
     try {
       const value = receiver.take(loop.transform);
       if (value === NOTHING) return value;
-      receiver.log?.loops?.took(loop);
+      this.hasSkippedAhead = false;
       throttle?.tookMessages(1, receiver.lastSize);
+      if (value === SKIP) return value;
+      receiver.log?.loops?.took();
       if (loop.batch === undefined) return value;
       const most = Math.min(loop.batch, 1 + (throttle?.messages ?? Infinity));
       const mostBytes = Math.min(MAX_BATCH_BYTES, throttle?.bytes ?? Infinity);
       const bytes = receiver.takeMore(batch = [value], most, mostBytes, loop);
       throttle?.tookMessages(batch.length - 1, bytes);
+      this.hasSkippedAhead = batch.at(-1) === SKIP;
+      if (this.hasSkippedAhead) batch.pop();
       return batch;
     } catch (cause) {
       this.#failure = { error: this.#owner.failed(cause) };

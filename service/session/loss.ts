@@ -3,7 +3,13 @@
  * that has cost messages goes to `onError`. Either happens once, and only for a session that was
  * handed to the application: a `connect` that fails reports the failure instead.
  */
-import { HoldfastError, SessionLostError, type Unacknowledged } from "../../errors.ts";
+import type { Receiver } from "../../session/lanes/receiver.ts";
+import {
+  HoldfastError,
+  SessionLostError,
+  type Unacknowledged,
+  type UnacknowledgedMessage,
+} from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
@@ -37,6 +43,10 @@ export interface SessionContext {
   readonly methodScope: MethodScope | undefined;
   /** Whether it belongs to a server that is shutting down. */
   readonly isDraining: boolean;
+  /** `afterReceive` has thrown over the message that is being taken. */
+  reject(receiver: Receiver, cause: unknown): void;
+  /** The peer has rejected a message. Returns whether it was a letter, and so is dealt with. */
+  takeLetterBack(lane: number, position: number, message: UnacknowledgedMessage): boolean;
 }
 
 export function goesToOnLost(error: unknown): error is SessionLostError {
@@ -124,7 +134,8 @@ export class Loss {
     }
     if (!onLost) return error.unacknowledged.length > 0 ? report(error, session) : undefined;
     if (!session.server) lossesInHand.add(session.id);
-    await guard(() => onLost(error, session), (thrown) => report(thrown, session));
+    const handled = guard(() => onLost(error, session), (thrown) => report(thrown, session));
+    await (storage?.end.keepDuring(handled) ?? handled);
     if (!session.server) lossesInHand.delete(session.id);
   }
 

@@ -1,5 +1,5 @@
 import type { Unacknowledged } from "../../errors.ts";
-import type { Terms } from "../../session/handshake.ts";
+import type { PeerTerms } from "../../session/handshake.ts";
 import type { Cursor } from "../../store/logs/types.ts";
 
 /** A session's record of one of its groups. Its fields are for a group that spans servers. */
@@ -19,6 +19,8 @@ export interface MailPlace {
   copies: [lane: number, [position: number, number: number][]][];
   /** Those that have been, though the mailbox may not know yet. */
   acknowledged: number[];
+  /** Where its latest copies were, delivered or not. */
+  runs?: [lane: number, first: number, end: number][];
 }
 
 /** What a store has to do with a session's end. */
@@ -38,6 +40,10 @@ export interface EndPart {
   settle(): Promise<void>;
   handBack(): Unacknowledged;
   discard(): Promise<void>;
+  /** Writes a record, or with `undefined` deletes it, though the key may have been let go of. */
+  write(name: string, value: unknown): Promise<void>;
+  /** A handler is running, so the session stays in memory even if it has ended. */
+  keepDuring(work: Promise<void>): Promise<void>;
 }
 
 /** The optional part of a session that keeps it in a store. */
@@ -60,7 +66,7 @@ export interface StoragePart {
   /** Once another owner may have it, whether the store has it as a session that has not ended. */
   goesOnElsewhere(): Promise<boolean>;
   /** Commits a handshake, which also proves that this process still owns the session. */
-  welcomed(peer: Terms): Promise<unknown>;
+  welcomed(peer: PeerTerms): Promise<unknown>;
   /** Records the session's place in a group, or with `undefined` that it has left. */
   setGroup(name: string, place: GroupPlace | undefined): void;
   /** Its place in a mailbox when it came from the store. Only the first call gets it. */

@@ -4,18 +4,18 @@
  */
 import { CLOSED_TAB_SEND_MS, CLOSED_TABS_CHECK_MS, OWNER_WAIT_MS } from "../../limits.ts";
 import type { Tabs } from "../../store/store.ts";
+import { onAbort } from "../abort.ts";
 import { type HeldName, holdName } from "../client/connect.ts";
 import { Dialer, type Target } from "../client/dialer.ts";
 import { flushAll } from "../client/outbox.ts";
-import { pause } from "../runtime.ts";
+import { isPassing } from "../client/refusals.ts";
+import { rest } from "../runtime.ts";
 
 export class ClosedTabs {
   readonly #tabs: Tabs;
   readonly #target: Target;
   readonly #running: Promise<void>;
-  #isStopped = false;
-  /** Ends the current wait. */
-  #interrupt: (() => void) | undefined;
+  readonly #stopped = new AbortController();
 
   constructor(tabs: Tabs, target: Target, isConnected: () => boolean) {
     this.#tabs = tabs;
@@ -24,16 +24,17 @@ export class ClosedTabs {
   }
 
   stop(): Promise<void> {
-    this.#isStopped = true;
-    this.#interrupt?.();
+    this.#stopped.abort();
     return this.#running;
   }
 
   async #run(isConnected: () => boolean): Promise<void> {
-    for (let hasFailed = false; await this.#wait(CLOSED_TABS_CHECK_MS);) {
+    const { signal } = this.#stopped;
+    for (let hasFailed = false; !signal.aborted;) {
+      await rest(this.#target.clock, CLOSED_TABS_CHECK_MS, signal);
       try {
-        for (const name of isConnected() ? await this.#tabs.withUnsent() : []) {
-          if (!this.#isStopped) await this.#borrow(name);
+        for (const name of isConnected() && !signal.aborted ? await this.#tabs.withUnsent() : []) {
+          if (!signal.aborted) await this.#borrow(name);
         }
         hasFailed = false;
       } catch (error) {
@@ -45,10 +46,10 @@ export class ClosedTabs {
 
   /** A tab that looked closed may only have been reloading, so this gives way to it. */
   #borrow(name: string): Promise<void> {
-    const wanted = Promise.withResolvers<void>();
-    return this.#tabs.borrow(name, wanted.resolve, async () => {
+    const done = new AbortController();
+    return this.#tabs.borrow(name, () => done.abort(), async () => {
       const held = await this.#hold(name);
-      if (held) await this.#send(held, wanted.promise).finally(() => held.release());
+      if (held) await this.#send(held, done).finally(() => held.release());
     });
   }
 
@@ -57,30 +58,23 @@ export class ClosedTabs {
     const options = { ...this.#target.options, name, signal: undefined };
     const noWait = AbortSignal.abort();
     try {
-      return await holdName({ ...this.#target, options }, noWait);
+      return await holdName({ ...this.#target, options, resends: isPassing }, noWait);
     } catch (error) {
       if (error !== noWait.reason) throw error;
     }
   }
 
   /** If the session turns out to be lost, the next check sends its messages on a new one. */
-  async #send(held: HeldName, wanted: Promise<void>): Promise<void> {
-    for (const { life, loss } of held.ended) loss.isResent = life.outcome!.reason !== "refused";
+  async #send(held: HeldName, done: AbortController): Promise<void> {
     const host = await held.nextSession();
     host.watch((_, transition) => {
-      if (transition === "ended" && host.life.outcome!.reason === "refused") host.loss.handOver();
+      if (transition === "ended" && !isPassing(host)) host.loss.handOver();
     });
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
-    const sent = flushAll(host).catch(() => {});
-    await this.#wait(CLOSED_TAB_SEND_MS, Promise.race([sent, wanted]));
-  }
-
-  /** Resolves to whether it has not been stopped. */
-  async #wait(ms: number, until?: Promise<unknown>): Promise<boolean> {
-    const { promise, resolve } = Promise.withResolvers<void>();
-    this.#interrupt = resolve;
-    until?.then(() => resolve());
-    if (!this.#isStopped) await pause(this.#target.clock, ms, promise);
-    return !this.#isStopped;
+    const stop = (): void => done.abort();
+    flushAll(host).then(stop, stop);
+    const { signal } = this.#stopped;
+    if (signal.aborted) return;
+    await rest(this.#target.clock, CLOSED_TAB_SEND_MS, done.signal).finally(onAbort(signal, stop));
   }
 }

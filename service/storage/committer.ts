@@ -88,7 +88,7 @@ export class Committer {
   }
 
   /** Lets go of the key at once, whatever is uncommitted. It never rejects. */
-  stop(how: "release" | "erase"): Promise<void> {
+  stop(how: "release" | "park" | "erase"): Promise<void> {
     if (!this.#active) return this.stopped;
     this.#active = false;
     this.#timer?.cancel();
@@ -96,7 +96,7 @@ export class Committer {
     // What could not be erased is found again, and erased then.
     const stopping = how === "erase"
       ? this.claim.erase().catch(() => this.claim.release())
-      : this.claim.release();
+      : (how === "park" ? this.claim.park?.() : undefined) ?? this.claim.release();
     stopping.then(this.#stopped.resolve);
     return this.stopped;
   }

@@ -2,35 +2,33 @@
  * A server's sessions that have ended and are still needed: they have messages to read or hand back,
  * or a client that may ask how they ended. They belong in the store, and not in memory.
  *
- * The application may go on reading one for as long as it likes, and nothing says when it has
- * finished. So the server holds each only weakly. Once it has been collected its key is parked: let go
- * of, and left alone until a server starts or stops, or a deadline of the session passes.
+ * One that a handler is running with stays here. Of the others, those that were used last stay, since
+ * the application may yet read them. The rest are parked: let go of, and left alone until a server
+ * starts or stops, or a deadline of the session passes.
  */
 import { decode } from "../../codec/decode.ts";
-import { encode } from "../../codec/encode.ts";
-import { ENDED_SESSIONS_STEP, MAX_SWEEP_MS, MIN_SWEEP_MS } from "../../limits.ts";
+import { HoldfastError } from "../../errors.ts";
+import {
+  ENDED_SESSIONS_STEP,
+  IDLE_ENDED_SESSIONS,
+  MAX_SWEEP_MS,
+  MIN_SWEEP_MS,
+} from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { Claim, OpenStore } from "../../store/store.ts";
+import type { OpenStore } from "../../store/store.ts";
 import type { Directory } from "../server/directory.ts";
-import { deadlinesOf, PARKED_RECORD, SERVER_PREFIX } from "./records.ts";
-import { SESSION_RECORD, type SessionRecord } from "./records.ts";
+import { deadlinesOf, SERVER_PREFIX, SESSION_RECORD, type SessionRecord } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
-
-/** All that is strongly held of one. */
-interface Held {
-  id: string;
-  claim: Claim;
-  storage: WeakRef<SessionStorage>;
-  timer?: Timer;
-}
 
 export class EndedSessions {
   readonly #store: OpenStore;
   readonly #directory: Directory;
   /** Brings a session into memory, where it acts on its deadlines. */
   readonly #take: (id: string) => Promise<unknown>;
-  readonly #held = new Set<Held>();
-  readonly #collected = new FinalizationRegistry<Held>((held) => this.#park(held));
+  readonly #deadlines = new Map<SessionStorage, Timer | undefined>();
+  /** Those with no unread messages, and those with some. The least recently used come first. */
+  readonly #idle = [new Set<SessionStorage>(), new Set<SessionStorage>()];
+  #hasReportedUnread = false;
   #nextSweep: Timer | undefined;
 
   constructor(store: OpenStore, directory: Directory, take: (id: string) => Promise<unknown>) {
@@ -39,14 +37,19 @@ export class EndedSessions {
     this.#take = take;
   }
 
-  /** Takes a session whose end has been committed. */
-  add(storage: SessionStorage): void {
-    const { host: { id }, committer: { claim }, released } = storage;
-    const held = { id, claim, storage: new WeakRef(storage) };
-    this.#held.add(held);
-    this.#collected.register(storage, held, held);
-    this.#awaitDeadline(held);
-    released.then(() => this.#forget(held));
+  /** Takes a session whose end has been committed, each time that it has been used. */
+  used(storage: SessionStorage): void {
+    if (!storage.isOwned || this.#directory.hasReached("closed")) return;
+    if (!this.#deadlines.has(storage)) {
+      this.#awaitDeadline(storage);
+      storage.released.then(() => this.#forget(storage));
+    }
+    for (const idle of this.#idle) idle.delete(storage);
+    const idle = this.#idle[Number(storage.hasUnfinished)].add(storage);
+    if (idle.size <= IDLE_ENDED_SESSIONS) return;
+    const [oldest] = idle;
+    idle.delete(oldest);
+    if (oldest.end.uses === 0) this.#park(oldest);
   }
 
   /** The IDs of the parked sessions. A store that one server has to itself lists them as unowned. */
@@ -88,7 +91,10 @@ export class EndedSessions {
 
   close(): void {
     this.#nextSweep?.cancel();
-    for (const held of this.#held) this.#forget(held);
+    // Not for `onError`, since a correct program may have meant to read them later.
+    const [left] = this.#idle[1];
+    if (left?.end.uses === 0 && !this.#hasReportedUnread) console.warn(`Holdfast: ${unread(left)}`);
+    for (const storage of this.#deadlines.keys()) this.#forget(storage);
   }
 
   readonly report = (error: unknown): void => {
@@ -100,34 +106,31 @@ export class EndedSessions {
     return Math.min(record.discarded && record.unreadDropped ? Infinity : messages, confirmation);
   }
 
-  #awaitDeadline(held: Held): void {
+  #awaitDeadline(storage: SessionStorage): void {
     const { clock } = this.#directory;
-    const record = held.storage.deref()?.record;
-    const dueAt = record ? this.#dueAt(record) : Infinity;
-    if (dueAt === Infinity) return;
-    held.timer = clock.after(Math.max(1, Math.ceil(dueAt - clock.date())), () => {
-      held.storage.deref()?.end.checkDeadlines();
-      if (dueAt > clock.date() || this.#dueAt(record!) > dueAt) this.#awaitDeadline(held);
-    });
+    const dueAt = this.#dueAt(storage.record);
+    const check = (): void => {
+      storage.end.checkDeadlines();
+      if (dueAt > clock.date() || this.#dueAt(storage.record) > dueAt) this.#awaitDeadline(storage);
+    };
+    const leftMs = Math.max(1, Math.ceil(dueAt - clock.date()));
+    this.#deadlines.set(storage, dueAt === Infinity ? undefined : clock.after(leftMs, check));
   }
 
-  #forget(held: Held): void {
-    this.#held.delete(held);
-    this.#collected.unregister(held);
-    held.timer?.cancel();
+  #forget(storage: SessionStorage): void {
+    this.#deadlines.get(storage)?.cancel();
+    for (const held of [this.#deadlines, ...this.#idle]) held.delete(storage);
   }
 
-  async #park(held: Held): Promise<void> {
-    const { id, claim } = held;
-    this.#forget(held);
-    this.#directory.tidy(id);
-    this.sweepLater();
-    if (!claim.records.has(PARKED_RECORD)) {
-      // If this fails, the session may be offered once more than it has to be.
-      await claim.commit({ records: [[PARKED_RECORD, encode(true)]], append: [], remove: [] })
-        .catch(() => {});
+  #park(storage: SessionStorage): void {
+    const { host: { session }, hasUnfinished } = storage;
+    // Once, since a channel that nobody reads leaves every session like this.
+    if (hasUnfinished && !this.#hasReportedUnread) {
+      this.#directory.settings.report(new HoldfastError(unread(storage)), session);
     }
-    await (claim.park?.() ?? claim.release());
+    this.#hasReportedUnread ||= hasUnfinished;
+    this.sweepLater();
+    storage.park();
   }
 
   async #sweep(): Promise<void> {
@@ -136,4 +139,9 @@ export class EndedSessions {
       if (record && this.#dueAt(record) <= this.#directory.clock.date()) await this.#take(id);
     });
   }
+}
+
+function unread({ host: { id } }: SessionStorage): string {
+  return `session ${id} has ended with messages that were not read. Such sessions stay in the ` +
+    "store, and go to onSession at every start, until they are read or keepLostMs passes";
 }

@@ -11,6 +11,7 @@ import { inspectedItems } from "../../codec/inspect.ts";
 import type { Envelope } from "../calls/envelope.ts";
 import type { Exchange } from "../calls/exchange.ts";
 import { breakOff } from "../calls/streams.ts";
+import type { SessionHost } from "../host/session_host.ts";
 import type { Committer } from "./committer.ts";
 import { HAND_OVER_RECORD, readRecord } from "./records.ts";
 
@@ -22,13 +23,17 @@ interface HandOver {
 }
 
 /** Records what the session's next owner may run. Call it as the session is suspended. */
-export function handOverCalls(exchange: Exchange, { journal }: Committer): void {
-  const { callee: { queued }, envelopesRead: read, hasUnread } = exchange;
+export function handOverCalls(host: SessionHost, { journal }: Committer): void {
+  const { callee: { queued }, envelopesRead: read, hasUnread } = host.exchange;
   if (queued.length === 0 && !hasUnread) return;
-  const calls = queued.map(({ id, request, cancelled }) => (
-    { id, request: encode(request), items: inspectedItems(), cancelled: cancelled !== undefined }
-  ));
-  journal.record(HAND_OVER_RECORD, { read, calls } satisfies HandOver);
+  try {
+    const calls = queued.map(({ id, request, cancelled }) => (
+      { id, request: encode(request), items: inspectedItems(), cancelled: cancelled !== undefined }
+    ));
+    journal.record(HAND_OVER_RECORD, { read, calls } satisfies HandOver);
+  } catch (error) {
+    host.settings.report(error, host.session);
+  }
 }
 
 /** Restarts a session's calls. Returns what to call at the next handshake, if they wait for that. */

@@ -5,7 +5,7 @@ import type { ReceiverLog } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { InHand } from "./in_hand.ts";
 import type { Recorded } from "./journal.ts";
-import type { LogContext } from "./out_log.ts";
+import type { LaneLogs } from "./lane_logs.ts";
 import { RECEIVER_PREFIX } from "./records.ts";
 
 /**
@@ -19,7 +19,7 @@ export class InLog implements ReceiverLog, Recorded {
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   committed: Positions;
-  readonly #context: LogContext;
+  readonly #context: LaneLogs;
   /** The receiver's `position` and `dropped` after the last message that was finished. */
   #position: number;
   #dropped: number;
@@ -29,7 +29,7 @@ export class InLog implements ReceiverLog, Recorded {
   /** The credit that the last checkpoint held. */
   #recordedCredit: number;
 
-  constructor(receiver: Receiver, context: LogContext) {
+  constructor(receiver: Receiver, context: LaneLogs) {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
     this.#context = context;
@@ -79,7 +79,7 @@ export class InLog implements ReceiverLog, Recorded {
 
   finishTaken(): void {
     const { receiver } = this;
-    const { position, dropped } = this.loops?.oldest ?? receiver;
+    const { position, dropped } = this.loops?.mark ?? receiver;
     if (this.#position === position) return;
     this.#position = position;
     this.#dropped = dropped;
@@ -91,8 +91,7 @@ export class InLog implements ReceiverLog, Recorded {
 
   /** Offers the unfinished messages again, decoded afresh from the store. */
   retake(): void {
-    this.loops?.finishOvertaken();
-    this.loops?.forgetAll();
+    this.loops?.forget();
     if (this.#position === this.receiver.position) return;
     this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);
   }

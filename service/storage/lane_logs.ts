@@ -6,17 +6,18 @@ import type { Lifecycle } from "../../session/lifecycle.ts";
 import type { Committer } from "./committer.ts";
 import { InLog } from "./in_log.ts";
 import type { Recorded } from "./journal.ts";
-import { type LogContext, OutLog } from "./out_log.ts";
+import { OutLog } from "./out_log.ts";
 import type { SavedSession } from "./load.ts";
 import { LANES_RECORD } from "./records.ts";
 
 /** Keeps the lanes of one session in the store. */
-export class LaneLogs implements LanesLog, LogContext, Recorded {
+export class LaneLogs implements LanesLog, Recorded {
   readonly life: Lifecycle;
   readonly committer: Committer;
+  /** How much the session may hold in the store while it has no link. */
   readonly spoolBytes: number;
   lastOpened = 0;
-  handlerRuns = false;
+  /** Present once the loops are paused. It hears whenever one may have stopped working. */
   onLoopRested: (() => void) | undefined;
 
   constructor(life: Lifecycle, committer: Committer, spoolBytes: number) {

@@ -1,66 +1,41 @@
-import { MOVE_WAIT_MS } from "../../limits.ts";
-import type { Lifecycle } from "../../session/lifecycle.ts";
-import type { Exchange, Hold } from "../calls/exchange.ts";
+/**
+ * Takes the sessions off a server that is shutting down, at a moment when that interrupts nothing.
+ * New requests wait for the next server, and the calls in progress deliver their results first.
+ */
+import { HAND_OVER_GRACE_MS, MOVE_WAIT_MS } from "../../limits.ts";
 import { pause } from "../runtime.ts";
-import { handOverCalls } from "./hand_over.ts";
+import type { Directory } from "../server/directory.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
-/**
- * Takes one session off a server that is shutting down, at a moment when that interrupts nothing.
- * New requests wait for the next server. Once the calls in progress have delivered their results, the
- * loops get no more messages, and once they are done with those that they have, it is suspended.
- */
-export class Move implements Hold {
-  /** Resolves once the session has left, or ended. */
-  readonly done: Promise<unknown>;
-  readonly #storage: SessionStorage;
-  readonly #life: Lifecycle;
-  readonly #exchange: Exchange;
-  #isLeaving = false;
+/** With `together`, they all stay until that resolves, since what is running may send to any of them. */
+export async function move(
+  storages: SessionStorage[],
+  directory: Directory,
+  deadline: Promise<void>,
+  together: (() => Promise<void>) | undefined,
+): Promise<void> {
+  const drains = storages.map(({ host: { exchange } }) => {
+    exchange.holds = "most";
+    return exchange.drain();
+  });
+  const left = together
+    ? Promise.all(drains).then(together).then(() => {
+      directory.enter("closing");
+      for (const storage of storages) if (!storage.host.life.outcome) storage.suspend();
+    })
+    : Promise.all(storages.map((storage, at) => drains[at].then(() => leave(storage))));
+  const ended = storages.map(({ host }) => host.loss.closed);
+  await Promise.race([Promise.all([left, ...ended]), deadline]);
+  const late = storages.filter(({ host }) => !host.life.outcome && host.exchange.callee.queued[0]);
+  for (const storage of late) storage.suspendNow();
+  await pause(directory.clock, HAND_OVER_GRACE_MS, Promise.all(late.map((one) => one.committed())));
+}
 
-  constructor(storage: SessionStorage) {
-    const { host, committer } = storage;
-    this.#storage = storage;
-    this.#life = host.life;
-    this.#exchange = host.exchange;
-    this.done = host.loss.closed;
-    host.exchange.hold = this;
-    host.watch((_, transition) => {
-      if (transition !== "ended" || host.life.outcome!.reason !== "suspended") return;
-      try {
-        handOverCalls(host.exchange, committer);
-      } catch (error) {
-        host.settings.report(error, host.session);
-      }
-    });
-    this.check();
-  }
-
-  /** A request may be what this side's own call waits for, and a close waits for them all. */
-  get holdsRequests(): boolean {
-    return this.#isLeaving || !(this.#exchange.caller.busy || this.#life.closing);
-  }
-
-  check(): void {
-    const { caller, callee } = this.#exchange;
-    if (this.#isLeaving || this.#life.outcome || caller.busy || callee.isRunning) return;
-    // There may be no other server to deliver them.
-    if (this.#exchange.awaitsReceipt()) return;
-    this.#isLeaving = true;
-    this.#leave();
-  }
-
-  /** The shutdown's time is up. Returns the commit that passes requests on, if any are waiting. */
-  hurry(): Promise<unknown> | undefined {
-    if (this.#life.outcome || this.#exchange.callee.queued.length === 0) return;
-    this.#storage.suspendNow();
-    return this.#storage.committed();
-  }
-
-  async #leave(): Promise<void> {
-    const storage = this.#storage;
-    // A loop that was dropped looks like one that is still at work, so this wait has a limit.
-    await pause(this.#life.clock, MOVE_WAIT_MS, Promise.race([storage.pauseLoops(), this.done]));
-    if (!this.#life.outcome) storage.suspend();
-  }
+async function leave(storage: SessionStorage): Promise<void> {
+  const { life, loss, exchange } = storage.host;
+  if (life.outcome) return;
+  exchange.holds = "all";
+  // A loop that was dropped looks like one that is still at work, so this wait has a limit.
+  await pause(life.clock, MOVE_WAIT_MS, Promise.race([storage.pauseLoops(), loss.closed]));
+  if (!life.outcome) storage.suspend();
 }

@@ -99,7 +99,6 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
     // After a refused commit the store still has it, so a second session would get the same messages.
     if (life.outcome?.reason === "suspended") next.committer.throwIfFailed();
     if (life.outcome) {
-      loss.isResent = true;
       await loss.closed;
       return await this.nextSession();
     }

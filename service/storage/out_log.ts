@@ -4,22 +4,9 @@ import type { OutFrame } from "../../session/lanes/frame_writer.ts";
 import { costOf } from "../../session/lanes/lane.ts";
 import type { SavedSender, SenderLog } from "../../session/lanes/logs.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { Lifecycle } from "../../session/lifecycle.ts";
-import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
+import type { LaneLogs } from "./lane_logs.ts";
 import { SENDER_PREFIX } from "./records.ts";
-
-/** What the logs of one session share. */
-export interface LogContext {
-  readonly life: Lifecycle;
-  readonly committer: Committer;
-  /** How much the session may hold in the store while it has no link. */
-  readonly spoolBytes: number;
-  /** Whether `onSession` is running, and so would be run again if it threw. */
-  readonly handlerRuns: boolean;
-  /** Present once the loops are paused. It hears whenever one may have stopped working. */
-  readonly onLoopRested: (() => void) | undefined;
-}
 
 /** A sender's record and frames in the store. It reads them back a page at a time. */
 export class OutLog implements SenderLog, Recorded {
@@ -28,7 +15,7 @@ export class OutLog implements SenderLog, Recorded {
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   readonly #sender: Sender;
-  readonly #context: LogContext;
+  readonly #context: LaneLogs;
   /** The offsets after the frames that it has been given, that are committed, and that were read. */
   #addedTo = 0;
   #committedTo = 0;
@@ -37,7 +24,7 @@ export class OutLog implements SenderLog, Recorded {
   /** The latest commit that it has asked for urgently. */
   #urgentCommit = 0;
 
-  constructor(sender: Sender, context: LogContext, saved?: SavedSender) {
+  constructor(sender: Sender, context: LaneLogs, saved?: SavedSender) {
     this.name = SENDER_PREFIX + sender.lane;
     this.#sender = sender;
     this.#context = context;

@@ -2,7 +2,7 @@
 import { decode } from "../../codec/decode.ts";
 import { KEEP_LOST_MS } from "../../limits.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
-import type { Terms } from "../../session/handshake.ts";
+import type { PeerTerms } from "../../session/handshake.ts";
 import type { JSONForms } from "../server/identity.ts";
 import type { OpenStore } from "../../store/store.ts";
 
@@ -35,7 +35,11 @@ export interface SessionRecord {
   /** Absent if the session had a link when this was written, or has never had one. */
   linkLostAt?: number;
   /** Absent until the first handshake. */
-  peer?: Terms;
+  peer?: PeerTerms;
+  /** On a client, whom its messages were accepted for. */
+  userTag?: string;
+  /** Whether a server that has an `onSession` opened it. */
+  hasHandler?: boolean;
   /** What a named client's earlier sessions sent and received. */
   sentBefore: number;
   receivedBefore: number;

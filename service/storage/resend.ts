@@ -1,4 +1,6 @@
+import { RefusedError } from "../../errors.ts";
 import { PAGE_BYTES } from "../../limits.ts";
+import { OTHER_USER } from "../client/refusals.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 /**
@@ -7,7 +9,7 @@ import type { SessionStorage } from "./session_storage.ts";
  */
 export async function resend(lost: SessionStorage, next: SessionStorage): Promise<void> {
   const { record, committer, host: { life } } = next;
-  const from = lost.host.id;
+  const { id: from, userTag } = lost.host;
   const before = record.resent?.from === from ? record.resent.count : 0;
   const commit = async (): Promise<void> => {
     await committer.committed();
@@ -18,9 +20,13 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
     if (life.outcome) return;
     if (++count <= before) continue;
     try {
+      next.host.userTag ??= userTag;
+      if (userTag !== undefined && userTag !== next.host.userTag) {
+        throw new RefusedError(OTHER_USER);
+      }
       life.lanes.channel(channel).sender.append(value);
     } catch (error) {
-      // The options have been lowered since it was accepted.
+      // Otherwise the options have been lowered since it was accepted.
       next.host.settings.report(error, lost.host.session);
       return lost.host.loss.giveBack();
     }

@@ -18,7 +18,8 @@ export async function runUntilDone(
   while (storage.isOwned) {
     const received = life.lanes.budget.receivedMessages;
     try {
-      return await storage.runHandler(onSession);
+      await onSession();
+      return storage.finishTaken();
     } catch (error) {
       const suspended = error instanceof SessionLostError && error.reason === "suspended";
       if (suspended && life.outcome) return;

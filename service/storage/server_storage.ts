@@ -1,23 +1,23 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { decode } from "../../codec/decode.ts";
 import { SessionClosedError } from "../../errors.ts";
-import { ENDED_SESSIONS_STEP, HAND_OVER_GRACE_MS, KEEP_LOST_MS } from "../../limits.ts";
+import { ENDED_SESSIONS_STEP, KEEP_LOST_MS } from "../../limits.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { Groups } from "../groups/groups.ts";
 import { emitOutages } from "../host/events.ts";
-import type { SessionHost, Watcher } from "../host/session_host.ts";
+import type { SessionHost } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
-import { atEndOfTurn, pause } from "../runtime.ts";
+import { atEndOfTurn } from "../runtime.ts";
 import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
 import { decodeIdentity, jsonFormsOf } from "../server/identity.ts";
-import { checkProof, type Proof } from "../server/proof.ts";
+import { checkSecret, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
 import { EndedSessions } from "./ended_sessions.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
-import { Move } from "./move.ts";
+import { move } from "./move.ts";
 import { Orphans } from "./orphans.ts";
 import {
   GROUP_PREFIX,
@@ -26,6 +26,7 @@ import {
   readPrefixed,
   SERVER_PREFIX,
   SESSION_RECORD,
+  type SessionRecord,
 } from "./records.ts";
 import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
@@ -69,6 +70,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async adopt(): Promise<void> {
     const directory = this.endpoint;
     const ended = this.#ended;
+    if (this.isShared && directory.isWorker) return this.#adoptLater();
     // Parked sessions are offered at a start, and again long before a store would let them expire.
     const isFull = directory.clock.now() - this.#lastFullAdoption >= KEEP_LOST_MS / 2;
     const later = new Set(isFull && this.store.parked ? await ended.parked() : []);
@@ -102,7 +104,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const bytes = await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
     if (!bytes || connection.isClosed) return;
     // Checked before the claim, which would take the session from its owner.
-    const rejection = checkProof(decode(bytes) as Proof, proof);
+    const rejection = checkSecret(decode(bytes) as Proof, proof);
     if (rejection) return rejection;
     const storage = await this.#take(id, true);
     if (storage && !storage.committer.claim.records.has(PARKED_RECORD)) this.#offer(storage);
@@ -113,7 +115,12 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection> {
     const key = SERVER_PREFIX + hello.id;
-    const who = { id: hello.id, ...proof, jsonForms: jsonFormsOf(identity) };
+    const who = {
+      id: hello.id,
+      ...proof,
+      jsonForms: jsonFormsOf(identity),
+      hasHandler: this.endpoint.hasOnSession,
+    };
     const committer = (await own(this, key, true))!;
     // While the claim was on its way, another server may have answered an earlier copy of this
     // opening, or this one may have filled up.
@@ -131,7 +138,11 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const scope = this.endpoint.methodScope = this.#methodScope;
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
-    runUntilDone(storage, outsideMethods, this.endpoint, this.#random);
+    storage.end.keepDuring(runUntilDone(storage, outsideMethods, this.endpoint, this.#random));
+  }
+
+  used({ storage }: SessionHost): void {
+    this.#ended.used(storage as SessionStorage);
   }
 
   /** Its records are all that says which groups and mailbox it is in, so it has to leave them first. */
@@ -165,16 +176,19 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
         throw new SessionClosedError(`cannot reach session ${id}: the server is shutting down`);
       }
       const result = step();
-      if (storage) directory.whenStarted(() => this.#offer(storage));
+      if (storage && !this.#canHandle(storage.record)) storage.suspend();
+      else if (storage) directory.whenStarted(() => this.#offer(storage));
       return result;
     });
   }
 
-  async move(hosts: SessionHost[], deadline: Promise<void>): Promise<void> {
-    const moves = hosts.map((host) => new Move(host.storage as SessionStorage));
-    await Promise.race([Promise.all(moves.map((move) => move.done)), deadline]);
-    const lastCommits = Promise.all(moves.map((move) => move.hurry()));
-    await pause(this.endpoint.clock, HAND_OVER_GRACE_MS, lastCommits);
+  move(
+    hosts: SessionHost[],
+    deadline: Promise<void>,
+    workDone: () => Promise<void>,
+  ): Promise<void> {
+    const storages = hosts.map((host) => host.storage as SessionStorage);
+    return move(storages, this.endpoint, deadline, this.isShared ? undefined : workDone);
   }
 
   async close(deadline: Promise<void>): Promise<void> {
@@ -205,7 +219,17 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   }
 
   #takeIfFree(id: string): Promise<SessionStorage | undefined> {
-    return this.endpoint.inOrder(id, () => this.#take(id, false));
+    return this.endpoint.inOrder(id, async () => {
+      const mayNotHandle = this.isShared && !this.endpoint.hasOnSession;
+      const bytes = mayNotHandle && await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
+      if (!bytes || this.#canHandle(decode(bytes) as SessionRecord)) return this.#take(id, false);
+    });
+  }
+
+  /** A server that has a store to itself has to take them all. */
+  #canHandle({ hasHandler }: SessionRecord): boolean {
+    const { hasOnSession, isWorker } = this.endpoint;
+    return !this.isShared || hasOnSession || !(hasHandler || isWorker);
   }
 
   async #offerEnded(id: string): Promise<void> {
@@ -239,17 +263,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   #list({ host, record, released }: SessionStorage): SessionHost {
     released.then(() => this.endpoint.tidy(host.id));
-    host.watch(this.#keepAfterEnd);
     return this.endpoint.add(host, record.identity!);
   }
-
-  readonly #keepAfterEnd: Watcher = async (host, transition) => {
-    if (transition !== "ended") return;
-    const storage = host.storage as SessionStorage;
-    await host.loss.closed;
-    if (!storage.isOwned || this.endpoint.hasReached("closed")) return;
-    this.#ended.add(storage);
-  };
 
   /**
    * A client that has just lost its link is probably on its way to some server. That would take the

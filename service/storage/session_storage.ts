@@ -2,21 +2,23 @@
 import { messageOf, SessionLostError } from "../../errors.ts";
 import { LINGER_MS } from "../../limits.ts";
 import { dateOf } from "../../session/clock.ts";
-import { type Terms, termsOf } from "../../session/handshake.ts";
+import { type PeerTerms, termsOf } from "../../session/handshake.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import type { Outcome, Transition } from "../../session/lifecycle.ts";
 import { ClaimEndedError } from "../../store/store.ts";
+import { restoreRejections } from "../calls/rejections.ts";
 import { SessionHost } from "../host/session_host.ts";
 import { decodeIdentity } from "../server/identity.ts";
 import type { GroupPlace, MailPlace, StoragePart } from "../session/storage.ts";
 import type { Committer } from "./committer.ts";
-import { takeOverCalls } from "./hand_over.ts";
+import { handOverCalls, takeOverCalls } from "./hand_over.ts";
 import type { Recorded } from "./journal.ts";
 import { LaneLogs } from "./lane_logs.ts";
 import type { SavedSession } from "./load.ts";
 import {
   GROUP_PREFIX,
   MAILBOX_RECORD,
+  PARKED_RECORD,
   peekOpen,
   readRecord,
   SERVER_PREFIX,
@@ -73,12 +75,13 @@ export class SessionStorage implements StoragePart, Recorded {
     });
     host.storage = this;
     host.origin = record.origin;
+    host.userTag = record.userTag;
     host.channels.main.countFrom(record.sentBefore, record.receivedBefore);
     host.watch((_, transition) => this.#changed(transition));
     committer.onFailure = (error) => this.#storeFailed(error);
     // A loop that waits for a commit or a page has to find out that none will come.
     committer.stopped.then(() => {
-      for (const { loops } of this.#logs.channelLogs) loops!.forgetAll();
+      for (const { loops } of this.#logs.channelLogs) loops!.forget();
       for (const receiver of host.life.lanes.receivers.values()) receiver.onReadable?.();
     });
     if (!("lanes" in start)) this.save();
@@ -124,8 +127,11 @@ export class SessionStorage implements StoragePart, Recorded {
     const { life } = host;
     if (peer) life.lanes.budget.agree(peer);
     if (!outcome) this.#startCalls = takeOverCalls(host.exchange, this.committer);
-    // A process that died with its link up recorded no time, so the wait starts now.
-    const waitedMs = linkLostAt === undefined ? 0 : life.clock.date() - linkLostAt;
+    if (!this.record.unreadDropped) restoreRejections(host, this.committer.claim.records);
+    // A process that died with its link up recorded no time, so the wait starts now. So does a
+    // client's, since a device's clock may have been set, and only the server knows what it still has.
+    const isKnown = linkLostAt !== undefined && (host.isServer || outcome);
+    const waitedMs = isKnown ? life.clock.date() - linkLostAt : 0;
     life.restore(lanes.stopped, peer && waitedMs, outcome);
     this.end.wasFound = life.outcome !== undefined;
     host.checkIdle();
@@ -134,6 +140,7 @@ export class SessionStorage implements StoragePart, Recorded {
   checkpoint(): void {
     const { linkLostAt, clock } = this.host.life;
     this.record.linkLostAt = dateOf(clock, linkLostAt);
+    this.record.userTag = this.host.userTag;
     this.committer.journal.record(SESSION_RECORD, this.record);
   }
 
@@ -145,8 +152,8 @@ export class SessionStorage implements StoragePart, Recorded {
     return await peekOpen(this.#context.store, SERVER_PREFIX + this.host.id) !== undefined;
   }
 
-  welcomed(peer: Terms): Promise<unknown> {
-    this.record.peer = termsOf(peer);
+  welcomed(peer: PeerTerms): Promise<unknown> {
+    this.record.peer = { ...termsOf(peer), revision: peer.revision };
     this.record.origin = this.host.origin;
     this.onWelcome?.();
     this.#startCalls?.();
@@ -178,16 +185,6 @@ export class SessionStorage implements StoragePart, Recorded {
     this.committer.journal.touch(this, true);
   }
 
-  async runHandler(onSession: () => unknown): Promise<void> {
-    this.#logs.handlerRuns = true;
-    try {
-      await onSession();
-      this.finishTaken();
-    } finally {
-      this.#logs.handlerRuns = false;
-    }
-  }
-
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
     for (const { loops } of this.#logs.channelLogs) loops!.clear();
@@ -209,6 +206,16 @@ export class SessionStorage implements StoragePart, Recorded {
 
   pauseLoops(): Promise<void> {
     return this.#logs.pauseLoops();
+  }
+
+  /** Leaves an ended session to the store, where it is left alone until a server starts or stops. */
+  async park(): Promise<void> {
+    const { committer } = this;
+    if (this.hasUnfinished) this.#interruptReaders();
+    committer.onCommitted = undefined;
+    if (!committer.claim.records.has(PARKED_RECORD)) committer.journal.record(PARKED_RECORD, true);
+    await committer.committed();
+    await committer.stop("park");
   }
 
   abandon(): void {
@@ -237,7 +244,10 @@ export class SessionStorage implements StoragePart, Recorded {
       channels.interrupt({ error: loss.error });
     }
     // A peer that dialled before the last commit could have the next owner fence that commit off.
-    if (reason === "suspended") return void this.committed().then(() => life.lastPort?.drop());
+    if (reason === "suspended") {
+      if (this.#context.endpoint.isDraining) handOverCalls(this.host, committer);
+      return void this.committed().then(() => life.lastPort?.drop());
+    }
     this.end.save();
     committer.journal.afterCommit(() => {
       // What is left may wait a long time for the application, outside every limit on memory.
@@ -248,7 +258,6 @@ export class SessionStorage implements StoragePart, Recorded {
 
   async #suspend(): Promise<void> {
     const { life } = this.host;
-    for (const { loops } of this.#logs.channelLogs) loops!.finishOvertaken();
     // First, so that the sends in progress resolve.
     await this.committed();
     if (!life.outcome) life.end(SUSPENDED);

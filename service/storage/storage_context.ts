@@ -9,6 +9,8 @@ export interface StorageContext {
   readonly store: OpenStore;
   /** A client's limit for what it accepts while offline. */
   readonly spoolBytes: number;
+  /** On a server, hears whenever an ended session has been used. */
+  used?(host: SessionHost): void;
   /** Runs before the key of an ended session is let go of. Resolves to whether it may be erased. */
   retire(host: SessionHost): Promise<boolean>;
 }
@@ -28,12 +30,8 @@ export async function own(
   key: string,
   takeOver: boolean,
 ): Promise<Committer | undefined> {
-  // The store keeps this callback, and must not keep a session that has ended with it.
-  const owner: { committer?: WeakRef<Committer> } = {};
-  const onEnded = (error: Error): void => owner.committer?.deref()?.fail(error);
+  const onEnded = (error: Error): void => committer?.fail(error);
+  let committer: Committer | undefined = undefined;
   const claim = await store.claim(key, claimOptions(endpoint, takeOver, onEnded));
-  if (!claim) return;
-  const committer = new Committer(claim, endpoint.clock);
-  owner.committer = new WeakRef(committer);
-  return committer;
+  return committer = claim && new Committer(claim, endpoint.clock);
 }

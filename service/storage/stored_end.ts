@@ -1,52 +1,41 @@
 /**
  * What becomes of a stored session once it has ended.
  *
- * It is erased, unless it is still needed: it has messages that the application has not finished, or
- * messages to hand back, or a client that may yet ask how it ended.
+ * It is erased, unless it is still needed: it has messages that are unfinished, to hand back, or
+ * rejected and not returned, or a client that may yet ask how it ended.
  */
 import { encode } from "../../codec/encode.ts";
 import { count, HoldfastError, type Unacknowledged } from "../../errors.ts";
 import { KEEP_LOST_MS } from "../../limits.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
-import type { SessionHost } from "../host/session_host.ts";
 import type { EndPart } from "../session/storage.ts";
-import type { Committer } from "./committer.ts";
 import { KeptMessages } from "./kept_messages.ts";
-import {
-  deadlinesOf,
-  GROUP_PREFIX,
-  readPrefixed,
-  SESSION_RECORD,
-  type SessionRecord,
-} from "./records.ts";
+import { deadlinesOf, GROUP_PREFIX, readPrefixed, SESSION_RECORD } from "./records.ts";
+import type { SessionStorage } from "./session_storage.ts";
 import type { StorageContext } from "./storage_context.ts";
-
-/** The session's storage, of which this is a part. */
-interface EndOwner {
-  readonly host: SessionHost;
-  readonly committer: Committer;
-  readonly record: SessionRecord;
-  readonly hasUnfinished: boolean;
-  readonly released: Promise<void>;
-  save(): void;
-}
 
 export class StoredEnd implements EndPart {
   isCommitted = false;
   wasFound = false;
   readonly wasSeenBefore: boolean;
-  readonly #owner: EndOwner;
+  /** How many handlers are running with it. */
+  uses = 0;
+  readonly #owner: SessionStorage;
   readonly #context: StorageContext;
   readonly #kept: KeptMessages;
   #retiring: Promise<void> | undefined;
 
-  constructor(owner: EndOwner, context: StorageContext, key: string) {
+  constructor(owner: SessionStorage, context: StorageContext, key: string) {
     const { record, committer } = owner;
     this.#owner = owner;
     this.#context = context;
     this.#kept = new KeptMessages(context, key, committer);
     this.wasSeenBefore = record.outcome !== undefined;
-    committer.onCommitted = () => this.isCommitted && this.#letGo();
+    committer.onCommitted = () => {
+      if (!this.isCommitted) return;
+      this.#letGo();
+      context.used?.(owner.host);
+    };
   }
 
   get isConfirmed(): boolean {
@@ -60,8 +49,8 @@ export class StoredEnd implements EndPart {
   /** Records how the session has just ended. */
   save(): void {
     const { record, committer, host: { life, isServer } } = this.#owner;
-    const { reason, message, byPeer } = life.outcome!;
-    record.outcome = { reason, message, byPeer };
+    const { reason, message, byPeer, renew } = life.outcome!;
+    record.outcome = { reason, message, byPeer, renew };
     record.endedAt ??= life.clock.date();
     // What a client could not deliver may be a person's only copy, so it has no such default.
     if (isServer) record.keptSince ??= life.clock.date();
@@ -81,7 +70,7 @@ export class StoredEnd implements EndPart {
     const { messages, confirmation } = deadlinesOf(record, settings);
     if (Math.min(messages, confirmation) > life.clock.date()) return;
     this.confirm();
-    if (messages > life.clock.date() || !(owner.hasUnfinished || this.#hasUndiscarded)) return;
+    if (messages > life.clock.date() || !this.#hasMessages) return;
     const error = new HoldfastError(
       `the unread and undelivered messages of session ${id} were deleted, ` +
         `${count(settings.keepLostMs ?? KEEP_LOST_MS)} ms after it ended (keepLostMs)`,
@@ -122,22 +111,40 @@ export class StoredEnd implements EndPart {
   }
 
   async discard(): Promise<void> {
-    const owner = this.#owner;
-    const { record, committer } = owner;
+    const { record, committer } = this.#owner;
     if (!record.outcome || !this.#hasUndiscarded || committer.failure) return;
     record.discarded = true;
+    await this.write(SESSION_RECORD, record);
+  }
+
+  async keepDuring(work: Promise<void>): Promise<void> {
+    this.uses++;
+    await work;
+    this.uses--;
+    if (this.isCommitted) this.#context.used?.(this.#owner.host);
+  }
+
+  async write(name: string, value: unknown): Promise<void> {
+    const { committer, record } = this.#owner;
     if (committer.active) {
-      owner.save();
-      await this.settle();
+      committer.journal.record(name, value);
+      await (record.outcome ? this.settle() : committer.committed());
       return committer.throwIfFailed();
     }
     await this.#kept.use(async (claim) => {
       if (claim.records.size === 0) return;
       // A session that is in a group still is erased by its next owner, once that has left it.
       const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
-      if (!owner.hasUnfinished && !isInGroup) return await claim.erase();
-      await claim.commit({ records: [[SESSION_RECORD, encode(record)]], append: [], remove: [] });
+      if (record.outcome && !this.#isNeeded && !isInGroup) return await claim.erase();
+      const bytes = value === undefined ? undefined : encode(value);
+      await claim.commit({ records: [[name, bytes]], append: [], remove: [] });
     });
+  }
+
+  get #hasMessages(): boolean {
+    const { hasUnfinished, record, host } = this.#owner;
+    return hasUnfinished || this.#hasUndiscarded ||
+      (host.keepsRejections && !record.unreadDropped);
   }
 
   get #hasUndiscarded(): boolean {
@@ -152,7 +159,7 @@ export class StoredEnd implements EndPart {
   }
 
   get #isNeeded(): boolean {
-    return this.#owner.hasUnfinished || this.#hasUndiscarded || this.#awaitsConfirmation;
+    return this.#hasMessages || this.#awaitsConfirmation;
   }
 
   /**

@@ -1,5 +1,5 @@
 import { encode } from "../../codec/encode.ts";
-import { BufferFullError, count, shutDownError } from "../../errors.ts";
+import { BufferFullError, count, shutDownError, type UnacknowledgedMessage } from "../../errors.ts";
 import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
@@ -60,8 +60,20 @@ export class Mailboxes implements MailContext {
   }
 
   /** From now on, the application's code may run. */
-  start(): void {
-    if (!this.#isInMemory) this.#overdue.within(0);
+  start(takesOverdue: boolean): void {
+    if (!takesOverdue) this.#overdue.close(this.#closing.promise);
+    else if (!this.#isInMemory) this.#overdue.within(0);
+  }
+
+  takeBack(
+    host: SessionHost,
+    lane: number,
+    position: number,
+    message: UnacknowledgedMessage,
+  ): boolean {
+    if (!this.#members.get(host)?.wasLetter(lane, position)) return false;
+    this.#overdue.rejected({ user: host.session.user!, ...message });
+    return true;
   }
 
   add(host: SessionHost): void {

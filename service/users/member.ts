@@ -1,7 +1,7 @@
 import { decode } from "../../codec/decode.ts";
 import { Encoded } from "../../codec/encode.ts";
 import { BufferFullError, HoldfastError, messageOf } from "../../errors.ts";
-import { LOG_PAGE_BYTES, LOG_RETRY_MS, MAX_COPIES } from "../../limits.ts";
+import { LOG_PAGE_BYTES, LOG_RETRY_MS, MAX_COPIES, STORED_LETTER_RUNS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { Transition } from "../../session/lifecycle.ts";
@@ -40,6 +40,8 @@ export class Member {
   #senders: Sender[] = [];
   /** Letters whose acknowledgement the mailbox has yet to store. */
   #acknowledged: number[] = [];
+  /** Where its latest copies were. A rejection comes after the acknowledgement, and names only that. */
+  #runs: NonNullable<MailPlace["runs"]> = [];
   #unwatch: (() => void) | undefined;
   #retry: Timer | undefined;
   #mayHaveMail = true;
@@ -68,9 +70,15 @@ export class Member {
     cursor: this.#cursor,
     acknowledged: this.#acknowledged,
     copies: this.#senders.map(({ lane, copies }) => [lane, [...copies!.positions]]),
+    runs: this.#runs.slice(-STORED_LETTER_RUNS),
   });
 
-  #restore({ user, cursor, acknowledged, copies }: MailPlace): void {
+  wasLetter(lane: number, position: number): boolean {
+    return this.#runs.some((run) => run[0] === lane && run[1] <= position && position < run[2]);
+  }
+
+  #restore({ user, cursor, acknowledged, copies, runs = [] }: MailPlace): void {
+    this.#runs = runs;
     const { id, life: { lanes } } = this.#host;
     // After a change to `userOf`, what it has of the old mailbox stays owed to others.
     const isSame = user === this.#user;
@@ -177,6 +185,7 @@ export class Member {
         return false;
       }
       this.#copiesOf(sender).set(sender.position - 1, number);
+      this.#remember(sender);
     } catch (cause) {
       const why = `a message for user "${this.#user}" stays in the mailbox, because session ` +
         `${id} cannot take it: ${messageOf(cause)}`;
@@ -185,6 +194,12 @@ export class Member {
     }
     this.#cursor = number;
     return true;
+  }
+
+  #remember({ lane, position }: Sender): void {
+    const runs = this.#runs, last = runs.at(-1);
+    if (last?.[0] === lane && last[2] === position - 1) last[2] = position;
+    else if (runs.push([lane, position - 1, position]) > MAX_COPIES) runs.shift();
   }
 
   readonly #tryAgain = (): void => {

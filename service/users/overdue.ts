@@ -1,11 +1,12 @@
 import { decode } from "../../codec/decode.ts";
 import { count, HoldfastError } from "../../errors.ts";
-import { MAIL_LEASE_MS, MAX_TTL_MS } from "../../limits.ts";
+import { HAND_OVER_GRACE_MS, MAIL_LEASE_MS, MAX_TTL_MS } from "../../limits.ts";
 import type { Letter } from "../../store/logs/types.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { UndeliveredMessage } from "../api/user_types.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
+import { guard } from "../promises.ts";
 import { pause } from "../runtime.ts";
 import type { LetterContents, MailContext } from "./member.ts";
 
@@ -19,6 +20,8 @@ export class Overdue {
   /** Ends the wait for the handlers that are running. */
   #stopWaiting = (): void => {};
   #isLate = false;
+  /** The calls of `onUndelivered` that are running. */
+  readonly #running = new Set<Promise<void>>();
 
   constructor(
     owner: LogsOwner,
@@ -29,7 +32,7 @@ export class Overdue {
     this.#context = context;
     this.#onUndelivered = onUndelivered ?? (({ user, channel }) => {
       const message = `a message for user "${user}" on channel "${channel}" was never ` +
-        "acknowledged (onUndelivered would get its value)";
+        "acknowledged, or was rejected (onUndelivered would get its value)";
       owner.settings.report(new HoldfastError(message));
     });
     this.#sweeper = new Sweeper(owner, async () => Math.min(await this.#sweep(0), this.everyMs));
@@ -51,6 +54,17 @@ export class Overdue {
   /** Reports every letter, because the memory that holds them is about to go. */
   async reportAll(): Promise<void> {
     while (await this.#sweep(MAX_TTL_MS + MAIL_LEASE_MS) <= 0);
+    const running = this.#running;
+    await pause(this.#owner.clock, HAND_OVER_GRACE_MS, Promise.all(running));
+    if (running.size === 0) return;
+    const message = "the shutdown's time was up before onUndelivered had finished with " +
+      `${count(running.size)} letters, which no store has (raise timeoutMs)`;
+    this.#owner.settings.report(new HoldfastError(message));
+  }
+
+  /** For a letter that the mailbox no longer has. */
+  rejected(message: UndeliveredMessage): void {
+    guard(() => this.#onUndelivered(message), this.#owner.settings.report);
   }
 
   async #sweep(aheadMs: number): Promise<number> {
@@ -60,8 +74,14 @@ export class Overdue {
       this.#owner.settings.report(new HoldfastError(message));
     }
     if (letters.length === 0) return nextMs;
-    const reported = Promise.all(letters.map((letter) => this.#report(letter)));
-    if (this.#isLate) return nextMs;
+    const reported = Promise.all(letters.map((letter) => {
+      const report: Promise<void> = this.#report(letter).then(() =>
+        void this.#running.delete(report)
+      );
+      this.#running.add(report);
+      return report;
+    }));
+    if (this.#isLate) return 0;
     await pause(
       this.#owner.clock,
       MAIL_LEASE_MS,

@@ -1,5 +1,5 @@
 import { MAX_CALLS, MAX_CHANNELS, MAX_SESSION_BYTES } from "../../limits.ts";
-import type { Terms } from "../handshake.ts";
+import type { PeerTerms, Terms } from "../handshake.ts";
 
 /** What all of a server's sessions hold. */
 export interface Total {
@@ -53,6 +53,8 @@ export class Budget {
   readonly own: OwnOptions;
   /** The smaller of the two sides' options, which bound what it sends. */
   agreed!: Required<Terms>;
+  /** The handshake's `revision`, or 0 for a peer that names none. */
+  revision = 0;
   /** The most that the session sends without hearing that it was read. */
   sessionBytes = 0;
   /** Accepted by `send`, and not yet acknowledged. */
@@ -91,7 +93,8 @@ export class Budget {
     return this.sending.bytes + this.unread.bytes + this.overhead.bytes + this.spare.bytes;
   }
 
-  agree(peer: Terms): void {
+  agree(peer: PeerTerms): void {
+    this.revision = peer.revision ?? 0;
     const least = (name: keyof Terms, most = Infinity): number =>
       Math.min(this.own[name] ?? most, peer[name] ?? most, most);
     this.agreed = {

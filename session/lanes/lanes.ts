@@ -247,8 +247,8 @@ export class Lanes implements SenderHost, ReceiverHost {
   }
 
   #acceptStream(lane: number, name: number): Receiver {
-    // One for each call in each direction, and as many again that are ending after a cancellation.
-    if (this.#streams >= 4 * MAX_CALLS) throw new ProtocolError("the peer opened too many streams");
+    // One for each call in each direction and each follow, and as many again that were cancelled.
+    if (this.#streams >= 6 * MAX_CALLS) throw new ProtocolError("the peer opened too many streams");
     return this.addReceiver(lane, name);
   }
 }

@@ -27,19 +27,12 @@ export interface SenderLog {
   loadMore(): void;
 }
 
-/** One of the application's loops. */
-export interface Loop {
-  /** How many times it has asked for a message. */
-  asked: number;
-}
-
-/** Hears what each loop of a stored channel does, to know which messages are still being worked on. */
+/** Hears what the loop of a stored channel does, to know which message is still being worked on. */
 export interface LoopWatcher {
   /** Whether the messages that have not been taken are for the session's next owner. */
   readonly isPaused: boolean;
-  asks(loop: Loop): void;
-  took(loop: Loop): void;
-  leaves(loop: Loop, othersWait: boolean): void;
+  took(): void;
+  left(): void;
   /** The application is done with every message that it has taken. */
   clear(): void;
 }
@@ -55,7 +48,7 @@ export interface ReceiverLog {
   add(header: DataHeader, frame: RawFrame, previous: number): void;
   /** Offers the unfinished messages again. */
   retake(): void;
-  /** Marks the messages that have been taken as finished, up to the first that a loop still has. */
+  /** Marks the messages that have been taken as finished, up to any that the loop still has. */
   finishTaken(): void;
   loadMore(): void;
 }

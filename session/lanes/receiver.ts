@@ -2,7 +2,12 @@ import { ValueReader } from "../../codec/decode.ts";
 import { DATA_HEADER_BYTES, type DataHeader, FrameType, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { count, ProtocolError } from "../../errors.ts";
-import { FRAME_COST, MAX_PAYLOAD_BYTES, STREAM_WINDOW_BYTES } from "../../limits.ts";
+import {
+  FRAME_COST,
+  MAX_PAYLOAD_BYTES,
+  REJECTION_BYTES,
+  STREAM_WINDOW_BYTES,
+} from "../../limits.ts";
 import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
@@ -12,6 +17,9 @@ import { ReceiveBuffer } from "./receive_buffer.ts";
 
 /** What `take` returns when no message is ready, since `undefined` is a message. */
 export const NOTHING: unique symbol = Symbol("nothing");
+
+/** What a transform returns for a message that counts as taken, and that no loop gets. */
+export const SKIP: unique symbol = Symbol("skip");
 
 export interface ReceiverHost {
   readonly budget: Budget;
@@ -108,6 +116,12 @@ export class Receiver {
     return this.#reader.lastSize;
   }
 
+  /** In a transform, a copy of its message's bytes. */
+  copyLast(): Uint8Array {
+    const { consumed, lastSize } = this.#reader;
+    return this.#current!.bytes!.slice(consumed - lastSize, consumed);
+  }
+
   /** The positions, for an acknowledgement that is about to be sent. */
   announce(): Positions {
     const credit = this.#announcedCredit = this.credit;
@@ -139,8 +153,8 @@ export class Receiver {
   }
 
   /**
-   * Hands over the next message. If this throws, whether `ProtocolError` for its bytes or from
-   * `transform`, the message is not acknowledged and the lane must be stopped.
+   * Hands over the next message. If this throws `ProtocolError` for its bytes, the message is not
+   * acknowledged and the lane must be stopped.
    */
   take(transform?: (value: unknown) => unknown): unknown {
     this.log?.finishTaken();
@@ -186,7 +200,7 @@ export class Receiver {
 
   /**
    * Adds the messages that are ready to `taken`, as `take` would give them, until it has `most` or
-   * has added about `mostBytes`. Returns the bytes that it added.
+   * has added about `mostBytes`, or a `SKIP`. Returns the bytes that it added.
    */
   takeMore(
     taken: unknown[],
@@ -214,6 +228,7 @@ export class Receiver {
       const value = this.take(transform);
       if (value === NOTHING) break;
       taken.push(value);
+      if (value === SKIP) break;
     }
     return budget.receivedBytes - start;
   }
@@ -393,7 +408,7 @@ export class Receiver {
 
   #checkSize(size: number): void {
     const limit = this.#budget.own.maxMessageBytes;
-    if (size > limit) {
+    if (size > limit + (this.kind === "calls" ? REJECTION_BYTES : 0)) {
       throw this.#violation(`has a message of ${count(size)} bytes; the limit is ${count(limit)}`);
     }
   }

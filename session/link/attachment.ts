@@ -23,7 +23,7 @@ import { Scheduler, type Wake } from "./scheduler.ts";
 import type { Sender } from "../lanes/sender.ts";
 
 /** A peer that waits to hear that its lanes have finished can never cause more than this. */
-const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + MAX_CALLS);
+const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + 2 * MAX_CALLS);
 
 /** The session's view of a link that has finished its handshake. */
 export interface Port {
@@ -51,7 +51,7 @@ export interface AttachmentEvents {
   /** A lane's position has moved forward. */
   progressed(): void;
   /** An acknowledgement has been applied, which may be the last that a close waited for. */
-  checkDone(): void;
+  acknowledged(): void;
   wentSilent(): void;
   peerClosed(): void;
   peerDone(): void;
@@ -192,7 +192,7 @@ export class Attachment {
     if (sender.acknowledge(positions)) this.#progressed();
     this.#lanes.acknowledged(sender);
     this.scheduler.unblock();
-    this.#events.checkDone();
+    this.#events.acknowledged();
   }
 
   /** A lane that the peer knows of and has not listed is one that it has read to the end. */

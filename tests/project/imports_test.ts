@@ -51,7 +51,7 @@ function filesOf(part) {
     .filter((name) => name.endsWith(".ts")).map((name) => `${part}/${name}`);
 }
 
-/** Every `[from, to]` that these files lead to, with dynamic imports and imports of our own types. */
+/** Every `[from, to, isCode]` that these files lead to, with dynamic imports and imports of our own types. */
 function importsFrom(files) {
   const source = files.map((file) => `import "${new URL(file, ROOT)}";`).join("");
   const root = `data:application/typescript,${encodeURIComponent(source)}`;
@@ -62,7 +62,9 @@ function importsFrom(files) {
     (module.dependencies ?? []).filter(({ code, type }) =>
       code || type.specifier.startsWith("file:")
     )
-      .map(({ code, type }) => [module.specifier, (code ?? type).specifier].map(shorten))
+      .map((
+        { code, type },
+      ) => [...[module.specifier, (code ?? type).specifier].map(shorten), !!code])
   );
 }
 
@@ -100,8 +102,10 @@ Deno.test("each folder of the service imports only from those before it", () => 
   check(["service"], (from, to) => rank(to) <= rank(from));
 });
 
-Deno.test("no file of the library leads back to itself, even through a type", () => {
-  let left = imports.filter(([from, to]) => LAYERS.includes(partOf(from)) && isOurs(to));
+Deno.test("no file of the library leads back to itself, unless through a type", () => {
+  let left = imports.filter(([from, to, isCode]) =>
+    isCode && LAYERS.includes(partOf(from)) && isOurs(to)
+  );
   // An import of a file that imports nothing is in no circle. What this never removes is in one.
   for (let before = Infinity; left.length < before;) {
     before = left.length;

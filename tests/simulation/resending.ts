@@ -1,9 +1,10 @@
 /**
  * The story of `createClient`'s messages. Its sessions are lost again and again, and with a store it
- * crashes and has commits refused. All that it accepted must arrive, and in order.
+ * crashes and has commits refused. Hooks and handlers throw, tokens go stale, and other users sign in.
+ * All that it accepted must arrive in order and as its own user's, or be handed back.
  */
 import assert from "node:assert/strict";
-import { SessionClosedError, SessionLostError } from "../../mod.ts";
+import { RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
 import { createClientOn } from "../../service/client/client.ts";
 import { serveOn } from "../../service/server/serve.ts";
 import { range } from "../support/pair.ts";
@@ -17,6 +18,8 @@ const HOST = "server:1";
 const CHANNELS = ["", "other"];
 const OPTIONS = { heartbeatMs: 500, windowBytes: 20_000 };
 
+class PlantedError extends Error {}
+
 export class ResendingStory {
   failure = Promise.withResolvers();
   #isStormy = true;
@@ -25,6 +28,15 @@ export class ResendingStory {
   #client;
   #numbers = 0;
   #accepted = [];
+  /** The numbers whose sends rejected, and those that either side's application was given back. */
+  #failed = new Set();
+  #returned = new Set();
+  /** Whom the credentials stand for, and until when they are stale. */
+  #account = { name: "ada", role: 0 };
+  #staleUntil = 0;
+  #hasTroubles;
+  /** Each client's latest session, and the user that it was welcomed as. */
+  #sessions = new Map();
   /** By channel, the numbers in the order of their first arrival. */
   #arrived = new Map(CHANNELS.map((name) => [name, new Set()]));
 
@@ -33,6 +45,7 @@ export class ResendingStory {
     this.network = new Network(world, chance.pick([0, 0.3, 0.8]));
     this.#disk = chance.hit(0.7) ? new Disk(world) : undefined;
     if (this.#disk) this.#disk.failRate = chance.pick([0, 0.02, 0.1]);
+    this.#hasTroubles = chance.hit(0.6);
     this.title = `resending, ${this.#disk ? "with a" : "with no"} store`;
   }
 
@@ -52,8 +65,9 @@ export class ResendingStory {
     if (this.#disk) this.#disk.failRate = 0;
     await this.#client.sending;
     await world.sleep(20_000);
-    await this.#client.client.flush();
-    await this.#client.client.close();
+    // A client that a change of user has stopped tells of that again.
+    await this.#client.client.flush().catch(this.#hasTroubles ? this.#hear : this.failure.reject);
+    await this.#client.client.close().catch(this.#hasTroubles ? this.#hear : this.failure.reject);
     // After a refused commit, a client leaves an ended session to its next start.
     if (this.#disk?.refusals.length > 0) {
       this.#startClient();
@@ -65,7 +79,12 @@ export class ResendingStory {
 
   check() {
     for (const [channel, number] of this.#accepted) {
-      assert.ok(this.#arrived.get(channel).has(number), `message ${number} never arrived`);
+      const isAccountedFor = this.#arrived.get(channel).has(number) || this.#returned.has(number);
+      assert.ok(isAccountedFor, `message ${number} never arrived`);
+    }
+    for (const number of this.#failed) {
+      const hasArrived = [...this.#arrived.values()].some((numbers) => numbers.has(number));
+      assert.ok(!hasArrived, `message ${number} arrived, though its send rejected`);
     }
     for (const numbers of this.#arrived.values()) {
       const sorted = [...numbers].sort((a, b) => a - b);
@@ -91,6 +110,17 @@ export class ResendingStory {
       "session closed": () => void chance.pick([...server.sessions])?.close(),
       "server crash": restart(() => this.#server.process.crash(), this.#startServer),
       "server restart": restart(() => server.shutdown({ timeoutMs: 500 }), this.#startServer),
+      ...this.#hasTroubles && {
+        "token stale": () => {
+          this.#staleUntil = world.now + chance.pick([300, 5_000]);
+          network.cutAt(HOST);
+        },
+        "user promoted": () => void (this.#account.role++, network.cutAt(HOST)),
+        "user changed": () => {
+          this.#account = { name: chance.pick(["ada", "bob"]), role: 0 };
+          if (chance.hit(0.5)) chance.pick([...server.sessions])?.abort();
+        },
+      },
       ...this.#disk && {
         "client crash": restart(() => process.crash(), this.#startClient),
         "client suspend": restart(() => client.suspend(), this.#startClient),
@@ -102,22 +132,39 @@ export class ResendingStory {
     const process = new Process(this.world, this.network);
     const server = await serveOn(process.runtime, `tcp://${HOST}`, {
       ...OPTIONS,
+      authenticate: (account) => this.world.now >= this.#staleUntil && account,
+      userOf: ({ name }) => name,
+      afterReceive: (message) => {
+        if (message.isBad) throw new PlantedError();
+        return message;
+      },
       onSession: (session) => {
         // A lost session that has these unread stays in the client's store, and goes on committing.
         session.sendAll(range(this.world.chance.scale(8))).catch(this.#hear);
-        for (const name of CHANNELS) this.#read(session.channel(name), process).catch(this.#hear);
+        for (const name of CHANNELS) this.#read(session, name, process).catch(this.#hear);
+        if (this.#hasTroubles && this.world.chance.hit(0.1)) throw new PlantedError();
       },
-      onError: this.failure.reject,
+      onError: (error) => {
+        if (error instanceof RejectedError) this.#giveBack("message rejected", error.value);
+        else if (!(error instanceof PlantedError)) this.failure.reject(error);
+      },
       onLost() {},
     });
     this.#server = { server, process };
   }
 
-  async #read(channel, process) {
+  #giveBack(note, { number }) {
+    this.world.note(note, number);
+    this.#returned.add(number);
+  }
+
+  async #read(session, name, process) {
     const { world } = this;
-    const arrived = this.#arrived.get(channel.name);
+    const arrived = this.#arrived.get(name);
     let last = -1;
-    for await (const { number } of channel) {
+    for await (const { number, user = session.user, isBad } of session.channel(name)) {
+      assert.ok(!isBad, `the loop got ${number}, which was rejected`);
+      assert.equal(session.user, user, `${number} arrived as another user's`);
       assert.ok(number > last, `one session gave ${number} after ${last}`);
       world.note(arrived.has(number) ? "message arrived again" : "message arrived", number);
       arrived.add(last = number);
@@ -127,11 +174,23 @@ export class ResendingStory {
 
   #startClient() {
     const process = new Process(this.world, this.network);
+    let welcomed;
     const client = createClientOn(process.runtime, `tcp://${HOST}`, {
       ...OPTIONS,
       store: this.#disk?.storeFor(process),
+      credentials: () => (welcomed = this.#account.name, this.#account),
+      onRefused:
+        () => (this.world.note("onRefused"), process.sleep(this.world.chance.scale(2_000))),
+      onSession: (session) => void (this.#sessions.set(client, { session, user: welcomed })),
+      onRejected: ({ value }) => assert.ok(value.isBad),
       onError: this.#hear,
-      onLost() {},
+      onLost: async (error) => {
+        if (error.reason !== "refused") return;
+        for await (const { value } of error.unacknowledged) {
+          this.#giveBack("message handed back", value);
+        }
+        await error.discard();
+      },
     });
     this.#readOn(client, process).catch(this.failure.reject);
     this.#client = { client, process, sending: this.#send(client, process) };
@@ -157,11 +216,16 @@ export class ResendingStory {
       if (!this.#isStormy || client !== this.#client.client) return;
       await Promise.all(Array.from({ length: 1 + chance.scale(12) }, () => {
         const [channel, number] = [chance.pick(CHANNELS), this.#numbers++];
-        const sent = client.send({ number, padding: new Uint8Array(chance.scale(5_000)) }, {
-          channel,
-        });
-        // With no store a send has no cause to fail.
-        const onFailure = this.#disk ? this.#hear : this.failure.reject;
+        const latest = this.#sessions.get(client);
+        const user = latest?.session.state === "closed" ? undefined : latest?.user;
+        const isBad = this.#hasTroubles && chance.hit(0.05);
+        const padding = new Uint8Array(chance.scale(5_000));
+        const sent = client.send({ number, user, isBad, padding }, { channel });
+        const onFailure = (error) => {
+          this.#failed.add(number);
+          // With no store and no refusal, a send has no cause to fail.
+          (this.#disk || this.#hasTroubles ? this.#hear : this.failure.reject)(error);
+        };
         return sent.then(() => this.#accepted.push([channel, number]), onFailure);
       }));
     }

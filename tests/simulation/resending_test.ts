@@ -14,6 +14,11 @@ const LEAST_COUNTS = {
   "commit refused": 60,
   "client crash": 50,
   "server crash": 80,
+  "message rejected": 100,
+  "message handed back": 100,
+  "user changed": 30,
+  "user promoted": 30,
+  "onRefused": 2,
 };
 
 Deno.test("a client's messages arrive in order through every kind of event", () =>
@@ -21,7 +26,10 @@ Deno.test("a client's messages arrive in order through every kind of event", () 
 
 const catches = catcherOf(SEEDS);
 
-catches("a client that resends nothing", Outbox, "canResend", () => false, /never arrived|lost/);
+catches("a client that resends nothing", Outbox, "moveTo", function (moveTo, next) {
+  if (this.host) this.host.loss.isResent = false;
+  return moveTo(next);
+}, /never arrived|lost/);
 
 catches(
   "a client that opens a second session after a refused commit",

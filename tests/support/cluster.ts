@@ -1,3 +1,4 @@
+import { createClient, SessionLostError } from "../../mod.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { test } from "./pair.ts";
 import { site } from "./site.ts";
@@ -35,3 +36,34 @@ export function storesTest(name, body, kinds = ["memory", "sqlite", "valkey"]) {
 export const STORED = ["sqlite", "valkey"];
 /** Server options under which a client's `credentials` are its user's name, if it has any. */
 export const BY_NAME = { authenticate: (name) => name ?? true, userOf: (name) => name };
+
+/** Runs `body` with each store on the server, and with and without one on the client. */
+export function clientsTest(name, body, kinds) {
+  for (const hasStore of [false, true]) {
+    storesTest(`${name}, ${hasStore ? "with a" : "with no"} store on the client`, (given) => {
+      const { at } = given;
+      const open = (options) => {
+        const store = hasStore ? at.store("client") : undefined;
+        return createClient(at.proxy.url, {
+          store,
+          onError: (error) => at.errors.push(error),
+          ...options,
+        });
+      };
+      return body({ ...given, open, hasStore });
+    }, kinds);
+  }
+}
+
+/** An `onSession` that adds what it reads to `got`, with the session's user if it has one. */
+export function recording(got) {
+  return async (session) => {
+    try {
+      for await (const value of session) {
+        got.push(session.user ? `${session.user}:${value}` : value);
+      }
+    } catch (error) {
+      if (!(error instanceof SessionLostError)) throw error;
+    }
+  };
+}

@@ -24,14 +24,17 @@ export function site(clock) {
       proxy.retarget(url);
       proxy.restore();
     },
-    /** `next()` on the server resolves to each session that `onSession` gets, in turn. */
-    async serve(options = {}) {
+    /**
+     * `next()` on the server resolves to each session that `onSession` gets, in turn.
+     * With `isHidden`, new links do not go to it until `route`.
+     */
+    async serve({ isHidden, ...options } = {}) {
       const { readable, writable } = new TransformStream();
       const [writer, reader] = [writable.getWriter(), readable.getReader()];
       const onSession = (session) => (writer.write(session), options.onSession?.(session));
       const server = await serve(ANY_PORT, { onError, ...options, onSession });
       servers.push(server);
-      this.route(server.url);
+      if (!isHidden) this.route(server.url);
       return Object.assign(server, { next: async () => (await reader.read()).value });
     },
     async connect(options, url = proxy.url) {

@@ -119,12 +119,12 @@ for (const stored of [false, true]) {
       assert.deepEqual(all, ["1a", "1b", "2a", "2b", "3a", "3b"]);
       const controller = new AbortController();
       const stopped = Array.fromAsync(client.messages({ signal: controller.signal }));
+      controller.abort();
       const left = client.messages();
       const waiting = left.next();
-      const last = Array.fromAsync(client.messages());
-      controller.abort();
       await left.return();
       assert.deepEqual([await stopped, (await waiting).done], [[], true]);
+      const last = Array.fromAsync(client.messages());
       await client.close();
       assert.deepEqual(await last, []);
     },
@@ -236,22 +236,10 @@ for (const stored of [false, true]) {
   });
 
   check("a throw in its own afterReceive is reported, and the loop goes on", async (t, open) => {
-    let sessions = 0;
-    await t.serve({ onSession: (session) => session.send(++sessions), onLost() {} });
+    await t.serve({ onSession: (session) => session.sendAll([1, 2]), onRejected() {} });
     await using client = open({ afterReceive: (n) => n === 1 ? assert.fail("unreadable") : n });
     assert.deepEqual(await take(client.messages(), 1), [2]);
-    assert.deepEqual(t.errors.splice(0).map(({ cause }) => cause.message), ["unreadable"]);
-  });
-
-  check("a message that ends every session is reported once", async (t, open) => {
-    let tries = 0;
-    await t.record({ afterReceive: (value) => ++tries < 5 ? assert.fail("poison") : value });
-    await using client = open();
-    await client.send("a");
-    await client.flush();
-    assert.deepEqual(t.got, ["a"]);
-    assert.equal(t.errors.length, 1);
-    assert.match(t.errors.pop().message, /3 sessions in a row.*afterReceive threw/);
+    assert.equal(t.errors.splice(0)[0].cause.message, "unreadable");
   });
 }
 

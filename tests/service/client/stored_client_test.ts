@@ -345,7 +345,7 @@ test("what a store has lost is handed back from memory if it cannot be had again
   await client.send("a");
   isGone = true;
   store.open = () => Promise.reject(new Error("it is gone for good"));
-  await assert.rejects(client.send("b"), /it is gone/);
+  await client.send("b");
   assert.deepEqual(await lost.promise, ["a", "b"]);
 });
 

@@ -64,13 +64,19 @@ storesTest("what is gone is a gap, and never silence", async ({ start }) => {
   assert.equal(await codeOf(firstOf({ after: cursors[4] })), "feed-gap");
 });
 
-storesTest("a feed expires under its readers and its signal", async ({ start }) => {
-  const feed = (await start()).feed("f", { ttlMs: 1_000 });
-  await feed.append(1);
-  assert.equal(await codeOf(valuesOf(feed.read())), "feed-gap");
-  assert.deepEqual(await feed.inspect(), { state: "missing", cursor: null, lastAppendAt: null });
-  await aborted(feed.signal);
-});
+storesTest(
+  "a feed expires under its signal, and a reader that has it all waits on",
+  async ({ start }) => {
+    const feed = (await start()).feed("f", { ttlMs: 1_000 });
+    const after = await feed.append(1);
+    const items = take(feed.read(), 2);
+    await aborted(feed.signal);
+    assert.deepEqual(await feed.inspect(), { state: "missing", cursor: null, lastAppendAt: null });
+    await feed.append(2);
+    assert.deepEqual((await items).map(({ value }) => value), [1, 2]);
+    assert.equal(await codeOf(valuesOf(feed.read({ after }))), "feed-gap");
+  },
+);
 
 storesTest("of two writers after one cursor, one wins", async ({ start }) => {
   const server = await start();

@@ -1,5 +1,6 @@
 /** Loads that would exhaust a small heap, each in a process that has one. */
 import assert from "node:assert/strict";
+import { IDLE_ENDED_SESSIONS } from "../../../limits.ts";
 import { fittedDefaults } from "../../../service/server/fitted_defaults.ts";
 import { MiB, test } from "../../support/pair.ts";
 import { IMPORT, ROOT, run } from "../../support/programs.ts";
@@ -67,6 +68,7 @@ for (const kind of ["", "async"]) {
 }
 
 test("sessions that closed with a message unread leave memory, and wait in the store", async () => {
+  const ENDED = IDLE_ENDED_SESSIONS + 100;
   const output = await run(
     `${IMPORT} ${SQLITE}
     const turn = () => new Promise((resolve) => setTimeout(resolve, 1));
@@ -74,13 +76,16 @@ test("sessions that closed with a message unread leave memory, and wait in the s
     const first = await serve("tcp://127.0.0.1:0", {
       store,
       onSession: (session) => void sessions.push(new WeakRef(session)),
+      onError: (error) => console.log(/were not read/.test(error.message)),
     });
-    for (let number = 0; number < 300; number++) {
+    for (let number = 0; number < ${ENDED}; number++) {
       const client = await connect(first.url);
       await client.send(number);
       await client.close();
     }
-    do await turn().then(() => gc()); while (sessions.filter((held) => held.deref()).length > 1);
+    do await turn().then(() => gc()); while (sessions.filter((held) => held.deref()).length > ${
+      IDLE_ENDED_SESSIONS + 1
+    });
     await first.shutdown();
     const read = new Set();
     await using second = await serve("tcp://127.0.0.1:0", {
@@ -89,11 +94,11 @@ test("sessions that closed with a message unread leave memory, and wait in the s
         for await (const number of session) read.add(number);
       },
     });
-    while (read.size < 300) await turn();
+    while (read.size < ${ENDED}) await turn();
     console.log(read.size);`,
     withHeap(128),
   );
-  assert.equal(output, "300\n");
+  assert.equal(output, `true\n${ENDED}\n`);
 });
 
 test("the default limits keep a small heap from filling with the inputs of calls", async () => {

@@ -1,17 +1,7 @@
 import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { roundTrip } from "../../support/barriers.ts";
-import {
-  goOffline,
-  handedBack,
-  KiB,
-  MiB,
-  pair,
-  pattern,
-  range,
-  rejection,
-  test,
-} from "../../support/pair.ts";
+import { goOffline, handedBack, KiB, MiB, pair, pattern, range, test } from "../../support/pair.ts";
 import { beforeCommits, site } from "../../support/site.ts";
 
 test("any mix of send and sendAll arrives in order through cuts, in batches of any size", async () => {
@@ -72,14 +62,14 @@ test("a batch has what has arrived, and only that is acknowledged", async () => 
   assert.throws(() => t.peer.batches({ maxMessages: 0 }), /maxMessages is 0/);
 });
 
-test("the messages before one that afterReceive refuses still come", async () => {
+test("a message that afterReceive rejects ends its batch, and keeps its number", async () => {
   const afterReceive = (value) => (assert.notEqual(value, 3), value);
   await using t = await pair({ server: { afterReceive } });
   await t.client.sendAll(range(6));
   const loop = t.peer.batches();
   assert.deepEqual((await loop.next()).value, [0, 1, 2]);
-  assert.equal((await rejection(loop.next())).reason, "aborted");
-  assert.deepEqual(await handedBack(await t.client.closed), [3, 4, 5]);
+  assert.equal(t.peer.receivedCount, 3);
+  assert.deepEqual([(await loop.next()).value, t.peer.receivedCount], [[4, 5], 6]);
 });
 
 test("drop-oldest keeps the newest of an array", async () => {

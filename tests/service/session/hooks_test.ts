@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { RemoteError } from "../../../mod.ts";
 import { hasSettled, roundTrip } from "../../support/barriers.ts";
-import { handedBack, pair, rejection, take, test } from "../../support/pair.ts";
+import { pair, take, test, until } from "../../support/pair.ts";
 
 const methods = {
   echo: (input) => input,
@@ -68,14 +68,15 @@ for (const side of ["client", "server"]) {
   }
 }
 
-test("a throw in beforeSend rejects that send, and one in afterReceive loses no message", async () => {
+test("a throw in beforeSend rejects that send, and one in afterReceive that message", async () => {
   await using t = await pair({ client: { beforeSend: refusesBad, afterReceive: refusesBad } });
   await assert.rejects(t.client.send("bad"), /not that/);
   assert.equal(t.client.sentCount, 0);
   for (const value of ["good", "bad", "next"]) t.peer.send(value);
-  const error = await rejection(Array.fromAsync(t.client));
-  assert.deepEqual([error.reason, error.cause.message], ["aborted", "not that"]);
-  assert.deepEqual(await handedBack(await t.peer.closed), ["bad", "next"]);
+  assert.deepEqual(await take(t.client, 2), ["good", "next"]);
+  await until(() => t.errors.length === 2);
+  assert.match(`${t.errors[0]}`, /RejectedError.*not that/);
+  assert.match(`${t.errors[1]}`, /the peer rejected a message on channel "".*onRejected/);
 });
 
 for (const caller of ["client", "peer"]) {

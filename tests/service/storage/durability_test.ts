@@ -402,7 +402,7 @@ test("a restored session keeps its identity, and refuses a client that now has a
   const peer = await (await start()).next();
   assert.deepEqual([peer.id, peer.identity], [client.id, { user: "ann" }]);
   await assert.rejects(open("bo"), { name: "ConnectError", message: /another identity/ });
-  assert.equal(peer.state, "reconnecting");
+  assert.equal((await peer.closed).reason, "refused");
 });
 
 test("when its peer closes, a stored sender gets back exactly what was not read", async () => {

@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
+import { IDLE_ENDED_SESSIONS } from "../../../limits.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
+import { clusterTest, STORED, storesTest } from "../../support/cluster.ts";
 import { captureConsole } from "../../support/console.ts";
-import { handedBack, test, until } from "../../support/pair.ts";
-import { IMPORT, ROOT, run } from "../../support/programs.ts";
+import { handedBack, range, rejection, take, test, until } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 import { startValkey, valkeyMissing } from "../../support/valkey.ts";
@@ -65,57 +66,91 @@ for (const kind of ["SQLite", "Valkey"]) {
     await opened.close();
     assert.deepEqual(left, []);
   });
-
-  onKind(
-    `on ${kind}, a session that has left memory is offered once, and deleted in time`,
-    async () => {
-      await using valkey = kind === "Valkey" ? await startValkey() : undefined;
-      const store = valkey
-        ? `import { valkeyStore } from "${new URL("store/valkey.ts", ROOT)}";
-        const store = await valkeyStore("${valkey.url}", { leaseMs: 1000 });`
-        : `import { sqliteStore } from "${new URL("store/sqlite.ts", ROOT)}";
-        const store = sqliteStore("server.db");`;
-      const output = await run(
-        `${IMPORT} ${store}
-      const offered = [];
-      const { promise: deleted, resolve: onError } = Promise.withResolvers();
-      const onSession = (session) => void offered.push(new WeakRef(session));
-      await using server = await serve("tcp://127.0.0.1:0", { store, keepLostMs: 2000, onSession, onError });
-      const client = await connect(server.url);
-      await client.send("unread");
-      await client.close();
-      do await new Promise((resolve) => setTimeout(resolve, 1)).then(() => gc());
-      while (offered[0].deref());
-      console.log((await deleted).message.includes("keepLostMs"), offered.length);`,
-        ["-A", "--v8-flags=--expose-gc"],
-      );
-      assert.equal(output, "true 1\n");
-    },
-  );
 }
 
-(valkeyMissing ? Deno.test.ignore : test)(
-  "what a server has left unread in Valkey goes to another when it shuts down",
-  async () => {
-    await using valkey = await startValkey();
-    const output = await run(
-      `${IMPORT}
-      import { valkeyStore } from "${new URL("store/valkey.ts", ROOT)}";
-      const store = await valkeyStore("${valkey.url}", { leaseMs: 1000 });
-      const { promise: read, resolve } = Promise.withResolvers();
-      const start = (onSession) => serve("tcp://127.0.0.1:0", { store, onSession });
-      await using stays = await start((session) => Array.fromAsync(session).then(resolve));
-      const leaves = await start(() => {});
-      const client = await connect(leaves.url);
-      await client.send("unread");
-      await client.close();
-      const opened = await store.open();
-      while ((await opened.parked("session/")).length === 0) gc();
-      await opened.close();
-      await leaves.shutdown();
-      console.log(...await read);`,
-      ["-A", "--v8-flags=--expose-gc"],
+storesTest(
+  "past a count, the idle session used longest ago is left to the store",
+  async (given) => {
+    const { at, start } = given;
+    const losses = [];
+    const server = await start({ keepLostMs, onLost: (error) => void losses.push(error) });
+    const client = await at.connect();
+    const oldest = await server.next();
+    await client.send("unread");
+    await client.flush();
+    await oldest.send("undelivered");
+    client.abort();
+    await oldest.closed;
+    await endMany(at);
+    await until(() => at.errors.length > 0);
+    assert.match(
+      `${at.errors.splice(0)}`,
+      new RegExp(`^[^,]*${oldest.id} has ended with messages`),
     );
-    assert.equal(output, "unread\n");
+    assert.equal((await rejection(take(oldest, 1))).reason, "suspended");
+    assert.deepEqual(await handedBack(losses[0]), ["undelivered"]);
+    await losses[0].discard();
+    await server.shutdown();
+    const read = [];
+    await start({
+      async onSession(session) {
+        for await (const message of session) read.push(message);
+      },
+      onLost: assert.fail,
+    });
+    await until(() => read.includes("unread"));
   },
+  STORED,
 );
+
+storesTest("a session that a handler is running with is never left", async ({ at, start }) => {
+  const gate = Promise.withResolvers(), read = Promise.withResolvers();
+  let isFirst = true;
+  const onSession = (session) =>
+    isFirst
+      ? (isFirst = false, gate.promise.then(() => take(session, 1)).then(read.resolve))
+      : undefined;
+  await start({ onSession });
+  await endMany(at, IDLE_ENDED_SESSIONS + 2);
+  await until(() => at.errors.length > 0);
+  gate.resolve();
+  assert.equal((await read.promise).length, 1);
+}, ["sqlite"]);
+
+storesTest("a session that was left to the store is deleted in time", async ({ at, start }) => {
+  const offered = [];
+  await start({ keepLostMs: 4_000, onSession: ({ id }) => void offered.push(id) });
+  await endMany(at, IDLE_ENDED_SESSIONS + 1);
+  await until(() => at.errors.length === offered.length + 1);
+  assert.equal(at.errors.filter((error) => /were deleted/.test(error)).length, offered.length);
+  assert.equal(offered.length, IDLE_ENDED_SESSIONS + 1);
+}, STORED);
+
+clusterTest("what a server has left unread goes to another when it shuts down", async (given) => {
+  const { at, valkey } = given;
+  const store = await valkeyStore(valkey.url, { leaseMs: 1_000 });
+  const read = [];
+  await at.serve({
+    store,
+    onSession: async (session) => read.push(...await Array.fromAsync(session)),
+  });
+  const leaves = await at.serve({ store });
+  await endMany(at, IDLE_ENDED_SESSIONS + 1);
+  await until(() => at.errors.length > 0);
+  await leaves.shutdown();
+  await until(() => read.length === IDLE_ENDED_SESSIONS + 1);
+});
+
+/** Each leaves a message unread. */
+async function endMany(at, count = IDLE_ENDED_SESSIONS) {
+  let left = count;
+  await Promise.all(
+    range(32).map(async () => {
+      while (left-- > 0) {
+        const client = await at.connect();
+        await client.send("other");
+        await client.close();
+      }
+    }),
+  );
+}

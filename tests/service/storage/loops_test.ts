@@ -1,83 +1,56 @@
-/** Several loops and handlers on one stored session, some of which throw. */
+/** The loops and handlers of one stored session, some of which throw. */
 import assert from "node:assert/strict";
-import { MAX_REDIAL_MS, MIN_DOUBT_MS } from "../../../limits.ts";
+import { MAX_REDIAL_MS } from "../../../limits.ts";
 import { roundTrip } from "../../support/barriers.ts";
-import { goOffline, range, rejection, test, until } from "../../support/pair.ts";
+import { STORED, storesTest } from "../../support/cluster.ts";
+import { goOffline, range, rejection, take, test, until } from "../../support/pair.ts";
 import { sendAll, site } from "../../support/site.ts";
 import { endOfTurn, SteadyClock } from "../../support/steady_clock.ts";
 
-test("a job that throws in one of two loops is retried", async () => {
+const SECOND_LOOP = { name: "TypeError", message: /has a loop already.*use batches/ };
+
+storesTest("a stored channel has one loop at a time", async ({ at, start }) => {
+  const server = await start();
+  await sendAll(await at.connect(), range(6));
+  const session = await server.next();
+  const stop = new AbortController();
+  const [first, early] = [session.messages({ signal: stop.signal }), session.batches()];
+  assert.equal((await first.next()).value, 0);
+  assert.throws(() => session[Symbol.asyncIterator](), SECOND_LOOP);
+  await assert.rejects(early.next(), SECOND_LOOP);
+  await early.return();
+  assert.equal((await first.next()).value, 1);
+  stop.abort();
+  assert.deepEqual([...await take(session, 2), ...await take(session, 2)], [2, 3, 4, 5]);
+}, STORED);
+
+test("with no store, a channel's loops share its messages", async () => {
   await using at = site();
-  const done = new Set();
-  let tries = 0;
-  async function work(session) {
-    for await (const job of session) {
-      await endOfTurn();
-      if (job === 3 && ++tries === 1) throw new Error("job 3 failed");
-      done.add(job);
-    }
-  }
-  const onSession = (session) => Promise.all([work(session), work(session)]);
-  await at.serve({ store: at.store("server"), onSession });
-  await sendAll(await at.connect(), range(10));
-  await until(() => done.size === 10);
-  assert.deepEqual([tries, at.errors.map(({ message }) => message)], [2, ["job 3 failed"]]);
+  const server = await at.serve();
+  const client = await at.connect();
+  const session = await server.next();
+  const taken = Promise.all([take(session, 1), take(session, 1)]);
+  await sendAll(client, range(2));
+  assert.deepEqual(await taken, [[0], [1]]);
 });
 
-const WORKERS = {
-  "its worker started before the other": { staggerMs: 30 },
-  "its worker takes a while to throw it on": { cleanUpMs: 3 * MIN_DOUBT_MS },
-  "it fails many times during an unrelated call": { failures: 9, inCall: true },
-};
-
-for (const [how, { staggerMs, cleanUpMs, failures = 1, inCall }] of Object.entries(WORKERS)) {
-  test(`a job is retried though ${how}`, async () => {
-    using clock = new SteadyClock();
-    await using at = site(clock);
-    const queued = Promise.withResolvers();
-    let tries = 0;
-    async function work(session, delayMs) {
-      await queued.promise;
-      if (delayMs) await clock.sleep(delayMs);
-      try {
-        for await (const job of session) {
-          await clock.sleep(job === 0 ? 100 : 1);
-          if (job === 0 && ++tries <= failures) throw new Error("job 0 failed");
-        }
-      } catch (error) {
-        if (cleanUpMs) await clock.sleep(cleanUpMs);
-        throw error;
-      }
-    }
-    const onSession = (session) => Promise.all([work(session), work(session, staggerMs)]);
-    const options = { heartbeatMs: Infinity };
-    const methods = { never: () => new Promise(() => {}) };
-    await at.serve({ ...options, store: at.store("server"), onSession, methods });
-    const client = await at.connect(options);
-    if (inCall) client.call("never").catch(() => {});
-    await sendAll(client, range(6));
-    await client.flush();
-    queued.resolve();
-    await until(() => (clock.advance(10), tries > failures));
-  });
-}
-
-test("a message that a dropped iterator took does not come again after a suspend", async () => {
-  await using at = site();
-  const read = [];
+test("a message is unfinished for as long as its loop takes to throw", async () => {
+  using clock = new SteadyClock();
+  await using at = site(clock);
+  const seen = [];
   async function onSession(session) {
-    read.push((await session[Symbol.asyncIterator]().next()).value);
-    for await (const message of session) read.push(message);
+    try {
+      for await (const job of session) if (seen.push(job) === 1) throw new Error("once");
+    } catch (error) {
+      await clock.sleep(600_000);
+      throw error;
+    }
   }
-  const server = await at.serve({ store: at.store("server"), onSession });
-  const client = await at.connect();
-  await sendAll(client, range(3));
-  await until(() => read.length === 3);
-  await server.shutdown();
-  await at.serve({ store: at.store("server"), onSession });
-  await client.send(3);
-  await until(() => read.includes(3));
-  assert.deepEqual(read, range(4));
+  const options = { heartbeatMs: Infinity };
+  await at.serve({ ...options, store: at.store("server"), onSession });
+  await sendAll(await at.connect(options), range(2));
+  await until(() => (clock.advance(10_000), seen.length === 3));
+  assert.deepEqual(seen, [0, 0, 1]);
 });
 
 test("a throw in onSession leaves a method's loop on another channel running", async () => {
@@ -95,10 +68,9 @@ test("a throw in onSession leaves a method's loop on another channel running", a
   await client.channel("upload").flush();
   await client.send("poison");
   await until(() => runs === 2);
-  const collectedLater = client.call("collect");
   await client.channel("upload").send(2);
   await client.channel("upload").end();
-  assert.deepEqual([...await collected, ...await collectedLater], [1, 2]);
+  assert.deepEqual(await collected, [1, 2]);
 });
 
 test("a handler that keeps throwing backs off, though it reads a second channel first", async () => {

@@ -99,6 +99,7 @@ clusterTest("a waiting call outlasts a server that its client never reached", as
   const adopter = await serve(ANY_PORT, {
     store: await valkeyStore(valkey.url),
     methods: methodsOf("adopter", ran).methods,
+    onSession() {},
   });
   assert.equal(adopter.sessions.size, 1);
   await adopter.shutdown();
