@@ -1,5 +1,6 @@
 /** Calls of every shape, some of them cancelled, and the check of what became of each. */
 import assert from "node:assert/strict";
+import { CANCEL_GRACE_MS } from "../../limits.ts";
 import { CallLostError, RemoteError, SessionClosedError } from "../../mod.ts";
 
 export class CallBook {
@@ -23,7 +24,9 @@ export class CallBook {
       call.running = process;
       return call;
     };
-    const rest = async () => chance.hit(0.5) && await process.sleep(chance.scale(300));
+    // A cancelled method that rested for longer would be reported.
+    const rest = async () =>
+      chance.hit(0.5) && await process.sleep(chance.scale(CANCEL_GRACE_MS - 10));
     const body = async function* (input, context) {
       const call = enter(context);
       try {

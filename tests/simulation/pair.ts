@@ -131,9 +131,7 @@ export class PairStory {
       ...side.options,
       store: side.disk?.storeFor(process),
       methods: this.calls.methods(process),
-      // A method here may sleep for longer than a cancelled stream is given.
-      onError: (error) =>
-        isCutShort(error) || /has not stopped/.test(error) || this.failure.reject(error),
+      onError: (error) => isCutShort(error) || this.failure.reject(error),
       onLost: (error, session) => this.#task(side, () => this.#lost(side, error, session)),
     };
     if (side.name === "server") {

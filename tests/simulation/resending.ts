@@ -7,6 +7,7 @@ import assert from "node:assert/strict";
 import { RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
 import { createClientOn } from "../../service/client/client.ts";
 import { serveOn } from "../../service/server/serve.ts";
+import { lossesInHand } from "../../service/session/loss.ts";
 import { range } from "../support/pair.ts";
 import { Disk, DiskFullError } from "./disk.ts";
 import { Network } from "./network.ts";
@@ -122,7 +123,7 @@ export class ResendingStory {
         },
       },
       ...this.#disk && {
-        "client crash": restart(() => process.crash(), this.#startClient),
+        "client crash": restart(() => (process.crash(), lossesInHand.clear()), this.#startClient),
         "client suspend": restart(() => client.suspend(), this.#startClient),
       },
     };
@@ -232,6 +233,8 @@ export class ResendingStory {
   }
 
   #hear = (error) => {
+    // After a refused commit a loss is offered again, and the first offer may still be reading it.
+    if (this.#disk?.refusals.length > 0 && /no longer in the store/.test(error)) return;
     const expected = [SessionLostError, SessionClosedError, DiskFullError, StoreClosedError];
     if (!expected.some((kind) => error instanceof kind)) this.failure.reject(error);
   };
