@@ -1,10 +1,9 @@
 /** `deno task build`: fills `dist/`, which is what the npm package holds. */
 import { execFileSync } from "node:child_process";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { fileURLToPath } from "node:url";
-import "npm:cbor-x@^1.6.9/index-no-eval";
-import { build, stop } from "npm:esbuild@^0.28.2";
+import { stop } from "npm:esbuild@^0.28.2";
 import manifest from "../package.json" with { type: "json" };
+import { buildBrowserCodec } from "./browser_codec.ts";
 import { buildCommand } from "./command.ts";
 
 const run = (program: string, ...args: string[]) =>
@@ -38,19 +37,3 @@ writeFileSync(linkTypes, readFileSync(linkTypes, "utf8").replace(/@ts-ignore.*?\
 await buildBrowserCodec(manifest.browser["cbor-x/index-no-eval"]);
 await buildCommand(manifest.bin.holdfast, ".js");
 await stop();
-
-/**
- * The entry of cbor-x that evaluates no code is CommonJS, which no bundler can trim. This is the
- * same from its ES modules, with only what Holdfast imports.
- */
-async function buildBrowserCodec(outfile: string): Promise<void> {
-  const folder = fileURLToPath(new URL(".", import.meta.resolve("npm:cbor-x@^1.6.9/package.json")));
-  await build({
-    stdin: { contents: 'export { Decoder, Encoder, Tag } from "./index.js";', resolveDir: folder },
-    outfile,
-    bundle: true,
-    format: "esm",
-    define: { "Function": "undefined", "globalThis.Buffer": "undefined" },
-    banner: { js: `/* From cbor-x.\n\n${readFileSync(`${folder}LICENSE`, "utf8")}*/` },
-  });
-}
