@@ -182,6 +182,8 @@ export const FIRST_DIAL_TRIES = 4;
 export const ABORT_GRACE_MS = 100;
 /** How long a session that moves to another server waits for its loops, or a call for its link. */
 export const MOVE_WAIT_MS = 2_000;
+/** How long a client whose identity has changed waits for its stored messages to be handled. */
+export const RENEW_WAIT_MS = 30_000;
 /** How long after a shutdown's deadline the calls that have not started get to reach the store. */
 export const HAND_OVER_GRACE_MS = 500;
 /** What `rateLimit` holds back is let through in steps that are at least this far apart. */

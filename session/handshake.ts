@@ -53,7 +53,7 @@ export interface PeerTerms extends Terms {
 export interface Welcome extends PeerTerms {
   /** Names the server that opened the session, and stays the same wherever the session moves. */
   origin?: string;
-  /** The same for all the sessions of one user, or with no user of one identity. */
+  /** Words with spaces between. Sessions that share one have the same user or identity. */
   user?: string;
 }
 

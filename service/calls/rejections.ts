@@ -74,6 +74,8 @@ export class Rejections {
 
   /** The calls lane has moved. */
   refresh(): void {
+    // The session has moved to an older peer, which would acknowledge them and do no more.
+    if (this.#context.life.lanes.budget.revision === 0) this.#giveUp(this.#returning);
     for (const [key, rejected] of this.#returning) {
       if (rejected.envelope! >= this.#sender.acknowledged) return this.#sender.want();
       this.#returning.delete(key);
@@ -84,10 +86,13 @@ export class Rejections {
   sessionEnded(): void {
     if (this.#context.life.outcome!.reason === "suspended") return;
     this.refresh();
-    const left = [...this.#inherited, ...this.#returning];
-    this.#inherited.clear();
-    this.#returning.clear();
-    for (const [key, rejected] of left) this.#report(key, rejected, false, {});
+    this.#giveUp(this.#inherited);
+    this.#giveUp(this.#returning);
+  }
+
+  #giveUp(held: Map<string, Rejected>): void {
+    for (const [key, rejected] of held) this.#report(key, rejected, false, {});
+    held.clear();
   }
 
   #return({ lane, position }: Receiver, rejected: Rejected, cause: unknown): void {
@@ -164,9 +169,10 @@ export function takeBack(context: SessionContext, envelope: Envelope): void {
   }
   const message = { channel, value: decode(bytes.slice()) };
   const error = remoteError(fields);
-  if (context.takeLetterBack(lane, position, message)) return;
   const news =
     `the peer rejected a message on channel "${channel}" (onRejected would get its value)`;
   const tell = onRejected ?? (() => report(new HoldfastError(news, { cause: error }), session));
-  guard(() => tell({ ...message, error }, session), (thrown) => report(thrown, session));
+  const handOver = (): Promise<void> =>
+    guard(() => tell({ ...message, error }, session), (thrown) => report(thrown, session));
+  context.takeLetterBack(lane, position, [channel, bytes])?.catch(handOver) ?? handOver();
 }

@@ -13,7 +13,7 @@ import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Connection } from "../link/connection.ts";
 import type { Runtime } from "../runtime.ts";
 import { toHeaders } from "./headers.ts";
-import { OTHER_USER, type Refusals } from "./refusals.ts";
+import { isSameUser, OTHER_USER, type Refusals } from "./refusals.ts";
 import { watchPage } from "./unloading.ts";
 
 /** Everything that a client needs to open sessions. */
@@ -110,7 +110,9 @@ export class Dialer {
     if (life.lastPort) await this.#outlastLink();
     while (!life.outcome) {
       const last = (await this.#dial()).at(-1);
-      if (last?.reason === "refused") life.end({ reason: "refused", message: last.message });
+      if (last?.reason === "refused") {
+        life.end({ reason: "refused", message: last.message, cause: last.cause });
+      }
       await (last ? this.#wait(this.#backoff.next()) : this.#outlastLink());
     }
     stopWatching?.();
@@ -142,16 +144,24 @@ export class Dialer {
     const { refusals, urls: [url] } = this.#target;
     while (true) {
       const { pause } = refusals;
-      const message = pause && await new Promise<string | undefined>((resolve) => {
-        this.#endPause = () => resolve("the session was closed while onRefused was running");
+      const error = pause && await new Promise<Error | undefined>((resolve) => {
+        this.#endPause = () => resolve(new Error("it was closed while onRefused was running"));
         if (this.#life.closing || this.#life.outcome) this.#endPause();
-        pause.then((error) => resolve(error && `the server refused: ${error.message}`));
+        pause.then(resolve);
       });
-      if (message && !this.#life.outcome) return [{ url, reason: "refused", message }];
+      if (error && !this.#life.outcome) {
+        return [{
+          url,
+          reason: "refused",
+          message: `the server refused: ${error.message}`,
+          cause: error.cause,
+        }];
+      }
       const failures = await this.#round();
       const denial = failures.at(-1)?.denial;
       const { delayMs } = refusals;
-      if (denial === undefined || !this.#retries) return failures;
+      if (denial === undefined) return failures;
+      if (!this.#retries) return (refusals.count = 0, failures);
       // An `onRefused` that resolves at once must not make for a storm of dials.
       await this.#wait(delayMs ?? this.#backoff.next());
       if (delayMs !== undefined) refusals.count++;
@@ -262,7 +272,8 @@ export class Dialer {
       if (answer.origin && this.#host.origin && answer.origin !== this.#host.origin) {
         return { url, reason: "unknown-session", message: "the server has another opening of it" };
       }
-      if (this.#isForAnotherUser(answer.user)) {
+      // A server checks a resume itself, but knows nothing of what a new session has inherited.
+      if (this.#life.state === "connecting" && !isSameUser(this.#host.userTag, answer.user)) {
         this.#life.end({ reason: "refused", message: OTHER_USER });
         connection.linger();
         connection.finish(this.#life.farewell!);
@@ -288,13 +299,6 @@ export class Dialer {
       connection?.close();
       await connection?.closed;
     }
-  }
-
-  /** A server checks a resume itself, but knows nothing of what a new session has inherited. */
-  #isForAnotherUser(tag: string | undefined): boolean {
-    const { userTag = tag, busy, life: { state, lanes } } = this.#host;
-    if (state !== "connecting" || tag === undefined || tag === userTag) return false;
-    return busy || lanes.channelSenders.some(({ undelivered }) => undelivered > 0);
   }
 
   /** Asks the server that this session is on for another one. */

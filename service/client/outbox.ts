@@ -15,6 +15,7 @@ import { RESOLVED } from "../promises.ts";
 import { encodeMessage } from "../session/encode_message.ts";
 import { goesToOnLost } from "../session/loss.ts";
 import { reported } from "../unawaited.ts";
+import { isSameUser } from "./refusals.ts";
 
 /** A send or a flush, on whichever session it gets. */
 type Step = (host: SessionHost) => Promise<void>;
@@ -161,6 +162,8 @@ export class Outbox {
     const { outcome, lanes: { channelSenders } } = last.life;
     // The store has done it.
     if (last.storage && !hasLostData(last)) return;
+    next.userTag ??= last.userTag;
+    if (!isSameUser(last.userTag, next.userTag)) return void (last.loss.isResent = false);
     try {
       for (const { channel, value } of undelivered(channelSenders)) {
         next.life.lanes.channel(channel).sender.append(value);

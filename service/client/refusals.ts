@@ -3,7 +3,13 @@ import { REFUSAL_DELAYS_MS } from "../../limits.ts";
 import type { ConnectOptions } from "../api/option_types.ts";
 import type { SessionContext } from "../session/loss.ts";
 
-export const OTHER_USER = "its messages or calls were accepted for another user";
+export const OTHER_USER = "the credentials are now another user's";
+
+/** Whether what was accepted under one tag may go under the next. A guest's may go as anyone's. */
+export function isSameUser(tag: string | undefined, next: string | undefined): boolean {
+  return !tag || next === undefined ||
+    tag.split(" ").some((part) => next.split(" ").includes(part));
+}
 
 /** Whether a new session can go on from this one's end. */
 export function isPassing({ life: { outcome } }: Pick<SessionContext, "life">): boolean {
@@ -33,6 +39,8 @@ export class Refusals {
     const error = new RefusedError(message);
     this.count = 0;
     this.pause ??= Promise.resolve(error).then((error) => this.#options.onRefused!(error))
-      .then(() => undefined, () => error).finally(() => this.pause = undefined);
+      .then(() => undefined, (cause) => new RefusedError(message, { cause })).finally(() =>
+        this.pause = undefined
+      );
   }
 }

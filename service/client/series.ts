@@ -245,6 +245,7 @@ export class Series implements CallRouter {
     let hasLinked = false;
     this.#latest = host;
     this.#userTag = host.userTag ??= this.#userTag;
+    if (host.userTag) host.storage?.save();
     this.#add(host);
     host.watch((_, transition) => {
       if (transition === "ended") this.#ended(host);

@@ -1,4 +1,4 @@
-import { count, SessionClosedError, type UnacknowledgedMessage } from "../../errors.ts";
+import { count, SessionClosedError } from "../../errors.ts";
 import { ABORT_GRACE_MS, CANCEL_GRACE_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Ticket } from "../../session/handshake.ts";
@@ -15,7 +15,7 @@ import { guard, handled } from "../promises.ts";
 import { pause } from "../runtime.ts";
 import { ChannelTable } from "../session/channel_table.ts";
 import type { StoragePart } from "../session/storage.ts";
-import { Loss, type MethodScope } from "../session/loss.ts";
+import { Loss, type MethodScope, type SessionContext } from "../session/loss.ts";
 import type { Throttle } from "../session/throttle.ts";
 import { emitTransition } from "./events.ts";
 import { PublicSession, type SessionDelegate } from "./public_session.ts";
@@ -33,10 +33,8 @@ export interface Endpoint {
   readonly mailboxes?: {
     takeBack(
       host: SessionHost,
-      lane: number,
-      position: number,
-      message: UnacknowledgedMessage,
-    ): boolean;
+      ...letter: Parameters<SessionContext["takeLetterBack"]>
+    ): Promise<void> | undefined;
   };
   /** Only `createClient` has this. Asked as a session ends: whether its messages go on the next. */
   resends?(host: SessionHost): boolean;
@@ -156,8 +154,10 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     this.exchange.rejections.add(receiver, cause);
   }
 
-  takeLetterBack(lane: number, position: number, message: UnacknowledgedMessage): boolean {
-    return this.#endpoint.mailboxes?.takeBack(this, lane, position, message) ?? false;
+  takeLetterBack(
+    ...letter: Parameters<SessionContext["takeLetterBack"]>
+  ): Promise<void> | undefined {
+    return this.#endpoint.mailboxes?.takeBack(this, ...letter);
   }
 
   reconnect(): void {

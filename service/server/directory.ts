@@ -255,6 +255,8 @@ export class Directory implements UsersOwner {
       if (!(host instanceof SessionHost)) return host;
       const { life, storage } = host;
       if (!known) host.origin = this.#origin;
+      // The client's next session would overtake the messages that this one has left.
+      if (life.outcome?.renew && storage?.end.isFinishing) return MOVING;
       if (storage?.end.isCommitted) return this.#tellEnding(connection, id, lastWordsOf(host), tag);
       // An abort can miss a session that is on its way into the store or out of it.
       const message = abortsSince(host.session.user);

@@ -53,13 +53,18 @@ export function sameIdentity(a: Uint8Array, b: Uint8Array): boolean {
   return describe(decodeIdentity(a)) === describe(decodeIdentity(b));
 }
 
-/** What a client may know of whom it is taken for. It is `""` for nobody. */
+/**
+ * What a client may know of whom it is taken for: a word for its identity and one for its user, so
+ * that either can change alone. It is `""` for a guest.
+ */
 export function tagOf(user: string | undefined, identityBytes: Uint8Array): string {
-  const identity = user === undefined ? decodeIdentity(identityBytes) : undefined;
-  if (user === undefined && identity === undefined) return "";
-  const text = user === undefined ? `identity ${describe(identity)}` : `user ${user}`;
   const { createHash } = process.getBuiltinModule("node:crypto");
-  return createHash("sha256").update(text).digest("base64url").slice(0, 16);
+  const identity = decodeIdentity(identityBytes);
+  return [identity !== undefined && `identity ${describe(identity)}`, user && `user ${user}`]
+    .flatMap((text) =>
+      text ? createHash("sha256").update(text).digest("base64url").slice(0, 16) : []
+    )
+    .join(" ");
 }
 
 /** Text that is equal for deeply equal values, whatever the order of their keys and members. */

@@ -4,12 +4,7 @@
  * handed to the application: a `connect` that fails reports the failure instead.
  */
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import {
-  HoldfastError,
-  SessionLostError,
-  type Unacknowledged,
-  type UnacknowledgedMessage,
-} from "../../errors.ts";
+import { HoldfastError, SessionLostError, type Unacknowledged } from "../../errors.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
@@ -45,8 +40,12 @@ export interface SessionContext {
   readonly isDraining: boolean;
   /** `afterReceive` has thrown over the message that is being taken. */
   reject(receiver: Receiver, cause: unknown): void;
-  /** The peer has rejected a message. Returns whether it was a letter, and so is dealt with. */
-  takeLetterBack(lane: number, position: number, message: UnacknowledgedMessage): boolean;
+  /** The peer has rejected a message. If that was a letter, it goes back to the mailbox. */
+  takeLetterBack(
+    lane: number,
+    position: number,
+    contents: [channel: string, message: Uint8Array],
+  ): Promise<void> | undefined;
 }
 
 export function goesToOnLost(error: unknown): error is SessionLostError {

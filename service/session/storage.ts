@@ -34,6 +34,8 @@ export interface EndPart {
   readonly wasSeenBefore: boolean;
   /** Whether an earlier process saw it, and nothing is left to hand back. */
   readonly isOld: boolean;
+  /** Whether a handler is at work on what is left, and the session ended only a moment ago. */
+  readonly isFinishing: boolean;
   /** The client has heard how the session ended. */
   confirm(): void;
   /** Resolves once the end is committed and the key is let go of, unless it is still in use. */
@@ -73,6 +75,8 @@ export interface StoragePart {
   takeMail(): MailPlace | undefined;
   /** Has the next commit, whenever that is, record the place as it stands then. */
   setMail(place: () => MailPlace | undefined): void;
+  /** Has the next commit record the session as it stands then. */
+  save(): void;
   /** The application is about to abort the session. */
   aborting(): void;
   suspend(): Promise<void>;

@@ -1,6 +1,6 @@
 import { RefusedError } from "../../errors.ts";
 import { PAGE_BYTES } from "../../limits.ts";
-import { OTHER_USER } from "../client/refusals.ts";
+import { isSameUser, OTHER_USER } from "../client/refusals.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 /**
@@ -21,9 +21,7 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
     if (++count <= before) continue;
     try {
       next.host.userTag ??= userTag;
-      if (userTag !== undefined && userTag !== next.host.userTag) {
-        throw new RefusedError(OTHER_USER);
-      }
+      if (!isSameUser(userTag, next.host.userTag)) throw new RefusedError(OTHER_USER);
       life.lanes.channel(channel).sender.append(value);
     } catch (error) {
       // Otherwise the options have been lowered since it was accepted.

@@ -6,7 +6,7 @@
  */
 import { encode } from "../../codec/encode.ts";
 import { count, HoldfastError, type Unacknowledged } from "../../errors.ts";
-import { KEEP_LOST_MS } from "../../limits.ts";
+import { KEEP_LOST_MS, RENEW_WAIT_MS } from "../../limits.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import type { EndPart } from "../session/storage.ts";
 import { KeptMessages } from "./kept_messages.ts";
@@ -44,6 +44,11 @@ export class StoredEnd implements EndPart {
 
   get isOld(): boolean {
     return this.wasSeenBefore && !this.#hasUndiscarded;
+  }
+
+  get isFinishing(): boolean {
+    const { hasUnfinished, record: { endedAt }, host: { life } } = this.#owner;
+    return this.uses > 0 && hasUnfinished && life.clock.date() - endedAt! < RENEW_WAIT_MS;
   }
 
   /** Records how the session has just ended. */

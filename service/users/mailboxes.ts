@@ -1,5 +1,5 @@
 import { encode } from "../../codec/encode.ts";
-import { BufferFullError, count, shutDownError, type UnacknowledgedMessage } from "../../errors.ts";
+import { BufferFullError, count, shutDownError } from "../../errors.ts";
 import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
@@ -65,15 +65,18 @@ export class Mailboxes implements MailContext {
     else if (!this.#isInMemory) this.#overdue.within(0);
   }
 
+  /** A rejected letter is posted again as one that is overdue, so that it is reported as those are. */
   takeBack(
     host: SessionHost,
     lane: number,
     position: number,
-    message: UnacknowledgedMessage,
-  ): boolean {
-    if (!this.#members.get(host)?.wasLetter(lane, position)) return false;
-    this.#overdue.rejected({ user: host.session.user!, ...message });
-    return true;
+    contents: LetterContents,
+  ): Promise<void> | undefined {
+    if (this.#isClosed || !this.#members.get(host)?.wasLetter(lane, position)) return;
+    const bytes = encode(contents);
+    return new Promise((resolve, reject) =>
+      this.#posts.add(host.session.user!, { bytes, size: bytes.length, ttlMs: 0, resolve, reject })
+    );
   }
 
   add(host: SessionHost): void {

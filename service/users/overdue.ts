@@ -6,7 +6,6 @@ import type { ServeOptions } from "../api/option_types.ts";
 import type { UndeliveredMessage } from "../api/user_types.ts";
 import type { LogsOwner } from "../logs/owner.ts";
 import { Sweeper } from "../logs/sweeper.ts";
-import { guard } from "../promises.ts";
 import { pause } from "../runtime.ts";
 import type { LetterContents, MailContext } from "./member.ts";
 
@@ -60,11 +59,6 @@ export class Overdue {
     const message = "the shutdown's time was up before onUndelivered had finished with " +
       `${count(running.size)} letters, which no store has (raise timeoutMs)`;
     this.#owner.settings.report(new HoldfastError(message));
-  }
-
-  /** For a letter that the mailbox no longer has. */
-  rejected(message: UndeliveredMessage): void {
-    guard(() => this.#onUndelivered(message), this.#owner.settings.report);
   }
 
   async #sweep(aheadMs: number): Promise<number> {

@@ -1,11 +1,12 @@
 /** A client whose credentials are refused, or come to stand for someone else. */
 import assert from "node:assert/strict";
-import { RefusedError } from "../../../mod.ts";
+import { decode } from "../../../codec/decode.ts";
+import { createClient, RefusedError } from "../../../mod.ts";
 import { connectOn } from "../../../service/client/connect.ts";
 import { realRuntime } from "../../../service/runtime.ts";
 import { BY_NAME, clientsTest, recording, storesTest } from "../../support/cluster.ts";
-import { handedBack, range, reaches, rejection, take, until } from "../../support/pair.ts";
-import { sendAll } from "../../support/site.ts";
+import { handedBack, range, reaches, rejection, sleep, take, until } from "../../support/pair.ts";
+import { beforeCommits, sendAll } from "../../support/site.ts";
 
 clientsTest("onRefused pauses a client, and everything keeps its order", async (given) => {
   const got = [], asked = [], signedIn = Promise.withResolvers();
@@ -118,32 +119,29 @@ storesTest("credentials that stay wrong end the session at the last try", async 
   ]);
 }, ["memory"]);
 
-clientsTest("a user who is promoted goes on in a new session", async ({ at, start, open }) => {
-  const got = [], roles = [], gate = Promise.withResolvers();
+clientsTest("a user who is promoted goes on in a new session, in order", async (given) => {
+  const got = [], roles = [];
   let role = "member";
-  await start({
+  await given.start({
     authenticate: (name) => ({ name, role }),
     userOf: ({ name }) => name,
     methods: { role: (_, { session }) => session.identity.role },
     async onSession(session) {
       roles.push(session.identity.role);
-      await gate.promise;
-      await recording(got)(session);
+      for await (const number of session) await sleep(2).then(() => got.push(number));
     },
+    onError() {},
   });
-  await using client = open({ credentials: "ada" });
-  await sendAll(client, range(3));
+  await using client = given.open({ credentials: "ada" });
+  await sendAll(client, range(50));
   assert.equal(await client.call("role"), "member");
   role = "admin";
   client.reconnect();
   const call = client.call("role");
-  await sendAll(client, [3, 4]);
+  await sendAll(client, range(60).slice(50));
   assert.equal(await call, "admin");
-  gate.resolve();
-  await client.flush();
-  await until(() => got.length >= 5);
-  assert.deepEqual(got.toSorted(), range(5).map((number) => `ada:${number}`));
-  assert.deepEqual([roles, at.errors], [["member", "admin"], []]);
+  await until(() => got.length >= 60);
+  assert.deepEqual([got, roles, given.at.errors], [range(60), ["member", "admin"], []]);
 });
 
 for (const fate of ["lost", "kept"]) {
@@ -181,22 +179,51 @@ for (const fate of ["lost", "kept"]) {
   );
 }
 
-clientsTest(
-  "with nothing waiting, a client goes on as whoever signs in",
-  async ({ start, open }) => {
-    const got = [];
-    let name = "ada";
-    const server = await start({ ...BY_NAME, onSession: recording(got) });
-    await using client = open({ credentials: () => name });
-    const first = await server.next();
+clientsTest("one user's loops and follows do not go on as another's", async ({ start, open }) => {
+  let name = "ada";
+  const methods = { news: (_, { session, signal }) => session.server.feed("f").read({ signal }) };
+  const server = await start({ ...BY_NAME, methods });
+  await using client = open({ credentials: () => name, onLost() {} });
+  const loops = [client.messages(), client.follow("news")].map((loop) => rejection(loop.next()));
+  const first = await server.next();
+  await reaches(client, "connected");
+  name = "bob";
+  first.abort();
+  for (const error of await Promise.all(loops)) assert.match(error.message, /another user's/);
+}, ["memory"]);
+
+clientsTest("a deploy that adds userOf changes nobody's user", async ({ at, start, open }) => {
+  const got = [];
+  const old = await start({ authenticate: BY_NAME.authenticate });
+  await using client = open({ credentials: "ada" });
+  await reaches(client, "connected");
+  at.proxy.refuse();
+  await old.shutdown();
+  await client.send(1);
+  await start({ ...BY_NAME, onSession: recording(got) });
+  await until(() => got.length > 0);
+}, ["memory"]);
+
+storesTest(
+  "a message is stored with its user's tag, though its session has had no link",
+  async (given) => {
+    const { at, start } = given;
+    await start(BY_NAME);
+    const lost = Promise.withResolvers();
+    const options = { credentials: "ada", resumeTimeoutMs: 50, onLost: lost.resolve };
+    const commits = [];
+    const store = beforeCommits(
+      at.store("client"),
+      (key, { records }) => commits.push([key, records]),
+    );
+    await using client = createClient(at.proxy.url, { ...options, store });
     await reaches(client, "connected");
-    name = "bob";
-    first.abort();
-    await server.next();
-    await reaches(client, "connected");
-    await client.send("mine");
-    await until(() => got.length > 0);
-    assert.deepEqual(got, ["bob:mine"]);
+    at.proxy.refuse();
+    at.proxy.cut();
+    await lost.promise;
+    await client.send("private");
+    const records = commits.filter(([key]) => key === commits.at(-1)[0]).flatMap(([, all]) => all);
+    assert.match(decode(new Map(records).get("session")).userTag, /\w/);
   },
   ["memory"],
 );

@@ -111,7 +111,7 @@ clientsTest(
     await server.group("all").add(await server.next());
     for (const value of ["rude", 3]) await server.group("all").send(value);
     assert.deepEqual(await take(client.messages(), 1), [3]);
-    await until(() => rejected.length > 0);
+    await until(() => rejected.length > 0 && undelivered.length > 0);
     assert.deepEqual(undelivered, [{ user: "ada", channel: "", value: "bad" }]);
     assert.deepEqual(rejected, [["ada", "rude"]]);
   },
