@@ -11,6 +11,7 @@ const { values: { seed, seeds = "10000", from = "0" } } = parseArgs({
 });
 
 // Thousands of simulated servers would each give the same advice.
+console.warn = () => {};
 
 if (seed !== undefined) console.log(await simulate(Number(seed), console.log));
 else {
