@@ -4,7 +4,7 @@
  * All that it accepted must arrive in order and as its own user's, or be handed back.
  */
 import assert from "node:assert/strict";
-import { RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
+import { RefusedError, RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
 import { createClientOn } from "../../service/client/client.ts";
 import { serveOn } from "../../service/server/serve.ts";
 import { lossesInHand } from "../../service/session/loss.ts";
@@ -175,6 +175,7 @@ export class ResendingStory {
 
   #startClient() {
     const process = new Process(this.world, this.network);
+    const foreign = new Set();
     let welcomed;
     const client = createClientOn(process.runtime, `tcp://${HOST}`, {
       ...OPTIONS,
@@ -184,9 +185,11 @@ export class ResendingStory {
         () => (this.world.note("onRefused"), process.sleep(this.world.chance.scale(2_000))),
       onSession: (session) => void (this.#sessions.set(client, { session, user: welcomed })),
       onRejected: ({ value }) => assert.ok(value.isBad),
-      onError: this.#hear,
-      onLost: async (error) => {
-        if (error.reason !== "refused") return;
+      // A stored loss that is another user's goes to `onLost` under the reason that it had.
+      onError: (error, session) =>
+        error instanceof RefusedError ? foreign.add(session) : this.#hear(error),
+      onLost: async (error, session) => {
+        if (error.reason !== "refused" && !foreign.has(session)) return;
         for await (const { value } of error.unacknowledged) {
           this.#giveBack("message handed back", value);
         }
