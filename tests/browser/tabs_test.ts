@@ -95,6 +95,55 @@ inEachBrowser("tabs with a store", async (step) => {
     assert.equal(await tab.run(openSession, options), id);
   });
 
+  await step(
+    "a sign-in keeps the order, a bad message comes back, and users stay apart",
+    async (t) => {
+      let user = false;
+      const server = await t.server({
+        authenticate: () => user,
+        userOf: (name) => name,
+        afterReceive: (value) => value === "bad" ? assert.fail() : value,
+        onLost() {},
+      });
+      function start({ url }) {
+        const [refused, rejected, lost] = [0, 1, 2].map(() => Promise.withResolvers());
+        globalThis.heard = { refused, rejected, lost };
+        globalThis.client = createClient(url, {
+          store: indexedDbStore("troubles", { user: "device" }),
+          onRefused: () => new Promise(refused.resolve),
+          onRejected: ({ value }) => rejected.resolve(value),
+          onLost: (error) => error.reason === "refused" && lost.resolve(error.unacknowledged),
+        });
+      }
+      let tab = await t.newTab();
+      await tab.run(start, { url: server.url });
+      await tab.run(async () => {
+        for (const value of [1, "bad", 2]) await client.send(value);
+        await heard.refused.promise;
+        await client.send(3);
+      });
+      user = "ada";
+      assert.equal(
+        await tab.run(async () => ((await heard.refused.promise)(), heard.rejected.promise)),
+        "bad",
+      );
+      await tab.run(() => client.flush());
+      assert.deepEqual(server.got, [1, 2, 3]);
+
+      server.goOffline();
+      await tab.run(() => client.send("private"));
+      tab = await tab.reload();
+      user = "bob";
+      await server.replace();
+      server.proxy.restore();
+      await tab.run(start, { url: server.url });
+      const handedBack = await tab.run(async () =>
+        (await Array.fromAsync(await heard.lost.promise)).at(-1).value
+      );
+      assert.deepEqual([handedBack, server.got], ["private", [1, 2, 3]]);
+    },
+  );
+
   await step("with a name, a second tab waits its turn, or gives up", async (t) => {
     const options = { url: (await t.server()).url, database: "turns", name: "uploader" };
     const [first, second, third] = [await t.newTab(), await t.newTab(), await t.newTab()];

@@ -37,13 +37,17 @@ export const STORED = ["sqlite", "valkey"];
 /** Server options under which a client's `credentials` are its user's name, if it has any. */
 export const BY_NAME = { authenticate: (name) => name ?? true, userOf: (name) => name };
 
-/** Runs `body` with each store on the server, and with and without one on the client. */
+/** Runs `body` with each store on the server, and on the client none or the same kind, or else SQLite. */
 export function clientsTest(name, body, kinds) {
   for (const hasStore of [false, true]) {
-    storesTest(`${name}, ${hasStore ? "with a" : "with no"} store on the client`, (given) => {
-      const { at } = given;
+    storesTest(`${name}, ${hasStore ? "with a" : "with no"} store on the client`, async (given) => {
+      const { at, valkey } = given;
+      const store = !hasStore
+        ? undefined
+        : valkey
+        ? await valkeyStore(valkey.url)
+        : at.store("client");
       const open = (options) => {
-        const store = hasStore ? at.store("client") : undefined;
         return createClient(at.proxy.url, {
           store,
           onError: (error) => at.errors.push(error),

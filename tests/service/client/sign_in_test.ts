@@ -242,3 +242,37 @@ storesTest(
     assert.deepEqual([second.id, second.state], [first.id, "connected"]);
   },
 );
+
+storesTest(
+  "a session that is draining hands nothing to one that is another user's",
+  async (given) => {
+    const { at, start } = given;
+    const got = [], lost = Promise.withResolvers(), finished = Promise.withResolvers();
+    let name = "ada";
+    const methods = { slow: () => finished.promise, ping() {} };
+    const old = await start({ ...BY_NAME, methods });
+    await using client = createClient(at.proxy.url, {
+      credentials: () => name,
+      onLost: (error) => error.unacknowledged.length > 0 && lost.resolve(handedBack(error)),
+    });
+    const slow = client.call("slow");
+    await client.send("private");
+    await client.call("ping");
+    const stopped = old.shutdown();
+    await start({ ...BY_NAME, methods, onSession: recording(got) });
+    name = "bob";
+    await assert.rejects(client.call("ping"), /another user's/);
+    await client.call("ping");
+    finished.resolve();
+    await Promise.all([slow, stopped]);
+    assert.deepEqual([await lost.promise, got], [["private"], []]);
+  },
+  ["memory"],
+);
+
+storesTest("what onRefused throws is the cause of the loss", async ({ at, start }) => {
+  await start({ authenticate: () => false });
+  const cause = new Error("no form");
+  const client = await at.connect({ startOffline: true, onRefused: () => Promise.reject(cause) });
+  assert.equal((await client.closed).cause, cause);
+}, ["memory"]);

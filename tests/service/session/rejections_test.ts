@@ -4,7 +4,8 @@ import { RejectedError, RemoteError } from "../../../mod.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
 import { BY_NAME, clientsTest, recording, STORED, storesTest } from "../../support/cluster.ts";
 import { goOffline, KiB, pair, pattern, range, take, test, until } from "../../support/pair.ts";
-import { sendAll } from "../../support/site.ts";
+import { sendAll, site } from "../../support/site.ts";
+import { SteadyClock } from "../../support/steady_clock.ts";
 
 function afterReceive(value) {
   if (value === "bad") throw new Error("the secret schema says no");
@@ -152,3 +153,16 @@ storesTest("a handler that runs again rejects nothing twice", async ({ at, start
   await client.close();
   assert.deepEqual([batches, rejected], [[[1], [1], [2]], ["bad"]]);
 }, STORED);
+
+test("a rejected letter comes again after onUndelivered throws", async () => {
+  using clock = new SteadyClock();
+  await using at = site(clock);
+  const values = [];
+  const onUndelivered = ({ value }) => assert.ok(values.push(value) > 1);
+  const options = { heartbeatMs: Infinity };
+  const server = await at.serve({ ...BY_NAME, ...options, onUndelivered });
+  for (const value of ["bad", 1]) await server.user("ada").send(value);
+  await take(await at.connect({ ...options, credentials: "ada", afterReceive }), 1);
+  await until(() => (clock.advance(1_000), values.length === 2));
+  assert.deepEqual(values, ["bad", "bad"]);
+});
