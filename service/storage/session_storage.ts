@@ -215,7 +215,8 @@ export class SessionStorage implements StoragePart, Recorded {
     committer.onCommitted = undefined;
     if (!committer.claim.records.has(PARKED_RECORD)) committer.journal.record(PARKED_RECORD, true);
     await committer.committed();
-    await committer.stop("park");
+    // A server that is shutting down may have told the others of its parked sessions already.
+    await committer.stop(this.#context.endpoint.isDraining ? "release" : "park");
   }
 
   abandon(): void {

@@ -5,7 +5,7 @@ import { valkeyStore } from "../../../store/valkey.ts";
 import { clusterTest, STORED, storesTest } from "../../support/cluster.ts";
 import { captureConsole } from "../../support/console.ts";
 import { handedBack, range, rejection, take, test, until } from "../../support/pair.ts";
-import { site } from "../../support/site.ts";
+import { beforeCommits, site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
 import { startValkey, valkeyMissing } from "../../support/valkey.ts";
 
@@ -134,11 +134,24 @@ clusterTest("what a server has left unread goes to another when it shuts down", 
     store,
     onSession: async (session) => read.push(...await Array.fromAsync(session)),
   });
-  const leaves = await at.serve({ store });
-  await endMany(at, IDLE_ENDED_SESSIONS + 1);
-  await until(() => at.errors.length > 0);
+  // The first is parked in time, and the second is on its way there as the server closes its store.
+  const unparking = Promise.withResolvers();
+  let parked = 0;
+  const slow = beforeCommits(
+    store,
+    (_, { records }) =>
+      records.some(([name]) => name === "parked") && ++parked > 1 && unparking.promise,
+  );
+  const open = async () => {
+    const opened = await slow.open();
+    const unpark = opened.unpark.bind(opened);
+    return Object.assign(opened, { unpark: () => unpark().then(unparking.resolve) });
+  };
+  const leaves = await at.serve({ store: { open } });
+  await endMany(at, IDLE_ENDED_SESSIONS + 2);
+  await until(() => parked === 2);
   await leaves.shutdown();
-  await until(() => read.length === IDLE_ENDED_SESSIONS + 1);
+  await until(() => read.length === IDLE_ENDED_SESSIONS + 2);
 });
 
 /** Each leaves a message unread. */
