@@ -1,4 +1,4 @@
-import { PACKER_BYTES } from "../limits.ts";
+import { PACKER_BYTES } from "../server_limits.ts";
 import { type Destination, encodeInto } from "./encode.ts";
 import { copyBytes } from "./slab.ts";
 

@@ -48,6 +48,10 @@ export const realRuntime: Runtime = {
 export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
 export const afterIo: (callback: () => void) => void = platform.afterIo;
 
+export function mayRead(path: string): boolean {
+  return platform.mayRead?.(path) ?? true;
+}
+
 /** Like `atEndOfTurn`, for a callback that may ask again: promises get to settle in between. */
 export function afterPromises(callback: () => void): void {
   queueMicrotask(() => atEndOfTurn(callback));

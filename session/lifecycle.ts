@@ -110,6 +110,12 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     return this.#state.peer !== "open";
   }
 
+  /** Whether the peer has closed or is closing, or was a page that is gone. */
+  get hasPeerLeft(): boolean {
+    const { outcome } = this;
+    return outcome ? outcome.reason === "closed" || !!outcome.unloaded : this.peerClosing;
+  }
+
   get scheduler(): Scheduler | undefined {
     return this.attachment?.scheduler;
   }

@@ -6,6 +6,7 @@
 import { resolve } from "node:path";
 import { inspect } from "node:util";
 import { checkConfiguration } from "../service/api/option_names.ts";
+import { mayRead } from "../service/runtime.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
 import { withSessions } from "../service/storage/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
@@ -41,7 +42,8 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   }
   const file = resolve(path);
   return {
-    open: async () => withSessions(new OpenSqlite(await Database.acquire(file, survivePowerLoss))),
+    open: async () =>
+      withSessions(new OpenSqlite(await Database.acquire(file, survivePowerLoss, mayRead))),
   };
 }
 

@@ -30,7 +30,7 @@ export interface OpenStore {
   onOutage?: (cause: Error | undefined) => void;
   /** The same, for when it stops waiting for a replica that has dropped out. */
   onReplicaLost?: (cause: string) => void;
-  /** The same, for a database that it goes on using though it is not set up safely. */
+  /** The same, for a database that it goes on using though it is not set up safely, or has been emptied. */
   onFault?: (error: Error) => void;
   /** The keys with this prefix that have records and no live owner. */
   unowned(prefix: string): Promise<string[]>;
@@ -89,6 +89,8 @@ export interface Change {
   append: { log: string; offset: number; bytes: Uint8Array }[];
   /** Deletes the entries from offset `from` up to but not including `to`, after the appends. */
   remove: { log: string; from: number; to: number }[];
+  /** Whether it leads to space being freed, so that a database which is full should still take it. */
+  freesSpace?: boolean;
 }
 
 /** The key has another owner now, or the database has lost something that was committed to it. */

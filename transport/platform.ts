@@ -12,6 +12,8 @@ export interface Platform {
   watchOnline?(callback: () => void): () => void;
   /** The limits of this process's heap and of all its memory, in bytes. Either may be `Infinity`. */
   memoryLimits?(): { heap: number; total: number };
+  /** Present where a program needs permission to read a path. It never asks the user. */
+  mayRead?(path: string): boolean;
   /** Present in a browser's page. */
   readonly page?: Page;
   /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */

@@ -1,6 +1,6 @@
 /** What sessions cost Valkey, on one primary and on a cluster whose replicas have every commit. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { VALKEY_DEFAULTS } from "../../limits.ts";
+import { VALKEY_DEFAULTS } from "../../server_limits.ts";
 import { startValkey, type Valkey, valkeyMissing } from "../../tests/support/valkey.ts";
 import { ValkeyCluster } from "../../tests/support/valkey_shards.ts";
 import { Lane, type Sample } from "../harness/race.ts";

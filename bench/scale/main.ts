@@ -2,6 +2,7 @@
 import { type Duel, measureDuels } from "../harness/duel.ts";
 import { runCommand, selected } from "../harness/settings.ts";
 import { HOLDFAST, throughput } from "../harness/workloads.ts";
+import { HOSTILE_ROWS, measureHostile } from "./hostile.ts";
 import { measureRestarts, RESTART_ROWS } from "./restarts.ts";
 import { measureSessions, SESSION_ROWS } from "./sessions.ts";
 
@@ -30,4 +31,9 @@ await runCommand({
   runMs: 0,
   rows: RESTART_ROWS,
   measure: async (settings) => [await measureRestarts(selected(RESTART_ROWS, settings), settings)],
+}, {
+  region: "hostile",
+  runMs: 45_000,
+  rows: HOSTILE_ROWS,
+  measure: async (settings) => [await measureHostile(selected(HOSTILE_ROWS, settings), settings)],
 });

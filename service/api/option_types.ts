@@ -205,14 +205,14 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   origins?: string[];
   /** A path of its `ws://` and `wss://` ports that answers 200, or 503 once a shutdown has begun. */
   healthPath?: string;
-  /** New sessions are turned away past this many. Default 100,000, or what fits in memory. */
+  /** Past this many, a user who has far more than others gives one up, or a new session is turned away. Default 100,000, or what fits in memory. */
   maxSessions?: number;
+  /** The same, for the bytes that all open sessions hold. Default 1 GiB, or what fits. */
+  maxBufferedBytes?: number;
+  /** Past this, sessions of the user who holds most are ended. Default 2 GiB or what fits, and at least twice `maxBufferedBytes`. */
+  maxMemoryBytes?: number;
   /** New sessions are turned away while this many links are in their handshake. Default 1,024. */
   maxHandshakes?: number;
-  /** New sessions are turned away while all sessions together hold this much. Default 1 GiB, or what fits. */
-  maxBufferedBytes?: number;
-  /** Past this, the sessions that hold most are ended. Default 2 GiB or what fits, and at least twice `maxBufferedBytes`. */
-  maxMemoryBytes?: number;
   /** A group's member that is this far behind loses its session. It limits a mailbox too. Default 16 MiB. */
   maxBacklogBytes?: number;
 }

@@ -1,9 +1,7 @@
-import { count, HoldfastError, ProtocolError } from "../../errors.ts";
+import { count, HoldfastError, ProtocolError, SessionClosedError } from "../../errors.ts";
 import {
-  CALL_BYTES,
   CALLS_PER_WRITE,
   CANCEL_GRACE_MS,
-  DECODED_ITEM_BYTES,
   LANE_END_BYTES,
   MAX_CALL_WEIGHT,
   MAX_CALLS,
@@ -17,6 +15,7 @@ import type { Settings } from "../api/settings.ts";
 import { afterPromises } from "../runtime.ts";
 import { CallTable } from "./call_table.ts";
 import type { CallsHost } from "./caller.ts";
+import type { CallGate } from "../session/throttle.ts";
 import { type Envelope, Kind, weightOf } from "./envelope.ts";
 import { failure, failureOf } from "./failures.ts";
 import { IncomingCall } from "./incoming_call.ts";
@@ -30,6 +29,7 @@ export class Callee {
   readonly #host: CallsHost;
   readonly #budget: Budget;
   readonly #verdicts: Verdicts;
+  readonly #gate: CallGate | undefined;
   /** The calls whose verdicts have not been sent, what they weigh, and how many are cancelled. */
   readonly #open = new CallTable<IncomingCall>();
   #openWeight = 0;
@@ -44,6 +44,7 @@ export class Callee {
     this.#host = host;
     this.#budget = host.context.life.lanes.budget;
     this.#verdicts = new Verdicts(host.context, host.sender, (call) => this.#sent(call));
+    this.#gate = host.context.newCallGate();
   }
 
   /** Whether any call but a follow is in progress. */
@@ -68,7 +69,7 @@ export class Callee {
   /** Takes a request. Its method usually runs at once. */
   start(id: number, request: Envelope, size: number, items: number): void {
     const weight = weightOf(size, items);
-    const heldBytes = CALL_BYTES + size + DECODED_ITEM_BYTES * items;
+    const heldBytes = size + (this.#gate?.weigh(request, items) ?? 0);
     const call = new IncomingCall(this.#host, id, request, { size, weight, heldBytes });
     this.#checkLimits(call);
     const declined = !this.#host.mayBeCalled;
@@ -90,6 +91,16 @@ export class Callee {
 
   cancelAll(reason: unknown): void {
     for (const call of this.#open) this.#cancel(call, reason);
+  }
+
+  /** A store may keep the session for long, so it lets go of all that no method is using. */
+  sessionEnded(): void {
+    if (this.#open.size > 0) {
+      const { error = new SessionClosedError("the session was closed") } = this.#host.context.loss;
+      this.cancelAll(error);
+    }
+    for (const call of [...this.#queued.splice(0), ...this.#verdicts.drop()]) this.#forget(call);
+    this.#gate?.stopWaiting();
   }
 
   /** Their caller makes them again when it hears of this. */
@@ -136,11 +147,12 @@ export class Callee {
     while (queued.length > 0 && this.#mayRun(queued[0])) this.#run(queued.shift()!);
   };
 
-  #mayRun({ cancelled, size }: IncomingCall): boolean {
+  #mayRun(call: IncomingCall): boolean {
     const { life, throttle } = this.#host.context;
     return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
       !life.outcome && !this.#host.holdsRequests &&
-      (!throttle || !!cancelled || throttle.admitsCall(size, this.proceed));
+      (!!call.cancelled || (this.#gate?.admits(call, this.proceed) !== false &&
+        throttle?.admitsCall(call.size, this.proceed) !== false));
   }
 
   #checkLimits({ follows }: IncomingCall): void {
@@ -170,14 +182,20 @@ export class Callee {
     try {
       result = methodScope ? methodScope.run(session.id, () => call.run()) : call.run();
     } catch (error) {
-      return this.#fail(call, error);
+      return this.#conclude(call, failed(call, error));
     }
     if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
     if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
     if (this.#startsThisTurn++ === 0) afterPromises(this.#turnEnded);
+    const onSettled = this.#gate?.started(call);
+    const settle = (verdict: Envelope): void => {
+      this.#conclude(call, verdict);
+      onSettled?.(call.resultBytes);
+      if (this.#queued.length > 0) this.proceed();
+    };
     result.then(
-      (value) => this.#conclude(call, [Kind.RESULT, id, value]),
-      (error) => this.#fail(call, error),
+      (value) => settle([Kind.RESULT, id, value]),
+      (error) => settle(failed(call, error)),
     );
   }
 
@@ -186,29 +204,29 @@ export class Callee {
     if (this.#queued.length > 0) this.proceed();
   };
 
-  #fail(call: IncomingCall, error: unknown): void {
-    call.report(error);
-    this.#conclude(call, failureOf(call.id, error));
-  }
-
   #conclude(call: IncomingCall, verdict: Envelope): void {
     if (call.stage === "abandoned") return this.#countLeftover(call, -1);
     call.stage = "concluded";
     call.grace?.cancel();
-    if (!this.#host.context.life.outcome) this.#verdicts.send(call, verdict);
+    if (this.#host.context.life.outcome) this.#forget(call);
+    else this.#verdicts.send(call, verdict);
     call.finish();
   }
 
   #sent(call: IncomingCall): void {
     const { sender, context } = this.#host;
+    this.#forget(call);
+    // Write early, so that the caller works on these results while this side works on the next.
+    if (sender.position % CALLS_PER_WRITE === 0) context.life.attachment?.port.flush();
+    this.#host.ended();
+  }
+
+  #forget(call: IncomingCall): void {
     this.#open.delete(call);
     if (call.follows) this.#follows--;
     this.#openWeight -= call.weight;
     this.#budget.overhead.add(-call.heldBytes);
     if (call.cancelled) this.#cancelled--;
-    // Write early, so that the caller works on these results while this side works on the next.
-    if (sender.position % CALLS_PER_WRITE === 0) context.life.attachment?.port.flush();
-    this.#host.ended();
   }
 
   #cancel(call: IncomingCall, reason: unknown): void {
@@ -239,6 +257,11 @@ export class Callee {
     this.#leftovers += sign;
     this.#budget.overhead.add(sign * (heldBytes + 2 * LANE_END_BYTES));
   }
+}
+
+function failed(call: IncomingCall, error: unknown): Envelope {
+  call.report(error);
+  return failureOf(call.id, error);
 }
 
 const deafMethods = new WeakSet<object>();

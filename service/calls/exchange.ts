@@ -1,6 +1,6 @@
 import { FOLLOW_LINGER_MS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
-import { CallLostError, SessionClosedError } from "../../errors.ts";
+import { CallLostError } from "../../errors.ts";
 import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
@@ -55,8 +55,9 @@ export class Exchange implements CallsHost, CallRouter {
     return this.#rejections?.areOwed ?? false;
   }
 
-  get keepsRejections(): boolean {
-    return this.#rejections?.areKept ?? false;
+  /** The size of the peer's messages that were rejected, and are kept here or in the store. */
+  get rejectedBytes(): number {
+    return this.#rejections?.bytes ?? 0;
   }
 
   /** Follows do not count, because nothing waits for them. */
@@ -174,9 +175,7 @@ export class Exchange implements CallsHost, CallRouter {
     this.#stopFollows?.cancel();
     this.#rejections?.sessionEnded();
     this.caller.sessionEnded();
-    if (!this.callee.busy && !this.callee.hasFollows) return;
-    const { error = new SessionClosedError("the session was closed") } = this.context.loss;
-    this.callee.cancelAll(error);
+    this.callee.sessionEnded();
   }
 
   /** A caller that is away may be a closed tab, whose session stays for days. */

@@ -36,7 +36,8 @@ export class FollowPosition {
 
   tell(start: string, after: string | undefined): void {
     const { context: { life }, sender } = this.#host;
-    if (life.outcome || life.lanes.budget.revision === 0 || !sender.hasRoom) return;
+    if (life.outcome || life.lanes.budget.revision === 0) return;
+    // Even on a full lane: a follow that is made again with no position would skip messages.
     sender.append([Kind.POSITION, this.#id, start, after], Infinity);
   }
 }

@@ -89,6 +89,8 @@ export class IncomingCall {
   cancelled: { reason: unknown } | undefined;
   /** Whether it is a follow that this side has cancelled. */
   isStopped = false;
+  /** The encoded size of its result, once it has one. */
+  resultBytes: number | undefined;
   readonly #position: FollowPosition | undefined;
   readonly #session: SessionContext;
   readonly #streams: StreamRoom;

@@ -35,7 +35,7 @@ export class Rejections {
   readonly #inherited = new Map<string, Rejected>();
   /** What each counts for, whether it is held here or only in the store, and their sum. */
   readonly #costs = new Map<string, number>();
-  #bytes = 0;
+  bytes = 0;
 
   constructor(context: SessionContext, sender: Sender) {
     this.#context = context;
@@ -44,10 +44,6 @@ export class Rejections {
 
   get areOwed(): boolean {
     return this.#returning.size > 0;
-  }
-
-  get areKept(): boolean {
-    return this.#costs.size > 0;
   }
 
   restore(key: string, rejected: Rejected): void {
@@ -62,7 +58,7 @@ export class Rejections {
     const why = messageOf(cause).slice(0, MAX_REASON_LENGTH);
     const rejected: Rejected = { channel: `${receiver.name}`, bytes: receiver.copyLast(), why };
     // A peer could otherwise fill memory or the store, by sending on and acknowledging nothing.
-    const hasRoom = life.outcome !== undefined || this.#bytes < sessionBytes;
+    const hasRoom = life.outcome !== undefined || this.bytes < sessionBytes;
     if (hasRoom && revision > 0 && !life.outcome) this.#return(receiver, rejected, cause);
     if (rejected.envelope !== undefined) this.#returning.set(key, rejected);
     if (rejected.envelope !== undefined || (hasRoom && storage)) {
@@ -128,7 +124,7 @@ export class Rejections {
     const change = cost - (this.#costs.get(key) ?? 0);
     if (cost > 0) this.#costs.set(key, cost);
     else this.#costs.delete(key);
-    this.#bytes += change;
+    this.bytes += change;
     if (envelope !== undefined) this.#context.life.lanes.budget.overhead.add(change);
   }
 }

@@ -35,14 +35,17 @@ export class Verdicts {
     // A result is captured now, as `send` would. Past a limit it is only measured: the same value
     // may be the result of every call, and copies of it would fill the memory.
     const captures = this.#waitingBytes < this.#budget.sessionBytes;
-    const waiting = this.#write(call, verdict, (value, most) => {
+    let waiting!: { verdict: Envelope | Encoded; size: number };
+    this.#write(call, verdict, (value, most) => {
       const { useToJSON } = this.#budget.own;
       if (captures) {
         const bytes = encode(value, most, useToJSON);
-        return { verdict: new Encoded(bytes), size: bytes.length };
+        waiting = { verdict: new Encoded(bytes), size: bytes.length };
+      } else {
+        inspect(value, useToJSON);
+        waiting = { verdict: value, size: inspectedBytes() };
       }
-      inspect(value, useToJSON);
-      return { verdict: value, size: inspectedBytes() };
+      return waiting.size;
     });
     this.#waiting.set(call, waiting);
     this.#count(waiting.size);
@@ -56,6 +59,14 @@ export class Verdicts {
       this.#count(-size);
       this.#append(call, verdict);
     }
+  }
+
+  /** Forgets the verdicts that wait, and returns their calls. */
+  drop(): IncomingCall[] {
+    const calls = [...this.#waiting.keys()];
+    this.#waiting.clear();
+    this.#count(-this.#waitingBytes);
+    return calls;
   }
 
   #count(bytes: number): void {
@@ -72,18 +83,23 @@ export class Verdicts {
     this.#onSent(call);
   }
 
-  /** Writes a verdict, or else a failure that says why it could not be. */
-  #write<T>(call: IncomingCall, verdict: Envelope, write: (value: Envelope, most: number) => T): T {
+  /** Writes a verdict, or else a failure that says why it could not be. `write` returns the size. */
+  #write(
+    call: IncomingCall,
+    verdict: Envelope,
+    write: (value: Envelope, most: number) => number,
+  ): void {
     // Only a result or an error's data is the application's own, and so held to `maxMessageBytes`.
     const isResult = verdict[0] === Kind.RESULT;
     const limited = verdict[isResult ? 2 : 4] !== undefined;
     try {
-      return write(verdict, limited ? this.#budget.agreed.maxMessageBytes : Infinity);
+      const size = write(verdict, limited ? this.#budget.agreed.maxMessageBytes : Infinity);
+      if (isResult) call.resultBytes = size;
     } catch (thrown) {
       const error = nameFields(thrown, { 2: "result", 4: "data" });
       const answer = badResult(isResult ? "result" : "error", call.method, error);
       call.report(error);
-      return write(failureOf(call.id, answer), Infinity);
+      write(failureOf(call.id, answer), Infinity);
     }
   }
 }

@@ -1,17 +1,17 @@
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
 import { Packer } from "../../codec/packer.ts";
 import { count, FeedError, shutDownError } from "../../errors.ts";
+import { MAX_DEPTH } from "../../limits.ts";
 import {
   FEED_DEFAULTS,
   FEED_DELETION_BYTES,
   FEED_ITEM_BYTES,
   FEED_SIGNAL_BYTES,
-  LOG_SHARE,
-  MAX_DEPTH,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Clock, Random } from "../../session/clock.ts";
-import { LocalFeeds } from "../../store/logs/local_feeds.ts";
+import { FEED_PREFIX, LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
+import { keptFree } from "../../store/logs/room.ts";
 import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import { checkName, checkNumber, checkTtl } from "../api/checks.ts";
 import { checkConfiguration, checkOptions } from "../api/option_names.ts";
@@ -52,7 +52,7 @@ export class Feeds implements ReaderContext {
     const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
     this.#owner = owner;
     this.#tables = new MemoryTables(() => clock.date());
-    this.#limit = Math.floor(LOG_SHARE * owner.usage.maxBufferedBytes);
+    this.#limit = owner.ledger.limits.logs;
     const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
     this.logs = new LocalFeeds(this.#tables, origin.join(""), maxDeletions);
     this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
@@ -139,14 +139,21 @@ export class Feeds implements ReaderContext {
   #add(name: string, step: Step): void {
     this.checkOpen(name);
     const limit = this.#limit;
+    const own = this.#tables.bytesOf(FEED_PREFIX + name) + this.#steps.bytesOf(name);
     // A writer that finds no room must still be able to tell its readers.
-    const most = step.kind === "append" ? limit : step.kind === "end" ? 1.25 * limit : Infinity;
+    const most = step.kind === "append"
+      ? limit - keptFree(own, limit)
+      : step.kind === "end"
+      ? 1.25 * limit
+      : Infinity;
     if (this.#tables.bytes + this.#steps.bytes + step.size <= most) {
       return this.#steps.add(name, step);
     }
     throw new FeedError(
       "feed-full",
-      `cannot write to feed "${name}": this server's feeds hold their limit of ${count(limit)} ` +
+      `cannot write to feed "${name}": this server's feeds are near their limit of ${
+        count(limit)
+      } ` +
         "bytes in memory (a quarter of maxBufferedBytes)",
     );
   }

@@ -1,4 +1,4 @@
-import { MAX_FEED_READS } from "../../limits.ts";
+import { MAX_FEED_READS } from "../../server_limits.ts";
 
 /** Runs a server's reads of feeds a few at a time, so that they leave its store to the commits too. */
 export class ReadQueue {

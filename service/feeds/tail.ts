@@ -5,7 +5,7 @@ import {
   FEED_CACHE_PAGES,
   FEED_NEWS_MS,
   LOG_PAGE_BYTES,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Cursor, FeedLogs, FeedPage, FeedStart } from "../../store/logs/types.ts";
 import type { Close } from "../session/inbox.ts";

@@ -1,20 +1,20 @@
 import type { Encoded } from "../../codec/encode.ts";
 import { count, messageOf } from "../../errors.ts";
+import { WRITE_BYTES } from "../../limits.ts";
 import {
   BROADCAST_AHEAD_BYTES,
   BROADCAST_BURST_BYTES,
   BROADCAST_STALL_MS,
-  WRITE_BYTES,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import type { Terms } from "../../session/handshake.ts";
+import { Broadcasts } from "../../session/lanes/broadcasts.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionHost } from "../host/session_host.ts";
 
 export interface BacklogLimits {
   maxBacklogBytes: number;
-  /** Whether the server as a whole holds more than it should. */
-  overTotal(): boolean;
+  /** Whether the server as a whole is within its limit, once heavier users have given way. */
+  makeRoomFor(user: string | undefined): boolean;
 }
 
 type Members = ReadonlySet<SessionHost> | ReadonlyMap<SessionHost, unknown>;
@@ -52,7 +52,8 @@ export class FanOut {
   }
 
   /** Returns whether the member has the message. If it could not take it, its session ends. */
-  queue({ life }: SessionHost, channel: string, message: Encoded): boolean {
+  queue(host: SessionHost, channel: string, message: Encoded): boolean {
+    const { life } = host;
     const { lanes } = life;
     this.#channel = channel;
     if (life.outcome || life.closing || life.peerClosing) return false;
@@ -61,8 +62,10 @@ export class FanOut {
       if (sender.ended) return false;
       const backlog = sender.lossy ? 0 : sender.buffered;
       // Accepted even if it is one too many, so that it is handed back with the others.
-      this.#checkLimits(sender.append(message, Infinity), backlog, lanes.budget.agreed);
-      return true;
+      const size = sender.append(message, Infinity);
+      (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
+      this.#checkLimits(host, size, backlog);
+      return !life.outcome;
     } catch (cause) {
       const message = `a broadcast could not be queued: ${messageOf(cause)}`;
       life.end({ reason: "aborted", message });
@@ -82,13 +85,16 @@ export class FanOut {
     return this.#resting ??= this.#rest(members, onProgress);
   }
 
-  #checkLimits(size: number, backlog: number, { maxMessageBytes, windowBytes }: Terms): void {
-    const { maxBacklogBytes, overTotal } = this.#limits;
+  #checkLimits(host: SessionHost, size: number, backlog: number): void {
+    const { maxMessageBytes, windowBytes } = host.life.lanes.budget.agreed;
+    const { maxBacklogBytes, makeRoomFor } = this.#limits;
     if (size > maxMessageBytes) {
       const limit = count(maxMessageBytes);
       throw new Error(`it is ${count(size)} bytes, and this client's maxMessageBytes is ${limit}`);
     }
-    if (backlog < maxBacklogBytes && (backlog < windowBytes || !overTotal())) return;
+    if (backlog < maxBacklogBytes && (backlog < windowBytes || makeRoomFor(host.session.user))) {
+      return;
+    }
     const limit = backlog < maxBacklogBytes
       ? ", and the server holds its limit (maxBufferedBytes)"
       : `; the limit is ${count(maxBacklogBytes)} (maxBacklogBytes)`;

@@ -1,5 +1,6 @@
 import { messageOf, shutDownError } from "../../errors.ts";
 import { DEFAULTS } from "../../limits.ts";
+import type { Total } from "../../session/lanes/budget.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { ServeOptions } from "../api/option_types.ts";
@@ -25,7 +26,7 @@ interface Memberships {
 
 /** What groups need of their server. */
 export interface GroupsOwner extends Endpoint {
-  readonly isFull: boolean;
+  readonly ledger: Total & Pick<BacklogLimits, "makeRoomFor">;
   /** Whether it has begun to let go of sessions that a broadcast would then miss. */
   readonly isClosing: boolean;
   hostOf(id: string): SessionHost | undefined;
@@ -48,7 +49,7 @@ export class Groups {
     this.#presence = presence;
     this.#limits = {
       maxBacklogBytes: checkNumber("maxBacklogBytes", maxBacklogBytes, 1),
-      overTotal: () => owner.isFull,
+      makeRoomFor: (user) => owner.ledger.makeRoomFor(user),
     };
   }
 

@@ -16,7 +16,7 @@ import { pause } from "../runtime.ts";
 import { ChannelTable } from "../session/channel_table.ts";
 import type { StoragePart } from "../session/storage.ts";
 import { Loss, type MethodScope, type SessionContext } from "../session/loss.ts";
-import type { Throttle } from "../session/throttle.ts";
+import type { CallGate, Throttle } from "../session/throttle.ts";
 import { emitTransition } from "./events.ts";
 import { PublicSession, type SessionDelegate } from "./public_session.ts";
 
@@ -25,10 +25,12 @@ export interface Endpoint {
   readonly settings: Settings;
   readonly clock: Clock;
   readonly server?: unknown;
-  readonly usage?: Total;
+  readonly ledger?: Total;
+  readonly callGates?: { open(user: string | undefined): CallGate };
   readonly isDraining?: boolean;
   readonly methodScope?: MethodScope;
   readonly rateLimit?: { throttle(host: SessionHost, user: string | undefined): Throttle };
+  readonly storage?: { dropLinkSafely(host: SessionHost, drop: () => void): boolean };
   userOf?(identity: unknown): string | undefined;
   readonly mailboxes?: {
     takeBack(
@@ -61,6 +63,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   userTag: string | undefined;
   /** On a client, makes the next dial start now. */
   hurry: (() => void) | undefined;
+  runningHandlers = 0;
   readonly #endpoint: Endpoint;
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
@@ -73,11 +76,11 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     identity?: unknown,
     makeLanes: (life: Lifecycle) => void = (life) => life.lanes.start(),
   ) {
-    const { settings, usage, clock, server } = this.#endpoint = endpoint;
+    const { settings, ledger, clock, server } = this.#endpoint = endpoint;
     this.id = id;
     this.secret = secret;
     this.settings = settings;
-    const { lanes } = this.life = new Lifecycle(this, new Budget(settings, usage), clock);
+    const { lanes } = this.life = new Lifecycle(this, new Budget(settings, ledger), clock);
     makeLanes(this.life);
     lanes.events = this;
     const user = endpoint.userOf?.(identity);
@@ -103,8 +106,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     return this.#exchange?.owesRejections ?? false;
   }
 
-  get keepsRejections(): boolean {
-    return this.#exchange?.keepsRejections ?? false;
+  get rejectedBytes(): number {
+    return this.#exchange?.rejectedBytes ?? 0;
   }
 
   get calls(): SessionReport["calls"] {
@@ -139,6 +142,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
   runHandler(what: string, run: () => unknown): void {
+    this.runningHandlers++;
     guard(run, (cause) => {
       // A close that the application did not ask for has cut the handler short, and is still orderly.
       const closing = this.life.closing || this.life.outcome;
@@ -147,7 +151,11 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
       // The peer learns that it threw, and not what: the message may be private.
       this.life.end({ reason: "aborted", message: `${what} threw`, cause });
       this.settings.report(cause, this.session);
-    });
+    }).then(() => this.runningHandlers--);
+  }
+
+  newCallGate(): CallGate | undefined {
+    return this.#endpoint.callGates?.open(this.session.user);
   }
 
   reject(receiver: Receiver, cause: unknown): void {
@@ -162,7 +170,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
 
   reconnect(): void {
     this.hurry?.();
-    this.life.dropLink("reconnect was called");
+    const drop = (): void => this.life.dropLink("reconnect was called");
+    if (!this.#endpoint.storage?.dropLinkSafely(this, drop)) drop();
   }
 
   close(options?: { timeoutMs?: number }): Promise<void> {

@@ -160,12 +160,7 @@ export class Connection implements Port {
         // Wait one microtask for the application to answer, and one for its answer to be written.
         await RESOLVED;
         await RESOLVED;
-        const attachment = this.#life?.attachment;
-        const answered = pump.writes > writes;
-        // Reuse the time of the last write: reading the clock again is slow here.
-        const now = answered ? pump.lastWriteAt : this.#clock.now();
-        attachment?.heard(now, pump.writes > seenWrites);
-        if (this.link.needsReplies && !answered) attachment?.scheduler.report();
+        this.#heard(pump.writes > writes, pump.writes > seenWrites);
         seenWrites = pump.writes;
       }
       this.close(this.cause);
@@ -174,6 +169,14 @@ export class Connection implements Port {
     }
     reader.release();
     return this.cause;
+  }
+
+  /** It is not part of the loop, whose variables would keep a session that has ended in memory. */
+  #heard(answered: boolean, wrote: boolean): void {
+    const attachment = this.#life?.attachment;
+    // Reuse the time of the last write: reading the clock again is slow here.
+    attachment?.heard(answered ? this.#pump.lastWriteAt : this.#clock.now(), wrote);
+    if (this.link.needsReplies && !answered) attachment?.scheduler.report();
   }
 
   /** Handles the frames that have been read. Returns one that came before the handshake's end. */

@@ -1,5 +1,6 @@
 import { BATCH_DELAY_MS, MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
+import type { Outgoing } from "../../session/link/outgoing.ts";
 import type { Scheduler } from "../../session/link/scheduler.ts";
 import type { Link } from "../../transport/link.ts";
 import { RESOLVED } from "../promises.ts";
@@ -30,7 +31,7 @@ export class WritePump {
   readonly #queue: Uint8Array[] = [];
   #onDrained: (() => void) | undefined;
   #writing: Uint8Array | undefined;
-  #writingFor: Scheduler | undefined;
+  #writingFor: Outgoing | undefined;
   /** Whether to write again as soon as the link has taken the pending write. */
   #due = false;
   /** A write ends with its slab. While more is coming, what lies past that joins the next write. */
@@ -119,7 +120,7 @@ export class WritePump {
     this.#waitingSince = Infinity;
     const bytes = this.#scheduler?.pull(this.#turnWatched);
     if (bytes) {
-      this.#writingFor = this.#scheduler;
+      this.#writingFor = this.#scheduler!.outgoing;
       this.#start(bytes);
     }
     this.#lastWrite.at = this.#clock.now();

@@ -1,4 +1,4 @@
-import { LOG_WRITE_BYTES, LOG_WRITE_MESSAGES, PENDING_WRITE_BYTES } from "../../limits.ts";
+import { LOG_WRITE_BYTES, LOG_WRITE_MESSAGES, PENDING_WRITE_BYTES } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import { TimeSlice } from "../calls/time_slice.ts";
 import { RESOLVED } from "../promises.ts";
@@ -24,6 +24,7 @@ export class Batcher<Step extends Pending<Result>, Result> {
   readonly #writer: BatchWriter<Step, Result>;
   readonly #slice: TimeSlice;
   readonly #queues = new Map<string, Step[]>();
+  readonly #bytesByName = new Map<string, number>();
   readonly #running = new Set<Promise<void>>();
   #isFinishing = false;
 
@@ -32,8 +33,12 @@ export class Batcher<Step extends Pending<Result>, Result> {
     this.#slice = TimeSlice.of(clock);
   }
 
+  bytesOf(name: string): number {
+    return this.#bytesByName.get(name) ?? 0;
+  }
+
   add(name: string, step: Step): void {
-    this.bytes += PENDING_WRITE_BYTES + step.size;
+    this.#count(name, PENDING_WRITE_BYTES + step.size);
     const queue = this.#queues.get(name);
     if (queue) return void queue.push(step);
     this.#queues.set(name, [step]);
@@ -67,10 +72,16 @@ export class Batcher<Step extends Pending<Result>, Result> {
         } catch (error) {
           for (const step of steps) step.reject(error);
         }
-        this.bytes -= PENDING_WRITE_BYTES * steps.length + size;
+        this.#count(name, -PENDING_WRITE_BYTES * steps.length - size);
       }
     }
     this.#queues.delete(name);
+    this.#bytesByName.delete(name);
+  }
+
+  #count(name: string, bytes: number): void {
+    this.bytes += bytes;
+    this.#bytesByName.set(name, this.bytesOf(name) + bytes);
   }
 
   #batchAt(queue: Step[], start: number): { steps: Step[]; size: number } {

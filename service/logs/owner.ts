@@ -5,5 +5,5 @@ import type { Settings } from "../api/settings.ts";
 export interface LogsOwner {
   readonly settings: Settings;
   readonly clock: Clock;
-  readonly usage: { readonly maxBufferedBytes: number };
+  readonly ledger: { readonly limits: { logs: number; mail: number } };
 }

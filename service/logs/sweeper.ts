@@ -1,4 +1,4 @@
-import { LOG_RETRY_MS } from "../../limits.ts";
+import { LOG_RETRY_MS } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { LogsOwner } from "./owner.ts";
 

@@ -3,7 +3,8 @@
  * other, which sends who is there and then each change. After any gap it subscribes again.
  */
 import { shutDownError } from "../../errors.ts";
-import { DEFAULTS, PRESENCE_WAIT_MS } from "../../limits.ts";
+import { DEFAULTS } from "../../limits.ts";
+import { PRESENCE_WAIT_MS } from "../../server_limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";

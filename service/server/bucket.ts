@@ -1,4 +1,4 @@
-import { RATE_STEP_MS } from "../../limits.ts";
+import { RATE_STEP_MS } from "../../server_limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 
 /** Tokens that come at a steady rate, up to a second's worth. Those who wait are served in turn. */

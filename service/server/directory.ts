@@ -1,5 +1,5 @@
-import { count, RefusedError } from "../../errors.ts";
-import { LINGER_MS, PAGE_BYTES } from "../../limits.ts";
+import { RefusedError } from "../../errors.ts";
+import { LINGER_MS } from "../../limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import {
   type Hello,
@@ -9,7 +9,6 @@ import {
   writeWelcome,
 } from "../../session/handshake.ts";
 import type { Port } from "../../session/link/attachment.ts";
-import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
 import type { Server, Session } from "../api/session_types.ts";
@@ -27,10 +26,10 @@ import type { AbortsSince } from "../users/abort_log.ts";
 import { Mailboxes } from "../users/mailboxes.ts";
 import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
+import { CallGates } from "./call_gate.ts";
 import { Endings, type LastWords } from "./endings.ts";
-import { fittedDefaults } from "./fitted_defaults.ts";
 import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
-import { Memory } from "./memory.ts";
+import { Ledger } from "./ledger.ts";
 import { ANOTHER_IDENTITY, checkSecret, type Proof, UNKNOWN_SESSION } from "./proof.ts";
 import { RateLimit } from "./rate_limit.ts";
 
@@ -47,6 +46,12 @@ export const MOVING: Rejection = {
   elsewhere: true,
 };
 
+/** When a shutdown's time is up. That can be brought forward. */
+export interface Deadline {
+  readonly at: number;
+  readonly passed: Promise<void>;
+}
+
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
 export interface DirectoryStorage extends StoredSessions {
   readonly isShared: boolean;
@@ -54,11 +59,18 @@ export interface DirectoryStorage extends StoredSessions {
   adopt(): Promise<void>;
   /** Brings a session to this server if it is in the store, or says why the client cannot have it. */
   fetch(id: string, proof: Proof, connection: Connection): Promise<Rejection | undefined>;
-  open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection>;
+  open(
+    hello: Hello,
+    proof: Proof,
+    identity: unknown,
+    user: string | undefined,
+  ): Promise<SessionHost | Rejection>;
   /** Runs `onSession` until it succeeds. */
   run(host: SessionHost, onSession: () => unknown): void;
   /** Leaves each session to its next owner once it is idle. It resolves soon after `deadline`. */
-  move(hosts: SessionHost[], deadline: Promise<void>, workDone: () => Promise<void>): Promise<void>;
+  move(hosts: SessionHost[], deadline: Deadline, workDone: () => Promise<void>): Promise<void>;
+  /** Returns whether it will call `drop`, which it does once other servers know to wait for calls. */
+  dropLinkSafely(host: SessionHost, drop: () => void): boolean;
   /** Suspends what is left, and closes the store. */
   close(deadline: Promise<void>): Promise<void>;
 }
@@ -68,7 +80,8 @@ export class Directory implements UsersOwner {
   readonly server: Server;
   readonly settings: Settings;
   readonly clock: Clock;
-  readonly usage: Memory;
+  readonly ledger: Ledger;
+  readonly callGates: CallGates;
   readonly endings: Endings;
   readonly rateLimit: RateLimit | undefined;
   readonly servers: Servers;
@@ -91,7 +104,6 @@ export class Directory implements UsersOwner {
   readonly #steps = new SerialQueue<string>();
   readonly #onSession: ServeOptions["onSession"];
   readonly #userOf: ServeOptions["userOf"];
-  readonly #maxSessions: number;
   readonly #origin: string;
 
   constructor(
@@ -108,7 +120,11 @@ export class Directory implements UsersOwner {
       emit: settings.emit && ((event) => this.whenStarted(() => settings.emit!(event))),
     };
     this.endings = new Endings(clock);
-    if (options.rateLimit !== undefined) this.rateLimit = new RateLimit(options.rateLimit, clock);
+    const ledger = this.ledger = new Ledger(options, settings.windowBytes, clock, this.#open);
+    this.callGates = new CallGates(ledger.abandoned, clock);
+    if (options.rateLimit !== undefined) {
+      this.rateLimit = new RateLimit(options.rateLimit, clock, ledger.heldBack);
+    }
     this.#onSession = options.onSession;
     this.hasOnSession = options.onSession !== undefined;
     const { authenticate, userOf } = options;
@@ -116,12 +132,6 @@ export class Directory implements UsersOwner {
     this.#userOf = authenticate && userOf
       ? (identity) => identity === undefined ? undefined : userOf(identity)
       : userOf;
-    this.#maxSessions = checkNumber(
-      "maxSessions",
-      options.maxSessions ?? fittedDefaults().maxSessions,
-      0,
-    );
-    this.usage = new Memory(options, () => [...this.#open.values()]);
     this.#origin = newTicket(random).id;
     this.servers = new Servers(clock, this.settings.report);
     this.presence = new Presence(clock, this.servers, options);
@@ -143,10 +153,6 @@ export class Directory implements UsersOwner {
   get isWorker(): boolean {
     const { methods = {}, onLost } = this.settings;
     return !this.takesLinks && !this.hasOnSession && !onLost && Object.keys(methods).length === 0;
-  }
-
-  get isFull(): boolean {
-    return this.usage.isFull;
   }
 
   get isDraining(): boolean {
@@ -238,7 +244,7 @@ export class Directory implements UsersOwner {
       const here = this.hostOf(id);
       const ending = here ? undefined : this.endings.get(id);
       const known = here ? proofOf(here) : ending;
-      const rejection = known ? checkSecret(known, proof) : this.checkNewcomer(hello);
+      const rejection = known ? checkSecret(known, proof) : this.checkNewcomer(hello, user);
       if (rejection) return rejection;
       if (known && !sameIdentity(known.identity, proof.identity)) {
         const isSameUser = user !== undefined &&
@@ -250,7 +256,7 @@ export class Directory implements UsersOwner {
       if (ending) return this.#tellEnding(connection, id, ending, tag);
       const host = here ??
         (this.storage
-          ? await this.storage.open(hello, proof, identity)
+          ? await this.storage.open(hello, proof, identity, user)
           : this.add(new SessionHost(this, hello, identity), proof.identity));
       if (!(host instanceof SessionHost)) return host;
       const { life, storage } = host;
@@ -275,26 +281,18 @@ export class Directory implements UsersOwner {
       if (known) return;
       emitFor(host, "session-opened");
       this.users.limit(host);
-      this.start(host);
+      this.runOnSession(host);
+      host.loss.handOver();
     });
   }
 
-  checkNewcomer(hello: Hello): Rejection | undefined {
+  checkNewcomer(hello: Hello, user: string | undefined): Rejection | undefined {
     if (hello.resume) return UNKNOWN_SESSION;
-    let message: string | undefined;
     if (this.isDraining) {
       const elsewhere = this.storage?.isShared;
       return { reason: "unavailable", message: "it is shutting down", elsewhere };
     }
-    // Each of these holds a page of its messages.
-    const leftOver = this.rateLimit?.leftOver ?? 0;
-    if (this.sessions.size + leftOver >= this.#maxSessions) {
-      message = `it has its limit of ${count(this.#maxSessions)} sessions (maxSessions)`;
-    } else if (this.usage.room <= leftOver * PAGE_BYTES) {
-      message = `it holds its limit of ${
-        count(this.usage.maxBufferedBytes)
-      } bytes (maxBufferedBytes)`;
-    }
+    const message = this.ledger.admit(user);
     return message === undefined ? undefined : { reason: "unavailable", message };
   }
 
@@ -313,13 +311,11 @@ export class Directory implements UsersOwner {
     if (!this.#ended.get(id)?.storage?.isOwned) this.#ended.delete(id);
   }
 
-  /** Hands a session to the application. */
-  start(host: SessionHost): void {
+  runOnSession(host: SessionHost): void {
     const onSession = this.#onSession?.bind(undefined, host.session as Session<Protocol, "server">);
     if (!onSession) refuseMessages(host);
     else if (this.storage) this.storage.run(host, onSession);
     else host.runHandler("onSession", onSession);
-    host.loss.handOver();
   }
 
   readonly #rememberEnd: Watcher = (host, transition) => {
@@ -330,6 +326,7 @@ export class Directory implements UsersOwner {
     this.sessions.delete(host.session as Session<Protocol, "server">);
     this.#open.delete(id);
     if (storage) this.#ended.set(id, host);
+    this.ledger.abandoned.add(host);
     if (byPeer || reason === "suspended" || storage?.end.isConfirmed) return;
     // A farewell acknowledges what its own commit holds, so it is not true until that has succeeded.
     life.lanes.afterCommit(() => {

@@ -1,4 +1,4 @@
-import { MAX_ENDINGS_BYTES } from "../../limits.ts";
+import { MAX_ENDINGS_BYTES } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import { pause } from "../runtime.ts";
 import type { Proof } from "./proof.ts";

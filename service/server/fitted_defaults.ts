@@ -1,5 +1,6 @@
 /** The defaults of a server's limits on memory, lowered to what its process really has. */
-import { DEFAULTS, IDLE_SESSION_BYTES } from "../../limits.ts";
+import { DEFAULTS } from "../../limits.ts";
+import { IDLE_SESSION_BYTES } from "../../server_limits.ts";
 import { platform } from "../../transport/this_platform.ts";
 
 type Fitted = Record<"maxMemoryBytes" | "maxBufferedBytes" | "maxSessions", number>;

@@ -6,6 +6,7 @@ import type { ServeOptions } from "../api/option_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Throttle } from "../session/throttle.ts";
 import { Bucket } from "./bucket.ts";
+import type { UserTotals } from "./user_totals.ts";
 
 const NAMES = ["messagesPerSecond", "bytesPerSecond", "callsPerSecond"] as const;
 const LEAST_RATE = 0.001;
@@ -26,9 +27,11 @@ export class RateLimit {
   readonly #shares = new Map<string, Share>();
   #sweepAt = 0;
   readonly #timed = new Set<Bucket>();
-  readonly #leftOver = new Set<Throttle>();
+  readonly #heldBack: UserTotals;
 
-  constructor(rates: Rates, clock: Clock) {
+  /** `heldBack` counts the stored sessions that have ended, and whose loops are waiting. */
+  constructor(rates: Rates, clock: Clock, heldBack: UserTotals) {
+    this.#heldBack = heldBack;
     checkConfiguration("rateLimit", rates, NAMES);
     for (const [name, rate] of Object.entries(rates)) {
       if (rate !== undefined) checkNumber(`rateLimit.${name}`, rate, LEAST_RATE);
@@ -37,14 +40,9 @@ export class RateLimit {
     this.#clock = clock;
   }
 
-  /** The stored sessions that have ended, and that stay in memory because their loops are held back. */
-  get leftOver(): number {
-    return this.#leftOver.size;
-  }
-
   throttle(host: SessionHost, user: string | undefined): Throttle {
     const share = user === undefined ? this.#newShare() : this.#shareOf(user);
-    const throttle = new SessionThrottle(share, this.#leftOver);
+    const throttle = new SessionThrottle(share, this.#heldBack, user);
     share.sessions++;
     host.watch((_, transition) => {
       if (transition !== "ended") return;
@@ -84,14 +82,16 @@ export class RateLimit {
 class SessionThrottle implements Throttle {
   hasEnded = false;
   readonly #share: Share;
-  readonly #leftOver: Set<Throttle>;
+  readonly #heldBack: UserTotals;
+  readonly #user: string | undefined;
   #hasLeft = false;
   /** For each `retry` that is due to be called, how to withdraw it. */
   #waits: Map<() => void, () => void> | undefined;
 
-  constructor(share: Share, leftOver: Set<Throttle>) {
+  constructor(share: Share, heldBack: UserTotals, user: string | undefined) {
     this.#share = share;
-    this.#leftOver = leftOver;
+    this.#heldBack = heldBack;
+    this.#user = user;
   }
 
   get isWaiting(): boolean {
@@ -138,11 +138,11 @@ class SessionThrottle implements Throttle {
     const waits = this.#waits ??= new Map();
     const withdraw = short.wait(() => {
       waits.delete(retry);
-      if (waits.size === 0) this.#leftOver.delete(this);
+      if (this.#hasLeft && waits.size === 0) this.#heldBack.add(this.#user, -1);
       retry();
     });
+    if (this.#hasLeft && waits.size === 0) this.#heldBack.add(this.#user, 1);
     waits.set(retry, withdraw);
-    if (this.#hasLeft) this.#leftOver.add(this);
     return false;
   }
 }

@@ -1,5 +1,5 @@
 import { count, HoldfastError } from "../../errors.ts";
-import { MOVE_WAIT_MS } from "../../limits.ts";
+import { MOVE_WAIT_MS } from "../../server_limits.ts";
 import type { Server } from "../api/session_types.ts";
 import type { Feeds } from "../feeds/feeds.ts";
 import { guard } from "../promises.ts";
@@ -11,8 +11,8 @@ export class Shutdown {
   readonly #feeds: Feeds;
   readonly #closeLinks: () => Promise<void>;
   readonly #controller = new AbortController();
-  /** Resolves when the time is up. */
-  readonly #deadline = Promise.withResolvers<void>();
+  readonly #timeUp = Promise.withResolvers<void>();
+  readonly #deadline = { at: Infinity, passed: this.#timeUp.promise };
   /** What the application has asked it to wait for. None of these rejects. */
   readonly #work = new Set<Promise<unknown>>();
   #stopping: Promise<void> | undefined;
@@ -51,9 +51,11 @@ export class Shutdown {
 
   /** A later call can bring the deadline forward. */
   async run(timeoutMs: number): Promise<void> {
-    const timer = this.#directory.clock.after(timeoutMs, () => {
+    const { clock } = this.#directory;
+    this.#deadline.at = Math.min(this.#deadline.at, clock.now() + timeoutMs);
+    const timer = clock.after(timeoutMs, () => {
       if (timeoutMs > 0) this.#reportCalls(timeoutMs);
-      this.#deadline.resolve();
+      this.#timeUp.resolve();
     });
     if (!this.#stopping) {
       const stopping = Promise.withResolvers<void>();
@@ -82,7 +84,7 @@ export class Shutdown {
 
   async #stop(): Promise<void> {
     const directory = this.#directory;
-    const deadline = this.#deadline.promise;
+    const deadline = this.#deadline.passed;
     // The sessions that came from the store are offered first, however soon the shutdown comes.
     if (!directory.hasReached("serving")) await directory.started;
     directory.enter("draining");
@@ -111,7 +113,7 @@ export class Shutdown {
     const { storage } = directory;
     const hosts = directory.hosts.filter(({ life }) => !life.outcome);
     const inTime = (waits: Promise<unknown>[]) => Promise.race([Promise.all(waits), deadline]);
-    if (storage) await storage.move(hosts, deadline, () => this.#workDone());
+    if (storage) await storage.move(hosts, this.#deadline, () => this.#workDone());
     else for (const host of hosts) host.closeWhenIdle();
     await inTime(hosts.map((host) => host.loss.closed));
     await inTime([this.#workDone()]);

@@ -1,5 +1,5 @@
 import { count, HoldfastError, messageOf } from "../../errors.ts";
-import { ASK_AGAIN_MS, MAX_ASKS } from "../../limits.ts";
+import { ASK_AGAIN_MS, MAX_ASKS } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { SharedServers } from "../../store/store.ts";
 import { guard } from "../promises.ts";

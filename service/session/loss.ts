@@ -10,7 +10,7 @@ import { CLOSED, type Lifecycle, type Outcome } from "../../session/lifecycle.ts
 import type { AnySession, Settings } from "../api/settings.ts";
 import { guard } from "../promises.ts";
 import type { StoragePart } from "./storage.ts";
-import type { Throttle } from "./throttle.ts";
+import type { CallGate, Throttle } from "./throttle.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
@@ -30,6 +30,8 @@ export interface SessionContext {
   readonly loss: Loss;
   /** Present on a server that has a `rateLimit`. */
   readonly throttle: Throttle | undefined;
+  /** Only a server gives one. */
+  newCallGate(): CallGate | undefined;
   /** Whether a call is in progress. */
   readonly busy: boolean;
   /** Whether the application itself has called `close`. */

@@ -61,6 +61,8 @@ export interface StoragePart {
   readonly createdAt: number;
   /** How much of what the session counts is not in memory. */
   readonly bytesInStoreOnly: number;
+  /** What it holds while a handler that has had to give way finishes its message. */
+  readonly finishingBytes: number;
   /** What to do about unread messages that keep an ended session from being replaced. */
   readonly unreadAdvice: string;
   /** Resolves to whether everything up to now has been committed, once it has or never will be. */
@@ -74,7 +76,7 @@ export interface StoragePart {
   /** Its place in a mailbox when it came from the store. Only the first call gets it. */
   takeMail(): MailPlace | undefined;
   /** Has the next commit, whenever that is, record the place as it stands then. */
-  setMail(place: () => MailPlace | undefined): void;
+  setMail(place: () => MailPlace | undefined, hasCopied?: boolean): void;
   /** Has the next commit record the session as it stands then. */
   save(): void;
   /** The application is about to abort the session. */

@@ -12,3 +12,18 @@ export interface Throttle {
   /** Counts the call, if it may start. */
   admitsCall(bytes: number, retry: () => void): boolean;
 }
+
+export interface GatedCall {
+  readonly method: string;
+  readonly streamsOutput: boolean;
+}
+
+/** What a server's memory allows one session's methods. After a no, `retry` is called in time. */
+export interface CallGate {
+  /** What a call takes in memory, besides its encoded size. */
+  weigh(request: unknown, items: number): number;
+  admits(call: GatedCall, retry: () => void): boolean;
+  /** For a method that returned a promise. Returns what to call when that has settled. */
+  started(call: GatedCall): (resultBytes?: number) => void;
+  stopWaiting(): void;
+}

@@ -2,7 +2,8 @@
  * Sends what closed tabs have left unsent. A new tab takes over only one of their sessions, and a tab
  * that is open already takes none. So a client borrows each for as long as it takes to send.
  */
-import { CLOSED_TAB_SEND_MS, CLOSED_TABS_CHECK_MS, OWNER_WAIT_MS } from "../../limits.ts";
+import { OWNER_WAIT_MS } from "../../limits.ts";
+import { CLOSED_TAB_SEND_MS, CLOSED_TABS_CHECK_MS } from "../../server_limits.ts";
 import type { Tabs } from "../../store/store.ts";
 import { onAbort } from "../abort.ts";
 import { type HeldName, holdName } from "../client/connect.ts";

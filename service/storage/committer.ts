@@ -1,4 +1,4 @@
-import { LAZY_COMMIT_MS, PAGE_BYTES } from "../../limits.ts";
+import { LAZY_COMMIT_MS } from "../../server_limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import { Journal } from "./journal.ts";
 import { type Claim, ClaimEndedError } from "../../store/store.ts";
@@ -55,9 +55,14 @@ export class Committer {
    * Reads the next page of a log, and calls back unless the store fails. The callback returns whether
    * it still needed the page, in which case an empty one means that the store has lost it.
    */
-  read(log: string, from: number, then: (entries: Uint8Array[]) => boolean): void {
+  read(
+    log: string,
+    from: number,
+    pageBytes: number,
+    then: (entries: Uint8Array[]) => boolean,
+  ): void {
     if (!this.#active) return;
-    this.claim.read(log, from, PAGE_BYTES).then((entries) => {
+    this.claim.read(log, from, pageBytes).then((entries) => {
       if (this.#active && then(entries) && entries.length === 0) {
         throw new ClaimEndedError("data-lost", `the store has lost the frames of ${log}`);
       }

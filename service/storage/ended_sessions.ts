@@ -2,142 +2,130 @@
  * A server's sessions that have ended and are still needed: they have messages to read or hand back,
  * or a client that may ask how they ended. They belong in the store, and not in memory.
  *
- * One that a handler is running with stays here. Of the others, those that were used last stay, since
- * the application may yet read them. The rest are parked: let go of, and left alone until a server
- * starts or stops, or a deadline of the session passes.
+ * While the ledger has room, one that a handler is running with stays here. Of the others, those that
+ * were used last stay, since the application may yet read them. The rest are parked.
  */
-import { decode } from "../../codec/decode.ts";
 import { HoldfastError } from "../../errors.ts";
-import {
-  ENDED_SESSIONS_STEP,
-  IDLE_ENDED_SESSIONS,
-  MAX_SWEEP_MS,
-  MIN_SWEEP_MS,
-} from "../../limits.ts";
+import { IDLE_ENDED_SESSIONS, PUT_OFF_MS } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { OpenStore } from "../../store/store.ts";
 import type { Directory } from "../server/directory.ts";
-import { deadlinesOf, SERVER_PREFIX, SESSION_RECORD, type SessionRecord } from "./records.ts";
+import { Leftovers } from "./leftovers.ts";
+import type { ParkedSessions } from "./parked_sessions.ts";
+import { type Leftover, nextDeadlineOf } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 export class EndedSessions {
-  readonly #store: OpenStore;
   readonly #directory: Directory;
-  /** Brings a session into memory, where it acts on its deadlines. */
-  readonly #take: (id: string) => Promise<unknown>;
-  readonly #deadlines = new Map<SessionStorage, Timer | undefined>();
+  readonly #parked: ParkedSessions;
+  readonly #here = new Map<SessionStorage, { deadline?: Timer; leftover?: Leftover }>();
+  readonly #leftovers = new Leftovers();
   /** Those with no unread messages, and those with some. The least recently used come first. */
   readonly #idle = [new Set<SessionStorage>(), new Set<SessionStorage>()];
   #hasReportedUnread = false;
-  #nextSweep: Timer | undefined;
 
-  constructor(store: OpenStore, directory: Directory, take: (id: string) => Promise<unknown>) {
-    this.#store = store;
+  constructor(directory: Directory, parked: ParkedSessions) {
     this.#directory = directory;
-    this.#take = take;
+    this.#parked = parked;
+    directory.ledger.unreadOf = (user) => this.#storedOf({ user, hasUnread: true });
   }
 
-  /** Takes a session whose end has been committed, each time that it has been used. */
+  /** Takes a session that has ended, each time that it has been used. */
   used(storage: SessionStorage): void {
-    if (!storage.isOwned || this.#directory.hasReached("closed")) return;
-    if (!this.#deadlines.has(storage)) {
-      this.#awaitDeadline(storage);
-      storage.released.then(() => this.#forget(storage));
-    }
+    const { isOwned, isParking, end, leftover } = storage;
+    if (!isOwned || isParking || this.#directory.hasReached("closed")) return;
+    if (!end.isNeeded) return this.#forget(storage);
+    if (!this.#here.has(storage) && !this.#admit(storage)) return void this.park(storage);
+    const entry = this.#here.get(storage)!;
+    this.#leftovers.count(entry.leftover, -1);
+    this.#leftovers.count(entry.leftover = leftover, 1);
     for (const idle of this.#idle) idle.delete(storage);
-    const idle = this.#idle[Number(storage.hasUnfinished)].add(storage);
-    if (idle.size <= IDLE_ENDED_SESSIONS) return;
+    if (end.uses > 0) return;
+    const idle = this.#idle[Number(leftover.hasUnread)].add(storage);
     const [oldest] = idle;
-    idle.delete(oldest);
-    if (oldest.end.uses === 0) this.#park(oldest);
+    if (idle.size > IDLE_ENDED_SESSIONS) this.park(oldest);
+    const limit = this.#directory.ledger.limits.leftovers;
+    if (leftover.hasUnread || this.#storedOf(leftover) <= limit) return;
+    // Only those that are parked can be deleted to make room in the store.
+    for (const other of idle) if (other.host.session.user === leftover.user) this.park(other);
   }
 
-  /** The IDs of the parked sessions. A store that one server has to itself lists them as unowned. */
-  async parked(): Promise<string[]> {
-    const store = this.#store;
-    const keys = await (store.parked?.(SERVER_PREFIX) ?? store.unowned(SERVER_PREFIX));
-    return keys.map((key) => key.slice(SERVER_PREFIX.length));
-  }
-
-  /** A session's record, if it has ended. */
-  async peek(id: string): Promise<SessionRecord | undefined> {
-    const bytes = await this.#store.peek(SERVER_PREFIX + id, SESSION_RECORD);
-    const record = bytes && decode(bytes) as SessionRecord;
-    return record?.outcome && record;
-  }
-
-  /** Goes through these a few at a time, and stops if the server shuts down. Never rejects. */
-  async each(ids: string[], step: (id: string) => Promise<unknown>): Promise<void> {
-    for (let at = 0; at < ids.length && !this.#directory.isDraining; at += ENDED_SESSIONS_STEP) {
-      const some = ids.slice(at, at + ENDED_SESSIONS_STEP);
-      await Promise.all(some.map((id) => step(id).catch(this.report)));
+  /** Whether one more of a user's may be in memory, once idle ones and heavier users have given way. */
+  makeRoomFor(user: string | undefined): boolean {
+    const { ledger } = this.#directory;
+    for (const idle of this.#idle) {
+      for (const oldest of idle) {
+        if (!ledger.isFullOfEnded) return true;
+        this.park(oldest);
+      }
     }
+    return ledger.makeRoomForEnded(user);
   }
 
-  /** Looks now and then for parked sessions whose deadlines have passed. */
-  sweepLater(leastMs: number = MIN_SWEEP_MS): void {
-    const { clock, isDraining, settings: { keepLostMs = Infinity, resumeTimeoutMs } } =
-      this.#directory;
-    if (isDraining) return;
-    const usualMs = Math.min(keepLostMs / 4, resumeTimeoutMs / 4, MAX_SWEEP_MS);
-    this.#nextSweep ??= clock.after(Math.max(leastMs, usualMs), async () => {
-      const startedAt = clock.now();
-      await this.#sweep().catch(this.report);
-      this.#nextSweep = undefined;
-      // However many there are, this takes a fiftieth of the time at most.
-      this.sweepLater(Math.max(MIN_SWEEP_MS, 50 * (clock.now() - startedAt)));
-    });
+  /** If a handler is at work on its messages, or has yet to be, that runs again after `retryMs`. */
+  async park(storage: SessionStorage, retryMs: number = PUT_OFF_MS): Promise<void> {
+    if (storage.isParking) return;
+    const { record, end, host: { session } } = storage;
+    const isWanted = end.uses > 0 || storage.awaitsHandler;
+    storage.isParking = true;
+    this.#forget(storage);
+    if (end.uses > 0) {
+      // The message that a loop has is finished first, so that none is handled twice.
+      this.#directory.ledger.abandoned.add(storage.host);
+      await storage.pauseLoops();
+    }
+    await end.leaveRosters();
+    if (!storage.isOwned || !end.isNeeded) return;
+    const { clock, settings } = this.#directory;
+    if (storage.hasUnfinished && isWanted) record.retryAt = clock.date() + retryMs;
+    else if (storage.hasUnfinished && !this.#hasReportedUnread) {
+      // Once, since a channel that nobody reads leaves every session like this.
+      this.#hasReportedUnread = true;
+      settings.report(new HoldfastError(unread(storage)), session);
+    }
+    record.leftover = storage.leftover;
+    await storage.park();
+    this.#parked.add(record);
   }
 
   close(): void {
-    this.#nextSweep?.cancel();
     // Not for `onError`, since a correct program may have meant to read them later.
     const [left] = this.#idle[1];
-    if (left?.end.uses === 0 && !this.#hasReportedUnread) console.warn(`Holdfast: ${unread(left)}`);
-    for (const storage of this.#deadlines.keys()) this.#forget(storage);
+    if (left && !this.#hasReportedUnread) console.warn(`Holdfast: ${unread(left)}`);
+    for (const storage of this.#here.keys()) this.#forget(storage);
   }
 
-  readonly report = (error: unknown): void => {
-    if (!this.#directory.isDraining) this.#directory.settings.report(error);
-  };
+  #storedOf(kind: Omit<Leftover, "bytes">): number {
+    return this.#leftovers.of(kind) + this.#parked.storedOf(kind);
+  }
 
-  #dueAt(record: SessionRecord): number {
-    const { messages, confirmation } = deadlinesOf(record, this.#directory.settings);
-    return Math.min(record.discarded && record.unreadDropped ? Infinity : messages, confirmation);
+  #admit(storage: SessionStorage): boolean {
+    const { host, endedBytes: size } = storage;
+    if (!this.makeRoomFor(host.session.user)) return false;
+    this.#directory.ledger.addEnded(host, { size, giveWay: () => this.park(storage) });
+    this.#here.set(storage, {});
+    this.#awaitDeadline(storage);
+    storage.released.then(() => this.#forget(storage));
+    return true;
   }
 
   #awaitDeadline(storage: SessionStorage): void {
-    const { clock } = this.#directory;
-    const dueAt = this.#dueAt(storage.record);
-    const check = (): void => {
-      storage.end.checkDeadlines();
-      if (dueAt > clock.date() || this.#dueAt(storage.record) > dueAt) this.#awaitDeadline(storage);
-    };
+    const { clock, settings } = this.#directory;
+    const dueAt = nextDeadlineOf(storage.record, settings);
+    if (dueAt === Infinity) return;
     const leftMs = Math.max(1, Math.ceil(dueAt - clock.date()));
-    this.#deadlines.set(storage, dueAt === Infinity ? undefined : clock.after(leftMs, check));
+    this.#here.get(storage)!.deadline = clock.after(leftMs, () => {
+      storage.end.checkDeadlines();
+      const hasNext = dueAt > clock.date() || nextDeadlineOf(storage.record, settings) > dueAt;
+      if (hasNext && this.#here.has(storage)) this.#awaitDeadline(storage);
+    });
   }
 
   #forget(storage: SessionStorage): void {
-    this.#deadlines.get(storage)?.cancel();
-    for (const held of [this.#deadlines, ...this.#idle]) held.delete(storage);
-  }
-
-  #park(storage: SessionStorage): void {
-    const { host: { session }, hasUnfinished } = storage;
-    // Once, since a channel that nobody reads leaves every session like this.
-    if (hasUnfinished && !this.#hasReportedUnread) {
-      this.#directory.settings.report(new HoldfastError(unread(storage)), session);
-    }
-    this.#hasReportedUnread ||= hasUnfinished;
-    this.sweepLater();
-    storage.park();
-  }
-
-  async #sweep(): Promise<void> {
-    await this.each(await this.parked(), async (id) => {
-      const record = await this.peek(id);
-      if (record && this.#dueAt(record) <= this.#directory.clock.date()) await this.#take(id);
-    });
+    const { deadline, leftover } = this.#here.get(storage) ?? {};
+    deadline?.cancel();
+    this.#leftovers.count(leftover, -1);
+    this.#directory.ledger.deleteEnded(storage.host);
+    for (const held of [this.#here, ...this.#idle]) held.delete(storage);
   }
 }
 

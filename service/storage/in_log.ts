@@ -115,7 +115,7 @@ export class InLog implements ReceiverLog, Recorded {
     }
     if (this.#loading) return;
     this.#loading = true;
-    this.#context.committer.read(this.name, from, (entries) => {
+    this.#context.committer.read(this.name, from, this.#context.pageBytes, (entries) => {
       this.#loading = false;
       const needed = from === this.#loadedTo;
       if (needed) {

@@ -65,6 +65,11 @@ export class Journal {
     else this.#change.remove.push({ log, from, to });
   }
 
+  /** What the next commit adds is on its way out of the store. */
+  freesSpace(): void {
+    this.#change.freesSpace = true;
+  }
+
   /** Takes the next commit's change. Call `confirm` once the store has it. */
   checkpoint(): { change: Change; confirm(): void } {
     const confirmations = Array.from(this.#touched, (part) => part.checkpoint());

@@ -1,6 +1,6 @@
 import { HoldfastError, type Unacknowledged, type UnacknowledgedMessage } from "../../errors.ts";
 import { frameOf, readDataHeader } from "../../codec/frame.ts";
-import { PAGE_BYTES } from "../../limits.ts";
+import { PAGE_BYTES } from "../../server_limits.ts";
 import { COPY, returnsOf, Unpacker } from "../../session/lanes/hand_back.ts";
 import { costOf } from "../../session/lanes/lane.ts";
 import type { Sender } from "../../session/lanes/sender.ts";

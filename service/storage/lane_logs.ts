@@ -1,3 +1,4 @@
+import { ALL_PAGES_BYTES, PAGE_BYTES } from "../../server_limits.ts";
 import type { LanesLog } from "../../session/lanes/lanes.ts";
 import type { SavedLanes, SavedSender } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
@@ -44,6 +45,11 @@ export class LaneLogs implements LanesLog, Recorded {
   get channelLogs(): InLog[] {
     const receivers = [...this.life.lanes.receivers.values()];
     return receivers.filter(({ kind }) => kind === "channel").map(({ log }) => log as InLog);
+  }
+
+  /** Every lane may have a page in memory, so the more lanes there are, the smaller it is. */
+  get pageBytes(): number {
+    return Math.min(PAGE_BYTES, Math.ceil(ALL_PAGES_BYTES / this.life.lanes.senders.size));
   }
 
   /** How much of what the lanes count is not in memory. */

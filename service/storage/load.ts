@@ -1,5 +1,5 @@
 import { frameOf, readDataHeader } from "../../codec/frame.ts";
-import { PAGE_BYTES } from "../../limits.ts";
+import { PAGE_BYTES } from "../../server_limits.ts";
 import { costOf } from "../../session/lanes/lane.ts";
 import type { SavedLanes, SavedReceiver, SavedSender } from "../../session/lanes/logs.ts";
 import type { Claim } from "../../store/store.ts";

@@ -1,5 +1,6 @@
 import { HoldfastError } from "../../errors.ts";
-import { DEFAULTS, UNREAD_SESSIONS } from "../../limits.ts";
+import { DEFAULTS } from "../../limits.ts";
+import { UNREAD_SESSIONS } from "../../server_limits.ts";
 import { newTicket } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
 import type { HeldName } from "../client/connect.ts";

@@ -1,5 +1,6 @@
 import { readDataHeader } from "../../codec/frame.ts";
 import { Slab } from "../../codec/slab.ts";
+import { Broadcasts } from "../../session/lanes/broadcasts.ts";
 import type { OutFrame } from "../../session/lanes/frame_writer.ts";
 import { costOf } from "../../session/lanes/lane.ts";
 import type { SavedSender, SenderLog } from "../../session/lanes/logs.ts";
@@ -29,6 +30,7 @@ export class OutLog implements SenderLog, Recorded {
     this.#sender = sender;
     this.#context = context;
     if (!saved) return;
+    if (saved.broadcasts) sender.broadcasts = new Broadcasts(saved.broadcasts);
     this.#addedTo = this.#committedTo = saved.offset;
     this.#loadedTo = saved.buffered === 0 ? saved.offset : 0;
     this.sendableTo = saved.exposedOffset;
@@ -59,6 +61,9 @@ export class OutLog implements SenderLog, Recorded {
   admits(size: number): boolean {
     const { life, committer, spoolBytes } = this.#context;
     const { sending, sessionBytes } = life.lanes.budget;
+    if (this.#sender.lossy && lossyBytes(life.lanes.channelSenders) + size > sessionBytes) {
+      return false;
+    }
     return committer.journal.uncommittedBytes + size <= sessionBytes &&
       sending.bytes + size <= spoolBytes + sessionBytes;
   }
@@ -72,7 +77,7 @@ export class OutLog implements SenderLog, Recorded {
 
   add(frame: OutFrame, fits: boolean): boolean {
     const { offset, slab, start, end } = frame;
-    const stays = fits && this.isInMemory;
+    const stays = fits && this.isInMemory && (this.#sender.lossy || this.#sessionHasRoom);
     this.#context.committer.journal.append(this.name, offset, slab, start, end);
     this.#addedTo = offset + costOf(frame);
     if (stays) this.#loadedTo = this.#addedTo;
@@ -88,7 +93,8 @@ export class OutLog implements SenderLog, Recorded {
   loadMore(): void {
     if (this.#loading || this.#loadedTo >= this.#committedTo) return;
     this.#loading = true;
-    this.#context.committer.read(this.name, this.#loadedTo, (entries) => {
+    const { committer, pageBytes } = this.#context;
+    committer.read(this.name, this.#loadedTo, pageBytes, (entries) => {
       this.#loading = false;
       if (this.#sender.finished) return false;
       if (entries.length === 0) return true;
@@ -100,7 +106,11 @@ export class OutLog implements SenderLog, Recorded {
 
   checkpoint(): () => void {
     const { life, committer } = this.#context;
-    const saved = this.#sender.save();
+    const sender = this.#sender;
+    const saved = sender.save();
+    const broadcasts = sender.broadcasts?.after(saved.acknowledged);
+    if (broadcasts?.length) saved.broadcasts = broadcasts;
+    if (!this.isInMemory) sender.rest();
     // A restart never drops a frame that the peer may have seen. With a link, that is any of them.
     // With none, a lossy lane records how far it has really gone, and goes no further until it has
     // recorded more.
@@ -112,6 +122,12 @@ export class OutLog implements SenderLog, Recorded {
       this.sendableTo = saved.exposedOffset;
       this.#wake();
     };
+  }
+
+  /** With no link, nothing is gained by keeping more than a window of all its lanes in memory. */
+  get #sessionHasRoom(): boolean {
+    const { state, lanes: { budget: { sending, sessionBytes, agreed } } } = this.#context.life;
+    return sending.bytes <= (state === "connected" ? sessionBytes : agreed.windowBytes);
   }
 
   #wake(): void {
@@ -135,4 +151,9 @@ export class OutLog implements SenderLog, Recorded {
     }
     slab.release();
   }
+}
+
+/** A lossy lane drops from memory, so it has all of its frames there. */
+function lossyBytes(senders: Sender[]): number {
+  return senders.reduce((sum, { lossy, buffered }) => sum + (lossy ? buffered : 0), 0);
 }

@@ -1,6 +1,6 @@
 /** What a session keeps in a store, as CBOR. `docs/reference.md` describes the format. */
 import { decode } from "../../codec/decode.ts";
-import { KEEP_LOST_MS } from "../../limits.ts";
+import { KEEP_LOST_MS } from "../../server_limits.ts";
 import type { Outcome } from "../../session/lifecycle.ts";
 import type { PeerTerms } from "../../session/handshake.ts";
 import type { JSONForms } from "../server/identity.ts";
@@ -55,6 +55,20 @@ export interface SessionRecord {
   discarded?: boolean;
   /** Whether it has let go of those that it had not read. */
   unreadDropped?: boolean;
+  /** What it took in the store when it was parked. */
+  leftover?: Leftover;
+  /** Once it has ended: how often in a row `onSession` has thrown, and when that is to run again. */
+  failures?: number;
+  retryAt?: number;
+  /** Until then its owner is finishing its calls, and no other server takes it over. */
+  staysUntil?: number;
+}
+
+/** What an ended session takes in the store, and who is charged for that. */
+export interface Leftover {
+  user: string | undefined;
+  bytes: number;
+  hasUnread: boolean;
 }
 
 export type Records = ReadonlyMap<string, Uint8Array>;
@@ -93,4 +107,13 @@ export function deadlinesOf(
     messages: keepLostMs === undefined ? keptSince + KEEP_LOST_MS : endedAt + keepLostMs,
     confirmation: mayAsk ? linkLostAt + Math.min(resumeTimeoutMs, peer.resumeTimeoutMs) : Infinity,
   };
+}
+
+/** When the first of those comes that it has not acted on. */
+export function nextDeadlineOf(
+  record: SessionRecord,
+  settings: Parameters<typeof deadlinesOf>[1],
+): number {
+  const { messages, confirmation } = deadlinesOf(record, settings);
+  return Math.min(record.discarded && record.unreadDropped ? Infinity : messages, confirmation);
 }

@@ -1,5 +1,5 @@
 import { RefusedError } from "../../errors.ts";
-import { PAGE_BYTES } from "../../limits.ts";
+import { PAGE_BYTES } from "../../server_limits.ts";
 import { isSameUser, OTHER_USER } from "../client/refusals.ts";
 import type { SessionStorage } from "./session_storage.ts";
 

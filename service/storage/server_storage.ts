@@ -1,7 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { decode } from "../../codec/decode.ts";
 import { SessionClosedError } from "../../errors.ts";
-import { ENDED_SESSIONS_STEP, KEEP_LOST_MS } from "../../limits.ts";
+import {
+  ENDED_SESSIONS_STEP,
+  KEEP_LOST_MS,
+  MOVE_POLL_MS,
+  STAY_WAIT_MS,
+} from "../../server_limits.ts";
 import type { Random, Timer } from "../../session/clock.ts";
 import type { Hello, Rejection } from "../../session/handshake.ts";
 import { isTakeover, type OpenStore } from "../../store/store.ts";
@@ -9,8 +14,13 @@ import type { Groups } from "../groups/groups.ts";
 import { emitOutages } from "../host/events.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Connection } from "../link/connection.ts";
-import { atEndOfTurn } from "../runtime.ts";
-import { type Directory, type DirectoryStorage, MOVING } from "../server/directory.ts";
+import { atEndOfTurn, pause } from "../runtime.ts";
+import {
+  type Deadline,
+  type Directory,
+  type DirectoryStorage,
+  MOVING,
+} from "../server/directory.ts";
 import { decodeIdentity, jsonFormsOf } from "../server/identity.ts";
 import { checkSecret, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../session/storage.ts";
@@ -19,6 +29,7 @@ import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
 import { move } from "./move.ts";
 import { Orphans } from "./orphans.ts";
+import { ParkedSessions } from "./parked_sessions.ts";
 import {
   GROUP_PREFIX,
   PARKED_RECORD,
@@ -30,6 +41,7 @@ import {
 } from "./records.ts";
 import { runUntilDone } from "./retry.ts";
 import { SessionStorage } from "./session_storage.ts";
+import { dropLinkAndStay } from "./staying.ts";
 import { SharedRoster } from "./shared_roster.ts";
 import { own, type StorageContext } from "./storage_context.ts";
 
@@ -41,6 +53,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly #groups: Groups;
   readonly #random: Random;
   readonly #ended: EndedSessions;
+  readonly #parked: ParkedSessions;
   readonly #orphans: Orphans;
   /** The sessions that have come from the store and been offered. */
   readonly #offered = new WeakSet<SessionStorage>();
@@ -54,7 +67,11 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.endpoint = directory;
     this.#groups = groups;
     this.#random = random;
-    this.#ended = new EndedSessions(store, directory, (id) => this.#takeIfFree(id));
+    this.#parked = new ParkedSessions(store, directory, {
+      take: (id) => this.#takeIfFree(id).then((storage) => storage && this.#wake(storage)),
+      makeRoomFor: (user) => this.#ended.makeRoomFor(user),
+    });
+    this.#ended = new EndedSessions(directory, this.#parked);
     this.#orphans = new Orphans(store, directory.clock);
     emitOutages(store, directory.settings);
     groups.newRoster = (name, fanOut) =>
@@ -69,21 +86,21 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   async adopt(): Promise<void> {
     const directory = this.endpoint;
-    const ended = this.#ended;
+    const parked = this.#parked;
     if (this.isShared && directory.isWorker) return this.#adoptLater();
     // Parked sessions are offered at a start, and again long before a store would let them expire.
     const isFull = directory.clock.now() - this.#lastFullAdoption >= KEEP_LOST_MS / 2;
-    const later = new Set(isFull && this.store.parked ? await ended.parked() : []);
+    const later = new Set(isFull && this.store.parked ? await parked.ids() : []);
     let seen = 0;
     for await (let ids of this.#orphans.pages()) {
       if (directory.isDraining) break;
       // No limit bounds the ended sessions, so they must not all be in memory at once.
       if ((seen += ids.length) > ENDED_SESSIONS_STEP) {
-        await ended.each(ids, async (id) => await ended.peek(id) && later.add(id));
+        await parked.peekEach(ids, ({ id }) => later.add(id));
         ids = ids.filter((id) => !later.has(id));
       }
       // One session that cannot be read must not keep the others from being served.
-      const adopted = await Promise.all(ids.map((id) => this.#takeIfFree(id).catch(ended.report)));
+      const adopted = await Promise.all(ids.map((id) => this.#takeIfFree(id).catch(parked.report)));
       // At a start, every one is back in its groups before the application sees any of them.
       directory.whenStarted(() => {
         if (directory.isDraining) return;
@@ -91,8 +108,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
       });
     }
     if (isFull) this.#lastFullAdoption = directory.clock.now();
-    directory.whenStarted(() => ended.each([...later], (id) => this.#offerEnded(id)));
-    if (this.store.parked) ended.sweepLater();
+    directory.whenStarted(() => parked.each([...later], (id) => this.#offerEnded(id)));
+    if (this.store.parked) parked.sweepLater();
     this.#adoptLater();
   }
 
@@ -101,19 +118,31 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     await this.#untilEndIsCommitted(id);
     if (directory.hostOf(id)) return;
     if (directory.isDraining) return MOVING;
-    const bytes = await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
-    if (!bytes || connection.isClosed) return;
-    // Checked before the claim, which would take the session from its owner.
-    const rejection = checkSecret(decode(bytes) as Proof, proof);
-    if (rejection) return rejection;
-    const storage = await this.#take(id, true);
-    if (storage && !storage.committer.claim.records.has(PARKED_RECORD)) this.#offer(storage);
+    let storage: SessionStorage | undefined;
+    for (let waitedMs = 0; !storage; waitedMs += MOVE_POLL_MS) {
+      const bytes = await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
+      if (!bytes || connection.isClosed) return;
+      const record = decode(bytes) as SessionRecord;
+      // Checked before the claim, which would take the session from its owner.
+      const rejection = checkSecret(record as Proof, proof);
+      if (rejection) return rejection;
+      const isStaying = !record.outcome && (record.staysUntil ?? 0) > directory.clock.date();
+      storage = await this.#take(id, !isStaying);
+      if (storage || !isStaying || waitedMs >= STAY_WAIT_MS) break;
+      await pause(directory.clock, MOVE_POLL_MS, connection.closed);
+    }
+    if (storage) this.#wake(storage);
     await this.#untilEndIsCommitted(id);
     // If it has gone again without a recorded end, it is still somewhere.
     return storage?.isOwned || storage?.end.isCommitted ? undefined : MOVING;
   }
 
-  async open(hello: Hello, proof: Proof, identity: unknown): Promise<SessionHost | Rejection> {
+  async open(
+    hello: Hello,
+    proof: Proof,
+    identity: unknown,
+    user: string | undefined,
+  ): Promise<SessionHost | Rejection> {
     const key = SERVER_PREFIX + hello.id;
     const who = {
       id: hello.id,
@@ -125,7 +154,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     // While the claim was on its way, another server may have answered an earlier copy of this
     // opening, or this one may have filled up.
     const exists = committer.claim.records.size > 0;
-    const rejection = exists ? MOVING : this.endpoint.checkNewcomer(hello);
+    const rejection = exists ? MOVING : this.endpoint.checkNewcomer(hello, user);
     if (rejection) return await committer.stop(exists ? "release" : "erase").then(() => rejection);
     const createdAt = this.endpoint.clock.date();
     const record = { ...who, sentBefore: 0, receivedBefore: 0, createdAt };
@@ -138,7 +167,16 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const scope = this.endpoint.methodScope = this.#methodScope;
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
-    storage.end.keepDuring(runUntilDone(storage, outsideMethods, this.endpoint, this.#random));
+    const putOff = (ms: number) => this.#ended.park(storage, ms);
+    storage.record.retryAt = undefined;
+    storage.end.keepDuring(
+      runUntilDone(storage, outsideMethods, this.endpoint, this.#random, putOff),
+    );
+  }
+
+  dropLinkSafely({ storage }: SessionHost, drop: () => void): boolean {
+    if (this.isShared) dropLinkAndStay(storage as SessionStorage, drop);
+    return this.isShared;
   }
 
   used({ storage }: SessionHost): void {
@@ -184,17 +222,18 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   move(
     hosts: SessionHost[],
-    deadline: Promise<void>,
+    deadline: Deadline,
     workDone: () => Promise<void>,
   ): Promise<void> {
     const storages = hosts.map((host) => host.storage as SessionStorage);
-    return move(storages, this.endpoint, deadline, this.isShared ? undefined : workDone);
+    return move(storages, this, deadline, workDone);
   }
 
   async close(deadline: Promise<void>): Promise<void> {
     const storages = this.endpoint.hosts.map((host) => host.storage!);
     this.#nextAdoption?.cancel();
     this.#ended.close();
+    this.#parked.close();
     // The servers that stay may want what this one did not read.
     const unparked = this.store.unpark?.().catch(() => {});
     const suspended = Promise.all(storages.map((storage) => storage.suspend()));
@@ -251,6 +290,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     });
     if (!saved) return;
     if (directory.isDraining) return void await committer.stop("release");
+    this.#parked.delete(saved.record);
+    saved.record.staysUntil = undefined;
     const storage = new SessionStorage(this, SERVER_PREFIX + id, committer, saved);
     const host = this.#list(storage);
     const places = readPrefixed<GroupPlace>(committer.claim.records, GROUP_PREFIX);
@@ -289,11 +330,29 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   }
 
   #offer(storage: SessionStorage): void {
-    const { host, hasUnfinished, isOwned } = storage;
     if (this.#offered.has(storage)) return;
     this.#offered.add(storage);
-    if (!host.life.outcome || (hasUnfinished && isOwned)) this.endpoint.start(host);
-    else host.loss.handOver();
+    this.#runIfNeeded(storage);
+    storage.host.loss.handOver();
+  }
+
+  /** A session that was parked has been offered, and only goes on if its handler was put off. */
+  #wake(storage: SessionStorage): SessionStorage {
+    if (!storage.committer.claim.records.has(PARKED_RECORD)) this.#offer(storage);
+    else if (storage.record.retryAt) this.#runIfNeeded(storage);
+    else storage.awaitsHandler = false;
+    return storage;
+  }
+
+  #runIfNeeded(storage: SessionStorage): void {
+    const { host, hasUnfinished, end } = storage;
+    if (end.uses > 0) return;
+    storage.awaitsHandler = true;
+    // With no room in memory, this parks it to be tried later.
+    if (host.life.outcome && hasUnfinished) this.#ended.used(storage);
+    storage.awaitsHandler = false;
+    const isNeeded = hasUnfinished && storage.isOwned && !storage.isParking;
+    if (!host.life.outcome || isNeeded) this.endpoint.runOnSession(host);
   }
 
   async #untilEndIsCommitted(id: string): Promise<void> {
@@ -306,7 +365,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     if (adoptEveryMs === Infinity || directory.isDraining) return;
     this.#nextAdoption = directory.clock.after(adoptEveryMs, () => {
       this.adopt().catch((error) => {
-        this.#ended.report(error);
+        this.#parked.report(error);
         this.#adoptLater();
       });
     });

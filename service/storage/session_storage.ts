@@ -1,6 +1,11 @@
 /** Keeps one session in a store: restores it, commits its transitions, and suspends it. */
 import { messageOf, SessionLostError } from "../../errors.ts";
-import { LINGER_MS } from "../../limits.ts";
+import { LINGER_MS, MAX_SLAB_BYTES } from "../../limits.ts";
+import {
+  ENDED_SESSION_BYTES,
+  STORED_LANE_BYTES,
+  STORED_SESSION_BYTES,
+} from "../../server_limits.ts";
 import { dateOf } from "../../session/clock.ts";
 import { type PeerTerms, termsOf } from "../../session/handshake.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
@@ -17,6 +22,7 @@ import { LaneLogs } from "./lane_logs.ts";
 import type { SavedSession } from "./load.ts";
 import {
   GROUP_PREFIX,
+  type Leftover,
   MAILBOX_RECORD,
   PARKED_RECORD,
   peekOpen,
@@ -44,6 +50,9 @@ export class SessionStorage implements StoragePart, Recorded {
   released: Promise<void>;
   /** Called when the peer has proved itself, before any of its calls can start. */
   onWelcome: (() => void) | undefined;
+  /** On a server, whether `onSession` has yet to get it, and whether it is about to be parked. */
+  awaitsHandler: boolean;
+  isParking = false;
   readonly #context: StorageContext;
   #logs!: LaneLogs;
   #mail: (Recorded & { place(): MailPlace | undefined }) | undefined;
@@ -65,6 +74,7 @@ export class SessionStorage implements StoragePart, Recorded {
     this.#context = context;
     this.committer = committer;
     this.record = record;
+    this.awaitsHandler = "lanes" in start;
     this.released = committer.stopped;
     this.end = new StoredEnd(this, context, key);
     this.linkLostBefore = record.linkLostAt;
@@ -106,6 +116,27 @@ export class SessionStorage implements StoragePart, Recorded {
 
   get bytesInStoreOnly(): number {
     return this.#logs.bytesInStoreOnly;
+  }
+
+  /** Once it has ended, about the most that it takes in memory while its messages are read. */
+  get endedBytes(): number {
+    const { overhead } = this.host.life.lanes.budget;
+    const pages = this.#logs.channelLogs.map(({ receiver: { unreadBytes, arrivals } }) =>
+      Math.min(unreadBytes, MAX_SLAB_BYTES + arrivals.largest)
+    );
+    const records = Array.from(this.committer.claim.records.values(), ({ length }) => length);
+    return [...pages, ...records].reduce((a, b) => a + b, ENDED_SESSION_BYTES + overhead.bytes);
+  }
+
+  get finishingBytes(): number {
+    return this.isParking && this.isOwned && this.end.uses > 0 ? this.endedBytes : 0;
+  }
+
+  get leftover(): Leftover {
+    const { session: { user }, life: { lanes: { budget, senders } }, rejectedBytes } = this.host;
+    const bytes = STORED_SESSION_BYTES + senders.size * STORED_LANE_BYTES + rejectedBytes +
+      budget.sending.bytes + budget.unread.bytes;
+    return { user, bytes, hasUnread: this.hasUnfinished };
   }
 
   /** The first unfinished message of each channel, and whether the application has taken it. */
@@ -174,8 +205,9 @@ export class SessionStorage implements StoragePart, Recorded {
     return place;
   }
 
-  setMail(place: () => MailPlace | undefined): void {
+  setMail(place: () => MailPlace | undefined, hasCopied = false): void {
     const { journal } = this.committer;
+    if (hasCopied) journal.freesSpace();
     this.#mail ??= { place, checkpoint: () => journal.record(MAILBOX_RECORD, this.#mail!.place()) };
     this.#mail.place = place;
     journal.touch(this.#mail, false);
@@ -208,12 +240,13 @@ export class SessionStorage implements StoragePart, Recorded {
     return this.#logs.pauseLoops();
   }
 
-  /** Leaves an ended session to the store, where it is left alone until a server starts or stops. */
+  /** Leaves an ended session to the store, where no server adopts it. */
   async park(): Promise<void> {
     const { committer } = this;
     if (this.hasUnfinished) this.#interruptReaders();
     committer.onCommitted = undefined;
     if (!committer.claim.records.has(PARKED_RECORD)) committer.journal.record(PARKED_RECORD, true);
+    this.save();
     await committer.committed();
     // A server that is shutting down may have told the others of its parked sessions already.
     await committer.stop(this.#context.endpoint.isDraining ? "release" : "park");

@@ -1,6 +1,6 @@
 import { decode } from "../../codec/decode.ts";
 import { Encoded } from "../../codec/encode.ts";
-import { PAGE_BYTES } from "../../limits.ts";
+import { PAGE_BYTES } from "../../server_limits.ts";
 import type { Cursor } from "../../store/logs/types.ts";
 import type { OpenStore, SharedGroups } from "../../store/store.ts";
 import type { SessionHost } from "../host/session_host.ts";

@@ -1,4 +1,4 @@
-import { KEEP_LOST_MS } from "../../limits.ts";
+import { KEEP_LOST_MS } from "../../server_limits.ts";
 import type { ClaimOptions, OpenStore } from "../../store/store.ts";
 import type { Endpoint, SessionHost } from "../host/session_host.ts";
 import { Committer } from "./committer.ts";

@@ -6,7 +6,7 @@
  */
 import { encode } from "../../codec/encode.ts";
 import { count, HoldfastError, type Unacknowledged } from "../../errors.ts";
-import { KEEP_LOST_MS, RENEW_WAIT_MS } from "../../limits.ts";
+import { KEEP_LOST_MS, RENEW_WAIT_MS } from "../../server_limits.ts";
 import { handBack } from "../../session/lanes/hand_back.ts";
 import type { EndPart } from "../session/storage.ts";
 import { KeptMessages } from "./kept_messages.ts";
@@ -54,8 +54,8 @@ export class StoredEnd implements EndPart {
   /** Records how the session has just ended. */
   save(): void {
     const { record, committer, host: { life, isServer } } = this.#owner;
-    const { reason, message, byPeer, renew } = life.outcome!;
-    record.outcome = { reason, message, byPeer, renew };
+    const { reason, message, byPeer, renew, unloaded } = life.outcome!;
+    record.outcome = { reason, message, byPeer, renew, unloaded };
     record.endedAt ??= life.clock.date();
     // What a client could not deliver may be a person's only copy, so it has no such default.
     if (isServer) record.keptSince ??= life.clock.date();
@@ -70,15 +70,20 @@ export class StoredEnd implements EndPart {
 
   /** Gives up on what the session has been kept for, once it is too late for that. */
   checkDeadlines(): void {
-    const owner = this.#owner;
-    const { record, host: { id, life, settings, session, channels } } = owner;
+    const { record, host: { life, settings } } = this.#owner;
     const { messages, confirmation } = deadlinesOf(record, settings);
-    if (Math.min(messages, confirmation) > life.clock.date()) return;
+    if (messages <= life.clock.date()) {
+      this.giveUp(`${count(settings.keepLostMs ?? KEEP_LOST_MS)} ms after it ended (keepLostMs)`);
+    } else if (confirmation <= life.clock.date()) this.confirm();
+  }
+
+  /** Deletes whatever the session has been kept for. */
+  giveUp(why: string): void {
+    const { record, host: { id, settings, session, channels } } = this.#owner;
     this.confirm();
-    if (messages > life.clock.date() || !this.#hasMessages) return;
+    if (!this.#hasMessages) return;
     const error = new HoldfastError(
-      `the unread and undelivered messages of session ${id} were deleted, ` +
-        `${count(settings.keepLostMs ?? KEEP_LOST_MS)} ms after it ended (keepLostMs)`,
+      `the unread and undelivered messages of session ${id} were deleted, ${why}`,
     );
     record.discarded = record.unreadDropped = true;
     channels.interrupt({ error });
@@ -122,11 +127,17 @@ export class StoredEnd implements EndPart {
     await this.write(SESSION_RECORD, record);
   }
 
+  /** Resolves once the session is out of its groups and its mailbox. */
+  leaveRosters(): Promise<unknown> {
+    return this.#context.retire(this.#owner.host);
+  }
+
   async keepDuring(work: Promise<void>): Promise<void> {
     this.uses++;
+    this.#used();
     await work;
     this.uses--;
-    if (this.isCommitted) this.#context.used?.(this.#owner.host);
+    this.#used();
   }
 
   async write(name: string, value: unknown): Promise<void> {
@@ -140,16 +151,20 @@ export class StoredEnd implements EndPart {
       if (claim.records.size === 0) return;
       // A session that is in a group still is erased by its next owner, once that has left it.
       const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
-      if (record.outcome && !this.#isNeeded && !isInGroup) return await claim.erase();
+      if (record.outcome && !this.isNeeded && !isInGroup) return await claim.erase();
       const bytes = value === undefined ? undefined : encode(value);
       await claim.commit({ records: [[name, bytes]], append: [], remove: [] });
     });
   }
 
+  #used(): void {
+    if (this.isCommitted || this.wasFound) this.#context.used?.(this.#owner.host);
+  }
+
   get #hasMessages(): boolean {
     const { hasUnfinished, record, host } = this.#owner;
     return hasUnfinished || this.#hasUndiscarded ||
-      (host.keepsRejections && !record.unreadDropped);
+      (host.rejectedBytes > 0 && !record.unreadDropped);
   }
 
   get #hasUndiscarded(): boolean {
@@ -163,7 +178,7 @@ export class StoredEnd implements EndPart {
     return mayAsk && !outcome?.byPeer && !this.isConfirmed;
   }
 
-  get #isNeeded(): boolean {
+  get isNeeded(): boolean {
     return this.#hasMessages || this.#awaitsConfirmation;
   }
 
@@ -175,11 +190,11 @@ export class StoredEnd implements EndPart {
     const owner = this.#owner;
     const { committer, host } = owner;
     if (!committer.active) return owner.released;
-    if (host.isServer ? this.#isNeeded : owner.hasUnfinished && !host.closeWasCalled) return;
+    if (host.isServer ? this.isNeeded : owner.hasUnfinished && !host.closeWasCalled) return;
     return this.#retiring ??= this.#context.retire(host).then(async (mayErase) => {
       if (owner.hasUnfinished) host.channels.interrupt("done");
       await committer.committed();
-      committer.stop(mayErase && !this.#isNeeded ? "erase" : "release");
+      committer.stop(mayErase && !this.isNeeded ? "erase" : "release");
       await owner.released;
     });
   }

@@ -1,4 +1,4 @@
-import { SESSIONS_PER_PAGE } from "../../limits.ts";
+import { SESSIONS_PER_PAGE } from "../../server_limits.ts";
 import { dateOf } from "../../session/clock.ts";
 import type { SessionSummary } from "../api/user_types.ts";
 import type { SessionHost } from "../host/session_host.ts";

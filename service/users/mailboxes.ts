@@ -1,9 +1,16 @@
 import { encode } from "../../codec/encode.ts";
 import { BufferFullError, count, shutDownError } from "../../errors.ts";
-import { DEFAULTS, LOG_RETRY_MS, LOG_SHARE, MAIL_TTL_MS } from "../../limits.ts";
+import { DEFAULTS } from "../../limits.ts";
+import {
+  LOG_RETRY_MS,
+  MAIL_TTL_MS,
+  MEMORY_MAIL_BYTES,
+  ONLINE_MAIL_SHARE,
+} from "../../server_limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
-import type { MailLimits, MailLogs, MailUpdate } from "../../store/logs/types.ts";
+import { keptFree } from "../../store/logs/room.ts";
+import type { MailLimits, MailLogs, MailUpdate, PostResult } from "../../store/logs/types.ts";
 import { checkName, checkTtl } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { ServeOptions } from "../api/option_types.ts";
@@ -24,10 +31,14 @@ interface Post extends Pending<void> {
 
 type Update = Pending<boolean> & Partial<MailUpdate>;
 
+interface MailOwner extends LogsOwner {
+  readonly users: { isHere(user: string): boolean };
+}
+
 /** A server's mailboxes, and the sessions that read them. */
 export class Mailboxes implements MailContext {
   logs: MailLogs;
-  readonly #owner: LogsOwner;
+  readonly #owner: MailOwner;
   readonly #limits: MailLimits;
   readonly #posts: Batcher<Post, void>;
   readonly #updates: Batcher<Update, boolean>;
@@ -37,15 +48,12 @@ export class Mailboxes implements MailContext {
   #isInMemory = true;
   #isClosed = false;
 
-  constructor(owner: LogsOwner, options: ServeOptions) {
-    const { clock, usage } = this.#owner = owner;
-    this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()));
-    // What a store may hold does not depend on the memory of this process.
-    const { store, maxBufferedBytes = store ? DEFAULTS.maxBufferedBytes : usage.maxBufferedBytes } =
-      options;
+  constructor(owner: MailOwner, options: ServeOptions) {
+    const { clock, ledger } = this.#owner = owner;
+    this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()), MEMORY_MAIL_BYTES);
     this.#limits = {
       maxBytes: options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
-      maxTotalBytes: Math.floor(LOG_SHARE * maxBufferedBytes),
+      maxTotalBytes: ledger.limits.mail,
     };
     this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });
     this.#updates = new Batcher(clock, { write: (user, updates) => this.#update(user, updates) });
@@ -95,7 +103,7 @@ export class Mailboxes implements MailContext {
   }
 
   send(user: string, value: unknown, options?: MailOptions): Promise<void> {
-    const { settings, usage } = this.#owner;
+    const { settings, ledger } = this.#owner;
     const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
       checkOptions("send", options, ["channel", "ttlMs"]);
@@ -105,8 +113,10 @@ export class Mailboxes implements MailContext {
       const contents: LetterContents = [channel, encodeMessage(settings, value, channel).bytes];
       const bytes = encode(contents);
       const size = bytes.length;
-      const mostWaiting = Math.floor(LOG_SHARE * usage.maxBufferedBytes);
-      if (this.#posts.bytes + size > mostWaiting) throw this.#full(user, "all-full", mostWaiting);
+      const { logs: limit } = ledger.limits;
+      const free = keptFree(this.#posts.bytesOf(user), limit) +
+        (this.#owner.users.isHere(user) ? 0 : ONLINE_MAIL_SHARE * limit);
+      if (this.#posts.bytes + size + free > limit) throw this.#full(user, "all-full", limit);
       this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });
     } catch (error) {
       reject(error);
@@ -171,14 +181,16 @@ export class Mailboxes implements MailContext {
 
   #full(
     user: string,
-    result: "mailbox-full" | "all-full",
+    result: Exclude<PostResult, "stored">,
     maxTotalBytes = this.#limits.maxTotalBytes,
   ): BufferFullError {
     const { maxBytes } = this.#limits;
-    const why = result === "mailbox-full"
-      ? `the mailbox holds its limit of ${count(maxBytes)} bytes (maxBacklogBytes)`
-      : `all mailboxes together hold their limit of ${count(maxTotalBytes)} bytes ` +
-        "(a quarter of maxBufferedBytes)";
+    const why = {
+      "mailbox-full": `the mailbox holds its limit of ${count(maxBytes)} bytes (maxBacklogBytes)`,
+      "all-full": `all mailboxes together are near their limit of ${count(maxTotalBytes)} bytes ` +
+        "(a quarter of maxBufferedBytes)",
+      "store-full": "all mailboxes together are near half of Valkey's memory (maxmemory)",
+    }[result];
     return new BufferFullError(`cannot send to user "${user}": ${why}`);
   }
 }

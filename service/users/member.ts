@@ -1,7 +1,12 @@
 import { decode } from "../../codec/decode.ts";
 import { Encoded } from "../../codec/encode.ts";
 import { BufferFullError, HoldfastError, messageOf } from "../../errors.ts";
-import { LOG_PAGE_BYTES, LOG_RETRY_MS, MAX_COPIES, STORED_LETTER_RUNS } from "../../limits.ts";
+import {
+  LOG_PAGE_BYTES,
+  LOG_RETRY_MS,
+  MAX_COPIES,
+  STORED_LETTER_RUNS,
+} from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { Transition } from "../../session/lifecycle.ts";
@@ -168,7 +173,7 @@ export class Member {
     if (life.outcome || life.closing || life.peerClosing) return;
     if (page.letters.every((letter) => this.#copy(letter))) this.#cursor = page.through;
     for (const sender of this.#senders) sender.want();
-    storage?.setMail(this.place);
+    storage?.setMail(this.place, page.letters.length > 0);
     if (storage && !await storage.committed()) return;
     await this.#context.update(this.#user, { cursors: [[id, this.#cursor!]] });
   }

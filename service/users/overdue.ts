@@ -1,6 +1,7 @@
 import { decode } from "../../codec/decode.ts";
 import { count, HoldfastError } from "../../errors.ts";
-import { HAND_OVER_GRACE_MS, MAIL_LEASE_MS, MAX_TTL_MS } from "../../limits.ts";
+import { MAX_TTL_MS } from "../../limits.ts";
+import { HAND_OVER_GRACE_MS, MAIL_LEASE_MS } from "../../server_limits.ts";
 import type { Letter } from "../../store/logs/types.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { UndeliveredMessage } from "../api/user_types.ts";

@@ -74,6 +74,10 @@ export class Users {
     host.watch(this.#forget);
   }
 
+  isHere(user: string): boolean {
+    return this.#hosts.has(user);
+  }
+
   /** Ends the oldest sessions of a user who has just opened one too many. */
   limit({ session: { user } }: SessionHost): void {
     if (user === undefined || this.#maxSessions === Infinity) return;

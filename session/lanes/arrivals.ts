@@ -12,6 +12,8 @@ export class Arrivals {
   nextFirst = 0;
   /** The bytes that a split message still lacks. */
   missing = 0;
+  /** The size of the largest split message so far. */
+  largest = 0;
   endArrived = false;
   /** Whether the sender said that its stream stopped short. */
   broken = false;
@@ -43,6 +45,7 @@ export class Arrivals {
     this.nextFirst = header.first + messagesIn(header, length);
     if (this.nextFirst > header.first) this.arrived = this.nextFirst;
     this.missing = type === FrameType.HEAD || type === FrameType.MORE ? header.count - length : 0;
+    if (type === FrameType.HEAD) this.largest = Math.max(this.largest, header.count);
     this.endArrived = type === FrameType.END;
     this.broken = this.endArrived && header.count === 1;
   }

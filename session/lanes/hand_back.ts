@@ -16,24 +16,26 @@ import type { Sender } from "./sender.ts";
 export const COPY: unique symbol = Symbol();
 
 /** What a lane has to hand back, as it stands now. */
-export function returnsOf({ name, acknowledged, copies }: Sender): Returns {
-  return { channel: name as string, acknowledged, copies: new Set(copies?.positions.keys()) };
+export function returnsOf({ name, acknowledged, copies, unwanted }: Sender): Returns {
+  const letters = new Set(copies?.positions.keys());
+  const isCopy = (position: number) => letters.has(position) || !!unwanted?.has(position);
+  return { channel: name as string, acknowledged, isCopy };
 }
 
 interface Returns {
   channel: string;
   acknowledged: number;
-  copies: ReadonlySet<number>;
+  isCopy(position: number): boolean;
 }
 
 /** Decodes one lane's frames, given in order, and leaves out the acknowledged messages. */
 export class Unpacker {
   readonly #acknowledged: number;
-  readonly #copies: ReadonlySet<number>;
+  readonly #isCopy: Returns["isCopy"];
   #joining: Uint8Array | undefined;
 
-  constructor({ acknowledged, copies }: Returns) {
-    this.#copies = copies;
+  constructor({ acknowledged, isCopy }: Returns) {
+    this.#isCopy = isCopy;
     this.#acknowledged = acknowledged;
   }
 
@@ -56,7 +58,7 @@ export class Unpacker {
     reader.load(bytes);
     for (let position = header.first; !reader.done; position++) {
       const value = reader.next();
-      if (position >= this.#acknowledged) yield this.#copies.has(position) ? COPY : value;
+      if (position >= this.#acknowledged) yield this.#isCopy(position) ? COPY : value;
     }
   }
 }

@@ -37,6 +37,7 @@ export interface LaneScheduler {
 export interface LaneLife {
   readonly closing: boolean;
   readonly peerClosing: boolean;
+  readonly hasPeerLeft: boolean;
   /** Absent while there is no link. A new link finds out afresh what there is to send. */
   readonly scheduler: LaneScheduler | undefined;
 }

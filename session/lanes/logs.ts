@@ -72,6 +72,8 @@ export interface SavedSender {
   lossy: boolean;
   dropped: number;
   gaps: Gap[];
+  /** The runs of unacknowledged messages that are broadcasts, if there are any. */
+  broadcasts?: Gap[];
   ended: boolean;
   finished: boolean;
 }
@@ -82,6 +84,7 @@ export interface SavedReceiver {
   arrived: number;
   nextFirst: number;
   missing: number;
+  largest?: number;
   endArrived: boolean;
   broken: boolean;
   /** The messages that the application has finished with, and the dropped ones among them. */

@@ -9,6 +9,7 @@ import type { Run } from "../../codec/encoded_run.ts";
 import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
+import type { Broadcasts } from "./broadcasts.ts";
 import type { Budget } from "./budget.ts";
 import { droppedIn, Dropper } from "./dropper.ts";
 import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
@@ -21,6 +22,7 @@ import { StreamShare } from "./stream_share.ts";
 
 export interface SenderHost {
   readonly budget: Budget;
+  readonly life: { readonly hasPeerLeft: boolean };
   /** The lane has `bytes` more to transmit, or may now transmit what it held back. */
   sendable(sender: Sender, bytes: number): void;
   /** The lane's `wanted` has moved. */
@@ -49,6 +51,7 @@ export class Sender implements Destination {
   /** Present if the session has a store. */
   log: SenderLog | undefined;
   copies: Copies | undefined;
+  broadcasts: Broadcasts | undefined;
   /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
   acknowledged = 0;
   /** Someone waits for this many messages to be acknowledged. */
@@ -113,7 +116,13 @@ export class Sender implements Destination {
 
   /** Those of them that it would hand back. */
   get returnable(): number {
-    return this.undelivered - (this.copies?.positions.size ?? 0);
+    return this.undelivered - (this.copies?.positions.size ?? 0) -
+      (this.unwanted?.undelivered(this.acknowledged, this.#dropper?.gaps ?? []) ?? 0);
+  }
+
+  /** The broadcasts, if the peer has left of its own accord. */
+  get unwanted(): Broadcasts | undefined {
+    return this.#host.life.hasPeerLeft ? this.broadcasts : undefined;
   }
 
   /** Messages of which the peer may have seen any part. */
@@ -365,9 +374,14 @@ export class Sender implements Destination {
     if (this.lossy && frame.offset < kept.exposedOffset) kept.expose(frame);
   }
 
+  /** Lets go of spare space. No frame may be open. */
+  rest(): void {
+    this.#writer.rest();
+  }
+
   /** Leaves the frames to the log alone. */
   unload(): void {
-    this.#writer.rest();
+    this.rest();
     this.#kept.queued.clear();
     this.#kept.transmitted.clear();
   }

@@ -1,6 +1,5 @@
 import { FrameType, writeFrame } from "../../codec/frame.ts";
-import { Scratch } from "../../codec/scratch.ts";
-import type { Slab } from "../../codec/slab.ts";
+import type { Scratch } from "../../codec/scratch.ts";
 import {
   ACK_DELAY_MS,
   DIRECT_WRITE_BYTES,
@@ -12,6 +11,7 @@ import {
 } from "../../limits.ts";
 import type { Clock, Timer } from "../clock.ts";
 import { FIRST_RECEIPT_BYTES, type Flight } from "./flight.ts";
+import { Outgoing } from "./outgoing.ts";
 import type { OutFrame } from "../lanes/frame_writer.ts";
 import { CALLS_LANE, chargeOf } from "../lanes/lane.ts";
 import type { Lanes, LaneScheduler } from "../lanes/lanes.ts";
@@ -40,9 +40,7 @@ export class Scheduler implements LaneScheduler {
   readonly #lanes: Lanes;
   readonly #clock: Clock;
   readonly #wake: Wake;
-  readonly #out = new Scratch();
-  /** The slab that the link is writing from, which must not be reused until it has finished. */
-  #writing: Slab | undefined;
+  readonly outgoing: Outgoing = new Outgoing();
   #acks: Receiver[] = [];
   #acksDue = false;
   #ackTimer: Timer | undefined;
@@ -170,7 +168,7 @@ export class Scheduler implements LaneScheduler {
    * application has yet to yield, so the link is not being read.
    */
   pull(readsBlocked: boolean): Uint8Array | undefined {
-    const out = this.#out;
+    const out = this.outgoing.gathered;
     this.#writeControl(out);
     const direct = this.#writeData(out, readsBlocked);
     if (!direct && out.length === 0) return;
@@ -179,12 +177,6 @@ export class Scheduler implements LaneScheduler {
     // A second lane has just lowered the cap.
     if (this.flight.receiptBytes * PACE_SLACK <= this.#askedReceiptBytes) this.backlog = true;
     return bytes;
-  }
-
-  written(): void {
-    this.#out.clear();
-    this.#writing?.release();
-    this.#writing = undefined;
   }
 
   /** Returns the lanes whose acknowledgements had yet to leave. */
@@ -299,7 +291,7 @@ export class Scheduler implements LaneScheduler {
       total += size;
     }
     if (!first) return;
-    this.#writing = first.slab.retain();
+    this.outgoing.slab = first.slab.retain();
     return first.slab.view(first.start, runEnd);
   }
 

@@ -1,12 +1,15 @@
 /// <reference lib="dom" />
 /**
  * One owner's hold on a key. A Web Lock says that the key has a live owner. A token in the database,
- * which every transaction checks, fences off an owner that has yet to hear that its lock was stolen,
- * and shows when the browser has deleted the data.
+ * which every transaction reads, shows when the browser has deleted the data.
+ *
+ * An owner may have yet to hear that its lock was stolen, and a write is committed before its page has
+ * seen the token. So whoever steals a lock adds an entry for the last token, and each write starts by
+ * adding and deleting the entry for its own, which fails if that is there.
  */
-import { INDEXEDDB_READ_ENTRIES } from "../../limits.ts";
+import { INDEXEDDB_READ_ENTRIES } from "../../server_limits.ts";
 import { type Change, type Claim, ClaimEndedError, type ClaimOptions } from "../store.ts";
-import { type Database, onResult, type Transaction, under } from "./database.ts";
+import { type Database, type Transaction, under } from "./database.ts";
 import { lockName, type Release, takeLock } from "./locks.ts";
 
 export class IndexedDbClaim implements Claim {
@@ -17,6 +20,7 @@ export class IndexedDbClaim implements Claim {
   readonly #onReleased: () => void;
   readonly #token = crypto.randomUUID();
   #releaseLock: Release | undefined;
+  #databaseId = "";
   #ended: ClaimEndedError | undefined;
 
   constructor(
@@ -34,19 +38,25 @@ export class IndexedDbClaim implements Claim {
   /** Resolves to whether it has the key. */
   async take(takeOver: boolean): Promise<boolean> {
     const key = this.#key;
-    this.#releaseLock = await takeLock(
-      lockOfKey(this.#database, ...key),
-      takeOver ? { steal: true } : { ifAvailable: true },
-      () => this.#lose(this.#taken()),
-    );
-    if (!this.#releaseLock) return false;
+    const lock = (options: LockOptions) =>
+      takeLock(lockOfKey(this.#database, ...key), options, () => this.#lose(this.#taken()));
+    this.#releaseLock = await lock({ ifAvailable: true });
+    let ousted: string | undefined;
+    if (!this.#releaseLock) {
+      if (!takeOver) return false;
+      this.#releaseLock = await lock({ steal: true });
+      ousted = await this.#database.transact("readonly", (t) => t.objectStore("owners").get(key));
+    }
     const [names, values] = await this.#database.transact("readwrite", (transaction) => {
       if (this.#ended) throw this.#ended;
+      this.#databaseId = this.#database.id;
+      const owners = transaction.objectStore("owners");
       const records = transaction.objectStore("records");
       return Promise.all([
         records.getAllKeys(under(...key)),
         records.getAll(under(...key)),
-        transaction.objectStore("owners").put(this.#token, key),
+        owners.put(this.#token, key),
+        ousted && owners.put("", [...key, ousted]),
       ]);
     });
     names.forEach(([, , name], index) => this.records.set(name, values[index]));
@@ -104,12 +114,7 @@ export class IndexedDbClaim implements Claim {
   }
 
   async erase(): Promise<void> {
-    await this.#asOwner("readwrite", (transaction) =>
-      Promise.all([
-        transaction.objectStore("records").delete(under(...this.#key)),
-        transaction.objectStore("entries").delete(under(...this.#key)),
-        transaction.objectStore("owners").delete(this.#key),
-      ])).finally(() => this.release());
+    await this.#asOwner("readwrite", this.#deleteAll).finally(() => this.release());
   }
 
   /** Ends the claim if its data has gone. Any other failure shows at its next use. */
@@ -122,20 +127,30 @@ export class IndexedDbClaim implements Claim {
     work: (transaction: Transaction<Mode>) => Promise<T>,
   ): Promise<T> {
     if (this.#ended) throw this.#ended;
-    return await this.#database.transact(mode, async (transaction) => {
-      // The try that follows an abort ends here.
+    const [token, result] = await this.#database.transact(mode, (transaction) => {
+      if (this.#databaseId !== this.#database.id) this.#lose(deletionError(this.#database));
       if (this.#ended) throw this.#ended;
-      const asked = transaction.objectStore("owners").get(this.#key);
-      onResult(asked, (token) => {
-        if (token === this.#token) return;
-        this.#lose(token ? this.#taken() : deletionError(this.#database));
-        transaction.abort();
-      });
-      return (await Promise.all([asked, work(transaction)]))[1];
+      const owners = transaction.objectStore("owners");
+      const fence: [string, string, string] = [...this.#key, this.#token];
+      const checks = mode === "readwrite" ? [owners.add!("", fence), owners.delete!(fence)] : [];
+      return Promise.all([owners.get(this.#key), work(transaction), ...checks]);
     }).catch((error) => {
+      if (error.name === "ConstraintError") this.#lose(this.#taken());
       throw this.#ended ?? error;
     });
+    if (token === this.#token) return result;
+    // The tables were emptied under it, and what it has just written is not a whole session.
+    if (!token && mode === "readwrite") await this.#database.transact("readwrite", this.#deleteAll);
+    this.#lose(token ? this.#taken() : deletionError(this.#database));
+    throw this.#ended;
   }
+
+  readonly #deleteAll = (transaction: Transaction<"readwrite">): Promise<unknown> =>
+    Promise.all([
+      transaction.objectStore("records").delete(under(...this.#key)),
+      transaction.objectStore("entries").delete(under(...this.#key)),
+      transaction.objectStore("owners").delete(this.#key),
+    ]);
 
   #taken(): ClaimEndedError {
     return new ClaimEndedError("taken", `${this.#key[1]} has another owner now`);

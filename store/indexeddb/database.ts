@@ -3,16 +3,11 @@
  * A connection to one IndexedDB database, which is made again whenever the browser closes it. That
  * happens when the database is deleted, and in some browsers when a tab has been asleep.
  */
-import {
-  type DBSchema,
-  type IDBPDatabase,
-  type IDBPTransaction,
-  openDB,
-  unwrap,
-} from "npm:idb@^8.0.3";
+import { type DBSchema, type IDBPDatabase, type IDBPTransaction, openDB } from "npm:idb@^8.0.3";
 import { HoldfastError, messageOf } from "../../errors.ts";
 import { storeClosedError } from "../store.ts";
 import { lockName } from "./locks.ts";
+import { recall, remember } from "./tab_memory.ts";
 
 const FORMAT = 1;
 const TABLES = ["about", "owners", "records", "entries"] as const;
@@ -20,8 +15,8 @@ const TABLES = ["about", "owners", "records", "entries"] as const;
 interface Schema extends DBSchema {
   /** A random ID, which tells this database from an earlier one of the same name. */
   about: { key: "id"; value: string };
-  /** A token of each key's latest claim. */
-  owners: { key: [user: string, key: string]; value: string };
+  /** A token of each key's latest claim. An entry under the key and a token fences that claim off. */
+  owners: { key: [user: string, key: string, ...fencedToken: string[]]; value: string };
   records: { key: [user: string, key: string, name: string]; value: Uint8Array };
   entries: { key: [user: string, key: string, log: string, offset: number]; value: Uint8Array };
 }
@@ -37,20 +32,15 @@ export function under(...parts: string[]): IDBKeyRange {
   return IDBKeyRange.bound(parts, [...parts, []]);
 }
 
-/** Calls back with a request's result while its transaction is still open, as `then` may not. */
-export function onResult<T>(request: Promise<T>, callback: (result: T) => void): void {
-  const raw = unwrap(request);
-  raw.addEventListener("success", () => callback(raw.result));
-}
-
 export class Database {
   readonly name: string;
   /** Whether the database that this tab last used, before a reload, has been deleted since. */
   wasDeleted = false;
   isClosed = false;
+  /** The ID of the database that it last connected to. */
+  id = "";
   readonly #onClosed: () => void;
   #connection: Promise<IDBPDatabase<Schema>> | undefined;
-  #hasConnected = false;
 
   /** `onClosed` is called when the browser closes the connection. */
   constructor(name: string, onClosed: () => void) {
@@ -59,8 +49,9 @@ export class Database {
   }
 
   /**
-   * Resolves once the transaction is on disk. `work` may run twice. It has to make all its requests
-   * at once: while a page is being left, Firefox commits before it lets an `await` go on.
+   * Resolves once the transaction is on disk. `work` may run twice, and has to make all its requests
+   * at once. The browser then needs no more from this page, which may be frozen at any moment while
+   * other tabs wait for the same tables.
    */
   async transact<Mode extends IDBTransactionMode, T>(
     mode: Mode,
@@ -72,11 +63,14 @@ export class Database {
     let transaction: Transaction<Mode> | undefined;
     try {
       transaction = (await connection).transaction(TABLES, mode, { durability: "strict" });
-      return (await Promise.all([work(transaction), transaction.done]))[0];
+      const outcomes = Promise.all([work(transaction), transaction.done]);
+      transaction.commit();
+      return (await outcomes)[0];
     } catch (error) {
       if (error instanceof HoldfastError) throw error;
       // Its requests say only that they were aborted.
       const cause = transaction?.error ?? error as Error;
+      if (cause.name === "ConstraintError") throw cause;
       if (cause.name === "QuotaExceededError") await reclaimSpace(connection);
       else this.#disconnect(connection);
       if (!mayRetry) throw this.#explain(cause);
@@ -117,7 +111,10 @@ export class Database {
       terminated: closed,
     });
     try {
-      this.#remember((await database.get("about", "id"))!);
+      const transaction = database.transaction("about");
+      const asked = Promise.all([transaction.store.get("id"), transaction.done]);
+      transaction.commit();
+      this.#remember((await asked)[0]!);
       return database;
     } catch (error) {
       database.close();
@@ -125,14 +122,12 @@ export class Database {
     }
   }
 
-  /** A browser that evicts a site's data leaves each tab's `sessionStorage`. A worker has none. */
+  /** A browser that evicts a site's data leaves each tab's `sessionStorage`. */
   #remember(id: string): void {
-    const item = JSON.stringify(["holdfast", this.name]);
-    const last = globalThis.sessionStorage?.getItem(item);
+    const last = recall([this.name]);
     // A deletion under an open store shows in its claims.
-    if (!this.#hasConnected) this.wasDeleted = !!last && last !== id;
-    this.#hasConnected = true;
-    globalThis.sessionStorage?.setItem(item, id);
+    if (!this.id) this.wasDeleted = !!last && last !== id;
+    remember([this.name], this.id = id);
   }
 
   #disconnect(connection: Promise<IDBPDatabase<Schema>> | undefined): void {

@@ -6,11 +6,12 @@
  * copy of that, but finds the lock held. A tab with no name takes one whose lock is free, and so whose
  * tab has closed, before it takes a new one.
  */
-import { NAVIGATION_WAIT_MS, RELOAD_WAIT_MS } from "../../limits.ts";
+import { NAVIGATION_WAIT_MS, RELOAD_WAIT_MS } from "../../server_limits.ts";
 import type { Tabs } from "../store.ts";
 import { deletionError } from "./claim.ts";
 import type { Database } from "./database.ts";
 import { heldLocks, lockName, type Release, takeLock } from "./locks.ts";
+import { recall, remember } from "./tab_memory.ts";
 
 const TAB_NAME = /^\(tab \d+\)$/;
 
@@ -45,10 +46,10 @@ export class BrowserTabs implements Tabs {
       if (!await this.#lock(name)) await this.#lock(name, { signal });
       return name;
     }
-    const item = JSON.stringify(["holdfast", this.#database.name, this.#user]);
-    const last = globalThis.sessionStorage?.getItem(item);
+    const topic = [this.#database.name, this.#user];
+    const last = recall(topic);
     name = last && await this.#takeBack(last) ? last : await this.#takeAnother();
-    globalThis.sessionStorage?.setItem(item, name);
+    remember(topic, name);
     return name;
   }
 

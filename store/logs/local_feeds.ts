@@ -2,13 +2,13 @@
  * Feeds in memory or in SQLite. A feed's key is `feed/NAME`. Its messages are packed into runs, each
  * in the log `runs` at the number of its last message. The newest few wait in the record `head`.
  */
-import { FEED_MESSAGE_COST, FEED_RUN_BYTES, LOG_SWEEP_STEP } from "../../limits.ts";
+import { FEED_MESSAGE_COST, FEED_RUN_BYTES, LOG_SWEEP_STEP } from "../../server_limits.ts";
 import { Agenda } from "./agenda.ts";
 import { getRecord, type LocalTables, Rows, setRecord, type TablesAccess } from "./tables.ts";
 import type { Cursor, FeedLogs, FeedPage, FeedRule, FeedStart, FeedWrite } from "./types.ts";
 import { Watchers } from "./watchers.ts";
 
-const PREFIX = "feed/";
+export const FEED_PREFIX = "feed/";
 const HEAD = "head";
 const LENGTH_BYTES = 4;
 
@@ -63,7 +63,7 @@ export class LocalFeeds implements FeedLogs {
   read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage> {
     return this.#access.read((tables) => {
       const now = this.#access.date();
-      const found = getRecord<Head>(tables, PREFIX + name, HEAD);
+      const found = getRecord<Head>(tables, FEED_PREFIX + name, HEAD);
       if (!found || found.expiresAt <= now) return { era: "", messages: [] };
       const { era, feed, expiresAt } = found;
       if (!feed) return { era, messages: [] };
@@ -87,7 +87,7 @@ export class LocalFeeds implements FeedLogs {
       const head = this.#erase(tables, name);
       const expiresAt = this.#access.date() + (head?.feed?.ttlMs ?? ttlMs);
       const slot = this.#agenda.add(tables, expiresAt, name);
-      setRecord(tables, PREFIX + name, HEAD, { era: this.#newStamp(), expiresAt, slot });
+      setRecord(tables, FEED_PREFIX + name, HEAD, { era: this.#newStamp(), expiresAt, slot });
       if (this.#maxDeletions === Infinity) return;
       this.#deletions.push(name);
       if (this.#deletions.length >= 2 * this.#maxDeletions) this.#forgetDeletions(tables);
@@ -105,11 +105,11 @@ export class LocalFeeds implements FeedLogs {
       const now = access.date();
       for (let left = LOG_SWEEP_STEP, due; left-- > 0 && (due = agenda.take(tables, now));) {
         const [name] = due;
-        const head = getRecord<Head>(tables, PREFIX + name, HEAD)!;
-        if (head.expiresAt <= now) tables.erase(PREFIX + name);
+        const head = getRecord<Head>(tables, FEED_PREFIX + name, HEAD)!;
+        if (head.expiresAt <= now) tables.erase(FEED_PREFIX + name);
         else {
           head.slot = agenda.add(tables, head.expiresAt, name);
-          setRecord(tables, PREFIX + name, HEAD, head);
+          setRecord(tables, FEED_PREFIX + name, HEAD, head);
         }
       }
       return nextMs(tables);
@@ -126,7 +126,7 @@ export class LocalFeeds implements FeedLogs {
     write: FeedWrite,
   ): Awaited<ReturnType<FeedLogs["write"]>> {
     const now = this.#access.date();
-    const found = getRecord<Head>(tables, PREFIX + name, HEAD);
+    const found = getRecord<Head>(tables, FEED_PREFIX + name, HEAD);
     const { era = "", feed: existing } = found && found.expiresAt > now
       ? found
       : {} as Partial<Head>;
@@ -144,15 +144,15 @@ export class LocalFeeds implements FeedLogs {
     append(runs, feed, write.messages);
     trim(runs, feed);
     feed.ending = write.ending;
-    setRecord(tables, PREFIX + name, HEAD, { era, expiresAt, slot, feed } satisfies Head);
+    setRecord(tables, FEED_PREFIX + name, HEAD, { era, expiresAt, slot, feed } satisfies Head);
     return { last: cursorAt(feed, feed.open[0]), era };
   }
 
   /** Returns what it was. */
   #erase(tables: LocalTables, name: string): Head | undefined {
-    const head = getRecord<Head>(tables, PREFIX + name, HEAD);
+    const head = getRecord<Head>(tables, FEED_PREFIX + name, HEAD);
     if (!head) return;
-    tables.erase(PREFIX + name);
+    tables.erase(FEED_PREFIX + name);
     this.#agenda.remove(tables, head.slot);
     return head;
   }
@@ -161,7 +161,7 @@ export class LocalFeeds implements FeedLogs {
     const older = this.#deletions.splice(0, this.#maxDeletions);
     const newer = new Set(this.#deletions);
     for (const name of older) {
-      if (newer.has(name) || getRecord<Head>(tables, PREFIX + name, HEAD)?.feed) continue;
+      if (newer.has(name) || getRecord<Head>(tables, FEED_PREFIX + name, HEAD)?.feed) continue;
       this.#erase(tables, name);
     }
   }
@@ -177,7 +177,7 @@ export class LocalFeeds implements FeedLogs {
 }
 
 function runsOf(tables: LocalTables, name: string): Rows<Run> {
-  return new Rows(tables, PREFIX + name, "runs");
+  return new Rows(tables, FEED_PREFIX + name, "runs");
 }
 
 function stampAt({ stamps }: Feed, sequence: number): string {

@@ -4,8 +4,15 @@
  * are `acknowledged`.
  */
 import { decode } from "../../codec/decode.ts";
-import { LETTER_COST, LOG_SWEEP_STEP, MAIL_LEASE_MS, PAGE_BYTES } from "../../limits.ts";
+import {
+  LETTER_COST,
+  LOG_SWEEP_STEP,
+  MAIL_LEASE_MS,
+  ONLINE_MAIL_SHARE,
+  PAGE_BYTES,
+} from "../../server_limits.ts";
 import { Agenda } from "./agenda.ts";
+import { keptFree } from "./room.ts";
 import { getRecord, type LocalTables, Rows, setRecord, type TablesAccess } from "./tables.ts";
 import type { Letter, MailLimits, MailLogs, MailUpdate } from "./types.ts";
 import { Watchers } from "./watchers.ts";
@@ -23,12 +30,18 @@ type Member = { cursor: number; joinedAt: number };
 type Totals = { cost: number; acknowledged: number; tick: number };
 type Overdue = Agenda<[user: string, number: number]>;
 
+/** What the total counts beyond the letters' costs, for a letter and for a mailbox with no member. */
+type Surcharges = { letter: number; mailbox: number };
+
 export class LocalMailboxes implements MailLogs {
   readonly #access: TablesAccess;
   readonly #watchers = new Watchers();
   readonly #agenda: Overdue = new Agenda("letters");
+  readonly #surcharges: Surcharges;
 
-  constructor(access: TablesAccess) {
+  /** `surcharges` have to stay the same for as long as the tables last. */
+  constructor(access: TablesAccess, surcharges: Surcharges = { letter: 0, mailbox: 0 }) {
+    this.#surcharges = surcharges;
     this.#access = access;
   }
 
@@ -92,7 +105,7 @@ export class LocalMailboxes implements MailLogs {
   }
 
   #open(tables: LocalTables, user: string): Mailbox {
-    return new Mailbox(tables, user, this.#agenda, this.#access.date());
+    return new Mailbox(tables, user, this.#agenda, this.#access.date(), this.#surcharges);
   }
 
   #change<T>(tables: LocalTables, user: string, change: (box: Mailbox) => T): T {
@@ -118,6 +131,8 @@ class Mailbox {
   readonly #key: string;
   readonly #agenda: Overdue;
   readonly #now: number;
+  readonly #surcharges: Surcharges;
+  readonly #ownSurcharge: number;
   /**
    * The cost of the letters that wait for an acknowledgement, and of those that have had one.
    * `slowest` was the member furthest behind at the last look.
@@ -128,7 +143,13 @@ class Mailbox {
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
   readonly #acknowledged: Rows<[number: number, tick: number]>;
 
-  constructor(tables: LocalTables, user: string, agenda: Overdue, now: number) {
+  constructor(
+    tables: LocalTables,
+    user: string,
+    agenda: Overdue,
+    now: number,
+    surcharges: Surcharges,
+  ) {
     const key = this.#key = PREFIX + user;
     this.#tables = tables;
     this.#user = user;
@@ -136,6 +157,8 @@ class Mailbox {
     this.#now = now;
     this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
     this.#all = totalsIn(tables);
+    this.#surcharges = surcharges;
+    this.#ownSurcharge = this.#surcharge;
     this.#bodies = new Rows(tables, key, "bodies");
     this.#labels = new Rows(tables, key, "labels");
     this.#acknowledged = new Rows(tables, key, "acknowledged");
@@ -145,6 +168,7 @@ class Mailbox {
     const { waiting, acknowledged, members } = this.#head;
     if (waiting + acknowledged + members === 0) this.#tables.erase(this.#key);
     else setRecord(this.#tables, this.#key, HEAD, this.#head);
+    this.#all.cost += this.#surcharge - this.#ownSurcharge;
     setRecord(this.#tables, ALL, HEAD, this.#all);
   }
 
@@ -154,16 +178,19 @@ class Mailbox {
     limits: MailLimits,
   ): "stored" | "mailbox-full" | "all-full" {
     const cost = bytes.length + LETTER_COST;
-    const { waiting } = this.#head;
+    const { waiting, members } = this.#head;
+    const { maxTotalBytes } = limits;
     if (waiting > 0 && waiting + cost > limits.maxBytes) return "mailbox-full";
-    if (this.#all.cost + cost > limits.maxTotalBytes) return "all-full";
+    const free = keptFree(waiting, maxTotalBytes) +
+      (members > 0 ? 0 : ONLINE_MAIL_SHARE * maxTotalBytes);
+    if (this.#all.cost + cost + free > maxTotalBytes) return "all-full";
     const number = ++this.#all.tick;
     const expiresAt = this.#now + ttlMs;
     const slot = this.#agenda.add(this.#tables, expiresAt, this.#user, number);
     this.#bodies.add([number, bytes]);
     this.#labels.add([number, cost, expiresAt, slot]);
     this.#head.waiting += cost;
-    this.#all.cost += cost;
+    this.#all.cost += cost + this.#surcharges.letter;
     return "stored";
   }
 
@@ -201,7 +228,7 @@ class Mailbox {
       const tick = ++this.#all.tick;
       this.#acknowledged.add([number, tick]);
       allAcknowledged(this.#tables).add([tick, this.#user, number]);
-      this.#all.acknowledged += label[1];
+      this.#all.acknowledged += label[1] + this.#surcharges.letter;
       this.#head.waiting -= label[1];
       this.#head.acknowledged += label[1];
     }
@@ -228,6 +255,12 @@ class Mailbox {
     return this.#body(number);
   }
 
+  /** A mailbox that has a member is part of what that session costs. */
+  get #surcharge(): number {
+    const { waiting, members } = this.#head;
+    return waiting > 0 && members === 0 ? this.#surcharges.mailbox : 0;
+  }
+
   #trim(maxBytes: number): void {
     const { slowest, acknowledged } = this.#head;
     const behind = slowest !== undefined && this.#member(slowest);
@@ -250,10 +283,10 @@ class Mailbox {
     const tick = this.#acknowledged.get(number)?.[1];
     this.#head[tick ? "acknowledged" : "waiting"] -= cost;
     if (tick) {
-      this.#all.acknowledged -= cost;
+      this.#all.acknowledged -= cost + this.#surcharges.letter;
       allAcknowledged(this.#tables).remove(tick);
     }
-    this.#all.cost -= cost;
+    this.#all.cost -= cost + this.#surcharges.letter;
     this.#agenda.remove(this.#tables, slot);
     for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
   }

@@ -1,6 +1,6 @@
 /** Where a server with no store keeps its feeds and mailboxes. */
 // deno-lint-ignore-file require-await -- `async` turns a throw into a rejection.
-import { MEMORY_BLOCK_ENTRIES, MEMORY_ITEM_BYTES } from "../../limits.ts";
+import { MEMORY_BLOCK_ENTRIES, MEMORY_ITEM_BYTES } from "../../server_limits.ts";
 import type { Change } from "../store.ts";
 import type { LocalTables, TablesAccess } from "./tables.ts";
 
@@ -10,6 +10,7 @@ interface Entry {
 }
 
 interface Key {
+  bytes: number;
   records: Map<string, Uint8Array>;
   /** A log is in sorted blocks, none of them empty, so that a change moves few entries. */
   logs: Map<string, Entry[][]>;
@@ -54,10 +55,15 @@ export class MemoryTables implements LocalTables, TablesAccess {
     return found;
   }
 
+  bytesOf(key: string): number {
+    return this.#keys.get(key)?.bytes ?? 0;
+  }
+
   apply(name: string, { records, append, remove }: Change): void {
+    const before = this.bytes;
     let key = this.#keys.get(name);
     if (!key) {
-      this.#keys.set(name, key = { records: new Map(), logs: new Map() });
+      this.#keys.set(name, key = { bytes: 0, records: new Map(), logs: new Map() });
       this.bytes += keyCost(name);
     }
     for (const [record, bytes] of records) {
@@ -71,14 +77,11 @@ export class MemoryTables implements LocalTables, TablesAccess {
       this.bytes += cost(bytes);
     }
     for (const { log, from, to } of remove) this.#remove(key.logs.get(log) ?? [], from, to);
+    key.bytes += this.bytes - before;
   }
 
   erase(name: string): void {
-    const key = this.#keys.get(name);
-    if (!key) return;
-    for (const bytes of key.records.values()) this.bytes -= cost(bytes);
-    for (const blocks of key.logs.values()) this.#remove(blocks, 0, Infinity);
-    this.bytes -= keyCost(name);
+    this.bytes -= this.bytesOf(name);
     this.#keys.delete(name);
   }
 

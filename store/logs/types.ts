@@ -85,9 +85,12 @@ export interface Letter {
 export interface MailLimits {
   /** For one mailbox's unacknowledged letters, and again for its acknowledged ones. */
   maxBytes: number;
-  /** For all the letters of all mailboxes. Each counts its size plus `LETTER_COST`. */
+  /** For all the letters of all mailboxes. Each counts its size plus `LETTER_COST`. See `room.ts`. */
   maxTotalBytes: number;
 }
+
+/** `"store-full"` is `"all-full"` under a lower limit that the database has. */
+export type PostResult = "stored" | "mailbox-full" | "all-full" | "store-full";
 
 export interface MailUpdate {
   acknowledged: number[];
@@ -108,7 +111,7 @@ export interface MailLogs extends Watched {
     user: string,
     letters: { bytes: Uint8Array; ttlMs: number }[],
     limits: MailLimits,
-  ): Promise<("stored" | "mailbox-full" | "all-full")[]>;
+  ): Promise<PostResult[]>;
   /** Adds a member unless it is one. */
   join(user: string, member: string): Promise<void>;
   /**

@@ -1,11 +1,11 @@
 /** The one connection that a process has to a store file, and the transactions that its openings share. */
-import type { DatabaseSync } from "node:sqlite";
-import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../limits.ts";
+import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../server_limits.ts";
 import { LocalFeeds } from "../logs/local_feeds.ts";
 import { LocalMailboxes } from "../logs/local_mailboxes.ts";
 import type { LocalTables, TablesAccess } from "../logs/tables.ts";
-import { closeFile, ensureFile, fileError, isBusy, openFile } from "./file.ts";
-import { Tables } from "./tables.ts";
+import { Connection } from "./connection.ts";
+import { ensureFile, fileError, isBusy } from "./file.ts";
+import type { Tables } from "./tables.ts";
 
 interface Write {
   work(tables: Tables): void;
@@ -26,21 +26,25 @@ export class Database {
   readonly mailboxes: LocalMailboxes;
   readonly #path: string;
   readonly #identity: string;
-  readonly #connection: DatabaseSync;
-  readonly #tables: Tables;
+  readonly #connection: Connection;
   #openings = 0;
   #writes: Write[] = [];
   #nextTurn: ReturnType<typeof setImmediate> | undefined;
   #retry: ReturnType<typeof setTimeout> | undefined;
 
   /** Each call needs one `release`. If callers differ on power loss, the careful one wins. */
-  static async acquire(path: string, survivePowerLoss: boolean): Promise<Database> {
+  static async acquire(
+    path: string,
+    survivePowerLoss: boolean,
+    mayRead: (path: string) => boolean = () => true,
+  ): Promise<Database> {
     const deadline = performance.now() + SQLITE_BUSY_MS;
     while (true) {
       try {
         const identity = ensureFile(path);
-        const database = Database.#open.get(identity) ?? new Database(path, identity);
-        if (survivePowerLoss) database.#connection.exec("PRAGMA synchronous = FULL");
+        const database = Database.#open.get(identity) ??
+          new Database(path, identity, new Connection(path, mayRead));
+        if (survivePowerLoss) database.#connection.waitForDisk();
         database.#openings++;
         return database;
       } catch (error) {
@@ -51,17 +55,10 @@ export class Database {
     }
   }
 
-  private constructor(path: string, identity: string) {
+  private constructor(path: string, identity: string, connection: Connection) {
     this.#path = path;
     this.#identity = identity;
-    this.#connection = openFile(path);
-    try {
-      this.#connection.exec("PRAGMA synchronous = NORMAL");
-      this.#tables = new Tables(this.#connection);
-    } catch (error) {
-      this.#connection.close();
-      throw error;
-    }
+    this.#connection = connection;
     const access: TablesAccess = {
       date: () => Date.now(),
       read: (query) => new Promise((resolve) => resolve(this.read(query))),
@@ -78,7 +75,7 @@ export class Database {
 
   read<T>(query: (tables: Tables) => T): T {
     try {
-      return query(this.#tables);
+      return query(this.#connection.tables);
     } catch (error) {
       throw fileError("read", this.#path, error);
     }
@@ -101,13 +98,13 @@ export class Database {
     clearTimeout(this.#retry);
     if (this.#writes.length > 0) {
       // This is their last try, so it waits for the lock in place.
-      this.#connection.exec(`PRAGMA busy_timeout = ${SQLITE_BUSY_MS}`);
+      this.#connection.blockFor(SQLITE_BUSY_MS);
       this.flush();
-      this.#connection.exec("PRAGMA busy_timeout = 0");
+      this.#connection.blockFor(0);
     }
     while (this.#tidy());
     Database.#open.delete(this.#identity);
-    closeFile(this.#connection);
+    this.#connection.close();
   }
 
   #scheduleTurn(): void {
@@ -120,10 +117,7 @@ export class Database {
 
   #commit(writes: Write[]): void {
     try {
-      this.#tables.transaction(() => {
-        for (const write of writes) write.work(this.#tables);
-      });
-      for (const write of writes) write.resolve();
+      this.#connection.transaction((tables) => writes.forEach((write) => write.work(tables)));
     } catch (error) {
       if (isBusy(error)) return this.#putOff(writes, error);
       if (writes.length === 1) return writes[0].reject(fileError("write to", this.#path, error));
@@ -133,6 +127,13 @@ export class Database {
         if (this.#writes.length > 0) this.#writes.push(write);
         else this.#commit([write]);
       }
+      return;
+    }
+    try {
+      this.#connection.secure();
+      for (const write of writes) write.resolve();
+    } catch (error) {
+      for (const write of writes) write.reject(fileError("write to", this.#path, error));
     }
   }
 
@@ -154,7 +155,7 @@ export class Database {
 
   #tidy(): boolean {
     try {
-      return this.#tables.tidy();
+      return this.#connection.tables.tidy();
     } catch {
       // Nothing depends on it. It is tried again after the next write, which reports a lasting fault.
       return false;

@@ -2,7 +2,7 @@
 import { chmodSync, closeSync, openSync, type Stats, statSync, truncateSync } from "node:fs";
 import type { DatabaseSync } from "node:sqlite";
 import { HoldfastError, messageOf } from "../../errors.ts";
-import { SQLITE_BUSY_MS, SQLITE_WAL_BYTES } from "../../limits.ts";
+import { SQLITE_BUSY_MS } from "../../server_limits.ts";
 import type { RecordsByKey } from "../store.ts";
 
 /** "Hold" in ASCII. */
@@ -59,9 +59,15 @@ export function ensureFile(path: string): string {
 
 /** Opens the file for writing, unless another process has it open. */
 export function openFile(path: string): DatabaseSync {
-  if (statFile(path).size > 0) resetIfEmpty(path);
-  const database = newDatabase(path);
+  const hasBytes = statFile(path).size > 0;
+  let database = newDatabase(path);
   try {
+    // A store is opened only once: closing it could delete the log of a process that has lost its lock.
+    if (hasBytes && checkFormat(database) === "empty") {
+      resetIfEmpty(database, path);
+      database.close();
+      database = newDatabase(path);
+    }
     if (checkFormat(database) === "empty") {
       chmodSync(path, 0o600);
       database.exec(SCHEMA);
@@ -77,9 +83,21 @@ export function openFile(path: string): DatabaseSync {
       BEGIN IMMEDIATE;
       PRAGMA locking_mode = NORMAL;
       COMMIT;
-      PRAGMA journal_size_limit = ${SQLITE_WAL_BYTES};
-      PRAGMA fullfsync = ON;
     `);
+    return database;
+  } catch (error) {
+    if (database.isOpen) database.close();
+    throw error;
+  }
+}
+
+/** For a process that has had the file, and so need not wait for its readers to leave. */
+export function reopenFile(path: string): DatabaseSync {
+  statFile(path);
+  const database = newDatabase(path);
+  try {
+    database.exec(`PRAGMA busy_timeout = ${SQLITE_BUSY_MS}`);
+    database.exec("PRAGMA journal_mode = WAL; SELECT 1 FROM keys LIMIT 1; PRAGMA busy_timeout = 0");
     return database;
   } catch (error) {
     database.close();
@@ -147,16 +165,10 @@ export function nameOf(blob: unknown): string {
  * A tool that has touched an empty file has fixed its page size, text encoding and vacuum mode.
  * `VACUUM` cannot change them all, and Deno allows it only to a program that has every permission.
  */
-function resetIfEmpty(path: string): void {
-  const database = newDatabase(path);
-  try {
-    if (checkFormat(database) !== "empty") return;
-    database.exec("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE");
-    // Another process may have made it a store before the lock was taken.
-    if (checkFormat(database) === "empty") truncateSync(path);
-  } finally {
-    database.close();
-  }
+function resetIfEmpty(database: DatabaseSync, path: string): void {
+  database.exec("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE");
+  // Another process may have made it a store before the lock was taken.
+  if (checkFormat(database) === "empty") truncateSync(path);
 }
 
 function statFile(path: string): Stats {

@@ -1,6 +1,10 @@
 /** The queries of the SQLite store. */
 import type { DatabaseSync, StatementSync } from "node:sqlite";
-import { SQLITE_ERASE_ENTRIES, SQLITE_SHRINK_BYTES, SQLITE_SLACK_BYTES } from "../../limits.ts";
+import {
+  SQLITE_ERASE_ENTRIES,
+  SQLITE_SHRINK_BYTES,
+  SQLITE_SLACK_BYTES,
+} from "../../server_limits.ts";
 import { nameOf } from "./file.ts";
 import type { Change } from "../store.ts";
 
@@ -27,6 +31,10 @@ const QUERIES = {
   deleteEntries: `DELETE FROM entries WHERE rowid IN
                   (SELECT rowid FROM entries WHERE key = ? LIMIT ${SQLITE_ERASE_ENTRIES})`,
   deleteKey: "DELETE FROM keys WHERE id = ?",
+  // No key has the ID 0.
+  opener: "SELECT CAST(bytes AS TEXT) AS token FROM records WHERE key = 0 AND name = 'opener'",
+  setOpener: "REPLACE INTO records VALUES (0, 'opener', CAST(? AS BLOB))",
+  deleteOpener: "DELETE FROM records WHERE key = 0",
   freePages: "PRAGMA freelist_count",
   pages: "PRAGMA page_count",
   pageBytes: "PRAGMA page_size",
@@ -72,6 +80,16 @@ export class Tables {
       if (total >= maxBytes) break;
     }
     return entries;
+  }
+
+  /** The token of the connection that opened the file last, unless that has closed. */
+  get opener(): string | undefined {
+    return this.#query.opener.get()?.token as string | undefined;
+  }
+
+  set opener(token: string | undefined) {
+    if (token) this.#query.setOpener.run(token);
+    else this.#query.deleteOpener.run();
   }
 
   transaction(work: () => void): void {

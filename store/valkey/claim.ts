@@ -35,7 +35,7 @@ export class ValkeyClaim implements Claim {
     }
   }
 
-  async commit({ records, append, remove }: Change): Promise<void> {
+  async commit({ records, append, remove, freesSpace }: Change): Promise<void> {
     const version = this.#version + 1;
     const set: Argument[] = [];
     const unset: Argument[] = [];
@@ -49,6 +49,7 @@ export class ValkeyClaim implements Claim {
       unset.length,
       append.length,
       remove.length,
+      freesSpace ? 1 : 0,
       ...set,
       ...unset,
       ...append.map(({ log, offset, bytes }) => {

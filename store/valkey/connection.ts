@@ -7,7 +7,7 @@
  */
 import type { Buffer } from "node:buffer";
 import { count, HoldfastError } from "../../errors.ts";
-import { VALKEY_MAX_HANG_UPS } from "../../limits.ts";
+import { VALKEY_MAX_HANG_UPS } from "../../server_limits.ts";
 import type { Address } from "./address.ts";
 import { isRefusal, type Line } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";

@@ -1,6 +1,6 @@
 /** Feeds in Valkey, under `{f:NAME}`. The log also has the feed's `id`, `era`, rule and `ending`. */
 import type { Buffer } from "node:buffer";
-import { FEED_MESSAGE_COST, VALKEY_EXPIRY_SLACK_MS } from "../../limits.ts";
+import { FEED_MESSAGE_COST, VALKEY_EXPIRY_SLACK_MS } from "../../server_limits.ts";
 import type { FeedLogs, FeedPage, FeedStart, FeedWrite } from "../logs/types.ts";
 import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
 import { finite, Script } from "./script.ts";
@@ -35,11 +35,17 @@ end
 call('HSET', log, 'writtenAt', now())
 for at = 11, #ARGV do append(ARGV[at], fresh) end
 if newEnding ~= '' then call('HSET', log, 'ending', newEnding) end
-trimTo(last - maxMessages, tonumber(maxBytes))
+local hasMore = trimTo(last - maxMessages, tonumber(maxBytes))
 result = {tostring(last), stamp(last), era}
 rememberWrite(sender, number, table.concat(result, ','))
 changed()
+result[4] = hasMore
 return result
+`);
+
+const TRIM = new Script(`${FEED}
+evenIfFull(log)
+return last and trimTo(last - maxMessages, tonumber(maxBytes))
 `);
 
 /** Takes a cursor, or with no stamp how many to go back, and then the most bytes wanted. */
@@ -95,6 +101,7 @@ export class ValkeyFeeds extends ValkeyLogs implements FeedLogs {
       ...messages,
     ]);
     if (!Array.isArray(reply)) return String(reply) as "conflict" | "ended";
+    await this.trim(TRIM, name, reply[3]);
     const [sequence, stamp, newEra] = reply.map(String);
     return { last: { sequence: Number(sequence), stamp }, era: newEra };
   }

@@ -10,7 +10,7 @@ import {
   VALKEY_IDLE_MS,
   VALKEY_PACE_MS,
   VALKEY_STEP,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Cursor } from "../logs/types.ts";
 import type { Broadcast, SharedGroups } from "../store.ts";
 import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
@@ -37,9 +37,13 @@ local function lead()
 end
 local function trim()
   local slowest = tonumber(call('ZRANGE', members, 0, 0, 'WITHSCORES')[2])
-  if not slowest then return call('UNLINK', log, members, senders) end
-  trimTo(slowest, ${MAX_GROUP_LOG_BYTES})
+  if not slowest then
+    call('UNLINK', log, members, senders)
+    return
+  end
+  local hasMore = trimTo(slowest, ${MAX_GROUP_LOG_BYTES})
   touch()
+  return hasMore
 end
 `;
 
@@ -58,7 +62,12 @@ return {cursor, stamp(cursor) or 'gone'}
 
 const LEAVE = new Script(`${GROUP}
 call('ZREM', members, ARGV[1])
-if last then trim() end
+return last and trim()
+`);
+
+const TRIM = new Script(`${GROUP}
+evenIfFull(log)
+return last and trim()
 `);
 
 const MEMBERS = new Script(`return call('ZRANGE', KEYS[3], 0, -1)`);
@@ -79,9 +88,10 @@ if latest >= tonumber(ARGV[2]) then return {count, lead()} end
 if latest < tonumber(ARGV[3]) then return redis.error_reply('TRYAGAIN an earlier one is missing') end
 rememberWrite(ARGV[1], ARGV[2], '')
 append(ARGV[4], ARGV[1] .. ':' .. ARGV[2])
-trim()
+local hasMore = trim()
 call('PUBLISH', log, '')
-return {count, lead()}
+local progress, ahead = lead()
+return {count, progress, ahead, hasMore}
 `);
 
 const LEAD = new Script(`${GROUP}
@@ -102,7 +112,7 @@ return entriesAfter(ARGV[1], tonumber(ARGV[3]), costOf)
 const ADVANCE = new Script(`${GROUP}
 if stamp(ARGV[1]) ~= ARGV[2] then return end
 for at = 3, #ARGV do call('ZADD', members, 'XX', 'GT', ARGV[1], ARGV[at]) end
-trim()
+return trim()
 `);
 
 export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
@@ -123,7 +133,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
   }
 
   async leave(group: string, member: string): Promise<void> {
-    await this.run(LEAVE, group, [member]);
+    await this.trim(TRIM, group, await this.run(LEAVE, group, [member]));
   }
 
   async members(group: string): Promise<string[]> {
@@ -135,7 +145,8 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
    * its limit. Members that have all stopped are waited for once.
    */
   async publish(group: string, broadcast: Broadcast): Promise<number> {
-    let [count, progress, lead] = await this.#append(group, broadcast);
+    let [count, progress, lead, hasMore] = await this.#append(group, broadcast);
+    await this.trim(TRIM, group, hasMore);
     for (let since = performance.now(); lead > MAX_GROUP_LOG_BYTES / 8;) {
       if (this.#stalledAt.get(group) === progress) return count;
       await sleep(VALKEY_PACE_MS);
@@ -153,7 +164,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
   async #append(
     group: string,
     { channel, except, bytes }: Broadcast,
-  ): Promise<[count: number, progress: number, lead: number]> {
+  ): Promise<[count: number, progress: number, lead: number, hasMore?: number]> {
     const entry = Buffer.concat([Buffer.from(`${JSON.stringify([channel, except])}\n`), bytes]);
     const excepted = [...new Set(except)];
     const number = ++this.#published;
@@ -194,7 +205,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
       const some = members.slice(at, at + VALKEY_STEP);
       steps.push(this.run(ADVANCE, group, [cursor.sequence, cursor.stamp, ...some]));
     }
-    await Promise.all(steps);
+    await this.trim(TRIM, group, (await Promise.all(steps)).at(-1));
   }
 
   async keepWaiting(group: string): Promise<void> {

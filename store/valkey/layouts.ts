@@ -5,7 +5,7 @@ import {
   VALKEY_FAILOVER_MARGIN_MS,
   VALKEY_FAILOVER_MS,
   VALKEY_NODE_TIMEOUT_MS,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import { type Address, addressAt } from "./address.ts";
 import { parseInfo } from "./info.ts";
 import type { Line } from "./line.ts";
@@ -16,6 +16,8 @@ export interface Layout {
   /** For messages. */
   readonly name: string;
   readonly kind: "single" | "sentinel" | "cluster";
+  /** Whether a plain URL has led to a cluster of one node. */
+  isLoneNode?: boolean;
   /** What starts the keys of each partition. */
   readonly prefixes: string[];
   /** Resolves to each partition's primary. One call at a time. Its error has no password. */
@@ -44,7 +46,9 @@ export function layoutOf({ addresses, prefix, cluster, sentinel }: LayoutOptions
     kind: "single",
     prefixes: [prefix],
     locate: () => Promise.resolve(addresses),
-    vet: (line) => vetSingle(line, prefix),
+    async vet(line) {
+      this.isLoneNode = await vetSingle(line, prefix);
+    },
     failoverMs: () => Promise.resolve(VALKEY_FAILOVER_MS),
     isStillPrimary: leadsTo,
     close() {},
@@ -65,19 +69,23 @@ async function greet(line: Line): Promise<{ mode: string; role: string }> {
   return { mode: String(mode), role: String(role) };
 }
 
-/** A cluster of one node has every slot, and so can hold a store that knows nothing of slots. */
-async function vetSingle(line: Line, prefix: string): Promise<void> {
+/**
+ * A cluster of one node has every slot, and so can hold a store that knows nothing of slots. Resolves
+ * to whether this is one.
+ */
+async function vetSingle(line: Line, prefix: string): Promise<boolean> {
   const { mode } = await greet(line);
   if (mode === "sentinel") {
     throw new Error(`it is a Sentinel (give the primary's name as the option sentinel)`);
   }
-  if (mode !== "cluster") return;
+  if (mode !== "cluster") return false;
   await Promise.all(partitionPrefixes(prefix).map((key) => line.send(["HGETALL", key]))).catch(
     (error) => {
       if (!messageOf(error).startsWith("MOVED")) throw error;
       throw new Error("it is one node of a cluster (set the option cluster)");
     },
   );
+  return true;
 }
 
 /** What one Sentinel says of the primary. */

@@ -16,7 +16,8 @@ function newClient(
   return createClient({
     socket: tls ? { ...socket, ...tls, tls: true } : socket,
     username,
-    password,
+    // With no password the library would leave out the name too. A user who has none takes any.
+    password: password ?? (username && "none"),
     database,
     RESP: 3,
     maintNotifications: "disabled",

@@ -9,7 +9,7 @@
  * progress, since the buffers on the path take megabytes at once. So `data` gets more time for a large
  * request, and meanwhile the pings on `control` show that Valkey is still there.
  */
-import { VALKEY_SILENCE_CHECKS, VALKEY_SLOW_BYTES_PER_MS } from "../../limits.ts";
+import { VALKEY_SILENCE_CHECKS, VALKEY_SLOW_BYTES_PER_MS } from "../../server_limits.ts";
 import type { Address } from "./address.ts";
 import { Line } from "./line.ts";
 import { Script } from "./script.ts";

@@ -7,7 +7,7 @@
  * - `senders`, a hash: the number, result and time of each sender's latest write, which makes a
  *   write safe to repeat.
  */
-import { VALKEY_IDLE_MS } from "../../limits.ts";
+import { VALKEY_IDLE_MS, VALKEY_STEP } from "../../server_limits.ts";
 import { Watchers } from "../logs/watchers.ts";
 import type { Route } from "./route.ts";
 import type { Argument, Script } from "./script.ts";
@@ -39,18 +39,21 @@ local function append(bytes, stamp)
   call('HSET', log, 'b:' .. last, bytes, 's:' .. last, stamp)
 end
 -- Drops the entries up to a number, and more while they are too large. The stamp at the base stays,
--- to vouch for a cursor that is there.
+-- to vouch for a cursor that is there. Returns 1 if it has stopped to let others have a turn.
 local function trimTo(sequence, maxBytes)
-  while base < last and (base < sequence or (size > maxBytes and base + 1 < last)) do
+  local left = ${2 * VALKEY_STEP}
+  while left > 0 and base < last and (base < sequence or (size > maxBytes and base + 1 < last)) do
+    left = left - 1
     size = size - call('HSTRLEN', log, 'b:' .. (base + 1))
     call('HDEL', log, 's:' .. base, 'b:' .. (base + 1))
     base = base + 1
   end
   call('HSET', log, 'base', base, 'last', last, 'size', size)
+  return left == 0 and 1 or 0
 end
 local function entriesAfter(after, room, costOf)
   local found = {}
-  for sequence = after + 1, last do
+  for sequence = after + 1, math.min(last, after + ${4 * VALKEY_STEP}) do
     local entry = call('HMGET', log, 'b:' .. sequence, 's:' .. sequence)
     found[#found + 1] = entry
     room = room - costOf(entry[1])
@@ -100,6 +103,11 @@ export class ValkeyLogs {
 
   protected run<T>(script: Script, name: string, args: Argument[]): Promise<T> {
     return this.route.run(script, this.keysOf(name), () => args);
+  }
+
+  /** Runs a script that does a step of trimming, for as long as there is more to do. */
+  protected async trim(script: Script, name: string, hasMore: unknown): Promise<void> {
+    while (hasMore) hasMore = await this.run(script, name, []);
   }
 }
 

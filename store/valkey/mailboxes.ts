@@ -16,19 +16,25 @@
 import type { Buffer } from "node:buffer";
 import { HoldfastError } from "../../errors.ts";
 import {
+  KEPT_FREE_FACTOR,
+  KEPT_FREE_SHARE,
   LETTER_COST,
   LOG_SWEEP_STEP,
   MAIL_LEASE_MS,
+  ONLINE_MAIL_SHARE,
   PAGE_BYTES,
   VALKEY_IDLE_MS,
-} from "../../limits.ts";
+  VALKEY_MAIL_SHARE,
+  VALKEY_STEP,
+} from "../../server_limits.ts";
 import type { Letter, MailLimits, MailLogs, MailUpdate } from "../logs/types.ts";
 import { LOG, type Opening, ValkeyLogs } from "./logs.ts";
 import { type Argument, finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
 const KEEP_MS = 12 * VALKEY_IDLE_MS;
-const RESULTS = { s: "stored", m: "mailbox-full", a: "all-full" } as const;
+/** What a script returns when it has done a step of a long job, and has to be run again. */
+const AGAIN = "AGAIN";
 
 const NOTICE_LOST_INDEX = `
 if call('EXISTS', due) == 0 and (tonumber(call('HGET', all, 'cost')) or 0) > 0 then
@@ -104,48 +110,68 @@ local function isWhole()
   return (first or amount(log, 'waiting') == 0) and (firstAcknowledged or amount(log, 'acknowledged') == 0) and
     amount(log, 'hasMembers') <= call('EXISTS', members)
 end
+-- Does one step of emptying the indexes, or of filling them from the log. The caller has to come again.
 local function rebuild()
   evenIfFull(log)
-  for _, number in ipairs(call('ZRANGE', letters, 0, -1)) do
-    if not call('HGET', log, 'e:' .. number) then forget(number) end
-  end
-  for _, member in ipairs(call('ZRANGE', members, 0, -1)) do
-    if not call('HGET', log, 'j:' .. member) then call('ZREM', members, member) end
-  end
-  call('UNLINK', letters, acknowledged)
-  local costs = {waiting = 0, acknowledged = 0}
-  local fields = call('HGETALL', log)
-  for at = 1, #fields, 2 do
-    local kind, name = string.match(fields[at], '^(.):(.*)')
-    if kind == 'j' then call('ZADD', members, 'NX', 0, name) end
-    if kind == 'e' then
-      local state = call('HGET', log, 'a:' .. name) and 'acknowledged' or 'waiting'
-      costs[state] = costs[state] + costOf(name)
-      call('ZADD', letters, name, name)
-      call('ZADD', due, 'NX', fields[at + 1], name .. ':' .. user)
-      if state == 'acknowledged' then
-        call('ZADD', acknowledged, name, name)
-        call('ZADD', allAcknowledged, 'NX', time, name .. ':' .. user)
+  local cursor = call('HGET', log, 'rebuilding') or 'start'
+  if cursor == 'start' then
+    for _, number in ipairs(call('ZRANGE', letters, 0, ${VALKEY_STEP})) do
+      call('ZREM', letters, number)
+      if not call('HGET', log, 'e:' .. number) then forget(number) end
+    end
+    if call('EXISTS', letters) == 0 then
+      for _, member in ipairs(call('ZRANGE', members, 0, -1)) do
+        if not call('HGET', log, 'j:' .. member) then call('ZREM', members, member) end
+      end
+      call('UNLINK', acknowledged)
+      call('HSET', log, 'waiting', 0, 'acknowledged', 0)
+      cursor = '0'
+    end
+  else
+    -- A user who lacks this right has it all done in one step.
+    local page = redis.pcall('HSCAN', log, cursor, 'COUNT', ${VALKEY_STEP})
+    local fields = page[2] or call('HGETALL', log)
+    cursor = page[1] or '0'
+    for at = 1, #fields, 2 do
+      local kind, name = string.match(fields[at], '^(.):(.*)')
+      if kind == 'j' then call('ZADD', members, 'NX', 0, name) end
+      if kind == 'e' and call('ZADD', letters, name, name) == 1 then
+        local state = call('HGET', log, 'a:' .. name) and 'acknowledged' or 'waiting'
+        call('HINCRBY', log, state, costOf(name))
+        call('ZADD', due, 'NX', fields[at + 1], name .. ':' .. user)
+        if state == 'acknowledged' then
+          call('ZADD', acknowledged, name, name)
+          call('ZADD', allAcknowledged, 'NX', time, name .. ':' .. user)
+        end
       end
     end
+    if cursor == '0' then cursor = nil end
   end
-  call('HSET', log, 'waiting', costs.waiting, 'acknowledged', costs.acknowledged)
-  touch()
-  call('PUBLISH', log, '')
+  if cursor then call('HSET', log, 'rebuilding', cursor)
+  else
+    call('HDEL', log, 'rebuilding')
+    touch()
+    call('PUBLISH', log, '')
+  end
+  return {ok = '${AGAIN}'}
 end
 ${NOTICE_LOST_INDEX}
-if not isWhole() then rebuild() end
+if call('HGET', log, 'rebuilding') or not isWhole() then return rebuild() end
 `;
 
 /** Takes the sender, its number for this write, the two limits, and each letter after its lifetime. */
 const POST = new Script(`${MAILBOX}
 local latest, result = latestWrite(ARGV[2])
 if latest >= tonumber(ARGV[3]) then return result end
-local results = {}
+local results, limit = {}, tonumber(ARGV[5])
+local function keptFree(own)
+  return math.min(${KEPT_FREE_FACTOR} * own, ${KEPT_FREE_SHARE} * limit) +
+    (1 - call('EXISTS', members)) * ${ONLINE_MAIL_SHARE} * limit
+end
 for at = 6, #ARGV, 2 do
   local cost, waiting, fate = #ARGV[at + 1] + ${LETTER_COST}, amount(log, 'waiting'), 's'
   if waiting > 0 and waiting + cost > tonumber(ARGV[4]) then fate = 'm'
-  elseif amount(all, 'cost') + cost > tonumber(ARGV[5]) then fate = 'a'
+  elseif amount(all, 'cost') + cost + keptFree(waiting) > limit then fate = 'a'
   else
     local number, expiresAt = tick(), whole(time + ARGV[at])
     call('HSET', log, 'b:' .. number, ARGV[at + 1], 'e:' .. number, expiresAt, 'waiting', waiting + cost)
@@ -196,7 +222,8 @@ local function leave(member)
   call('HDEL', log, 'j:' .. member)
 end
 local function trim()
-  while true do
+  for step = 0, ${VALKEY_STEP} do
+    if step == ${VALKEY_STEP} then return {ok = '${AGAIN}'} end
     local oldest, second = unpack(call('ZRANGE', acknowledged, 0, 1))
     if not oldest then break end
     local slowest, cursor = unpack(call('ZRANGE', members, 0, 0, 'WITHSCORES'))
@@ -276,7 +303,7 @@ if not dueAt or dueAt > limit then return false end
 evenIfFull(log)
 -- A set that was lost and then added to looks whole, until one of the letters that it lacks is due.
 local set = call('HGET', log, 'a:' .. number) and acknowledged or letters
-if call('HGET', log, 'e:' .. number) and not call('ZSCORE', set, number) then rebuild() end
+if call('HGET', log, 'e:' .. number) and not call('ZSCORE', set, number) then return rebuild() end
 if call('ZSCORE', acknowledged, number) then remove(number) end
 local bytes = call('HGET', log, 'b:' .. number)
 if bytes then call('ZADD', due, whole(limit + ${MAIL_LEASE_MS}), name) else forget(number) end
@@ -294,11 +321,14 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   async post(
     ...[user, letters, limits]: Parameters<MailLogs["post"]>
   ): ReturnType<MailLogs["post"]> {
+    const total = this.#totalOf(limits);
     const results = await this.run<Buffer>(POST, user, [
-      ...[user, this.sender, ++this.#writes, finite(limits.maxBytes), finite(limits.maxTotalBytes)],
+      ...[user, this.sender, ++this.#writes, finite(limits.maxBytes), finite(total)],
       ...letters.flatMap(({ bytes, ttlMs }) => [ttlMs, bytes]),
     ]);
-    return Array.from(String(results), (result) => RESULTS[result as keyof typeof RESULTS]);
+    const a = total < limits.maxTotalBytes ? "store-full" : "all-full";
+    const fates = { s: "stored", m: "mailbox-full", a } as const;
+    return Array.from(String(results), (result) => fates[result as keyof typeof fates]);
   }
 
   async join(user: string, member: string): Promise<void> {
@@ -323,21 +353,20 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   async update(
     user: string,
     { expired, cursors, left, acknowledged }: MailUpdate,
-    { maxBytes, maxTotalBytes }: MailLimits,
+    limits: MailLimits,
   ): Promise<void> {
-    const steps = [
-      expired,
-      cursors.map(([member, cursor]) => [cursor, member]),
-      left,
-      acknowledged,
-    ];
-    const counts = steps.map(({ length }) => length);
-    const limits = [maxBytes, maxTotalBytes].map(finite);
-    const args = [user, ...limits, ...counts, ...steps.flat(2)];
-    for (let name = await this.run<Buffer | null>(UPDATE, user, args); name;) {
-      const [number, owner] = parseName(name);
-      name = await this.run<Buffer | null>(EVICT, owner, [owner, ...limits, number]);
-    }
+    const pairs = cursors.map(([member, cursor]) => [cursor, member]);
+    const kinds: (Argument | Argument[])[][] = [[...expired], pairs, [...left], [...acknowledged]];
+    const most = [limits.maxBytes, this.#totalOf(limits)].map(finite);
+    do {
+      const steps: typeof kinds = [];
+      for (const kind of kinds) steps.push(kind.splice(0, VALKEY_STEP - steps.flat().length));
+      const args = [user, ...most, ...steps.map(({ length }) => length), ...steps.flat(2)];
+      for (let name = await this.run<Buffer | null>(UPDATE, user, args); name;) {
+        const [number, owner] = parseName(name);
+        name = await this.run<Buffer | null>(EVICT, owner, [owner, ...most, number]);
+      }
+    } while (kinds.some(({ length }) => length > 0));
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
@@ -366,9 +395,17 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
     return { letters, nextMs, lost };
   }
 
-  protected override run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
+  protected override async run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
     const others = ["due", "all", "acknowledged"].map((key) => `${this.prefix}mail:${key}`);
-    return this.route.run(script, this.keysOf(user), () => args, others);
+    while (true) {
+      const reply = await this.route.run<T>(script, this.keysOf(user), () => args, others);
+      if (reply !== AGAIN) return reply;
+    }
+  }
+
+  /** Mail must leave Valkey room for the sessions that would deliver it. */
+  #totalOf({ maxTotalBytes }: MailLimits): number {
+    return Math.min(maxTotalBytes, Math.floor(VALKEY_MAIL_SHARE * this.route.maxBytes));
   }
 }
 

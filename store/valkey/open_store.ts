@@ -1,6 +1,10 @@
 /** One opening of a Valkey store. It passes each request to the partition that has its name. */
 import { HoldfastError, messageOf } from "../../errors.ts";
-import { VALKEY_RENEWALS_PER_LEASE, VALKEY_RETRY_MS, VALKEY_SILENCE_MS } from "../../limits.ts";
+import {
+  VALKEY_RENEWALS_PER_LEASE,
+  VALKEY_RETRY_MS,
+  VALKEY_SILENCE_MS,
+} from "../../server_limits.ts";
 import type { FeedLogs, MailLogs } from "../logs/types.ts";
 import type { Claim, ClaimOptions, OpenStore, SharedGroups, SharedServers } from "../store.ts";
 import type { Layout } from "./layouts.ts";
@@ -20,6 +24,7 @@ export class OpenValkey implements OpenStore {
   readonly #router: Router;
   readonly #partitions: Partition[];
   readonly #unavailable = new Set<Partition>();
+  #emptiedAt = -Infinity;
   #closing: Promise<void> | undefined;
 
   static async open(
@@ -53,6 +58,7 @@ export class OpenValkey implements OpenStore {
         leaseMs,
         (cause) => this.#mark(partition, cause),
       );
+      partition.onEmptied = () => this.#reportEmptied(layout.name, leaseMs);
       return partition;
     });
     this.servers = partitions[0].servers;
@@ -131,6 +137,15 @@ export class OpenValkey implements OpenStore {
       lost: found.reduce((sum, { lost = 0 }) => sum + lost, 0),
       nextMs: length > 1 && nextMs > 0 ? Math.max(nextMs, VALKEY_RETRY_MS) : nextMs,
     };
+  }
+
+  /** The partitions of one node all find out within a lease's time. */
+  #reportEmptied(name: string, leaseMs: number): void {
+    if (this.#closing || performance.now() < this.#emptiedAt + leaseMs) return;
+    this.#emptiedAt = performance.now();
+    const message = `Valkey at ${name} has lost its data: sessions, feeds, and the letters in ` +
+      "users' mailboxes are gone (it was flushed, or restarted without appendonly)";
+    queueMicrotask(() => this.onFault?.(new HoldfastError(message)));
   }
 
   /** An outage lasts from when the first partition goes until the last is back. */

@@ -6,7 +6,7 @@ import {
   VALKEY_RENEWALS_PER_LEASE,
   VALKEY_SILENCE_MS,
   VALKEY_STEP,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Claim, ClaimOptions } from "../store.ts";
 import { type KeySet, ValkeyClaim } from "./claim.ts";
 import { ValkeyFeeds } from "./feeds.ts";
@@ -18,7 +18,11 @@ import type { Argument, Script } from "./script.ts";
 import { CLAIM, LIST, PEEK, PULSE, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
 import { ValkeyServers } from "./servers.ts";
 
+type Renewal = [before: number, after: number, storeId: Buffer];
+
 export class Partition {
+  /** Called when Valkey is found to have lost all that the partition held. */
+  onEmptied = (): void => {};
   readonly groups: ValkeyGroups;
   readonly feeds: ValkeyFeeds;
   readonly mailboxes: ValkeyMailboxes;
@@ -39,6 +43,7 @@ export class Partition {
   #givingUp: Set<() => void> | undefined = new Set();
   #claimsMade = 0;
   #deadline = 0;
+  #storeId = "";
   #renewing: Promise<void> | undefined;
   #recovering: Promise<void> | undefined;
   #isClosed = false;
@@ -81,7 +86,8 @@ export class Partition {
             `(the user needs that command, and the channels &${channels}*)`,
         );
       }
-      [, this.#deadline] = await this.#run<number[]>(RENEW, []);
+      const [, deadline, storeId] = await this.#run<Renewal>(RENEW, []);
+      [this.#deadline, this.#storeId] = [deadline, String(storeId)];
     };
     const leased = first();
     const outwaitsReplica = (ms = route.connection?.replicas.waitLeftMs) =>
@@ -193,7 +199,9 @@ export class Partition {
     try {
       // Behind a long commit, the lease would run out and another server would fence that commit off.
       const args = [this.#prefix, this.#id, this.#leaseMs];
-      const [before, after] = await this.#route.runAhead<number[]>(RENEW, args, this.#indexes);
+      const [before, after, id] = await this.#route.runAhead<Renewal>(RENEW, args, this.#indexes);
+      if (String(id) !== this.#storeId) this.onEmptied();
+      this.#storeId = String(id);
       // The lease is not as it was left: it ran out, or Valkey was away or has lost data.
       if (before !== this.#deadline) this.#confirmAll();
       this.#deadline = after;

@@ -1,4 +1,4 @@
-import { VALKEY_PROBE_MS } from "../../limits.ts";
+import { VALKEY_PROBE_MS } from "../../server_limits.ts";
 import { storeClosedError } from "../store.ts";
 import type { Address } from "./address.ts";
 import { Line } from "./line.ts";

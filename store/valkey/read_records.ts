@@ -1,6 +1,6 @@
 /** Reads a whole store with SCAN and HGETALL. It runs no script, so it takes no lease and no claim. */
 import type { Buffer } from "node:buffer";
-import { VALKEY_SILENCE_CHECKS, VALKEY_SILENCE_MS, VALKEY_STEP } from "../../limits.ts";
+import { VALKEY_SILENCE_CHECKS, VALKEY_SILENCE_MS, VALKEY_STEP } from "../../server_limits.ts";
 import type { RecordsByKey } from "../store.ts";
 import type { Address } from "./address.ts";
 import type { Layout } from "./layouts.ts";

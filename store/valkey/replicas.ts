@@ -12,7 +12,7 @@ import {
   VALKEY_IN_SYNC_SECONDS,
   VALKEY_RECOUNT_MS,
   VALKEY_WAIT_MS,
-} from "../../limits.ts";
+} from "../../server_limits.ts";
 import type { Address } from "./address.ts";
 import { parseInfo } from "./info.ts";
 import type { Layout } from "./layouts.ts";

@@ -1,7 +1,8 @@
 import type { HoldfastError } from "../../errors.ts";
-import { VALKEY_QUIET_REDIRECTS } from "../../limits.ts";
+import { VALKEY_QUIET_REDIRECTS } from "../../server_limits.ts";
 import { storeClosedError } from "../store.ts";
 import type { Connection, Request, Requester } from "./connection.ts";
+import type { Layout } from "./layouts.ts";
 import { type Argument, Script } from "./script.ts";
 import type { Subscriber } from "./subscriptions.ts";
 
@@ -11,8 +12,8 @@ const PROBE = new Script("return 1");
  * The way to one partition, wherever that is. Its requests keep their order: when it moves, or its
  * node turns one away, all that have no answer are taken back and sent again.
  *
- * A slot that is being moved key by key is whole on neither node. In a cluster each script declares a
- * key that never exists, so the old node refuses it all that time, and the partition waits.
+ * A slot that is being moved key by key is whole on neither node. Each script declares a key that
+ * never exists, so the old node refuses it all that time, and the partition waits.
  */
 export class Route implements Requester {
   /** What starts the partition's keys. */
@@ -24,7 +25,10 @@ export class Route implements Requester {
   /** Why a request was last put off. */
   lastObstacle: string | undefined;
   connection: Connection | undefined;
+  /** Its part of its primary's `maxmemory`. */
+  maxBytes = Infinity;
   readonly isInCluster: boolean;
+  readonly #layout: Layout;
   readonly #onLost: () => void;
   readonly #subscribers = new Map<string, Subscriber>();
   /** Present while it waits to be told where the partition is. */
@@ -33,9 +37,10 @@ export class Route implements Requester {
   #redirects = 0;
 
   /** `onLost` hears that the partition is not where it was thought to be. */
-  constructor(prefix: string, isInCluster: boolean, onLost: () => void) {
+  constructor(prefix: string, layout: Layout, onLost: () => void) {
     this.prefix = prefix;
-    this.isInCluster = isInCluster;
+    this.#layout = layout;
+    this.isInCluster = layout.kind === "cluster";
     this.#onLost = onLost;
   }
 
@@ -65,9 +70,11 @@ export class Route implements Requester {
     return this.connection.runAhead(this, script.command(this.declare([], others), args));
   }
 
-  /** Outside a cluster the others are in many slots, which a cluster of one node would refuse. */
+  /** Some hosts refuse a script that touches any other key, or that declares none. */
   declare(keys: string[], others: string[]): string[] {
-    return this.isInCluster ? [...keys, ...others, `${this.prefix}never`] : keys;
+    if (!this.#layout.isLoneNode) return [...keys, ...others, `${this.prefix}never`];
+    // The others are in many slots. Such a node refuses to have them declared, and lets them be used.
+    return [...keys, `${keys[0] ?? this.prefix}:never`];
   }
 
   /** Resolves to Valkey's refusal, if its first answer is one. */

@@ -1,12 +1,12 @@
 import { HoldfastError } from "../../errors.ts";
-import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../limits.ts";
+import { VALKEY_LOCATE_MS, VALKEY_RELOCATE_MS } from "../../server_limits.ts";
 import type { Address } from "./address.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import type { Layout } from "./layouts.ts";
 import type { Line } from "./line.ts";
 import { Replicas } from "./replicas.ts";
 import { Route } from "./route.ts";
-import { checkSuitability, UnsuitableError } from "./suitability.ts";
+import { examine } from "./suitability.ts";
 
 interface RouterOptions extends Pick<ConnectionOptions, "retryMs" | "silenceMs"> {
   /** How many must have caught up before an answer counts. Unset, those that are in sync. */
@@ -31,8 +31,7 @@ export class Router {
   constructor(layout: Layout, options: RouterOptions) {
     this.#layout = layout;
     this.#options = options;
-    const isCluster = layout.kind === "cluster";
-    this.routes = layout.prefixes.map((prefix) => new Route(prefix, isCluster, this.#hurry));
+    this.routes = layout.prefixes.map((prefix) => new Route(prefix, layout, this.#hurry));
   }
 
   /** Connects once to each primary, and rejects if it cannot. The error has no password. */
@@ -98,15 +97,17 @@ export class Router {
   /** To refuse a primary's settings later on would be an outage, which is worse than their risk. */
   async #vet(line: Line, { name }: Address): Promise<void> {
     await this.#layout.vet(line);
-    await checkSuitability(line, this.#options.replicas !== 0).catch((error) => {
-      if (!this.#hasOpened || !(error instanceof UnsuitableError)) throw error;
-      const message = `Valkey at ${name} can lose acknowledged messages: ${error.message}`;
-      if (!this.#reported.has(message)) this.onFault(new HoldfastError(message));
-      this.#reported.add(message);
-    });
+    const { maxmemory, fault } = await examine(line, this.#options.replicas !== 0);
+    const routes = this.#routesOn(this.#connections.get(name));
+    for (const route of routes) route.maxBytes = maxmemory / routes.length;
+    if (!fault) return;
+    if (!this.#hasOpened) throw new Error(fault);
+    const message = `Valkey at ${name} can lose acknowledged messages: ${fault}`;
+    if (!this.#reported.has(message)) this.onFault(new HoldfastError(message));
+    this.#reported.add(message);
   }
 
-  #routesOn(connection: Connection): Route[] {
+  #routesOn(connection: Connection | undefined): Route[] {
     return this.routes.filter((route) => route.connection === connection);
   }
 

@@ -19,6 +19,14 @@ end
 local function evenIfFull(hash) call('HDEL', hash, '') end
 `;
 
+/**
+ * A script's last key never exists. Deleting it changes nothing, and fails on a replica, whose answer
+ * would be from data that is old or gone. It comes last, so that a full Valkey still refuses to grow.
+ */
+function onPrimary(source: string): string {
+  return `local reply = (function() ${source}\nend)()\ncall('UNLINK', KEYS[#KEYS])\nreturn reply`;
+}
+
 /** Lua source. Running it twice with the same arguments must do no more than running it once. */
 export class Script {
   static readonly all: Script[] = [];
@@ -26,7 +34,7 @@ export class Script {
   readonly digest: string;
 
   constructor(source: string) {
-    this.source = PRELUDE + source;
+    this.source = PRELUDE + onPrimary(source);
     this.digest = createHash("sha1").update(this.source).digest("hex");
     Script.all.push(this);
   }

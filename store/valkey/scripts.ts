@@ -6,12 +6,12 @@
  * - `leases`, owners by deadline. One lease covers all of an owner's keys, listed in `owned:OWNER`.
  * - `free`, the keys that were released or whose owner's lease ran out, in byte order.
  * - `parked`, the same for keys that were let go of and that no server needs to adopt.
- * - `store`, a hash: the format, and when Valkey was last seen running.
+ * - `store`, a hash: the format, an ID that only a loss of data changes, and when Valkey was last seen running.
  *
- * Every script takes the prefix, the caller's ID and its lease time first. In a cluster it touches no
- * key that its caller could not declare.
+ * Every script takes the prefix, the caller's ID and its lease time first. It touches no key that its
+ * caller could not declare.
  */
-import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../../limits.ts";
+import { VALKEY_EXPIRY_SLACK_MS, VALKEY_IDLE_MS, VALKEY_STEP } from "../../server_limits.ts";
 import { Script } from "./script.ts";
 
 export const FORMAT_VERSION = 1;
@@ -67,10 +67,8 @@ local function hold()
   expire(${VALKEY_EXPIRY_SLACK_MS})
 end
 local function evict(owner)
-  if not owner then return end
-  -- In a cluster that list is not declared, so its owner takes the key off it when it finds out.
-  if not string.find(prefix, '{', 1, true) then call('SREM', owned(owner), key) end
-  call('PUBLISH', owned(owner), key)
+  -- That list is not declared, so its owner takes the key off it when it finds out.
+  if owner then call('PUBLISH', owned(owner), key) end
 end
 local function wipe()
   call('UNLINK', state, logs)
@@ -108,7 +106,7 @@ end
 if not owner then return 'taken' end
 `;
 
-/** Returns the lease's deadline before and after. */
+/** Returns the lease's deadline before and after, and the store's ID. */
 export const RENEW = new Script(`${LEASES}
 local refusal = checkFormat(store)
 if refusal then return refusal end
@@ -117,7 +115,9 @@ pulse()
 local deadline = now() + lease
 call('ZADD', leases, deadline, me)
 keepIndexes()
-return {before, deadline}
+local id = call('HGET', store, 'id') or me .. string.format(':%.0f', deadline)
+call('HSET', store, 'id', id)
+return {before, deadline, id}
 `);
 
 export const PULSE = new Script(`${LEASES}
@@ -204,12 +204,15 @@ export const CONFIRM = new Script(`${OWNER}
 hold()
 `);
 
-/** Takes the version to reach, how many of each of the four kinds of step there are, and the steps. */
+/**
+ * Takes the version to reach, how many of each of the four kinds of step there are, whether the commit
+ * leads to space being freed, and the steps.
+ */
 export const COMMIT = new Script(`${OWNER}
 if version >= tonumber(ARGV[8]) then return end
 -- Only a commit that does nothing but grow is refused, or a full Valkey could never be drained.
-if ARGV[11] == '0' or ARGV[12] ~= '0' then evenIfFull(store) end
-local at, records = 12, 0
+if ARGV[11] == '0' or ARGV[12] ~= '0' or ARGV[13] == '1' then evenIfFull(store) end
+local at, records = 13, 0
 local function take()
   at = at + 1
   return ARGV[at]

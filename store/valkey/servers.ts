@@ -3,7 +3,7 @@
  * as long as its lease lasts.
  */
 import type { Buffer } from "node:buffer";
-import { VALKEY_IDLE_MS } from "../../limits.ts";
+import { VALKEY_IDLE_MS } from "../../server_limits.ts";
 import type { ServerListener, SharedServers } from "../store.ts";
 import type { Opening } from "./logs.ts";
 import { Script } from "./script.ts";

@@ -1,5 +1,5 @@
 /** The channels that a connection listens to. Each is asked for again after an outage or a refusal. */
-import { VALKEY_RESUBSCRIBE_MS } from "../../limits.ts";
+import { VALKEY_RESUBSCRIBE_MS } from "../../server_limits.ts";
 import { isRefusal, type Line } from "./line.ts";
 
 export interface Subscriber {

@@ -4,9 +4,11 @@ import { parseInfo } from "./info.ts";
 import type { Line } from "./line.ts";
 import { isForbidden, isPassing } from "./refusals.ts";
 
-export class UnsuitableError extends Error {}
-
-export async function checkSuitability(line: Line, waitsForReplicas: boolean): Promise<void> {
+/** `fault` says why it could lose acknowledged messages, if it could. */
+export async function examine(
+  line: Line,
+  waitsForReplicas: boolean,
+): Promise<{ maxmemory: number; fault?: string }> {
   const [info, wait] = await Promise.allSettled([
     line.send(["INFO", "memory"]),
     waitsForReplicas && line.send(["WAIT", "0", "1"]),
@@ -15,21 +17,21 @@ export async function checkSuitability(line: Line, waitsForReplicas: boolean): P
     .filter(([, result]) => result.status === "rejected" && isForbidden(result.reason));
   if (missing.length > 0) {
     const rights = missing.map(([right]) => right).join(" ");
-    throw new UnsuitableError(
-      `the user lacks rights that Holdfast needs (add ${rights} with ACL SETUSER)`,
-    );
+    const fault = `the user lacks rights that Holdfast needs (add ${rights} with ACL SETUSER)`;
+    return { maxmemory: Infinity, fault };
   }
   if (info.status === "rejected") throw info.reason;
+  const memory = parseInfo(info.value);
+  const maxmemory = Number(memory.maxmemory) || Infinity;
   if (wait.status === "rejected" && line.ready && !isPassing(wait.reason)) {
     const why = messageOf(wait.reason);
-    throw new UnsuitableError(
-      `it cannot wait for replicas: ${why} (set replicas to 0 to wait for none)`,
-    );
+    const fault = `it cannot wait for replicas: ${why} (set replicas to 0 to wait for none)`;
+    return { maxmemory, fault };
   }
-  const { maxmemory = "0", maxmemory_policy: policy = "noeviction" } = parseInfo(info.value);
-  if (maxmemory === "0" || policy === "noeviction") return;
-  throw new UnsuitableError(
-    `its maxmemory-policy is ${policy}, so it would delete acknowledged messages when it is short ` +
-      "of memory (set maxmemory-policy to noeviction)",
-  );
+  const { maxmemory_policy: policy = "noeviction" } = memory;
+  if (maxmemory === Infinity || policy === "noeviction") return { maxmemory };
+  const fault =
+    `its maxmemory-policy is ${policy}, so it would delete acknowledged messages when ` +
+    "it is short of memory (set maxmemory-policy to noeviction)";
+  return { maxmemory, fault };
 }

@@ -99,6 +99,25 @@ inEachBrowser("the IndexedDB store", async (step) => {
     assert.deepEqual(heard, ["ada: hello", "bob: hi", "ada: private"]);
   });
 
+  await step("a full sessionStorage does not stop the store", async (t) => {
+    const server = await t.server();
+    const tab = await t.newTab();
+    await tab.run(() => {
+      for (let size = 2 ** 22, key = 0; size >= 1;) {
+        try {
+          sessionStorage.setItem(key, "x".repeat(size));
+          key++;
+        } catch {
+          size /= 2;
+        }
+      }
+    });
+    await tab.run(startClient, { url: server.url, database: "no notes" });
+    await tab.run(deliver, "hello");
+    assert.deepEqual(await tab.run(() => errors), []);
+    await tab.run(() => sessionStorage.clear());
+  });
+
   const deletions = {
     "a deleted database": () => void indexedDB.deleteDatabase("a deleted database"),
     "cleared site data": () => fetch("/clear").then(() => {}),
@@ -212,3 +231,49 @@ Deno.test("indexedDbStore names a missing user, and a runtime that is no browser
   assert.throws(() => indexedDbStore(5, { user: "ada" }), /name of a database.*type number/);
   assert.throws(() => indexedDbStore("app", { user: "ada" }), /only a browser has/);
 });
+
+Deno.test(
+  "a page that is frozen in a commit holds up no other, and is fenced off",
+  DRIVEN,
+  async () => {
+    await using pages = await startPages();
+    await using browser = await startChromium();
+    const context = await browser.newContext();
+    const [frozen, other] = [await context.newPage(), await context.newPage()];
+    for (const [at, page] of [frozen, other].entries()) {
+      await pages.load((search) => page.goto(pages.url + search));
+      await page.evaluate(async (key) => {
+        globalThis.store = await indexedDbStore("frozen", { user: "ada" }).open();
+        globalThis.take = (key) => store.claim(key, { takeOver: true, onEnded() {} });
+        globalThis.write = (claim, value) =>
+          claim.commit({ records: [["state", Uint8Array.of(value)]], append: [], remove: [] });
+        globalThis.claim = await take(key);
+      }, `key ${at}`);
+    }
+    const inspector = await context.newCDPSession(frozen);
+    await inspector.send("Debugger.enable");
+    const paused = new Promise((resolve) => inspector.once("Debugger.paused", resolve));
+    const outcome = frozen.evaluate(async () => {
+      const first = write(claim, 1);
+      for (let turn = 0; turn < 20; turn++) await undefined;
+      // deno-lint-ignore no-debugger
+      debugger;
+      // It has yet to hear that its key was taken.
+      const second = write(claim, 3);
+      await first.catch(() => {});
+      return await second.catch(({ reason }) => reason);
+    });
+    await paused;
+    const found = await other.evaluate(async () => {
+      const late = AbortSignal.timeout(30_000);
+      await write(claim, 0);
+      const taken = await take("key 0");
+      await write(taken, 2);
+      return [taken.records.get("state")[0], late.aborted];
+    });
+    assert.deepEqual(found, [1, false]);
+    await inspector.send("Debugger.resume");
+    assert.equal(await outcome, "taken");
+    assert.equal(await other.evaluate(async () => (await store.peek("key 0", "state"))[0]), 2);
+  },
+);

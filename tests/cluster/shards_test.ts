@@ -1,7 +1,5 @@
 /** The Valkey store on a cluster, and behind Sentinels. */
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { connect as dial } from "node:net";
 import { inspect } from "node:util";
 import { serve } from "../../mod.ts";
 import { inspectValkeyStore, valkeyStore } from "../../store/valkey.ts";
@@ -14,6 +12,7 @@ import { range, take, until } from "../support/pair.ts";
 import { site } from "../support/site.ts";
 import { bytes, claim, entry, setRecord, storeConformance } from "../support/store_conformance.ts";
 import { freePort, startValkey, Valkey } from "../support/valkey.ts";
+import { watchScripts } from "../support/valkey_monitor.ts";
 import { eventually, ValkeyCluster, ValkeySentinels } from "../support/valkey_shards.ts";
 import { keysOn, KINDS, storeOn, test, text, userOf } from "./shards.ts";
 
@@ -62,12 +61,7 @@ test("cluster: scripts touch only the keys that they declare, and tags have thei
   assert.deepEqual(slots, SLOTS);
   assert.deepEqual(["", "a", "session/é"].map(partitionOf), [26, 6, 25]);
 
-  const monitors = await Promise.all((await shards.primaries()).map(async ({ port }) => {
-    const monitor = { socket: dial(port, "127.0.0.1").setEncoding("latin1"), text: "" };
-    monitor.socket.on("data", (chunk) => monitor.text += chunk).write("MONITOR\r\n");
-    await once(monitor.socket, "data");
-    return monitor;
-  }));
+  const monitors = await Promise.all((await shards.primaries()).map(watchScripts));
   await conform(shards);
   {
     await using at = site();
@@ -85,23 +79,9 @@ test("cluster: scripts touch only the keys that they declare, and tags have thei
     await b.shutdown({ timeoutMs: 0 });
     assert.equal(await a.user("ada").abort(), 1);
   }
-  await Promise.all(monitors.map(({ socket }) => once(socket.destroy(), "close")));
-  let touched = 0;
-  for (const { text } of monitors) {
-    let declared = [];
-    for (const line of text.split("\r\n").slice(0, -1)) {
-      const [command, ...words] = Array.from(
-        line.matchAll(/"((?:[^"\\]|\\.)*)"/g),
-        ([, word]) => word,
-      );
-      if (command === "EVALSHA") declared = words.slice(2, 2 + Number(words[1]));
-      if (!line.includes(" lua] ") || command === "PUBLISH") continue;
-      const keys = /EXISTS|UNLINK/.test(command) ? words : words.slice(0, 1);
-      assert.deepEqual(keys.filter((key) => !declared.includes(key)), [], line);
-      touched += keys.length;
-    }
-  }
-  assert.ok(touched > 10_000);
+  const found = await Promise.all(monitors.map((stop) => stop()));
+  assert.deepEqual(found.flatMap(({ undeclared }) => undeclared), []);
+  assert.ok(found.reduce((sum, { touched }) => sum + touched, 0) > 10_000);
 });
 
 test("cluster: a partition waits while its slot is half moved, and the others go on", async () => {

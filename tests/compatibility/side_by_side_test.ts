@@ -1,6 +1,6 @@
 /** Today's code beside that of the last release, which comes from the repository's history. */
 import assert from "node:assert/strict";
-import { KEEP_LOST_MS } from "../../limits.ts";
+import { KEEP_LOST_MS } from "../../server_limits.ts";
 import { connect, serve } from "../../mod.ts";
 import { realRuntime } from "../../service/runtime.ts";
 import { serveOn } from "../../service/server/serve.ts";

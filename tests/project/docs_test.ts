@@ -4,13 +4,15 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { FrameType } from "../../codec/frame.ts";
 import manifest from "../../deno.json" with { type: "json" };
-import * as limits from "../../limits.ts";
+import * as sharedLimits from "../../limits.ts";
+import * as serverLimits from "../../server_limits.ts";
 import { Kind } from "../../service/calls/envelope.ts";
 import { Running } from "../support/cli.ts";
 
 const ROOT = new URL("../../", import.meta.url);
 const MANUAL = readdirSync(new URL("docs", ROOT)).filter((name) => name.endsWith(".md"))
   .map((name) => `docs/${name}`);
+const limits = { ...sharedLimits, ...serverLimits };
 const REFERENCE = "docs/reference.md";
 const PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", ...MANUAL];
 const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, s: 1e3, min: 6e4, days: 864e5 };

@@ -11,6 +11,7 @@ const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./"
 const LAYERS = [
   ...[
     "limits.ts",
+    "server_limits.ts",
     "errors.ts",
     "versions.ts",
     "codec",

@@ -30,14 +30,14 @@ function scratch() {
   };
 }
 
-/** Runs `body` with `owner`, a claim on "k", in a process that may touch only the store's path. */
-function inProcess(path, body, shell = ":") {
+/** Runs `body` with `owner`, a claim on "k", in a process that may touch only `allowed`. */
+function inProcess(path, body, shell = ":", allowed = path) {
   const source = `
     import { sqliteStore } from "${import.meta.resolve("../../store/sqlite.ts")}";
     const user = await sqliteStore(${JSON.stringify(path)}).open();
     const owner = await user.claim("k", { takeOver: false, keepMs: 1, onEnded() {} });
     ${body}`;
-  const permissions = [`--allow-read=${path}`, `--allow-write=${path}`];
+  const permissions = [`--allow-read=${allowed}`, `--allow-write=${allowed}`];
   const args = onDeno
     ? [
       "run",
@@ -47,7 +47,9 @@ function inProcess(path, body, shell = ":") {
       `data:text/javascript,${encodeURIComponent(source)}`,
     ]
     : ["--input-type=module", "-e", source];
-  return new Running("sh", ["-c", `${shell}; exec "$@"`, "sh", process.execPath, ...args]);
+  return new Running("sh", ["-c", `${shell}; exec "$@"`, "sh", process.execPath, ...args], {
+    input: null,
+  });
 }
 
 storeConformance("sqlite", scratch);
@@ -240,4 +242,59 @@ Deno.test("sqlite: closing gives up on a write lock that is kept, and says so", 
   const refused = assert.rejects(owner.commit(setRecord("x")), /holding its write lock/);
   await user.close();
   await refused;
+});
+
+/** Code that drops its process's locks. A recent SQLite is still held back by the second. */
+const backUp = (path) =>
+  `for (const end of ["", "-shm"]) (await import("node:fs")).readFileSync("${path}" + end);`;
+
+for (const mayReadLog of [true, false]) {
+  Deno.test(`sqlite: a backup and a reader cost no commit${mayReadLog ? "" : ", with no permission for the log"}`, async () => {
+    using file = scratch();
+    await using writer = inProcess(
+      file.path,
+      `const add = (offset) =>
+         owner.commit({ records: [], append: [{ log: "out", offset, bytes: Uint8Array.of(offset) }], remove: [] });
+       await add(0);
+       ${backUp(file.path)}
+       console.log("copied");
+       for await (const _ of process.stdin);
+       for (let offset = 1; offset <= 10; offset++) await add(offset);
+       console.log("committed");
+       setInterval(() => {}, 1000);`,
+      ":",
+      mayReadLog ? file.folder : `${file.path},${file.path}-shm`,
+    );
+    await writer.sees(/copied/);
+    const reader = new DatabaseSync(file.path);
+    reader.prepare("SELECT * FROM keys").all();
+    reader.close();
+    await writer.endInput();
+    await writer.sees(/committed/);
+    writer.kill("SIGKILL");
+    await writer.status;
+    await using user = await open(file.store);
+    assert.equal((await (await claim(user, "k")).read("out", 0, Infinity)).length, 11);
+  });
+}
+
+Deno.test("sqlite: a process whose lock was dropped stops once another has the file", async () => {
+  using file = scratch();
+  await using first = inProcess(
+    file.path,
+    `${backUp(file.path)}
+     console.log("copied");
+     for await (const _ of process.stdin);
+     await owner.commit({ records: [["state", Uint8Array.of(1)]], append: [], remove: [] })
+       .catch((error) => console.log(error.message));
+     await user.close();`,
+    ":",
+    file.folder,
+  );
+  await first.sees(/copied/);
+  await using second = await open(file.store);
+  const owner = await claim(second, "k");
+  await first.endInput();
+  assert.match((await first.done).stdout, /another process has opened it since/);
+  await owner.commit(setRecord("x"));
 });

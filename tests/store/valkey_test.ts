@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
-import { BROADCAST_STALL_MS, MAX_GROUP_LOG_BYTES } from "../../limits.ts";
+import { BROADCAST_STALL_MS, MAX_GROUP_LOG_BYTES } from "../../server_limits.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { hasSettled } from "../support/barriers.ts";
 import { makeCertificates } from "../support/certificates.ts";

@@ -1,7 +1,7 @@
 /** What the feeds and mailboxes of every store must do. */
 import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
-import { FEED_MESSAGE_COST, LETTER_COST } from "../../limits.ts";
+import { FEED_MESSAGE_COST, LETTER_COST } from "../../server_limits.ts";
 import { partitionOf } from "../../store/valkey/partitions.ts";
 import { range, until } from "./pair.ts";
 import { bytes } from "./store_conformance.ts";
@@ -200,6 +200,7 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
     await fc.assert(property, { seed: 1, numRuns: 30 });
     // Nothing is left of them.
     const maxTotalBytes = 1 + LETTER_COST;
+    await a.mailboxes.join("u", "member");
     assert.deepEqual(await post(a.mailboxes, "u", ["a"], { maxTotalBytes }), ["stored"]);
   });
 
@@ -208,8 +209,13 @@ export function logConformance(name, setUp, ignore = false, define = Deno.test) 
     const [a, b, c] = usersOfOnePartition(3);
     const results = await post(mailboxes, a, ["1", "22", "3", "4"], limits);
     assert.deepEqual(results, ["stored", "mailbox-full", "stored", "mailbox-full"]);
-    assert.deepEqual(await post(mailboxes, b, ["x".repeat(1000)], limits), ["stored"]);
+    // The last eighth is for users who have a session, and the last quarter for small mailboxes.
+    assert.deepEqual(await post(mailboxes, b, ["x".repeat(1000)], limits), ["all-full"]);
+    assert.deepEqual(await post(mailboxes, b, ["x".repeat(900)], limits), ["stored"]);
     assert.deepEqual(await post(mailboxes, c, ["1"], limits), ["all-full"]);
+    for (const user of [b, c]) await mailboxes.join(user, "member");
+    assert.deepEqual(await post(mailboxes, b, ["1"], { ...limits, maxBytes: 2000 }), ["all-full"]);
+    assert.deepEqual(await post(mailboxes, c, ["1", "2"], limits), ["stored", "all-full"]);
   });
 
   test("a member that keeps too much from being deleted is dropped", async ({ mailboxes }) => {

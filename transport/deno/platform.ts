@@ -26,7 +26,9 @@ export function denoPlatform(): Platform | undefined {
   };
   // Asking for the total needs a permission, and Deno sizes its heap to fit a container anyway.
   const memoryLimits = () => ({ heap: heapLimit(), total: Infinity });
-  return { ...nodePlatform(), transports, memoryLimits, upgrade };
+  const mayRead = (path: string) =>
+    Deno.permissions.querySync({ name: "read", path }).state === "granted";
+  return { ...nodePlatform(), transports, memoryLimits, mayRead, upgrade };
 }
 
 function upgrade(

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { BROADCAST_STALL_MS } from "../../../limits.ts";
+import { BROADCAST_STALL_MS } from "../../../server_limits.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
 import {
   handedBack,

@@ -1,6 +1,6 @@
 /** Loads that would exhaust a small heap, each in a process that has one. */
 import assert from "node:assert/strict";
-import { IDLE_ENDED_SESSIONS } from "../../../limits.ts";
+import { IDLE_ENDED_SESSIONS } from "../../../server_limits.ts";
 import { fittedDefaults } from "../../../service/server/fitted_defaults.ts";
 import { MiB, test } from "../../support/pair.ts";
 import { IMPORT, ROOT, run } from "../../support/programs.ts";

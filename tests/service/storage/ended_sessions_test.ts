@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { IDLE_ENDED_SESSIONS } from "../../../limits.ts";
+import { IDLE_ENDED_SESSIONS } from "../../../server_limits.ts";
 import { inspectStore } from "../../../store/sqlite.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
 import { clusterTest, STORED, storesTest } from "../../support/cluster.ts";

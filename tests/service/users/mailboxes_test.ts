@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { BufferFullError, serve, SessionClosedError } from "../../../mod.ts";
-import { MAIL_LEASE_MS } from "../../../limits.ts";
+import { MAIL_LEASE_MS } from "../../../server_limits.ts";
 import { TimeSlice } from "../../../service/calls/time_slice.ts";
 import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
 import {

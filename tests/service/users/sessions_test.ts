@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { ASK_AGAIN_MS, SESSIONS_PER_PAGE } from "../../../limits.ts";
+import { ASK_AGAIN_MS, SESSIONS_PER_PAGE } from "../../../server_limits.ts";
 import { Servers } from "../../../service/servers/servers.ts";
 import { Listing } from "../../../service/users/listing.ts";
 import { realRuntime } from "../../../service/runtime.ts";

@@ -41,7 +41,7 @@ Deno.test("a peer that opens lanes and reads nothing cannot pile up acknowledgem
 Deno.test("a peer that reads its acknowledgements may go through any number of lanes", () => {
   const lanes = churnStreams((scheduler) => {
     scheduler.pull(false);
-    scheduler.written();
+    scheduler.outgoing.written();
   });
   assert.equal(lanes.receivers.size, 2);
 });

@@ -136,10 +136,10 @@ export class Broadcasts {
     const members = [...this.#members.values()].filter((member) => mayReach(broadcast, member));
     const sure = members.filter((member) => this.#deliveredTo(member).includes(index));
     const least = new Set(sure.map(({ end }) => end.id)).size;
-    // A member leaves no trace of it if its server crashed, or had yet to read the shared log.
+    // A member leaves no trace of it either if its server had yet to read the shared log.
     const most =
       members.filter((member) =>
-        this.#accountedFor(member).includes(index) || member.end.vanished || home.shared
+        this.#accountedFor(member).includes(index) || this.#leavesNoTrace(member) || home.shared
       ).length;
     assert.ok(count >= least, `broadcast ${index} counted ${count} members, and reached ${least}`);
     assert.ok(count <= most, `broadcast ${index} was silently lost for ${count - most} members`);
@@ -171,7 +171,7 @@ export class Broadcasts {
       if (accounted.includes(broadcast.index)) continue;
       const skipped = unbroken.some((later) => precedes(broadcast, this.#sent[later]));
       assert.ok(
-        !skipped && (end.vanished || !broadcast.queuedFor.includes(member)),
+        !skipped && (this.#leavesNoTrace(member) || !broadcast.queuedFor.includes(member)),
         `broadcast ${broadcast.index} for ${end.name} was silently lost`,
       );
     }
@@ -179,6 +179,11 @@ export class Broadcasts {
       !end.handsBackExactly || !this.#deliveredTo(member).some((index) => handedBack.has(index)),
       `a broadcast for ${end.name} was both delivered and handed back`,
     );
+  }
+
+  /** What is under way to a member that closes is not handed back. */
+  #leavesNoTrace({ end }) {
+    return end.vanished || this.#ledger.wasClosed(end.id);
   }
 
   #owedTo(member) {
