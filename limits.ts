@@ -66,9 +66,8 @@ export const REJECTION_BYTES = 32 * KiB;
 
 /** The least that `maxSessionBytes` may be set to. */
 export const MIN_SESSION_BYTES = 4 * KiB;
-/** About what one end of a lane, and one running call, take in memory besides their messages. */
+/** About what one end of a lane takes in memory besides its messages. */
 export const LANE_END_BYTES = 1 * KiB;
-export const CALL_BYTES = 3 * KiB;
 /** How many async methods start in a row before those that have finished get to show their results. */
 export const STARTS_PER_TURN = 8;
 /** How long streams may keep the event loop from the links, and every how many items they look. */

@@ -5,6 +5,8 @@ const MiB = 1024 * KiB;
 
 // Sessions.
 
+/** About what a running call takes in memory besides its input. */
+export const CALL_BYTES = 3 * KiB;
 /** About what a decoded value takes in memory, without its text, bytes or members. */
 export const DECODED_BYTES = { number: 16, string: 32, key: 64, object: 64, builtIn: 192 } as const;
 /** A request of fewer values is not looked through, and each counts as an object. */
@@ -25,10 +27,14 @@ export const REST_FACTOR = 20;
 /** What a method is expected to return before it has, and how much of a forecast each result keeps. */
 export const UNKNOWN_RESULT_BYTES = 1 * MiB;
 export const FORECAST_DECAY = 0.9;
+/** So that a good few calls may always run together. */
+export const MAX_EXPECTED_RESULT_BYTES = 4 * MiB;
+/** What a session's running calls may hold, however much its user has left in memory. */
+export const SMALL_CALLS_BYTES = 256 * KiB;
 /** Bounds on how long a call waits for the results of others to come. */
 export const MIN_RESULT_WAIT_MS = 100;
-export const MAX_RESULT_WAIT_MS = 5_000;
-/** How long a user is charged for a session whose handler or methods run on after it has ended. */
+export const MAX_RESULT_WAIT_MS = 2_000;
+/** How long code that runs on with an ended session, and gets nowhere, still counts as busy. */
 export const ABANDONED_MS = 60_000;
 /** The longest wait before `onSession` runs again: for an open session, and for one that has ended. */
 export const MAX_RETRY_MS = 30_000;
@@ -74,7 +80,7 @@ export const MAX_MOVE_BATCH_MS = 1_000;
 /** The share of a shutdown's time within which every idle session has moved. */
 export const MOVE_SHARE = 0.85;
 /** How long `reconnect` keeps a session on its server for its calls, and a handshake waits for that. */
-export const MAX_STAY_MS = 30_000;
+export const MAX_STAY_MS = 10_000;
 export const STAY_WAIT_MS = 250;
 /** How long a client whose identity has changed waits for its stored messages to be handled. */
 export const RENEW_WAIT_MS = 30_000;
@@ -233,6 +239,8 @@ export const VALKEY_IDLE_MS = 30 * 24 * 60 * 60_000;
 export const VALKEY_STEP = 1_000;
 /** The share of `maxmemory` that mail may take. */
 export const VALKEY_MAIL_SHARE = 1 / 2;
+/** What a letter takes there beyond its cost, if it is alone in its mailbox. */
+export const VALKEY_LETTER_BYTES = 512;
 /** How often a sender that is far ahead of a group's members looks again. */
 export const VALKEY_PACE_MS = 10;
 /** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */

@@ -26,7 +26,7 @@ export interface Endpoint {
   readonly clock: Clock;
   readonly server?: unknown;
   readonly ledger?: Total;
-  readonly callGates?: { open(user: string | undefined): CallGate };
+  newCallGate?(host: SessionHost): CallGate;
   readonly isDraining?: boolean;
   readonly methodScope?: MethodScope;
   readonly rateLimit?: { throttle(host: SessionHost, user: string | undefined): Throttle };
@@ -155,7 +155,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   }
 
   newCallGate(): CallGate | undefined {
-    return this.#endpoint.callGates?.open(this.session.user);
+    return this.#endpoint.newCallGate?.(this);
   }
 
   reject(receiver: Receiver, cause: unknown): void {

@@ -1,6 +1,7 @@
 /**
  * Sessions that have ended, and that stay in memory because a handler or a method is still running
- * with them. Nothing can free those, so their user has to wait for them.
+ * with them. Past a limit their unread messages are dropped. Nothing can free the rest, so their user
+ * has to wait for it.
  */
 import { ABANDONED_MS, IDLE_SESSION_BYTES, REST_FACTOR } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
@@ -21,6 +22,7 @@ export class Abandoned {
   readonly #limit: number;
   readonly #entries = new Map<string, Entry>();
   readonly #totals = new UserTotals();
+  #bytes = 0;
   #restUntil = 0;
 
   constructor(clock: Clock, limit: number) {
@@ -44,24 +46,41 @@ export class Abandoned {
   }
 
   isOverLimit(user: string | undefined): boolean {
-    if (this.#entries.size === 0 || this.#totals.of(user) < this.#limit) return false;
+    if (this.#isOver(user) && this.#clock.now() >= this.#restUntil) this.#lookAgain();
+    return this.#isOver(user);
+  }
+
+  #isOver(user: string | undefined): boolean {
+    return this.#bytes >= this.#limit || this.#totals.of(user) >= this.#limit / 2;
+  }
+
+  #lookAgain(): void {
     const now = this.#clock.now();
-    if (now < this.#restUntil) return true;
-    for (const [id, entry] of this.#entries) {
-      const host = entry.forgottenAt > now && entry.host.deref();
-      this.#count(id, host ? bytesOf(host) : 0);
+    for (const mayDrop of [false, true]) {
+      for (const [id, entry] of this.#entries) {
+        const host = entry.forgottenAt > now && entry.host.deref();
+        if (host && mayDrop && this.#isOver(entry.user)) dropUnread(host);
+        this.#count(id, host ? bytesOf(host) : 0);
+      }
     }
     this.#restUntil = now + REST_FACTOR * (this.#clock.now() - now);
-    return this.#totals.of(user) >= this.#limit;
   }
 
   #count(id: string, bytes: number): void {
     const entry = this.#entries.get(id);
     if (!entry) return;
     this.#totals.add(entry.user, bytes - entry.bytes);
+    this.#bytes += bytes - entry.bytes;
     entry.bytes = bytes;
     if (bytes === 0) this.#entries.delete(id);
   }
+}
+
+/** With no store, a lost session's unread messages have been handed back to their sender. */
+export function dropUnread({ life, storage, channels, loss: { error } }: SessionHost): void {
+  if (storage || !error || life.lanes.budget.unread.bytes === 0) return;
+  channels.interrupt({ error });
+  for (const receiver of life.lanes.receivers.values()) receiver.stop();
 }
 
 /** A store has the messages of its own sessions, and counts them until they are parked. */

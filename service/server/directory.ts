@@ -20,13 +20,13 @@ import type { Connection } from "../link/connection.ts";
 import { Presence } from "../presence/presence.ts";
 import { SerialQueue } from "../promises.ts";
 import type { Runtime } from "../runtime.ts";
-import { Servers } from "../servers/servers.ts";
+import { Servers, type Topic } from "../servers/servers.ts";
 import type { MethodScope } from "../session/loss.ts";
 import type { AbortsSince } from "../users/abort_log.ts";
 import { Mailboxes } from "../users/mailboxes.ts";
 import { findUser } from "../users/find_user.ts";
 import { type StoredSessions, Users, type UsersOwner } from "../users/users.ts";
-import { CallGates } from "./call_gate.ts";
+import { MemoryGate } from "./call_gate.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
 import { Ledger } from "./ledger.ts";
@@ -81,7 +81,6 @@ export class Directory implements UsersOwner {
   readonly settings: Settings;
   readonly clock: Clock;
   readonly ledger: Ledger;
-  readonly callGates: CallGates;
   readonly endings: Endings;
   readonly rateLimit: RateLimit | undefined;
   readonly servers: Servers;
@@ -105,6 +104,7 @@ export class Directory implements UsersOwner {
   readonly #onSession: ServeOptions["onSession"];
   readonly #userOf: ServeOptions["userOf"];
   readonly #origin: string;
+  readonly #takesLinks: Topic<null, boolean>;
 
   constructor(
     server: Server,
@@ -121,7 +121,6 @@ export class Directory implements UsersOwner {
     };
     this.endings = new Endings(clock);
     const ledger = this.ledger = new Ledger(options, settings.windowBytes, clock, this.#open);
-    this.callGates = new CallGates(ledger.abandoned, clock);
     if (options.rateLimit !== undefined) {
       this.rateLimit = new RateLimit(options.rateLimit, clock, ledger.heldBack);
     }
@@ -134,6 +133,7 @@ export class Directory implements UsersOwner {
       : userOf;
     this.#origin = newTicket(random).id;
     this.servers = new Servers(clock, this.settings.report);
+    this.#takesLinks = this.servers.topic("takes-links", () => this.takesLinks && !this.isDraining);
     this.presence = new Presence(clock, this.servers, options);
     this.groups = new Groups(this, this.presence, options);
     this.users = new Users(
@@ -183,6 +183,17 @@ export class Directory implements UsersOwner {
   whenStarted(callback: () => void): void {
     if (this.#phase === "starting") this.started.then(callback);
     else callback();
+  }
+
+  /** Whether another server may take this one's clients. One of version 0.1.0 does not say. */
+  async hasSuccessor(): Promise<boolean> {
+    const others = await this.servers.others();
+    const answers = await Promise.all(others.map((id) => this.#takesLinks.ask(id, null)));
+    return answers.some((answer) => answer !== false);
+  }
+
+  newCallGate(host: SessionHost): MemoryGate {
+    return new MemoryGate(host, this.ledger.abandoned);
   }
 
   hostOf(id: string): SessionHost | undefined {

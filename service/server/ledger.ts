@@ -6,19 +6,14 @@
  * holds far more than the others gives way. If nobody does, it is the newcomer who waits.
  */
 import { count } from "../../errors.ts";
-import { DEFAULTS, MAX_SESSION_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
-import {
-  ENDED_SESSION_BYTES,
-  MAX_HELD_BACK_SESSIONS,
-  SHED_TO,
-  USUAL_SESSIONS,
-} from "../../server_limits.ts";
+import { DEFAULTS, MAX_SESSION_BYTES } from "../../limits.ts";
+import { MAX_HELD_BACK_SESSIONS, SHED_TO, USUAL_SESSIONS } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Total } from "../../session/lanes/budget.ts";
 import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
-import { Abandoned } from "./abandoned.ts";
+import { Abandoned, dropUnread } from "./abandoned.ts";
 import { fittedDefaults } from "./fitted_defaults.ts";
 import { type Holding, rank, SharedLimit } from "./shared_limit.ts";
 import { UserTotals } from "./user_totals.ts";
@@ -30,7 +25,7 @@ export interface Limits {
   memory: number;
   /** The stored sessions that have ended and are in memory. */
   ended: number;
-  /** For each user: ended sessions that a handler or a method keeps in memory. */
+  /** Other ended sessions that a handler or a method keeps in memory. One user may have half. */
   abandoned: number;
   /** For each user: ended sessions in the store that have unread messages, and again the others. */
   leftovers: number;
@@ -57,7 +52,9 @@ export class Ledger implements Total {
   /** Ended sessions whose messages `rateLimit` is holding back. */
   readonly heldBack: UserTotals = new UserTotals();
   /** What a user's ended sessions that have unread messages take in the store. */
-  unreadOf = (_user: string | undefined): number => 0;
+  unreadOf = (_user: string): number => 0;
+  /** Leaves ended sessions that nothing is handling to the store, until there is room. */
+  parkIdle = (): void => {};
   readonly #open: ReadonlyMap<string, SessionHost>;
   readonly #ended = new Map<SessionHost, EndedHolding>();
   #endedBytes = 0;
@@ -96,8 +93,7 @@ export class Ledger implements Total {
         hosts: () => this.#ended.keys(),
         isFull: () => this.#endedBytes >= ended,
         sizeOf: (host) => this.#ended.get(host)!.size,
-        isUnusual: ({ ofUser, isOnly }) =>
-          !isOnly && ofUser > Math.min(ENDED_SESSION_BYTES + MAX_SLAB_BYTES, ended / 4),
+        isUnusual: ({ ofUser, isOnly }) => !isOnly && ofUser > ended / 4,
         giveWay: ({ host }) => this.#ended.get(host)?.giveWay(),
       }),
     };
@@ -107,16 +103,19 @@ export class Ledger implements Total {
   admit(user: string | undefined): string | undefined {
     const { sessions, buffered, leftovers } = this.limits;
     const heldBack = this.heldBack.of(user);
-    const whose = user === undefined ? "clients with no user have" : "its user has";
     if (user !== undefined && heldBack >= MAX_HELD_BACK_SESSIONS) {
-      return `${whose} ${count(heldBack)} ended sessions whose messages are held back (rateLimit)`;
+      return `its user has ${
+        count(heldBack)
+      } ended sessions whose messages are held back (rateLimit)`;
     }
-    if (this.abandoned.isOverLimit(user)) {
-      return `${whose} too many ended sessions whose handlers or methods are still busy (maxMemoryBytes)`;
-    }
-    if (this.unreadOf(user) >= leftovers) {
-      return `${whose} ended sessions whose unread messages fill their limit of ` +
+    // With no user to charge, this would let one client keep all the others out for weeks.
+    if (user !== undefined && this.unreadOf(user) >= leftovers) {
+      return "its user has ended sessions whose unread messages fill their limit of " +
         `${count(leftovers)} bytes in the store (maxBufferedBytes)`;
+    }
+    if (this.abandoned.isOverLimit(user) || !this.makeRoomForEnded(user)) {
+      return "too many sessions have ended while their handlers or methods are still busy " +
+        "(maxMemoryBytes)";
     }
     const ownSurplus = heldBack > 0 && this.#open.size + heldBack >= sessions;
     if (ownSurplus || !this.#shared.sessions.makeRoomFor(user)) {
@@ -137,6 +136,7 @@ export class Ledger implements Total {
 
   /** Whether one more of a user's ended sessions may be in memory, once others have given way. */
   makeRoomForEnded(user: string | undefined): boolean {
+    if (this.isFullOfEnded) this.parkIdle();
     return this.#shared.ended.makeRoomFor(user);
   }
 
@@ -185,8 +185,8 @@ function limitsOf(options: ServeOptions): Limits {
     sessions: read("maxSessions", 0),
     buffered,
     memory,
-    ended: memory / 4,
-    abandoned: memory / 4,
+    ended: memory / 2,
+    abandoned: memory / 2,
     leftovers: Math.max(stored, MAX_SESSION_BYTES),
     logs: Math.floor(buffered / 4),
     mail: Math.floor((options.store ? stored : buffered) / 4),
@@ -197,11 +197,6 @@ function cutOff({ host, ofUser }: Holding, unit: string, limit: number, option: 
   const who = host.session.user === undefined ? "it" : "its user";
   const message = `${who} held ${count(ofUser)} ${unit}, more than any other, and the server ` +
     `was at its limit of ${count(limit)} (${option})`;
-  const { life, storage, channels, loss } = host;
-  if (life.outcome) return;
-  life.end({ reason: "aborted", message });
-  if (storage) return;
-  // The sender has these back, and the point is to free them.
-  channels.interrupt({ error: loss.error });
-  for (const receiver of life.lanes.receivers.values()) receiver.stop();
+  host.life.end({ reason: "aborted", message });
+  dropUnread(host);
 }

@@ -15,6 +15,7 @@ export interface Throttle {
 
 export interface GatedCall {
   readonly method: string;
+  readonly heldBytes: number;
   readonly streamsOutput: boolean;
 }
 

@@ -14,12 +14,13 @@ import {
 import type { Clock } from "../../session/clock.ts";
 import type { OpenStore } from "../../store/store.ts";
 import { pause } from "../runtime.ts";
-import type { Deadline } from "../server/directory.ts";
+import type { Deadline, Directory } from "../server/directory.ts";
 import { peekOpen, SERVER_PREFIX } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 export class Departures {
   readonly #store: OpenStore;
+  readonly #directory: Directory;
   readonly #clock: Clock;
   readonly #deadline: Deadline;
   readonly #startedAt: number;
@@ -27,9 +28,10 @@ export class Departures {
   #batch: SessionStorage[] = [];
   #isRunning = false;
 
-  constructor(store: OpenStore, clock: Clock, deadline: Deadline) {
+  constructor(store: OpenStore, directory: Directory, deadline: Deadline) {
+    const clock = this.#clock = directory.clock;
     this.#store = store;
-    this.#clock = clock;
+    this.#directory = directory;
     this.#deadline = deadline;
     this.#startedAt = clock.now();
   }
@@ -72,7 +74,6 @@ export class Departures {
     let isWaiting = true;
     const over = Promise.withResolvers<void>();
     const look = async (): Promise<void> => {
-      if (!(await this.#store.servers?.others())?.length) return;
       const sample = batch.filter((_, at) => at % (MOVE_BATCH / MOVE_SAMPLE) === 0);
       while (isWaiting) {
         const arrivals = await Promise.all(sample.map((storage) => this.#hasArrived(storage)));
@@ -82,7 +83,10 @@ export class Departures {
       }
     };
     const waitMs = Math.max(0, Math.min(shareMs, MAX_MOVE_BATCH_MS));
-    await pause(clock, waitMs, Promise.race([look().catch(() => {}), this.#deadline.passed]));
+    // With nowhere for them to go, there is nothing to wait for.
+    const alone = this.#directory.hasSuccessor().then((has) => has ? over.promise : undefined);
+    const ends = [look(), alone, this.#deadline.passed].map((end) => end.catch(() => {}));
+    await pause(clock, waitMs, Promise.race(ends));
     isWaiting = false;
     over.resolve();
   }

@@ -23,7 +23,7 @@ export async function move(
     exchange.holds = "most";
     return exchange.drain();
   });
-  const departures = new Departures(store, directory.clock, deadline);
+  const departures = new Departures(store, directory, deadline);
   const left = !store.groups
     ? Promise.all(drains).then(workDone).then(() => {
       directory.enter("closing");

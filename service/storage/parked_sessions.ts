@@ -28,11 +28,8 @@ import {
 } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
-interface Taker {
-  /** Brings a session into memory, where it acts on whatever is due. */
-  take(id: string): Promise<SessionStorage | undefined>;
-  makeRoomFor(user: string | undefined): boolean;
-}
+/** Brings a session into memory, where it acts on whatever is due. */
+type Take = (id: string) => Promise<SessionStorage | undefined>;
 
 /** What a sweep keeps of a record. */
 interface Found extends Pick<SessionRecord, "id" | "leftover"> {
@@ -44,16 +41,16 @@ interface Found extends Pick<SessionRecord, "id" | "leftover"> {
 export class ParkedSessions {
   readonly #store: OpenStore;
   readonly #directory: Directory;
-  readonly #taker: Taker;
+  readonly #take: Take;
   readonly #sweeper: Sweeper;
   /** As of the last sweep, and what this server has parked or taken since. */
   #leftovers = new Leftovers();
   #restUntil = 0;
 
-  constructor(store: OpenStore, directory: Directory, taker: Taker) {
+  constructor(store: OpenStore, directory: Directory, take: Take) {
     this.#store = store;
     this.#directory = directory;
-    this.#taker = taker;
+    this.#take = take;
     this.#sweeper = new Sweeper(directory, () => this.#sweep().catch(this.#failed));
   }
 
@@ -135,7 +132,7 @@ export class ParkedSessions {
 
   /** Resolves to when the next is due. */
   async #sweep(): Promise<number> {
-    const { clock, started } = this.#directory;
+    const { clock, started, ledger } = this.#directory;
     await started;
     if (clock.now() < this.#restUntil) return this.#delayMs(0);
     const all = await this.#findAll();
@@ -145,8 +142,8 @@ export class ParkedSessions {
     for (const { retryAt } of all) if (retryAt > now) nextAt = Math.min(nextAt, retryAt);
     const due = all.filter(({ deadline, retryAt }) => Math.min(deadline, retryAt) <= now);
     await this.each(due.sort((a, b) => a.retryAt - b.retryAt), async (found) => {
-      if (found.deadline <= now || this.#taker.makeRoomFor(found.leftover?.user)) {
-        await (await this.#taker.take(found.id))?.committed();
+      if (found.deadline <= now || ledger.makeRoomForEnded(found.leftover?.user)) {
+        await (await this.#take(found.id))?.committed();
       } else nextAt = Math.min(nextAt, now + PUT_OFF_MS);
     });
     return this.#delayMs(nextAt - clock.date());
@@ -176,7 +173,7 @@ export class ParkedSessions {
     const why = `to keep its user's ended sessions within ${limit} bytes (maxBufferedBytes)`;
     await this.each(ofHeavyUsers.sort((a, b) => a.endedAt - b.endedAt), async (found) => {
       if (!this.#isOverLimit(found.leftover!, SHED_TO)) return;
-      const storage = await this.#taker.take(found.id);
+      const storage = await this.#take(found.id);
       storage?.end.giveUp(why);
       await storage?.committed();
     }, 1);

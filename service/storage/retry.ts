@@ -1,5 +1,5 @@
 import { SessionClosedError, SessionLostError } from "../../errors.ts";
-import { MAX_ENDED_RETRY_MS, MAX_RETRY_MS, PUT_OFF_MS } from "../../server_limits.ts";
+import { MAX_ENDED_RETRY_MS, MAX_RETRY_MS } from "../../server_limits.ts";
 import { Backoff } from "../../session/backoff.ts";
 import type { Random } from "../../session/clock.ts";
 import { pause } from "../runtime.ts";
@@ -8,24 +8,24 @@ import type { SessionStorage } from "./session_storage.ts";
 
 /**
  * Runs `onSession`. The messages are safe in the store, so a throw costs a try and not the session.
- * `putOff` leaves an ended session to the store until it is time for the next try.
+ * An ended session may be parked between two tries, and then its record says when the next is due.
  */
 export async function runUntilDone(
   storage: SessionStorage,
   onSession: () => unknown,
   directory: Directory,
   random: Random,
-  putOff: (ms: number) => void,
 ): Promise<void> {
   const { life, loss, settings, session, channels } = storage.host;
+  const { record, end } = storage;
   const backoff = new Backoff(random);
-  backoff.tries = storage.record.failures ?? 0;
+  backoff.tries = record.failures ?? 0;
   let last = storage.progress;
   while (storage.isOwned && !storage.isParking) {
     const received = life.lanes.budget.receivedMessages;
     try {
       await onSession();
-      storage.record.failures = undefined;
+      record.failures = undefined;
       return storage.finishTaken();
     } catch (error) {
       const suspended = error instanceof SessionLostError && error.reason === "suspended";
@@ -39,14 +39,16 @@ export async function runUntilDone(
     if (gotFurther(last, progress)) backoff.reset();
     last = progress;
     channels.handlerFailed();
-    // A client whose identity has changed is waiting for these messages to be handled.
-    const mayLeave = life.outcome && !(life.outcome.renew && storage.end.isFinishing);
-    const waitMs = backoff.next(mayLeave ? MAX_ENDED_RETRY_MS : MAX_RETRY_MS);
-    if (mayLeave && waitMs >= PUT_OFF_MS) {
-      storage.record.failures = backoff.tries;
-      return storage.hasUnfinished ? putOff(waitMs) : undefined;
-    }
+    const isLeft = life.outcome && storage.hasUnfinished &&
+      !(life.outcome.renew && end.isFinishing);
+    const waitMs = backoff.next(isLeft ? MAX_ENDED_RETRY_MS : MAX_RETRY_MS);
+    record.failures = backoff.tries;
+    record.retryAt = life.clock.date() + waitMs;
+    end.used();
     await pause(life.clock, waitMs, storage.released);
+    if (storage.isParking) return;
+    record.retryAt = undefined;
+    end.used();
     if (life.outcome && !storage.hasUnfinished) return;
   }
 }

@@ -67,10 +67,11 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.endpoint = directory;
     this.#groups = groups;
     this.#random = random;
-    this.#parked = new ParkedSessions(store, directory, {
-      take: (id) => this.#takeIfFree(id).then((storage) => storage && this.#wake(storage)),
-      makeRoomFor: (user) => this.#ended.makeRoomFor(user),
-    });
+    this.#parked = new ParkedSessions(
+      store,
+      directory,
+      (id) => this.#takeIfFree(id).then((storage) => storage && this.#wake(storage)),
+    );
     this.#ended = new EndedSessions(directory, this.#parked);
     this.#orphans = new Orphans(store, directory.clock);
     emitOutages(store, directory.settings);
@@ -167,11 +168,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const scope = this.endpoint.methodScope = this.#methodScope;
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
-    const putOff = (ms: number) => this.#ended.park(storage, ms);
-    storage.record.retryAt = undefined;
-    storage.end.keepDuring(
-      runUntilDone(storage, outsideMethods, this.endpoint, this.#random, putOff),
-    );
+    storage.end.keepDuring(runUntilDone(storage, outsideMethods, this.endpoint, this.#random));
   }
 
   dropLinkSafely({ storage }: SessionHost, drop: () => void): boolean {
@@ -346,8 +343,9 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   #runIfNeeded(storage: SessionStorage): void {
     const { host, hasUnfinished, end } = storage;
-    if (end.uses > 0) return;
+    if (end.uses > 0 || storage.isParking) return;
     storage.awaitsHandler = true;
+    storage.record.retryAt = undefined;
     // With no room in memory, this parks it to be tried later.
     if (host.life.outcome && hasUnfinished) this.#ended.used(storage);
     storage.awaitsHandler = false;

@@ -129,7 +129,9 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   get finishingBytes(): number {
-    return this.isParking && this.isOwned && this.end.uses > 0 ? this.endedBytes : 0;
+    const isWorking = this.isParking &&
+      this.#logs.channelLogs.some(({ loops }) => loops!.isWorking);
+    return isWorking ? this.endedBytes : 0;
   }
 
   get leftover(): Leftover {

@@ -134,10 +134,10 @@ export class StoredEnd implements EndPart {
 
   async keepDuring(work: Promise<void>): Promise<void> {
     this.uses++;
-    this.#used();
+    this.used();
     await work;
     this.uses--;
-    this.#used();
+    this.used();
   }
 
   async write(name: string, value: unknown): Promise<void> {
@@ -157,7 +157,8 @@ export class StoredEnd implements EndPart {
     });
   }
 
-  #used(): void {
+  /** Has the server look again at what it is being used for, if it has ended. */
+  used(): void {
     if (this.isCommitted || this.wasFound) this.#context.used?.(this.#owner.host);
   }
 

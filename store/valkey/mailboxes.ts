@@ -24,6 +24,7 @@ import {
   ONLINE_MAIL_SHARE,
   PAGE_BYTES,
   VALKEY_IDLE_MS,
+  VALKEY_LETTER_BYTES,
   VALKEY_MAIL_SHARE,
   VALKEY_STEP,
 } from "../../server_limits.ts";
@@ -159,7 +160,7 @@ ${NOTICE_LOST_INDEX}
 if call('HGET', log, 'rebuilding') or not isWhole() then return rebuild() end
 `;
 
-/** Takes the sender, its number for this write, the two limits, and each letter after its lifetime. */
+/** Takes the sender, its number for this write, the three limits, and each letter after its lifetime. */
 const POST = new Script(`${MAILBOX}
 local latest, result = latestWrite(ARGV[2])
 if latest >= tonumber(ARGV[3]) then return result end
@@ -168,10 +169,10 @@ local function keptFree(own)
   return math.min(${KEPT_FREE_FACTOR} * own, ${KEPT_FREE_SHARE} * limit) +
     (1 - call('EXISTS', members)) * ${ONLINE_MAIL_SHARE} * limit
 end
-for at = 6, #ARGV, 2 do
+for at = 7, #ARGV, 2 do
   local cost, waiting, fate = #ARGV[at + 1] + ${LETTER_COST}, amount(log, 'waiting'), 's'
   if waiting > 0 and waiting + cost > tonumber(ARGV[4]) then fate = 'm'
-  elseif amount(all, 'cost') + cost + keptFree(waiting) > limit then fate = 'a'
+  elseif amount(all, 'cost') + ARGV[6] * call('ZCARD', due) + cost + keptFree(waiting) > limit then fate = 'a'
   else
     local number, expiresAt = tick(), whole(time + ARGV[at])
     call('HSET', log, 'b:' .. number, ARGV[at + 1], 'e:' .. number, expiresAt, 'waiting', waiting + cost)
@@ -214,7 +215,7 @@ end
 return {through, found}
 `);
 
-/** Then come the two limits. A script ends with `trim`, which returns the next letter to evict. */
+/** Then come the three limits. A script ends with `trim`, which returns the next letter to evict. */
 const TRIMMING = `${MAILBOX}
 evenIfFull(log)
 local function leave(member)
@@ -233,21 +234,22 @@ local function trim()
   end
   touch()
   local oldest, second = unpack(call('ZRANGE', allAcknowledged, 0, 1))
-  return amount(all, 'acknowledged') > ARGV[3] / 2 and second and oldest or false
+  local kept = amount(all, 'acknowledged') + ARGV[4] * call('ZCARD', allAcknowledged)
+  return kept > ARGV[3] / 2 and second and oldest or false
 end
 `;
 
 /** Takes how many of each of the four kinds of step there are, and the steps. */
 const UPDATE = new Script(`${TRIMMING}
-local at = 7
+local at = 8
 local function take()
   at = at + 1
   return ARGV[at]
 end
-for _ = 1, ARGV[4] do remove(take()) end
-for _ = 1, ARGV[5] do call('ZADD', members, 'XX', 'GT', take(), take()) end
-for _ = 1, ARGV[6] do leave(take()) end
-for _ = 1, ARGV[7] do
+for _ = 1, ARGV[5] do remove(take()) end
+for _ = 1, ARGV[6] do call('ZADD', members, 'XX', 'GT', take(), take()) end
+for _ = 1, ARGV[7] do leave(take()) end
+for _ = 1, ARGV[8] do
   local number = take()
   if call('ZSCORE', letters, number) and call('ZADD', acknowledged, number, number) == 1 then
     call('HSET', log, 'a:' .. number, tick())
@@ -261,7 +263,7 @@ return trim()
 
 /** Takes an acknowledged letter's number. It drops the members that the letter is still owed to. */
 const EVICT = new Script(`${TRIMMING}
-local number = ARGV[4]
+local number = ARGV[5]
 local acknowledgedAt = amount(log, 'a:' .. number)
 for _, member in ipairs(call('ZRANGEBYSCORE', members, '-inf', '(' .. number)) do
   if amount(log, 'j:' .. member) < acknowledgedAt then leave(member) end
@@ -321,12 +323,12 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   async post(
     ...[user, letters, limits]: Parameters<MailLogs["post"]>
   ): ReturnType<MailLogs["post"]> {
-    const total = this.#totalOf(limits);
+    const most = this.#limitsOf(limits);
     const results = await this.run<Buffer>(POST, user, [
-      ...[user, this.sender, ++this.#writes, finite(limits.maxBytes), finite(total)],
+      ...[user, this.sender, ++this.#writes, ...most],
       ...letters.flatMap(({ bytes, ttlMs }) => [ttlMs, bytes]),
     ]);
-    const a = total < limits.maxTotalBytes ? "store-full" : "all-full";
+    const a = most[1] < finite(limits.maxTotalBytes) ? "store-full" : "all-full";
     const fates = { s: "stored", m: "mailbox-full", a } as const;
     return Array.from(String(results), (result) => fates[result as keyof typeof fates]);
   }
@@ -357,7 +359,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   ): Promise<void> {
     const pairs = cursors.map(([member, cursor]) => [cursor, member]);
     const kinds: (Argument | Argument[])[][] = [[...expired], pairs, [...left], [...acknowledged]];
-    const most = [limits.maxBytes, this.#totalOf(limits)].map(finite);
+    const most = this.#limitsOf(limits);
     do {
       const steps: typeof kinds = [];
       for (const kind of kinds) steps.push(kind.splice(0, VALKEY_STEP - steps.flat().length));
@@ -403,9 +405,14 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
     }
   }
 
-  /** Mail must leave Valkey room for the sessions that would deliver it. */
-  #totalOf({ maxTotalBytes }: MailLimits): number {
-    return Math.min(maxTotalBytes, Math.floor(VALKEY_MAIL_SHARE * this.route.maxBytes));
+  /**
+   * For one mailbox and for all, and what each letter adds to the second beyond its cost. Where that
+   * could matter, mail has to leave Valkey room for the sessions that would deliver it.
+   */
+  #limitsOf({ maxBytes, maxTotalBytes }: MailLimits): number[] {
+    const room = Math.floor(VALKEY_MAIL_SHARE * this.route.maxBytes);
+    const isTight = room < maxTotalBytes * (1 + VALKEY_LETTER_BYTES / LETTER_COST);
+    return [maxBytes, Math.min(maxTotalBytes, room), isTight ? VALKEY_LETTER_BYTES : 0].map(finite);
   }
 }
 

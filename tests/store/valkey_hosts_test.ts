@@ -132,6 +132,15 @@ test("mail leaves Valkey room, and is delivered even when that is full", async (
   assert.deepEqual(at.errors, []);
 });
 
+test("tiny letters to many users leave it room too", async ({ valkey, start }) => {
+  await valkey.command("CONFIG", "SET", "maxmemory", `${8 * MiB}`);
+  const server = await start(BY_NAME);
+  await assert.rejects(async () => {
+    while (true) await Promise.all(range(200).map(() => server.user(crypto.randomUUID()).send(1)));
+  }, { name: "BufferFullError" });
+  assert.ok(await valkey.info("used_memory") < 7 * MiB);
+});
+
 test("a Valkey that comes back empty is reported, and one that does not is not", async (given) => {
   const { at, valkey } = given;
   const server = await at.serve({ store: await valkeyStore(valkey.url, { leaseMs: 200 }) });

@@ -159,7 +159,7 @@ test("calls that wait for one another all get to start", async () => {
   assert.deepEqual(new Set(await Promise.all(range(300).map(() => client.call("meet")))).size, 1);
 });
 
-test("methods that outlive their sessions hold up their own user's calls alone", async () => {
+test("methods that outlive their sessions hold up their own user's large calls alone", async () => {
   const done = Promise.withResolvers();
   let running = 0;
   const methods = { slow: () => (running++, done.promise), ping: () => "pong" };
@@ -173,23 +173,49 @@ test("methods that outlive their sessions hold up their own user's calls alone",
     await peer.closed;
   }
   await assert.rejects(t.join(as("hog")), /handlers or methods are still busy/);
-  const held = hog.call("ping");
+  assert.equal(await hog.call("ping"), "pong");
+  const held = hog.call("ping", new Uint8Array(MiB));
   await until(() => peer.inspect().calls[0]?.state === "waiting");
-  assert.equal(await (await t.join(as("other"))).client.call("ping"), "pong");
+  assert.equal(await (await t.join(as("other"))).client.call("ping", new Uint8Array(MiB)), "pong");
   done.resolve();
   assert.equal(await held, "pong");
 });
 
-test("so do handlers, with all that their sessions held", async () => {
+test("handlers that outlive their sessions lose what is unread, and are charged for the rest", async () => {
   const done = Promise.withResolvers();
   await using t = await stage({ ...QUIET, maxMemoryBytes: 8 * MiB, onSession: () => done.promise });
-  const { client, peer } = await t.join(as("hog"));
-  client.send(new Uint8Array(3 * MiB));
-  await until(() => peer.stats.bufferedBytes > 0);
-  client.abort();
-  await peer.closed;
+  async function leave(user, sender) {
+    const ends = await t.join(as(user));
+    ends[sender].send(new Uint8Array(3 * MiB));
+    await until(() => ends.peer.stats.bufferedBytes > 0);
+    ends.client.abort();
+    await ends.peer.closed;
+    return ends;
+  }
+  const guest = await leave(undefined, "client");
+  await t.join();
+  await assert.rejects(take(guest.peer, 1), { reason: "aborted" });
+  assert.equal((await guest.client.closed).unacknowledged.length, 1);
+  await leave("hog", "peer");
   await assert.rejects(t.join(as("hog")), /handlers or methods are still busy/);
   await t.join(as("other"));
   done.resolve();
   await reaches((await t.join({ ...as("hog"), startOffline: true })).client, "connected");
+});
+
+test("neither a small result nor another session's large one changes a session's pace", async () => {
+  using clock = new SteadyClock();
+  const done = Promise.withResolvers();
+  const get = (size) => size ? Promise.resolve(new Uint8Array(size)) : done.promise;
+  await using t = await stage({ methods: { get } }, {}, clock);
+  const [{ client: other }, { client, peer }] = [await t.join(), await t.join()];
+  await other.call("get", 8 * MiB);
+  await client.call("get", 1);
+  const calls = Promise.all(range(200).map(() => client.call("get", 0)));
+  await until(() => peer.inspect().calls.length === 200);
+  const running = () => peer.inspect().calls.filter(({ state }) => state === "running").length;
+  await until(() => running() >= 64);
+  assert.ok(running() < 80, `${running()} are running`);
+  done.resolve();
+  await calls;
 });

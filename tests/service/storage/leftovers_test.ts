@@ -56,42 +56,62 @@ clusterTest("and so it does in Valkey", async ({ valkey }) => {
   await checkRetries(at, clock, await valkeyStore(valkey.url));
 });
 
-storesTest(
-  "past their share of memory, slow handlers take turns and miss nothing",
-  async (given) => {
-    const { at, start } = given;
-    const gate = Promise.withResolvers();
-    const got = new Map();
-    let running = 0, most = 0;
-    async function onSession(session) {
-      for await (const [visitor, number] of session) {
-        got.set(visitor, [...got.get(visitor) ?? [], number]);
-        if (session.user === "other") continue;
-        if (number === 0) await gate.promise;
-        if (number < 2) continue;
-        most = Math.max(most, ++running);
-        await new Promise((resolve) => setTimeout(resolve, 2));
-        running--;
-      }
+/** Visitors whose handlers are stuck on their first message fill the room of ended sessions. */
+async function fillWithEnded({ at, start }, userOf, isDetached) {
+  const gate = Promise.withResolvers();
+  const got = [], runs = [];
+  async function read(session) {
+    runs.push(session.user);
+    for await (const [visitor, number] of session) {
+      (got[visitor] ??= []).push(number);
+      await gate.promise;
     }
-    const maxMemoryBytes = 4 * 5 * ENDED_SESSION_BYTES;
-    await start({ ...BY_NAME, maxMemoryBytes, onSession });
-    const visitors = range(10);
-    for (const visitor of visitors) await visit(at, range(3).map((n) => [visitor, n]), "hog");
-    await assert.rejects(
-      visit(at, [], "hog"),
-      /ended sessions whose handlers or methods are still busy/,
-    );
-    await visit(at, range(3).map((n) => ["other", n]), "other");
-    await until(() => got.get("other")?.length === 3);
+  }
+  const onSession = (session) => isDetached ? void read(session) : read(session);
+  await start({ ...BY_NAME, maxMemoryBytes: 2 * 8 * ENDED_SESSION_BYTES, onSession });
+  let visitors = 0;
+  const come = (user) => visit(at, range(3).map((n) => [visitors, n]), user).then(() => visitors++);
+  await assert.rejects(async () => {
+    while (visitors < 20) await come(userOf(visitors));
+  }, /handlers or methods are still busy \(maxMemoryBytes\)/);
+  assert.ok(visitors >= 8);
+  async function finish() {
     gate.resolve();
-    await until(() => visitors.every((visitor) => got.get(visitor).length >= 3));
-    assert.deepEqual([...got.values()], range(11).map(() => [0, 1, 2]));
-    assert.ok(most <= 5, `${most} were in memory at once`);
-    assert.deepEqual(at.errors, []);
-  },
-  STORED,
-);
+    await until(() => range(visitors).every((visitor) => got[visitor]?.length >= 3));
+    assert.deepEqual([got, at.errors], [range(visitors).map(() => [0, 1, 2]), []]);
+    return runs.length - visitors;
+  }
+  return { come, finish };
+}
+
+storesTest("one user's slow handlers give way, run again, and miss nothing", async (given) => {
+  const { come, finish } = await fillWithEnded(given, () => "hog");
+  await come("other");
+  assert.ok(await finish() > 0);
+}, STORED);
+
+for (const isDetached of [false, true]) {
+  const loops = isDetached ? "loops that onSession did not await" : "slow handlers";
+  storesTest(`many users' ${loops} are left to finish, and newcomers wait`, async (given) => {
+    const { finish } = await fillWithEnded(given, (visitor) => `user ${visitor}`, isDetached);
+    assert.equal(await finish(), 0);
+  }, STORED);
+}
+
+storesTest("handlers that throw leave their room to newcomers", async ({ at, start }) => {
+  const got = new Set();
+  let isBroken = true;
+  async function onSession(session) {
+    for await (const visitor of session) {
+      if (isBroken) throw new Error("broken");
+      got.add(visitor);
+    }
+  }
+  await start({ maxMemoryBytes: 2 * 8 * ENDED_SESSION_BYTES, onSession });
+  for (const visitor of range(40)) await visit(at, [visitor]);
+  isBroken = false;
+  await until(() => got.size === 40);
+}, STORED);
 
 test("a user who leaves too much unread is turned away, through a restart", async () => {
   using _ = captureConsole();

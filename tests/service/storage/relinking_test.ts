@@ -1,6 +1,6 @@
 /** A server's `reconnect`, and the pace of a shutdown, among servers that share a store. */
 import assert from "node:assert/strict";
-import { MOVE_BATCH } from "../../../server_limits.ts";
+import { MAX_MOVE_BATCH_MS, MOVE_BATCH } from "../../../server_limits.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
 import { clusterTest } from "../../support/cluster.ts";
 import { range, reaches, until } from "../../support/pair.ts";
@@ -58,4 +58,23 @@ clusterTest("a shutdown lets idle sessions go a batch at a time", async ({ valke
     [...stays.sessions].filter((s) => s.state === "connected").length === 3 * MOVE_BATCH
   );
   assert.deepEqual(at.errors, []);
+});
+
+clusterTest("it does not wait for a server that is shutting down too", async ({ valkey }) => {
+  using clock = new SteadyClock();
+  await using at = site(clock);
+  const store = await valkeyStore(valkey.url);
+  const other = await at.serve({ store });
+  const leaves = await at.serve({ store });
+  for (const _ of range(2 * MOVE_BATCH / 32)) await Promise.all(range(32).map(() => at.connect()));
+  at.proxy.refuse();
+  const work = Promise.withResolvers();
+  other.waitUntil(work.promise);
+  const stopped = other.shutdown({ timeoutMs: 60_000 });
+  const startedAt = clock.now();
+  leaves.shutdown({ timeoutMs: 60_000 });
+  await until(() => leaves.sessions.size === 0);
+  assert.ok(clock.now() - startedAt < MAX_MOVE_BATCH_MS);
+  work.resolve();
+  await stopped;
 });
