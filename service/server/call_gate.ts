@@ -8,7 +8,7 @@
  * The other is its input, which a method keeps even after its session has ended. While too much of
  * that is in memory, a session may start only calls that are small.
  */
-import { MAX_SESSION_BYTES } from "../../limits.ts";
+import { MAX_CALLS, MAX_SESSION_BYTES } from "../../limits.ts";
 import {
   CALL_BYTES,
   FORECAST_DECAY,
@@ -64,14 +64,16 @@ export class MemoryGate implements CallGate {
 
   started({ method, heldBytes, streamsOutput }: GatedCall): (resultBytes?: number) => void {
     const { clock } = this.#host.life, expected = this.#expected;
-    const startedAt = clock.now();
     const bytes = streamsOutput ? 0 : Math.ceil(this.#forecastOf(method).bytes);
+    // Small results never make a call wait, and reading the clock is slow.
+    const startedAt = bytes > MAX_SESSION_BYTES / MAX_CALLS ? clock.now() : undefined;
     expected.bytes += bytes;
     this.#inputBytes += heldBytes;
     return (resultBytes) => {
       expected.bytes -= bytes;
       this.#inputBytes -= heldBytes;
-      if (resultBytes && !streamsOutput) this.#learn(method, resultBytes, clock.now() - startedAt);
+      if (!resultBytes || streamsOutput) return;
+      this.#learn(method, resultBytes, startedAt === undefined ? 0 : clock.now() - startedAt);
     };
   }
 
