@@ -43,6 +43,11 @@ export function encodeToArena(value: unknown): Arena {
   return arena;
 }
 
+// cbor-x stores the end of a value on the arena. On Deno, the first string of 64 characters or more
+// makes that a boxed number, which changes the arena's shape. If V8 has seen the old shape by then, it
+// gives up on fast stores in `encode` for good, and every value takes seven times as long.
+encodeToArena(" ".repeat(64));
+
 let viewed: Arena | undefined;
 let views: Uint8Array[] = [];
 

@@ -4,6 +4,7 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
 const WORKER = fileURLToPath(new URL("worker.ts", import.meta.url));
+const WEATHER = fileURLToPath(new URL("weather.ts", import.meta.url));
 const CALL_TIMEOUT_MS = 120_000;
 const EXIT_TIMEOUT_MS = 10_000;
 
@@ -12,6 +13,7 @@ type Result<F> = F extends (...args: never[]) => infer R ? Awaited<R> : never;
 
 /** The command line that runs a module of `roles/` in Deno. */
 export function denoCommand(role: URL, flags: string[] = []): string[] {
+  if (Deno.args.includes("--weathered")) flags = [...flags, `--preload=${WEATHER}`];
   return [Deno.execPath(), "run", "-A", "--v8-flags=--expose-gc", ...flags, WORKER, role.href];
 }
 

@@ -23,6 +23,7 @@ const USAGE = `Options:
   --section NAME Run one section of the page (may be repeated)
   --runs N       Timed runs of each entrant
   --short        Prove that everything works, in runs too short to mean anything
+  --weathered    Have each Deno process meet failures, losses and varied values first
   --write        Put the results in docs/performance.md
   --profile DIR  Save a CPU profile of each Deno process, and a Markdown digest of it
   --help         Show this`;
@@ -35,6 +36,7 @@ export function parseSettings(args: string[], runMs: number): Settings {
       section: { type: "string", multiple: true, default: [] },
       runs: { type: "string" },
       short: { type: "boolean", default: false },
+      weathered: { type: "boolean", default: false },
       write: { type: "boolean", default: false },
       profile: { type: "string" },
     },
