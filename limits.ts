@@ -3,7 +3,7 @@
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
-/** What an option is when it is left out. A process with little memory lowers the limits on that. */
+/** What an option is when it is left out. */
 export const DEFAULTS = {
   heartbeatMs: 5_000,
   resumeTimeoutMs: 5 * 60_000,
@@ -11,15 +11,8 @@ export const DEFAULTS = {
   closeTimeoutMs: 30_000,
   windowBytes: 4 * MiB,
   maxMessageBytes: 16 * MiB,
-  shutdownTimeoutMs: 10_000,
   handshakeTimeoutMs: 10_000,
-  maxHandshakes: 1024,
-  maxSessions: 100_000,
-  maxBufferedBytes: 1024 * MiB,
-  maxMemoryBytes: 2048 * MiB,
-  maxBacklogBytes: 16 * MiB,
   maxSpoolBytes: 1024 * MiB,
-  presenceGraceMs: 5_000,
   name: "default",
   producerBufferCapacity: 512,
 } as const;

@@ -3,6 +3,17 @@
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
+/** What an option is when it is left out. A process with little memory lowers the limits on memory. */
+export const SERVER_DEFAULTS = {
+  shutdownTimeoutMs: 10_000,
+  maxHandshakes: 1024,
+  maxSessions: 100_000,
+  maxBufferedBytes: 1024 * MiB,
+  maxMemoryBytes: 2048 * MiB,
+  maxBacklogBytes: 16 * MiB,
+  presenceGraceMs: 5_000,
+} as const;
+
 // Sessions.
 
 /** About what a running call takes in memory besides its input. */

@@ -1,9 +1,9 @@
 /** Refuses options that Holdfast does not have. A misspelt `authenticate` would leave a server open. */
 import { kindOf } from "../../codec/realms.ts";
 import { checkNumber, isPlainObject } from "./checks.ts";
-import type { ConnectOptions, ServeOptions, SessionOptions } from "./option_types.ts";
+import type { ConnectOptions, SessionOptions } from "./option_types.ts";
 
-const SESSION_OPTIONS: (keyof SessionOptions)[] = [
+export const SESSION_OPTIONS: (keyof SessionOptions)[] = [
   "heartbeatMs",
   "resumeTimeoutMs",
   "closeTimeoutMs",
@@ -38,25 +38,6 @@ export const CONNECT_OPTIONS: (keyof ConnectOptions)[] = [
   "maxSpoolBytes",
   "tls",
   "headers",
-];
-
-export const SERVE_OPTIONS: (keyof ServeOptions)[] = [
-  ...SESSION_OPTIONS,
-  "onSession",
-  "authenticate",
-  "userOf",
-  "maxSessionsPerUser",
-  "onUndelivered",
-  "presenceGraceMs",
-  "rateLimit",
-  "tls",
-  "origins",
-  "healthPath",
-  "maxSessions",
-  "maxHandshakes",
-  "maxBufferedBytes",
-  "maxMemoryBytes",
-  "maxBacklogBytes",
 ];
 
 /** Those of both sides, so that one object can serve both. */

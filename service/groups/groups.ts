@@ -1,5 +1,5 @@
 import { messageOf, shutDownError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
+import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import type { Total } from "../../session/lanes/budget.ts";
 import { checkName, checkNumber } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
@@ -44,7 +44,7 @@ export class Groups {
   #hasReportedLateBroadcast = false;
 
   constructor(owner: GroupsOwner, presence: Presence, options: ServeOptions) {
-    const maxBacklogBytes = options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes;
+    const maxBacklogBytes = options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes;
     this.#owner = owner;
     this.#presence = presence;
     this.#limits = {

@@ -3,8 +3,7 @@
  * other, which sends who is there and then each change. After any gap it subscribes again.
  */
 import { shutDownError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
-import { PRESENCE_WAIT_MS } from "../../server_limits.ts";
+import { PRESENCE_WAIT_MS, SERVER_DEFAULTS } from "../../server_limits.ts";
 import type { Clock, Timer } from "../../session/clock.ts";
 import { checkNumber } from "../api/checks.ts";
 import type { ServeOptions } from "../api/option_types.ts";
@@ -33,7 +32,7 @@ export class Presence implements Views {
   #isClosed = false;
 
   constructor(clock: Clock, servers: Servers, options: ServeOptions) {
-    const { presenceGraceMs = DEFAULTS.presenceGraceMs } = options;
+    const { presenceGraceMs = SERVER_DEFAULTS.presenceGraceMs } = options;
     this.attendance = new Attendance(clock, checkNumber("presenceGraceMs", presenceGraceMs, 0));
     this.#clock = clock;
     this.#servers = servers;

@@ -1,6 +1,5 @@
 /** The defaults of a server's limits on memory, lowered to what its process really has. */
-import { DEFAULTS } from "../../limits.ts";
-import { IDLE_SESSION_BYTES } from "../../server_limits.ts";
+import { IDLE_SESSION_BYTES, SERVER_DEFAULTS } from "../../server_limits.ts";
 import { platform } from "../../transport/this_platform.ts";
 
 type Fitted = Record<"maxMemoryBytes" | "maxBufferedBytes" | "maxSessions", number>;
@@ -14,7 +13,7 @@ export function fittedDefaults(
 ): Fitted {
   const half = Math.min(heap, total / 2) / 2;
   const fit = (name: keyof Fitted, most: number): number =>
-    Math.floor(Math.min(DEFAULTS[name], most));
+    Math.floor(Math.min(SERVER_DEFAULTS[name], most));
   return {
     maxMemoryBytes: fit("maxMemoryBytes", half),
     maxBufferedBytes: fit("maxBufferedBytes", half / 2),

@@ -1,5 +1,6 @@
 import { count, ProtocolError, RefusedError } from "../../errors.ts";
-import { DEFAULTS, LINGER_MS } from "../../limits.ts";
+import { LINGER_MS } from "../../limits.ts";
+import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import { type Hello, readHello, type Rejection, writeRejection } from "../../session/handshake.ts";
 import type { Link, Peer } from "../../transport/link.ts";
@@ -29,7 +30,11 @@ export class Gate {
     this.demandsCertificates = Boolean(tls?.clientCaCerts);
     this.#directory = directory;
     this.#authenticate = authenticate;
-    this.#maxHandshakes = checkNumber("maxHandshakes", maxHandshakes ?? DEFAULTS.maxHandshakes, 1);
+    this.#maxHandshakes = checkNumber(
+      "maxHandshakes",
+      maxHandshakes ?? SERVER_DEFAULTS.maxHandshakes,
+      1,
+    );
     const { handshakeTimeoutMs } = directory.settings;
     this.#tooSlow = new ProtocolError(
       `the handshake did not finish in ${count(handshakeTimeoutMs)} ms (handshakeTimeoutMs)`,

@@ -6,8 +6,13 @@
  * holds far more than the others gives way. If nobody does, it is the newcomer who waits.
  */
 import { count } from "../../errors.ts";
-import { DEFAULTS, MAX_SESSION_BYTES } from "../../limits.ts";
-import { MAX_HELD_BACK_SESSIONS, SHED_TO, USUAL_SESSIONS } from "../../server_limits.ts";
+import { MAX_SESSION_BYTES } from "../../limits.ts";
+import {
+  MAX_HELD_BACK_SESSIONS,
+  SERVER_DEFAULTS,
+  SHED_TO,
+  USUAL_SESSIONS,
+} from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
 import type { Total } from "../../session/lanes/budget.ts";
 import { checkNumber } from "../api/checks.ts";
@@ -180,7 +185,7 @@ function limitsOf(options: ServeOptions): Limits {
   const buffered = read("maxBufferedBytes", 1);
   const memory = read("maxMemoryBytes", 1, Math.max(fitted.maxMemoryBytes, 2 * buffered));
   // What a store may hold does not depend on the memory of this process.
-  const stored = options.maxBufferedBytes ?? DEFAULTS.maxBufferedBytes;
+  const stored = options.maxBufferedBytes ?? SERVER_DEFAULTS.maxBufferedBytes;
   return {
     sessions: read("maxSessions", 0),
     buffered,

@@ -1,5 +1,6 @@
 import { HoldfastError, messageOf } from "../../errors.ts";
-import { ABORT_GRACE_MS, DEFAULTS } from "../../limits.ts";
+import { ABORT_GRACE_MS } from "../../limits.ts";
+import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import type { Random } from "../../session/clock.ts";
 import type { Acceptor, HttpServer, Listener, TransportOptions } from "../../transport/link.ts";
 import { parseOrigins } from "../../transport/websocket/origins.ts";
@@ -9,7 +10,7 @@ import { isSecure, showUrl } from "../../transport/urls.ts";
 import { checkRuntime } from "../../versions.ts";
 import type { OpenStore } from "../../store/store.ts";
 import { checkUserName } from "../api/checks.ts";
-import { checkConfiguration, SERVE_OPTIONS, timeoutOf, TLS_OPTIONS } from "../api/option_names.ts";
+import { checkConfiguration, timeoutOf, TLS_OPTIONS } from "../api/option_names.ts";
 import type { Feed, FeedOptions } from "../api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
@@ -21,6 +22,7 @@ import { atEndOfTurn, pause, realRuntime, type Runtime } from "../runtime.ts";
 import { reported } from "../unawaited.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Gate } from "./gate.ts";
+import { SERVE_OPTIONS } from "./serve_options.ts";
 import { Shutdown } from "./shutdown.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
@@ -215,7 +217,7 @@ class RunningServer implements Server {
   }
 
   async shutdown(options?: { timeoutMs?: number }): Promise<void> {
-    await this.#shutdown.run(timeoutOf("shutdown", options) ?? DEFAULTS.shutdownTimeoutMs);
+    await this.#shutdown.run(timeoutOf("shutdown", options) ?? SERVER_DEFAULTS.shutdownTimeoutMs);
   }
 
   waitUntil(work: PromiseLike<unknown>): void {

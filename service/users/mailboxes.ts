@@ -1,11 +1,11 @@
 import { encode } from "../../codec/encode.ts";
 import { BufferFullError, count, shutDownError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
 import {
   LOG_RETRY_MS,
   MAIL_TTL_MS,
   MEMORY_MAIL_BYTES,
   ONLINE_MAIL_SHARE,
+  SERVER_DEFAULTS,
 } from "../../server_limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
@@ -52,7 +52,7 @@ export class Mailboxes implements MailContext {
     const { clock, ledger } = this.#owner = owner;
     this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()), MEMORY_MAIL_BYTES);
     this.#limits = {
-      maxBytes: options.maxBacklogBytes ?? DEFAULTS.maxBacklogBytes,
+      maxBytes: options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes,
       maxTotalBytes: ledger.limits.mail,
     };
     this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });

@@ -45,8 +45,10 @@ Deno.test("the examples in the docs and doc comments type-check and run", async 
 });
 
 Deno.test("the tables of options and limits agree with limits.ts", () => {
-  const { storedResumeTimeoutMs, shutdownTimeoutMs, producerBufferCapacity, ...options } =
-    limits.DEFAULTS;
+  const { storedResumeTimeoutMs, shutdownTimeoutMs, producerBufferCapacity, ...options } = {
+    ...limits.DEFAULTS,
+    ...limits.SERVER_DEFAULTS,
+  };
   const rows = tabled(topic("Options") + topic("Fixed limits"));
   const constants = Object.keys(rows).filter((name) => name in limits);
   const actual = { ...options, ...Object.fromEntries(constants.map((key) => [key, limits[key]])) };
