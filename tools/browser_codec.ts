@@ -36,13 +36,21 @@ const UNUSED: Record<string, { statements: string[]; conditions: string[] }> = {
     statements: [
       ...["decodeKey(key) {", "encodeKey(key) {", "encodeKeys(rec) {", "decodeKeys(map) {"],
       ...["mapDecode(source, end) {", "packedTable.handlesRead", "currentExtensionRanges.push("],
+      "currentExtensions[LEGACY_RECORD_INLINE_ID] =",
       ...[4, 5, 14, 15, 27, 28, 29, 51, "PACKED_REFERENCE_TAG_ID"].map((tag) =>
         `currentExtensions[${tag}]`
       ),
     ],
-    conditions: ["currentDecoder.keyMap", "token >= BUNDLED_STRINGS_ID"],
+    conditions: [
+      "currentDecoder.keyMap",
+      "currentDecoder.getShared",
+      "token >= BUNDLED_STRINGS_ID",
+    ],
   },
 };
+
+/** Of its three ways to write an object, `PLAIN_CBOR` picks the first. */
+const CHOICE_OF_WRITER = /this\.useRecords === false \? this\.variableMapSize \?/;
 
 const trim: Plugin = {
   name: "trim",
@@ -62,6 +70,7 @@ const trim: Plugin = {
       for (const text of conditions) {
         replace(new RegExp(RegExp.escape(`if (${text})`), "g"), "if (false)");
       }
+      if (path.endsWith("encode.js")) replace(CHOICE_OF_WRITER, "true ? true ?");
       return { contents };
     }),
 };
