@@ -72,6 +72,7 @@ export type {
   ChannelOptions,
   FollowOptions,
   Group,
+  MessagesOptions,
   MessageStream,
   Server,
   Session,

@@ -58,7 +58,7 @@ export class Transfer {
 
   async #copyOutput(): Promise<void> {
     const toTerminal = isatty(1);
-    for await (const message of this.#session) {
+    for await (const message of this.#session.messages({ reuse: true })) {
       const bytes = typeof message === "string" ? new TextEncoder().encode(message) : message;
       if (!(bytes instanceof Uint8Array)) {
         throw new Error("the peer sent a message that is neither bytes nor text");

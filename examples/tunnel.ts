@@ -54,7 +54,7 @@ async function download(
   stop: () => Promise<void>,
 ): Promise<void> {
   try {
-    for await (const bytes of channel) {
+    for await (const bytes of channel.messages({ reuse: true })) {
       for (let at = 0; at < bytes.length;) at += await socket.write(bytes.subarray(at));
     }
     await socket.closeWrite();

@@ -18,6 +18,8 @@ export interface Endpoint {
 export type Receive = (message: Message) => Wait;
 
 export interface Setup {
+  /** Whether Holdfast reads with `reuse: true`. */
+  reuse?: boolean;
   payload: Payload;
   /** The URL to listen on or to dial. With a broker, both sides get the broker's. */
   url: string;

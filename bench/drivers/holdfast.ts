@@ -35,13 +35,13 @@ function batchedEndpoint(session: Session<Protocol, Side>, receive: Receive): En
   return { send: (message) => gathered.push(message) < ARRAY_LENGTH ? undefined : flush(), flush };
 }
 
-function startPlain(session: Session<Protocol, Side>, receive: Receive): Endpoint {
-  read(session, receive);
+function startPlain(session: Session<Protocol, Side>, receive: Receive, reuse?: boolean): Endpoint {
+  read(session.messages({ reuse }), receive);
   return endpoint(session);
 }
 
-async function read(session: Session<Protocol, Side>, receive: Receive): Promise<void> {
-  for await (const message of session) {
+async function read(messages: AsyncIterable<unknown>, receive: Receive): Promise<void> {
+  for await (const message of messages) {
     const wait = receive(message as Message);
     if (wait) await wait;
   }
@@ -51,7 +51,7 @@ export function driverWith(
   storeOf?: (setup: Setup, side: Side) => Store | undefined,
   inArrays = false,
 ): Driver {
-  const start = inArrays ? batchedEndpoint : startPlain;
+  const start: typeof startPlain = inArrays ? batchedEndpoint : startPlain;
   return {
     borrows: inArrays,
     async listen(setup, receive, accept) {
@@ -60,7 +60,7 @@ export function driverWith(
         store: storeOf?.(setup, "server"),
         tls: tls && { cert: tls.cert, key: tls.key },
         methods: { echo: (input: unknown) => input },
-        onSession: (session) => accept(start(session, receive)),
+        onSession: (session) => accept(start(session, receive, setup.reuse)),
       });
       return server.url;
     },
@@ -71,7 +71,7 @@ export function driverWith(
         ...storeOf && { store: storeOf(setup, "client"), name: "bench" },
         tls: tls && { caCerts: tls.caCerts },
       });
-      return start(session, receive);
+      return start(session, receive, setup.reuse);
     },
   };
 }

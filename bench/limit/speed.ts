@@ -68,6 +68,7 @@ const ON_SQLITE: Contender = {
   prepare: inFolder,
 };
 
+const REUSING: Contender = { ...HOLDFAST, prepare: () => ({ reuse: true }) };
 const ECHOES = { ...HOLDFAST, name: "Echoed messages" };
 
 export const SPEED_ROWS: Duel[] = [
@@ -84,6 +85,8 @@ export const SPEED_ROWS: Duel[] = [
   },
   oneWay("TCP, 4 KiB", 4 * KiB, 0.6),
   oneWay("TCP, 64 KiB", 64 * KiB, 0.7),
+  oneWay("TCP, 4 KiB, with `reuse`", 4 * KiB, 0.8, [REUSING, RAW]),
+  oneWay("TCP, 64 KiB, with `reuse`", 64 * KiB, 0.8, [REUSING, RAW]),
   {
     name: "TCP, round trips of 64 B",
     metric: ["perSecond", "round trips/s"],

@@ -51,3 +51,8 @@ export function isPlainObject(value: unknown): boolean {
   const prototype = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null;
 }
+
+export function checkBoolean(name: string, value: unknown): void {
+  if (value === undefined || typeof value === "boolean") return;
+  throw new TypeError(`${name} is of type ${typeof value}; it must be true or false`);
+}

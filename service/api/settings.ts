@@ -3,7 +3,7 @@ import { messageOf, SessionLostError } from "../../errors.ts";
 import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_OPTION_BYTES } from "../../limits.ts";
 import { LOWERED_LIMITS, LOWERED_NAMES, type Terms } from "../../session/handshake.ts";
 import { guard, handled } from "../promises.ts";
-import { checkNumber, isPlainObject } from "./checks.ts";
+import { checkBoolean, checkNumber, isPlainObject } from "./checks.ts";
 import type { Protocol, Side } from "./protocol_types.ts";
 import type { SessionOptions } from "./option_types.ts";
 import type { HoldfastEvent } from "./report_types.ts";
@@ -96,9 +96,7 @@ export function settingsOf(options: SessionOptions): Settings {
     checkNumber(name, options[name], LOWERED_LIMITS[name], FIXED_LIMITS[name]);
   }
   if (keepLostMs !== undefined) checkNumber("keepLostMs", keepLostMs, 0);
-  if (useToJSON !== undefined && typeof useToJSON !== "boolean") {
-    throw new TypeError(`useToJSON is of type ${typeof useToJSON}; it must be true or false`);
-  }
+  checkBoolean("useToJSON", useToJSON);
   // A window and one message have to fit in the session, with room left for its other lanes.
   const readSize = (name: NumericOption, share: number): number =>
     Math.floor(Math.min(read(name, 1, MAX_OPTION_BYTES), share * maxSessionBytes));

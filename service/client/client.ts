@@ -1,9 +1,15 @@
-import { checkName, checkSignal } from "../api/checks.ts";
+import { checkBoolean, checkName, checkSignal } from "../api/checks.ts";
 import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../api/option_names.ts";
 import type { Client } from "../api/client_types.ts";
 import type { ClientOptions } from "../api/option_types.ts";
 import type { Protocol } from "../api/protocol_types.ts";
-import type { CallOptions, FollowOptions, Session, SessionStats } from "../api/session_types.ts";
+import type {
+  CallOptions,
+  FollowOptions,
+  MessagesOptions,
+  Session,
+  SessionStats,
+} from "../api/session_types.ts";
 import { Follow } from "../calls/follow.ts";
 import { OutgoingCall } from "../calls/outgoing_call.ts";
 import { GuardedTarget } from "../host/guarded_target.ts";
@@ -86,11 +92,12 @@ class PublicClient extends GuardedTarget implements Client {
 
   readonly flush = (): Promise<void> => this.#series.flush();
 
-  readonly messages = (options?: { channel?: string; signal?: AbortSignal }): Items => {
-    const channel = channelOf("messages", options, ["channel", "signal"]);
+  readonly messages = (options?: MessagesOptions & { channel?: string }): Items => {
+    const channel = channelOf("messages", options, ["channel", "signal", "reuse"]);
     checkSignal(options?.signal);
+    checkBoolean("reuse", options?.reuse);
     if (this.#series.goesOn && !options?.signal?.aborted) this.#series.wakeOutbox("read");
-    return readSeries(this.#series, channel, options?.signal);
+    return readSeries(this.#series, channel, options ?? {});
   };
 
   readonly reconnect = (): void => this.#series.reconnect();

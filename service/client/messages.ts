@@ -1,5 +1,6 @@
 import { SessionLostError } from "../../errors.ts";
 import { onAbort } from "../abort.ts";
+import type { MessagesOptions } from "../api/session_types.ts";
 import type { SessionHost } from "../host/session_host.ts";
 import type { Series } from "./series.ts";
 
@@ -7,10 +8,10 @@ import type { Series } from "./series.ts";
 export function readSeries(
   series: Series,
   channel: string,
-  signal: AbortSignal | undefined,
+  options: MessagesOptions,
 ): AsyncIterableIterator<unknown> {
   const left = new AbortController();
-  const messages = readEach(series, channel, signal, left);
+  const messages = readEach(series, channel, options, left);
   const iterator: AsyncIterableIterator<unknown> = {
     [Symbol.asyncIterator]: () => iterator,
     next: () => messages.next(),
@@ -26,7 +27,7 @@ export function readSeries(
 async function* readEach(
   series: Series,
   channel: string,
-  outer: AbortSignal | undefined,
+  { signal: outer, reuse }: MessagesOptions,
   left: AbortController,
 ): AsyncGenerator<unknown, void> {
   const { signal } = left;
@@ -49,7 +50,7 @@ async function* readEach(
         read.add(host);
         if (host.life.outcome && !host.life.lanes.channels.has(channel)) continue;
         try {
-          yield* host.channels.get(channel).messages({ signal });
+          yield* host.channels.get(channel).messages({ signal, reuse });
         } catch (error) {
           if (!host.life.outcome) throw error;
           if (!failure) passOver(host, error);

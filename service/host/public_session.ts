@@ -15,6 +15,7 @@ import type {
   Channel,
   ChannelOptions,
   FollowOptions,
+  MessagesOptions,
   SessionStats,
 } from "../api/session_types.ts";
 
@@ -120,7 +121,7 @@ export class PublicSession extends GuardedTarget {
     return this.#main[Symbol.asyncIterator]();
   }
 
-  messages(options?: { signal?: AbortSignal }): AsyncIterableIterator<unknown> {
+  messages(options?: MessagesOptions): AsyncIterableIterator<unknown> {
     return this.#main.messages(options);
   }
 

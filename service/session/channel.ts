@@ -10,14 +10,14 @@ import {
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
 import { type Receiver, SKIP } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import { checkNumber, checkSignal } from "../api/checks.ts";
+import { checkBoolean, checkNumber, checkSignal } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import { refusal, reportedPromise } from "../unawaited.ts";
 import { type Close, Inbox, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
 import { withOwnBytes } from "./own_bytes.ts";
 import { handled, RESOLVED } from "../promises.ts";
-import type { BatchOptions, Channel } from "../api/session_types.ts";
+import type { BatchOptions, Channel, MessagesOptions } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
 import type { SessionContext } from "./loss.ts";
 
@@ -151,16 +151,18 @@ export class OpenChannel implements Channel {
     return this.#startLoop(this.#afterReceive());
   }
 
-  messages(options: { signal?: AbortSignal } = {}): AsyncIterableIterator<unknown> {
-    checkOptions("messages", options, ["signal"]);
-    return this.#startLoop(this.#afterReceive(), options.signal);
+  messages(options: MessagesOptions = {}): AsyncIterableIterator<unknown> {
+    checkOptions("messages", options, ["signal", "reuse"]);
+    return this.#startLoop(this.#afterReceive(), options);
   }
 
   batches(options: BatchOptions = {}): AsyncIterableIterator<unknown[]> {
-    checkOptions("batches", options, ["maxMessages", "signal"]);
-    const { signal, maxMessages = Infinity } = options;
+    checkOptions("batches", options, ["maxMessages", "signal", "reuse"]);
+    const { maxMessages = Infinity } = options;
     const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));
-    return this.#startLoop(this.#afterReceive(), signal, batch) as AsyncIterableIterator<unknown[]>;
+    return this.#startLoop(this.#afterReceive(), options, batch) as AsyncIterableIterator<
+      unknown[]
+    >;
   }
 
   get readable(): ReadableStream<unknown> {
@@ -278,15 +280,16 @@ export class OpenChannel implements Channel {
 
   #startLoop(
     transform: Transform,
-    signal?: AbortSignal,
+    { signal, reuse }: MessagesOptions = {},
     batch?: number,
   ): AsyncIterableIterator<unknown> {
     checkSignal(signal);
+    checkBoolean("reuse", reuse);
     const { methodScope, session } = this.#context;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
     this.#handlerReads ||= !inMethod;
-    return this.#inbox.iterator(transform, { outlivesSupersede: inMethod, signal, batch });
+    return this.#inbox.iterator(transform, { outlivesSupersede: inMethod, signal, batch, reuse });
   }
 
   get #isOpen(): boolean {

@@ -24,6 +24,7 @@ export interface InboxOwner {
 interface LoopOptions {
   outlivesSupersede?: boolean;
   signal?: AbortSignal;
+  reuse?: boolean;
   /** The loop gets arrays of up to this many messages. */
   batch?: number;
 }
@@ -69,6 +70,8 @@ export class Inbox {
   #generation = 0;
   /** With `secondLoop`, the latest that has asked for a message. */
   #only: OpenLoop | undefined;
+  /** The loop whose byte payloads may be written over once it asks for more. It is the only one. */
+  #reusing: OpenLoop | undefined;
   /** Taking runs the application's hook, which may come back here. */
   #taking = false;
 
@@ -81,6 +84,7 @@ export class Inbox {
   attach(receiver: Receiver): void {
     this.#receiver = receiver;
     receiver.onReadable = this.poll;
+    this.#setReusing(this.#reusing);
     this.poll();
   }
 
@@ -101,7 +105,7 @@ export class Inbox {
 
   iterator(
     transform: Transform,
-    { outlivesSupersede, signal, batch }: LoopOptions = {},
+    { outlivesSupersede, signal, batch, reuse }: LoopOptions = {},
   ): AsyncIterableIterator<unknown> {
     if (this.#isTaken && !signal?.aborted) throw this.#owner.secondLoop!();
     const generation = outlivesSupersede ? undefined : this.#generation;
@@ -114,7 +118,9 @@ export class Inbox {
       waiter: undefined,
       stopListening: undefined,
     };
-    const isPlain = !transform && !signal && !batch && !this.throttle;
+    const isPlain = !transform && !signal && !batch && !reuse && !this.throttle;
+    // A hook, or another loop, may keep what it is given.
+    this.#setReusing(reuse && !transform && this.openLoops === 0 ? loop : undefined);
     this.openLoops++;
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
@@ -166,6 +172,8 @@ export class Inbox {
       this.#endWaits(loop);
       return Promise.resolve(DONE);
     }
+    if (loop === this.#reusing) this.#receiver?.recycler?.release();
+    else if (this.#reusing) this.#setReusing(undefined);
     const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
     if (value !== NOTHING) return Promise.resolve({ done: false, value });
     if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
@@ -178,7 +186,7 @@ export class Inbox {
    */
   #takePlain(): unknown {
     const receiver = this.#receiver;
-    if (!receiver || this.#first || this.#failure || this.#taking) return NOTHING;
+    if (!receiver || this.#first || this.#failure || this.#taking || this.#reusing) return NOTHING;
     try {
       return receiver.takePlain();
     } catch (cause) {
@@ -227,7 +235,16 @@ export class Inbox {
   #take(loop: OpenLoop): unknown {
     let value;
     do value = this.#takeOrSkip(loop); while (value === SKIP);
+    if (!this.#reusing || value === NOTHING) return value;
+    // The bytes inside other values are the application's to keep.
+    const arePayloads = loop.batch ? (value as unknown[]).every(isBytes) : isBytes(value);
+    if (!arePayloads) this.#setReusing(loop);
     return value;
+  }
+
+  #setReusing(loop: OpenLoop | undefined): void {
+    this.#reusing = loop;
+    this.#receiver?.setReuse(!!loop);
   }
 
   #takeOrSkip(loop: OpenLoop): unknown {
@@ -264,4 +281,8 @@ export class Inbox {
       this.#taking = false;
     }
   }
+}
+
+function isBytes(value: unknown): boolean {
+  return value instanceof Uint8Array;
 }

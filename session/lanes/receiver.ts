@@ -14,6 +14,7 @@ import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.t
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
 import type { ReceiverLog, SavedReceiver } from "./logs.ts";
 import { ReceiveBuffer } from "./receive_buffer.ts";
+import { Recycler } from "./recycler.ts";
 
 /** What `take` returns when no message is ready, since `undefined` is a message. */
 export const NOTHING: unique symbol = Symbol("nothing");
@@ -33,6 +34,8 @@ interface Batch {
   first: number;
   count: number;
   bytes: Uint8Array | undefined;
+  /** The whole buffer that they are in, if that may be used again. */
+  buffer: Uint8Array | undefined;
   charge: number;
   /** The offset after it. */
   end: number;
@@ -64,6 +67,8 @@ export class Receiver {
   /** Called when `take` may have something new to say. */
   onReadable: (() => void) | undefined;
 
+  /** Present while its loop lets the memory of payloads be used again. */
+  recycler: Recycler | undefined;
   readonly #host: ReceiverHost;
   readonly #budget: Budget;
   #stopped = false;
@@ -248,6 +253,14 @@ export class Receiver {
   /** Lets go of spare space. */
   rest(): void {
     this.#buffer.rest();
+    this.recycler?.rest();
+  }
+
+  /** Whatever has been taken so far may be kept. Says whether that goes for what is taken next. */
+  setReuse(mayReuse: boolean): void {
+    if (this.#current) this.#current.buffer = undefined;
+    if (mayReuse) (this.recycler ??= new Recycler(this.#budget.spare)).spent = [];
+    else this.recycler = void this.recycler?.rest();
   }
 
   /** Reads no more. What is not taken or stored stays unacknowledged, so the sender gets it back. */
@@ -318,8 +331,9 @@ export class Receiver {
   #endBatch(batch: Batch): void {
     this.#current = undefined;
     this.#reader.load();
+    if (batch.buffer) this.recycler?.spent.push(batch.buffer);
     if (!this.log) return this.#finishBatch(batch);
-    batch.bytes = batch.next = undefined;
+    batch.bytes = batch.buffer = batch.next = undefined;
     (this.#taken ??= []).push(batch);
   }
 
@@ -356,12 +370,16 @@ export class Receiver {
   #newBatch(header: DataHeader, frame: RawFrame): Batch {
     const type = dataTypeOf(header);
     const charge = chargeOf(header, frame);
-    let bytes: Uint8Array | undefined;
-    if (type === FrameType.MESSAGES) {
+    const length = type === FrameType.HEAD ? header.count : payloadBytes(frame);
+    const buffer = this.recycler?.take(length);
+    let bytes = buffer?.subarray(0, length);
+    if (type === FrameType.HEAD) bytes ??= new Uint8Array(length);
+    else if (bytes) copyBytes(frame.bytes, frame.end - length, frame.end, bytes, 0);
+    else if (type === FrameType.MESSAGES) {
       bytes = this.#buffer.keep(frame, header.count, this.#budget.agreed.windowBytes);
-    } else if (type === FrameType.HEAD) bytes = new Uint8Array(header.count);
+    }
     const messages = type === FrameType.MESSAGES ? header.count : 1;
-    return { first: header.first, count: messages, bytes, charge, end: 0, next: undefined };
+    return { first: header.first, count: messages, bytes, buffer, charge, end: 0, next: undefined };
   }
 
   #startBatch(): Batch | undefined {

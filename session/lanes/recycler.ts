@@ -1,0 +1,45 @@
+import { MAX_PAYLOAD_BYTES } from "../../limits.ts";
+import type { Usage } from "./budget.ts";
+
+/**
+ * The buffers of one lane whose loop has said that it keeps no payload. Fresh memory is slow: the
+ * system has to clear it, and the collector runs for every few megabytes. Each holds one frame, or one
+ * split message. None passes to another lane, so no application sees another session's bytes.
+ */
+export class Recycler {
+  /** Those that the loop has been given the last of, since it last asked for more. */
+  spent: Uint8Array[] = [];
+  readonly #free: Uint8Array[] = [];
+  readonly #spare: Usage;
+
+  constructor(spare: Usage) {
+    this.#spare = spare;
+  }
+
+  /** It gives none that would be more than half empty, since a window counts only the contents. */
+  take(length: number): Uint8Array | undefined {
+    if (2 * length < MAX_PAYLOAD_BYTES) return;
+    const free = this.#pop();
+    // The length is 0 if the application has transferred the buffer.
+    const fits = free && length <= free.length && free.length <= 2 * length;
+    return fits ? free : new Uint8Array(Math.max(length, MAX_PAYLOAD_BYTES));
+  }
+
+  /** The loop has asked for more. */
+  release(): void {
+    for (let buffer; (buffer = this.spent.pop());) {
+      this.#free.push(buffer);
+      this.#spare.add(buffer.length);
+    }
+  }
+
+  rest(): void {
+    while (this.#pop());
+  }
+
+  #pop(): Uint8Array | undefined {
+    const buffer = this.#free.pop();
+    if (buffer) this.#spare.add(-buffer.length);
+    return buffer;
+  }
+}
