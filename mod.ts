@@ -20,9 +20,9 @@
  *
  * @module
  */
-export { connect } from "./service/client/connect.ts";
-export { serve } from "./service/server/serve.ts";
-export { createClient } from "./service/client/client.ts";
+export { connect } from "./client/connect.ts";
+export { serve } from "./server/serve.ts";
+export { createClient } from "./client/client.ts";
 export { ProducerBuffer } from "./session/lanes/producer_buffer.ts";
 export {
   BufferFullError,
@@ -52,17 +52,17 @@ export type {
   ServeOptions,
   SessionOptions,
   Telemetry,
-} from "./service/api/option_types.ts";
+} from "./endpoint/api/option_types.ts";
 export type {
   Feed,
   FeedItem,
   FeedOptions,
   FeedReport,
   ReadOptions,
-} from "./service/api/feed_types.ts";
-export type { Client } from "./service/api/client_types.ts";
-export type { Protocol, Side } from "./service/api/protocol_types.ts";
-export type { HoldfastEvent, SessionReport } from "./service/api/report_types.ts";
+} from "./endpoint/api/feed_types.ts";
+export type { Client } from "./endpoint/api/client_types.ts";
+export type { Protocol, Side } from "./endpoint/api/protocol_types.ts";
+export type { HoldfastEvent, SessionReport } from "./endpoint/api/report_types.ts";
 export type { Store } from "./store/store.ts";
 export type {
   BatchOptions,
@@ -77,12 +77,12 @@ export type {
   Server,
   Session,
   SessionStats,
-} from "./service/api/session_types.ts";
+} from "./endpoint/api/session_types.ts";
 export type {
   MailOptions,
   PresenceChange,
   SessionSummary,
   UndeliveredMessage,
   User,
-} from "./service/api/user_types.ts";
+} from "./endpoint/api/user_types.ts";
 export type { HttpServer, Peer } from "./transport/link.ts";

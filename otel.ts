@@ -4,7 +4,7 @@
  *
  * @module
  */
-import type { Telemetry } from "./service/api/option_types.ts";
+import type { Telemetry } from "./endpoint/api/option_types.ts";
 import { observeSessions } from "./telemetry/metrics.ts";
 import { traceCalls } from "./telemetry/spans.ts";
 

@@ -4,10 +4,10 @@
  * @module
  */
 import { HoldfastError } from "../errors.ts";
-import { checkConfiguration } from "../service/api/option_names.ts";
-import type { ClientStore } from "../service/client/connect.ts";
-import { NamedClient } from "../service/storage/named_client.ts";
-import { summarize } from "../service/storage/summary.ts";
+import { checkConfiguration } from "../endpoint/api/option_names.ts";
+import type { ClientStore } from "../client/connect.ts";
+import { NamedClient } from "../durability/named_client.ts";
+import { summarize } from "../durability/summary.ts";
 import { OpenIndexedDb } from "./indexeddb/open_store.ts";
 import type { Store } from "./store.ts";
 

@@ -5,10 +5,10 @@
  */
 import { resolve } from "node:path";
 import { inspect } from "node:util";
-import { checkConfiguration } from "../service/api/option_names.ts";
-import { mayRead } from "../service/runtime.ts";
-import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
-import { withSessions } from "../service/storage/with_sessions.ts";
+import { checkConfiguration } from "../endpoint/api/option_names.ts";
+import { mayRead } from "../endpoint/runtime.ts";
+import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
+import { withSessions } from "../durability/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
 import { OpenSqlite } from "./sqlite/open_store.ts";
 import { Database } from "./sqlite/database.ts";

@@ -6,9 +6,9 @@
 import { inspect } from "node:util";
 import { count, HoldfastError, messageOf } from "../errors.ts";
 import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../server_limits.ts";
-import { checkConfiguration, TLS_OPTIONS } from "../service/api/option_names.ts";
-import { type InspectOptions, type StoredSession, summarize } from "../service/storage/summary.ts";
-import { withSessions } from "../service/storage/with_sessions.ts";
+import { checkConfiguration, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
+import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
+import { withSessions } from "../durability/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";

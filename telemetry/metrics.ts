@@ -1,7 +1,7 @@
 /** Reads the counters that sessions keep anyway, when an exporter asks. Messages pay nothing. */
-import type { Telemetry } from "../service/api/option_types.ts";
-import type { Side } from "../service/api/protocol_types.ts";
-import type { AnySession } from "../service/api/settings.ts";
+import type { Telemetry } from "../endpoint/api/option_types.ts";
+import type { Side } from "../endpoint/api/protocol_types.ts";
+import type { AnySession } from "../endpoint/api/settings.ts";
 import { metrics, SCOPE } from "./api.ts";
 
 const COUNTERS = [

@@ -6,8 +6,8 @@
  */
 import { messageOf, RemoteError } from "../errors.ts";
 import { MAX_NAME_LENGTH } from "../limits.ts";
-import type { Telemetry } from "../service/api/option_types.ts";
-import type { AnySession } from "../service/api/settings.ts";
+import type { Telemetry } from "../endpoint/api/option_types.ts";
+import type { AnySession } from "../endpoint/api/settings.ts";
 import {
   type Attributes,
   type Context,

@@ -1,7 +1,7 @@
 /** The buffer strategies: in the encode stage alone, and in calls over a loopback socket. */
 import { ValueReader } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
-import { Kind } from "../../service/calls/envelope.ts";
+import { Kind } from "../../endpoint/calls/envelope.ts";
 import type { Case } from "./case.ts";
 import { LOOPBACK, MAY_USE_LOOPBACK } from "./loopback.ts";
 import { STRATEGIES, type Strategy } from "./strategies.ts";

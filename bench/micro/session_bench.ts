@@ -1,8 +1,8 @@
 /** Whole sessions with default options, and both ends in this process. A time is for a batch. */
 import type { Session } from "../../mod.ts";
-import { connectOn } from "../../service/client/connect.ts";
-import { realRuntime, type Runtime } from "../../service/runtime.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { connectOn } from "../../client/connect.ts";
+import { realRuntime, type Runtime } from "../../endpoint/runtime.ts";
+import { serveOn } from "../../server/serve.ts";
 import { messagesOf, type Payload } from "../roles/messages.ts";
 import { LOOPBACK, MAY_USE_LOOPBACK, reportIgnored } from "./loopback.ts";
 import { memoryTransport } from "./memory_transport.ts";

@@ -2,12 +2,12 @@
 import "./traps.ts";
 import { MAX_ACK_DELAY_MS } from "../../limits.ts";
 import type { Session } from "../../mod.ts";
-import { invoke } from "../../service/calls/incoming_call.ts";
-import { hookFor } from "../../service/calls/streams.ts";
-import type { SessionContext } from "../../service/session/loss.ts";
-import { connectOn } from "../../service/client/connect.ts";
-import { atEndOfTurn, realRuntime } from "../../service/runtime.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { invoke } from "../../endpoint/calls/incoming_call.ts";
+import { hookFor } from "../../endpoint/calls/streams.ts";
+import type { SessionContext } from "../../endpoint/loss.ts";
+import { connectOn } from "../../client/connect.ts";
+import { atEndOfTurn, realRuntime } from "../../endpoint/runtime.ts";
+import { serveOn } from "../../server/serve.ts";
 import type { Acceptor, Transport } from "../../transport/link.ts";
 import { InvalidMeasurement } from "./probe.ts";
 import { HeldClock, HeldLink } from "./wire.ts";

@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { RemoteError } from "../../mod.ts";
-import { realRuntime } from "../../service/runtime.ts";
+import { realRuntime } from "../../endpoint/runtime.ts";
 import { hasSettled } from "../support/barriers.ts";
 import { BY_NAME } from "../support/cluster.ts";
 import { captureConsole } from "../support/console.ts";

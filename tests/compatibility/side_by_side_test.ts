@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { KEEP_LOST_MS } from "../../server_limits.ts";
 import { connect, serve } from "../../mod.ts";
-import { realRuntime } from "../../service/runtime.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { realRuntime } from "../../endpoint/runtime.ts";
+import { serveOn } from "../../server/serve.ts";
 import { inspectStore } from "../../store/sqlite.ts";
 import { BY_NAME, clusterTest } from "../support/cluster.ts";
 import { ANY_PORT, echo, range, take, test, until } from "../support/pair.ts";

@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { parseInput } from "../../cli/json.ts";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
-import { cursorText, parseCursor } from "../../service/feeds/cursor.ts";
+import { cursorText, parseCursor } from "../../server/feeds/cursor.ts";
 import { parseAddress } from "../../store/valkey/address.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { authoritiesOf, keyPairOf } from "../../transport/node/certificates.ts";

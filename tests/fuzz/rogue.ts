@@ -14,7 +14,7 @@ import {
   typeOf,
 } from "../../codec/frame.ts";
 import { FRAME_COST, MIN_PART_BYTES } from "../../limits.ts";
-import { FOLLOW, inputLane, Kind, outputLane } from "../../service/calls/envelope.ts";
+import { FOLLOW, inputLane, Kind, outputLane } from "../../endpoint/calls/envelope.ts";
 import { dataFrame, frame, hex, join, TERMS, TICKET } from "../support/wire.ts";
 
 const EDGES = [0, 1, 255, 65_536, 2 ** 24 + 1, 2 ** 31, 2 ** 32 - 1, 2 ** 32, 2 ** 53 - 1, 2 ** 53];

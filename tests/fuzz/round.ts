@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { FrameType } from "../../codec/frame.ts";
 import { HoldfastError } from "../../mod.ts";
-import { connectOn } from "../../service/client/connect.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { connectOn } from "../../client/connect.ts";
+import { serveOn } from "../../server/serve.ts";
 import { aborted, handedBack, MiB, range, take } from "../support/pair.ts";
 import { isCutShort } from "../support/reports.ts";
 import { Rogue } from "./rogue.ts";

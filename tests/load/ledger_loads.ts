@@ -8,7 +8,7 @@ import { Slab } from "../../codec/slab.ts";
 import { POOL_BYTES, SLAB_BYTES } from "../../limits.ts";
 import { IDLE_SESSION_BYTES } from "../../server_limits.ts";
 import { connect, serve } from "../../mod.ts";
-import { Ledger } from "../../service/server/ledger.ts";
+import { Ledger } from "../../server/limits/ledger.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { ANY_PORT, KiB, MiB, range, reaches, until } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";

@@ -6,7 +6,7 @@ import { FrameType } from "../../codec/frame.ts";
 import manifest from "../../deno.json" with { type: "json" };
 import * as sharedLimits from "../../limits.ts";
 import * as serverLimits from "../../server_limits.ts";
-import { Kind } from "../../service/calls/envelope.ts";
+import { Kind } from "../../endpoint/calls/envelope.ts";
 import { Running } from "../support/cli.ts";
 
 const ROOT = new URL("../../", import.meta.url);

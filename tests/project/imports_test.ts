@@ -9,37 +9,15 @@ const ROOT = new URL("../../", import.meta.url);
 const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./".length));
 /** Each may import from itself and from those before it. */
 const LAYERS = [
-  ...[
-    "limits.ts",
-    "server_limits.ts",
-    "errors.ts",
-    "versions.ts",
-    "codec",
-    "session",
-    "transport",
-    "store",
-    "service",
-    "telemetry",
-  ],
-  ...["mod.ts", "otel.ts"],
+  ...["limits.ts", "server_limits.ts", "errors.ts", "versions.ts"],
+  ...["codec", "session", "transport", "store", "endpoint", "client", "server", "durability"],
+  ...["telemetry", "mod.ts", "otel.ts"],
 ];
-/** The same, for the folders of `service/`. Its loose files are helpers, which come before them all. */
-const SERVICE = [
-  "api",
-  "link",
-  "session",
-  "calls",
-  "host",
-  "logs",
-  "feeds",
-  "servers",
-  "presence",
-  "groups",
-  "users",
-  "client",
-  "server",
-  "storage",
-];
+/** The same, for the folders inside these two. */
+const FOLDERS = {
+  endpoint: ["api", "channels", "calls"],
+  server: ["upkeep", "feeds", "presence", "groups", "mail", "users", "limits"],
+};
 const PROGRAMS = ["cli", "examples"];
 
 const partOf = (path) => path.split("/")[0];
@@ -98,9 +76,15 @@ Deno.test("each layer of the library imports only from those before it", () => {
   });
 });
 
-Deno.test("each folder of the service imports only from those before it", () => {
-  const rank = (path) => partOf(path) === "service" ? SERVICE.indexOf(path.split("/")[1]) : -1;
-  check(["service"], (from, to) => rank(to) <= rank(from));
+for (const [part, folders] of Object.entries(FOLDERS)) {
+  Deno.test(`each folder of the ${part} imports only from those before it`, () => {
+    const rank = (path) => partOf(path) === part ? folders.indexOf(path.split("/")[1]) : -1;
+    check([part], (from, to) => rank(from) === -1 || rank(to) <= rank(from));
+  });
+}
+
+Deno.test("the client and the server import nothing of each other", () => {
+  check(["server"], (_, to) => partOf(to) !== "client");
 });
 
 Deno.test("no file of the library leads back to itself, unless through a type", () => {
@@ -157,7 +141,7 @@ Deno.test("mod.ts pulls in no storage code, database, telemetry package or Node 
   const reached = new Set(importsFrom(["mod.ts"]).map(([, to]) => to));
   const packages = [...reached].filter((to) => !isOurs(to)).map((to) => to.replace(/@\^.*/, ""));
   assert.deepEqual(packages, ["npm:cbor-x"]);
-  const optional = [...reached].filter((to) => /^(store|telemetry|service\/storage)\//.test(to));
+  const optional = [...reached].filter((to) => /^(store|telemetry|durability)\//.test(to));
   // A server with no store keeps its feeds and mailboxes in memory.
   assert.deepEqual(optional.filter((to) => !to.startsWith("store/logs/")), ["store/store.ts"]);
 });

@@ -13,10 +13,13 @@ import { makeMirror } from "../../tools/mirror.ts";
 const BY_RUNTIME = [
   ...["codec", "transport", "telemetry", "cli/pipe_test.ts", "cli/blocking_test.ts"],
   ...["store/sqlite_test.ts", "store/valkey_test.ts", "store/valkey_settings_test.ts"],
-  ...["service/field_failures_test.ts", "service/session/reports_test.ts"],
+  ...["endpoint/field_failures_test.ts", "endpoint/reports_test.ts"],
 ];
 /** The rest is the same code on every runtime, so several runtimes may share it out. */
-const ALIKE = ["cluster", "store", "service", "cli", "load/crash_test.ts"];
+const ALIKE = [
+  ...["cluster", "store", "endpoint", "client", "server", "durability"],
+  ...["cli", "load/crash_test.ts"],
+];
 /** These drive Deno itself: its permissions, type checker, collector, bundler or exporter. */
 const FOR_DENO = /\/(types|process|memory|ended_sessions|otel)_test\.ts$/;
 /** Most tests wait more than they work, so this many keep two cores busy. */

@@ -6,7 +6,7 @@
  * been silent for the lease are free for the others.
  */
 import assert from "node:assert/strict";
-import { withSessions } from "../../service/storage/with_sessions.ts";
+import { withSessions } from "../../durability/with_sessions.ts";
 import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";

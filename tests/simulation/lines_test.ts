@@ -1,7 +1,7 @@
 /** Sessions over a link of a given speed and length, in virtual time. */
 import assert from "node:assert/strict";
-import { connectOn } from "../../service/client/connect.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { connectOn } from "../../client/connect.ts";
+import { serveOn } from "../../server/serve.ts";
 import { Network } from "./network.ts";
 import { Process, World } from "./world.ts";
 

@@ -1,7 +1,7 @@
 /** The story of one client, one server and one session, with every kind of channel and call. */
 import assert from "node:assert/strict";
-import { connectOn } from "../../service/client/connect.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { connectOn } from "../../client/connect.ts";
+import { serveOn } from "../../server/serve.ts";
 import { isCutShort } from "../support/reports.ts";
 import { CallBook } from "./calls.ts";
 import { Disk } from "./disk.ts";

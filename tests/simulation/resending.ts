@@ -5,9 +5,9 @@
  */
 import assert from "node:assert/strict";
 import { RefusedError, RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
-import { createClientOn } from "../../service/client/client.ts";
-import { serveOn } from "../../service/server/serve.ts";
-import { lossesInHand } from "../../service/session/loss.ts";
+import { createClientOn } from "../../client/client.ts";
+import { serveOn } from "../../server/serve.ts";
+import { lossesInHand } from "../../endpoint/loss.ts";
 import { range } from "../support/pair.ts";
 import { Disk, DiskFullError } from "./disk.ts";
 import { Network } from "./network.ts";

@@ -1,5 +1,5 @@
-import { Outbox } from "../../service/client/outbox.ts";
-import { Committer } from "../../service/storage/committer.ts";
+import { Outbox } from "../../client/outbox.ts";
+import { Committer } from "../../durability/committer.ts";
 import { catcherOf } from "./planted.ts";
 import { checkCounts } from "./simulate.ts";
 

@@ -1,7 +1,7 @@
 /** Races that few seeds reach, written out so that they do not depend on any seed's story. */
 import assert from "node:assert/strict";
-import { connectOn } from "../../service/client/connect.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { connectOn } from "../../client/connect.ts";
+import { serveOn } from "../../server/serve.ts";
 import { Disk } from "./disk.ts";
 import { Network } from "./network.ts";
 import { Process, World } from "./world.ts";

@@ -1,10 +1,10 @@
 /** Time for tests over real sockets that have to beat a short timeout, or to get past a timer. */
 import { HeldClock } from "../../bench/stages/wire.ts";
 import { connect, createClient, serve } from "../../mod.ts";
-import { createClientOn } from "../../service/client/client.ts";
-import { connectOn } from "../../service/client/connect.ts";
-import { realRuntime } from "../../service/runtime.ts";
-import { serveOn } from "../../service/server/serve.ts";
+import { createClientOn } from "../../client/client.ts";
+import { connectOn } from "../../client/connect.ts";
+import { realRuntime } from "../../endpoint/runtime.ts";
+import { serveOn } from "../../server/serve.ts";
 
 /** Resolves once the promises and the work queued for the end of this turn have run. */
 export function endOfTurn(): Promise<void> {

@@ -4,8 +4,8 @@
  */
 import assert from "node:assert/strict";
 import { ConnectError, SessionLostError } from "../../../mod.ts";
-import { createClientOn } from "../../../service/client/client.ts";
-import { connectOn } from "../../../service/client/connect.ts";
+import { createClientOn } from "../../../client/client.ts";
+import { connectOn } from "../../../client/connect.ts";
 import { Disk } from "../disk.ts";
 import { Party } from "./party.ts";
 

@@ -1,6 +1,6 @@
 /** One server of a fleet. It talks to every session, has most of them join the group, and broadcasts. */
 import assert from "node:assert/strict";
-import { serveOn } from "../../../service/server/serve.ts";
+import { serveOn } from "../../../server/serve.ts";
 import { Party } from "./party.ts";
 
 class TryAgainError extends Error {}

@@ -1,5 +1,5 @@
 /** A client that follows both feeds and takes its user's mail, through one session after another. */
-import { createClientOn } from "../../../service/client/client.ts";
+import { createClientOn } from "../../../client/client.ts";
 import { Process } from "../world.ts";
 import { FEEDS } from "./server.ts";
 

@@ -1,6 +1,6 @@
 /** A server that appends to two feeds, of which one is short, and sends mail. */
 import { SessionClosedError } from "../../../mod.ts";
-import { serveOn } from "../../../service/server/serve.ts";
+import { serveOn } from "../../../server/serve.ts";
 import { StoreClosedError } from "../store_line.ts";
 import { Process } from "../world.ts";
 

@@ -1,0 +1,343 @@
+/**
+ * A client's sessions, one after another. An old one lives on while its running calls finish.
+ *
+ * With no store the next session is there at once. A store takes a moment, during which messages wait
+ * in the outbox and calls in the waiting room.
+ */
+import { HoldfastError, SessionClosedError } from "../errors.ts";
+import { LINGER_MS, OWNER_WAIT_MS } from "../limits.ts";
+import { Backoff } from "../session/backoff.ts";
+import type { Timer } from "../session/clock.ts";
+import { newTicket } from "../session/handshake.ts";
+import { onAbort } from "../endpoint/abort.ts";
+import { timeoutOf } from "../endpoint/api/option_names.ts";
+import type { ClientOptions } from "../endpoint/api/option_types.ts";
+import type { Session, SessionStats } from "../endpoint/api/session_types.ts";
+import type { CallOwner, CallRouter } from "../endpoint/calls/outgoing_call.ts";
+import { WaitingRoom } from "../endpoint/calls/waiting_room.ts";
+import { SessionHost } from "../endpoint/session_host.ts";
+import { RESOLVED } from "../endpoint/promises.ts";
+import { pause } from "../endpoint/runtime.ts";
+import type { SessionContext } from "../endpoint/loss.ts";
+import { Dialer, type Target } from "./dialer.ts";
+import { canResend, Outbox } from "./outbox.ts";
+import { isPassing } from "./refusals.ts";
+import { StoredSource } from "./stored_source.ts";
+import { totalOf } from "./totals.ts";
+
+/** Each phase, and those that can follow it. */
+const PHASES = {
+  /** It replaces each session that is lost. */
+  running: ["stopped", "closing"],
+  /** A refusal or a store has stopped it. The application's next use of it tries again. */
+  stopped: ["running", "closing"],
+  /** It takes no new work. A session that is on its way still gets what is waiting. */
+  closing: ["closed"],
+  closed: [],
+} as const;
+
+type Phase = keyof typeof PHASES;
+
+export class Series implements CallRouter {
+  readonly target: Target;
+  readonly outbox: Outbox;
+  /** The sessions that have not ended, or may have something left to read. Oldest first. */
+  readonly hosts: Set<SessionHost> = new Set();
+  /** Each is called when `state`, `hosts` or `failure` may have changed. */
+  readonly watchers: Set<() => void> = new Set();
+  /** Why it has stopped, if it has. */
+  failure: { error: unknown } | undefined;
+  readonly #room: WaitingRoom;
+  readonly #source: StoredSource | undefined;
+  readonly #backoff: Backoff;
+  readonly #stopListening: (() => void) | undefined;
+  #phase: Phase = "running";
+  /** The session that takes new calls, or else the wait for the store to give it. */
+  #latest: SessionHost | undefined;
+  #opening: Promise<void> | undefined;
+  /** The last session that had had a link when it came from the store. */
+  #resumed: SessionHost | undefined;
+  /** Whom its last link was for. */
+  #userTag: string | undefined;
+  /** The counters of the sessions that it no longer has. */
+  #totals = totalOf([]);
+  #links = 0;
+  #openedAt = 0;
+  #isSuspended = false;
+  #nextGiveUp: Timer | undefined;
+
+  constructor(target: Target) {
+    const { settings, clock, random, options: { store, signal } } = target;
+    this.target = { ...target, resends: (host) => this.#resends(host) };
+    this.outbox = new Outbox(settings);
+    this.#room = new WaitingRoom(settings, clock);
+    this.#backoff = new Backoff(random);
+    if (!store) return;
+    this.#source = new StoredSource(this.target, (name) => {
+      // A loss is offered to one client at a time, and the next start can do more with it.
+      if (!this.#isSuspended) name.ended.forEach((host) => this.#add(host));
+      name.sendForClosedTabs(() => this.state === "connected");
+    });
+    this.#stopListening = signal &&
+      onAbort(signal, (reason) => queueMicrotask(() => this.#release(reason)));
+  }
+
+  /** Whether the application has called `close` or `suspend`. */
+  get isClosed(): boolean {
+    return this.#phase === "closing" || this.#phase === "closed";
+  }
+
+  get goesOn(): boolean {
+    return !this.isClosed && !this.target.options.signal?.aborted;
+  }
+
+  get state(): Session["state"] {
+    const state = this.#opening ? "connecting" : this.#latest?.life.state ?? "closed";
+    if (state === "connected" || (state === "closed" && this.#phase !== "running")) return state;
+    return this.#links > 0 ? "reconnecting" : "connecting";
+  }
+
+  get stats(): SessionStats {
+    const { roundTripMs = 0, lastLinkError } = this.#latest?.session.stats ?? {};
+    const waiting = { bufferedBytes: this.outbox.waitingBytes + this.#room.bytes };
+    const own = Array.from(this.hosts, ({ session }) => session.stats);
+    const reconnects = Math.max(0, this.#links - 1);
+    return { ...totalOf([this.#totals, waiting, ...own]), reconnects, roundTripMs, lastLinkError };
+  }
+
+  current(): CallOwner {
+    this.wake("call");
+    return this.#latest?.exchange.caller ?? this.#room;
+  }
+
+  /** Makes sure that there is a session, for something that the application wants to do. */
+  wake(verb: string): void {
+    this.target.options.signal?.throwIfAborted();
+    if (this.isClosed) throw new SessionClosedError(`cannot ${verb}: the client is closed`);
+    if (this.#enter("running")) this.failure = this.outbox.givenUp = undefined;
+    const life = this.#latest?.life;
+    if (!this.#opening && (!life || life.outcome || life.closing)) this.#open();
+  }
+
+  /** The same for messages. From now on, what a lost session hands back is sent on the next. */
+  wakeOutbox(verb: string): void {
+    this.wake(verb);
+    if (this.#latest) this.outbox.moveTo(this.#latest);
+  }
+
+  next(failed: SessionContext): CallOwner | undefined {
+    if (!this.goesOn || !this.outlives(failed)) return;
+    if (failed === this.#latest) {
+      this.#latest.closeWhenIdle();
+      this.#latest = undefined;
+    }
+    return this.current();
+  }
+
+  /**
+   * A refusal is final, unless the server ended a stored session while nobody had it. So is a
+   * suspension that no failure of the store has caused.
+   */
+  outlives(failed: SessionContext): boolean {
+    const { outcome, roundTripMs } = failed.life;
+    if (failed === this.#resumed && outcome?.byPeer && roundTripMs === undefined) return true;
+    return isPassing(failed) && (outcome?.reason !== "suspended" || outcome.cause !== undefined);
+  }
+
+  /** Once it has stopped, this tells how its last messages fared. */
+  flush(): Promise<void> {
+    if (this.goesOn && !this.failure) this.wakeOutbox("flush");
+    else if (!this.outbox.host) return this.failure ? Promise.reject(this.failure.error) : RESOLVED;
+    return this.outbox.flush();
+  }
+
+  reconnect(): void {
+    if (this.goesOn) this.wake("reconnect");
+    for (const host of this.hosts) host.reconnect();
+  }
+
+  async close(options?: { timeoutMs?: number }): Promise<void> {
+    let timeoutMs = timeoutOf("close", options);
+    const { clock } = this.target;
+    const deadline = clock.now() + (timeoutMs ?? 0);
+    this.#enter("closing");
+    if (this.#source) await this.#finishOpening(timeoutMs);
+    timeoutMs &&= Math.max(0, Math.ceil(deadline - clock.now()));
+    const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;
+    this.#stop();
+    this.#giveUpOnServer(false);
+    // The messages of these are no longer theirs to hand back.
+    const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.end.wasFound;
+    const results = await Promise.allSettled(
+      Array.from(
+        this.hosts,
+        (host) => isDealtWith(host) ? host.released() : host.close({ timeoutMs }),
+      ),
+    );
+    this.#nextGiveUp?.cancel();
+    if (this.#source) await this.#release();
+    for (const result of results) if (result.status === "rejected") throw result.reason;
+    // No session came in time to take these over.
+    if (stranded && stranded.unacknowledged.length > 0) throw stranded;
+  }
+
+  async suspend(): Promise<void> {
+    if (!this.#source) {
+      throw new HoldfastError("cannot suspend a client that has no store (use close)");
+    }
+    this.#isSuspended = true;
+    this.#enter("closing");
+    await this.#finishOpening();
+    this.#stop();
+    await this.#release();
+  }
+
+  /** Returns whether the table allows it. */
+  #enter(phase: Phase): boolean {
+    if (!PHASES[this.#phase].some((next) => next === phase)) return false;
+    this.#phase = phase;
+    return true;
+  }
+
+  get #isOver(): boolean {
+    return this.#phase === "closed" || this.target.options.signal?.aborted === true;
+  }
+
+  #open(): void {
+    this.#latest = undefined;
+    if (this.#source) this.#opening = this.#openStored(this.#source);
+    else this.#start(new SessionHost(this.target, newTicket(this.target.random)));
+    this.#changed();
+  }
+
+  async #openStored(source: StoredSource): Promise<void> {
+    try {
+      await source.last?.loss.closed;
+      if (this.#isOver || this.failure) return void (this.#opening = undefined);
+      const host = await source.next(() => this.#nextDelayMs());
+      if (this.#isOver) return await source.release();
+      this.#opening = undefined;
+      if (host.life.state === "reconnecting") this.#resumed = host;
+      this.#start(host);
+      this.outbox.moveTo(host);
+      // A process that died while closing has left a session that takes no calls.
+      if (host.life.closing && this.goesOn) this.#open();
+      else this.#room.moveTo(host.exchange.caller);
+      this.#changed();
+    } catch (error) {
+      this.#opening = undefined;
+      this.#fail(error);
+    }
+  }
+
+  /** Sessions that die young are spaced out, as links are. */
+  #nextDelayMs(): number {
+    const { clock, settings } = this.target;
+    if (clock.now() - this.#openedAt >= settings.heartbeatMs) this.#backoff.reset();
+    const delayMs = this.#backoff.next();
+    this.#openedAt = clock.now() + delayMs;
+    return delayMs;
+  }
+
+  #start(host: SessionHost): void {
+    const { onSession } = this.target.options as ClientOptions;
+    const dialer = new Dialer(host, this.target, OWNER_WAIT_MS);
+    let hasLinked = false;
+    this.#latest = host;
+    this.#userTag = host.userTag ??= this.#userTag;
+    if (host.userTag) host.storage?.save();
+    this.#add(host);
+    host.watch((_, transition) => {
+      if (transition === "ended") this.#ended(host);
+      this.#changed();
+      if (transition !== "linked") return;
+      this.#links++;
+      this.#userTag = host.userTag;
+      if (!hasLinked) host.runHandler("onSession", () => onSession?.(host.session as Session));
+      hasLinked = true;
+    });
+    host.loss.closed.then(() => this.#latest === host && this.next(host));
+    dialer.keepConnected(this.#nextDelayMs());
+  }
+
+  async #add(host: SessionHost): Promise<void> {
+    this.hosts.add(host);
+    host.loss.handOver();
+    await host.released();
+    const { loss: { error, isResent }, settings: { onLost, report } } = host;
+    // A refusal stops the client, so it matters even if it cost no message.
+    const hasStopped = !isPassing(host) && !isResent && !this.isClosed;
+    if (hasStopped && !onLost) report(error, host.session);
+    // A stored session keeps its key for as long as it has unread messages.
+    if (host.storage) await host.storage.released;
+    this.#totals = totalOf([this.#totals, { ...host.session.stats, bufferedBytes: 0 }]);
+    this.hosts.delete(host);
+  }
+
+  /** One that it has not started yet has ended in the store, or on its way from there. */
+  #resends(host: SessionHost): boolean {
+    if (!isPassing(host) || host.life.outcome!.reason === "suspended") return false;
+    return !this.hosts.has(host) || (host === this.outbox.host && this.goesOn && canResend(host));
+  }
+
+  /** This runs before the application hears of the end, so that nothing can jump the queue. */
+  #ended(host: SessionHost): void {
+    if (this.isClosed) return;
+    if (this.goesOn && this.outlives(host)) {
+      if (host === this.outbox.host) this.wakeOutbox("send");
+    } else if (host === this.#latest || host === this.outbox.host) this.#fail(host.loss.error);
+  }
+
+  /** What the application does next may be for anyone. */
+  #fail(error: unknown): void {
+    this.#enter("stopped");
+    this.failure = { error };
+    this.#userTag = undefined;
+    this.#room.abortAll(error);
+    this.outbox.giveUp(error);
+    this.#changed();
+  }
+
+  #stop(): void {
+    this.#enter("closed");
+    this.outbox.giveUp(new SessionClosedError("cannot send: the client is closed"));
+    this.#changed();
+  }
+
+  #changed(): void {
+    for (const watcher of this.watchers) watcher();
+  }
+
+  async #finishOpening(timeoutMs: number = this.target.settings.closeTimeoutMs): Promise<void> {
+    const { waits, last } = this.#source!;
+    waits.abort(new SessionClosedError("the client is closed"));
+    if (this.#opening && (!last || last.life.outcome)) {
+      await pause(this.target.clock, timeoutMs, this.#opening);
+    }
+  }
+
+  async #release(error?: unknown): Promise<void> {
+    const source = this.#source!;
+    source.waits.abort(error);
+    this.#stopListening?.();
+    this.#opening = undefined;
+    if (!this.#latest) this.#fail(source.waits.signal.reason);
+    await source.release();
+  }
+
+  /**
+   * Aborts the sessions whose dials fail, if they never had a server. Once it has `waited`, it also
+   * aborts those that would stay only to say goodbye.
+   */
+  #giveUpOnServer(waited: boolean): void {
+    for (const host of this.hosts) {
+      const { state, lastLinkError } = host.life;
+      const idle = waited && state === "reconnecting" && !host.busy && !host.loss.foresee();
+      if (lastLinkError && (state === "connecting" || idle)) {
+        host.session.abort(`the client was closed with no server (${lastLinkError})`);
+      }
+    }
+    this.#nextGiveUp?.cancel();
+    this.#nextGiveUp = this.target.clock.after(LINGER_MS, () => this.#giveUpOnServer(true));
+  }
+}

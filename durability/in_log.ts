@@ -1,0 +1,156 @@
+import { type DataHeader, frameOf, type RawFrame, readDataHeader } from "../codec/frame.ts";
+import { copyBytes, Slab } from "../codec/slab.ts";
+import { costOf, type Positions } from "../session/lanes/lane.ts";
+import type { ReceiverLog } from "../session/lanes/logs.ts";
+import type { Receiver } from "../session/lanes/receiver.ts";
+import { InHand } from "./in_hand.ts";
+import type { Recorded } from "./journal.ts";
+import type { LaneLogs } from "./lane_logs.ts";
+import { RECEIVER_PREFIX } from "./records.ts";
+
+/**
+ * A receiver's record and frames in the store. A message is acknowledged, and offered to the
+ * application, once it is committed. Credit moves only when the application has finished with it.
+ */
+export class InLog implements ReceiverLog, Recorded {
+  readonly name: string;
+  readonly receiver: Receiver;
+  readonly loops: InHand | undefined;
+  /** Set once the session has forgotten the lane, so that the store does too. */
+  forgotten = false;
+  committed: Positions;
+  readonly #context: LaneLogs;
+  /** The receiver's `position` and `dropped` after the last message that was finished. */
+  #position: number;
+  #dropped: number;
+  /** Frames from here on are in the store alone. */
+  #loadedTo: number;
+  #loading = false;
+  /** The credit that the last checkpoint held. */
+  #recordedCredit: number;
+
+  constructor(receiver: Receiver, context: LaneLogs) {
+    this.name = RECEIVER_PREFIX + receiver.lane;
+    this.receiver = receiver;
+    this.#context = context;
+    if (receiver.kind === "channel") this.loops = new InHand(receiver, context);
+    this.committed = this.positions();
+    this.#position = receiver.position;
+    this.#dropped = receiver.dropped;
+    this.#loadedTo = this.#recordedCredit = receiver.credit;
+  }
+
+  get isOpen(): boolean {
+    return this.#context.committer.active;
+  }
+
+  get hasUnfinished(): boolean {
+    return this.#position < this.receiver.arrivals.arrived;
+  }
+
+  /** The first message that is not finished. */
+  get position(): number {
+    return this.#position;
+  }
+
+  get bytesInStoreOnly(): number {
+    return Math.min(this.receiver.unreadBytes, this.receiver.arrivals.received - this.#loadedTo);
+  }
+
+  get isInMemory(): boolean {
+    return this.#loadedTo === this.receiver.arrivals.received;
+  }
+
+  /** Where the lane will stand once the next commit has succeeded. */
+  positions(): Positions {
+    const { arrivals: { received, arrived }, credit } = this.receiver;
+    return { received, acknowledged: arrived, credit };
+  }
+
+  add(header: DataHeader, frame: RawFrame, previous: number): void {
+    const length = frame.end - frame.start;
+    const copy = Slab.take(length);
+    copyBytes(frame.bytes, frame.start, frame.end, copy.bytes, 0);
+    this.#context.committer.journal.append(this.name, header.offset, copy, 0, length);
+    copy.release();
+    this.changed(true);
+    if (this.#loadedTo === previous) this.#enqueue(header, frame);
+  }
+
+  finishTaken(): void {
+    const { receiver } = this;
+    const { position, dropped } = this.loops?.mark ?? receiver;
+    if (this.#position === position) return;
+    this.#position = position;
+    this.#dropped = dropped;
+    receiver.finishUpTo(position);
+    // The sender may be waiting for an eighth of a window.
+    const { windowBytes } = this.#context.life.lanes.budget.agreed;
+    this.changed(receiver.credit - this.#recordedCredit >= windowBytes >> 3 || receiver.ended);
+  }
+
+  /** Offers the unfinished messages again, decoded afresh from the store. */
+  retake(): void {
+    this.loops?.forget();
+    if (this.#position === this.receiver.position) return;
+    this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);
+  }
+
+  /** Frees the memory of a session that has ended. What is unread is read back on demand. */
+  unload(): void {
+    this.receiver.rest();
+    if (this.receiver.hasUnread) this.#loadedTo = this.receiver.unload();
+  }
+
+  loadMore(): void {
+    const { receiver, committed } = this;
+    const { received, arrived, endArrived } = receiver.arrivals;
+    const from = this.#loadedTo;
+    if (from >= committed.received) return;
+    if (endArrived && this.#position === arrived && received === committed.received) {
+      // Only the end is left. It needs no reading, and a session with nothing else may be erased.
+      receiver.credit = this.#loadedTo = received;
+      receiver.ended = true;
+      return this.changed(true);
+    }
+    if (this.#loading) return;
+    this.#loading = true;
+    this.#context.committer.read(this.name, from, this.#context.pageBytes, (entries) => {
+      this.#loading = false;
+      const needed = from === this.#loadedTo;
+      if (needed) {
+        for (const frame of entries.map(frameOf)) this.#enqueue(readDataHeader(frame), frame);
+      }
+      receiver.onReadable?.();
+      return needed;
+    });
+  }
+
+  changed(urgent: boolean): void {
+    this.#context.committer.journal.touch(this, urgent);
+  }
+
+  checkpoint(): () => void {
+    const { receiver, name } = this;
+    const { life, committer: { journal } } = this.#context;
+    const positions = this.positions();
+    const { credit } = positions;
+    const saved = { ...receiver.save(), position: this.#position, dropped: this.#dropped };
+    journal.record(name, this.forgotten ? undefined : saved);
+    if (credit > this.#recordedCredit) journal.remove(name, this.#recordedCredit, credit);
+    this.#recordedCredit = credit;
+    return () => {
+      // The end of the session may have put the positions ahead of this commit.
+      if (this.forgotten || positions.received < this.committed.received) return;
+      this.committed = positions;
+      life.lanes.moved(receiver, true);
+      receiver.onReadable?.();
+    };
+  }
+
+  #enqueue(header: DataHeader, frame: RawFrame): void {
+    this.#loadedTo = header.offset + costOf(frame);
+    this.receiver.enqueue(header, frame);
+    if (this.receiver.ended) this.changed(true);
+  }
+}

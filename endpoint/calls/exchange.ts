@@ -1,0 +1,237 @@
+import { FOLLOW_LINGER_MS } from "../../limits.ts";
+import type { Timer } from "../../session/clock.ts";
+import { CallLostError } from "../../errors.ts";
+import { CALLS_LANE } from "../../session/lanes/lane.ts";
+import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionContext } from "../loss.ts";
+import { Callee } from "./callee.ts";
+import { Caller, type CallsHost } from "./caller.ts";
+import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
+import type { CallRouter } from "./outgoing_call.ts";
+import { Rejections, takeBack } from "./rejections.ts";
+import { StreamRoom } from "./stream_room.ts";
+import { breakOff, discard } from "./streams.ts";
+
+/**
+ * The calls of one session, in both directions. Requests and verdicts share one lane, which is always
+ * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
+ */
+export class Exchange implements CallsHost, CallRouter {
+  readonly context: SessionContext;
+  readonly sender: Sender;
+  readonly caller: Caller;
+  readonly callee: Callee;
+  readonly streams: StreamRoom;
+  /** Which requests it keeps for the session's next owner, in place of declining them. */
+  holds: "none" | "most" | "all" = "none";
+  readonly #receiver: Receiver;
+  readonly #onIdle: () => void;
+  #drained: PromiseWithResolvers<void> | undefined;
+  #rejections: Rejections | undefined;
+  #stopFollows: Timer | undefined;
+  /** The envelopes that an earlier process received. It may have acted on any of them. */
+  #inherited = 0;
+  /** Between `restarted` and `carryOn`. */
+  #isPaused = false;
+
+  constructor(context: SessionContext, onIdle: () => void) {
+    const { senders, receivers } = context.life.lanes;
+    this.context = context;
+    this.sender = senders.get(CALLS_LANE)!;
+    this.#receiver = receivers.get(CALLS_LANE)!;
+    this.streams = new StreamRoom(context.life);
+    this.caller = new Caller(this);
+    this.callee = new Callee(this);
+    this.#onIdle = onIdle;
+    this.sender.onProgress = () => this.refresh();
+  }
+
+  get rejections(): Rejections {
+    return this.#rejections ??= new Rejections(this.context, this.sender);
+  }
+
+  get owesRejections(): boolean {
+    return this.#rejections?.areOwed ?? false;
+  }
+
+  /** The size of the peer's messages that were rejected, and are kept here or in the store. */
+  get rejectedBytes(): number {
+    return this.#rejections?.bytes ?? 0;
+  }
+
+  /** Follows do not count, because nothing waits for them. */
+  get busy(): boolean {
+    return this.caller.busy || this.callee.busy;
+  }
+
+  get hasFollows(): boolean {
+    return this.caller.hasFollows || this.callee.hasFollows;
+  }
+
+  /** While a closing side runs a method, that method may need to call its caller. */
+  get mayCall(): boolean {
+    return !this.context.life.closing || this.callee.busy;
+  }
+
+  get mayBeCalled(): boolean {
+    const { isDraining, life } = this.context;
+    return (!isDraining || this.holds !== "none") && (!life.closing || this.caller.busy);
+  }
+
+  /** A request may be what this side's own call waits for, and a close waits for them all. */
+  get holdsRequests(): boolean {
+    if (this.#isPaused || this.holds === "all") return true;
+    return this.holds === "most" && !this.caller.busy && !this.context.life.closing;
+  }
+
+  get envelopesRead(): number {
+    return Math.max(this.#inherited, this.#receiver.position);
+  }
+
+  get hasUnread(): boolean {
+    return this.envelopesRead < this.#receiver.arrivals.arrived;
+  }
+
+  current(): Caller {
+    return this.caller;
+  }
+
+  outlives(): boolean {
+    return !this.context.life.outcome;
+  }
+
+  ended(): void {
+    this.#checkDrained();
+    if (!this.busy) this.#onIdle();
+  }
+
+  /** Resolves once the calls in progress have finished and the peer has the results. */
+  drain(): Promise<void> {
+    this.#drained ??= Promise.withResolvers();
+    this.#checkDrained();
+    return this.#drained.promise;
+  }
+
+  /** Takes over from an earlier process, which had read this many envelopes at most. */
+  restarted(inherited: number = this.#receiver.arrivals.arrived): void {
+    const { senders, receivers } = this.context.life.lanes;
+    this.#inherited = inherited;
+    this.#isPaused = true;
+    for (const sender of senders.values()) if (sender.kind === "stream") sender.end(true);
+    for (const receiver of receivers.values()) {
+      if (receiver.kind === "stream") discard(receiver, this.context);
+    }
+    this.caller.restarted();
+  }
+
+  /** After a restart, tells the peer which of its calls are gone, and starts the others. */
+  carryOn(): void {
+    if (this.context.life.outcome) return;
+    const goneBelow = this.callee.queued[0]?.id ?? this.#inherited;
+    // A session that has never had a call costs no write at a restart.
+    if (goneBelow > 0 || this.sender.position > 0) {
+      this.sender.append([Kind.RESTARTED, goneBelow], Infinity);
+    }
+    this.#isPaused = false;
+    this.read();
+    this.callee.proceed();
+  }
+
+  /** The lane or the link has changed, so whatever waits for them looks again. */
+  refresh(): void {
+    if (this.context.life.outcome) return;
+    this.callee.proceed();
+    this.caller.startWaiting();
+    this.#rejections?.refresh();
+    this.#limitFollows();
+    this.#checkDrained();
+  }
+
+  /** Asks the peer to acknowledge the results that it has not, if it has a link. Returns whether. */
+  awaitsReceipt(): boolean {
+    const waits = this.sender.undelivered > 0 && this.context.life.state === "connected";
+    if (waits) this.sender.want();
+    return waits;
+  }
+
+  /** The peer has opened the lane of a stream. */
+  opened(receiver: Receiver, name: number): void {
+    const id = Math.floor(name / 2);
+    const wanted = name === inputLane(id)
+      ? this.callee.attachInput(id, receiver)
+      : name === outputLane(id) && this.caller.attachOutput(id, receiver);
+    if (!wanted) discard(receiver, this.context);
+  }
+
+  /** Gives up on every call in both directions, without waiting for any method. */
+  cancelAll(reason: unknown): void {
+    this.caller.abortAll(reason);
+    this.callee.abandonAll(reason);
+  }
+
+  sessionEnded(): void {
+    this.#drained?.resolve();
+    this.#stopFollows?.cancel();
+    this.#rejections?.sessionEnded();
+    this.caller.sessionEnded();
+    this.callee.sessionEnded();
+  }
+
+  /** A caller that is away may be a closed tab, whose session stays for days. */
+  #limitFollows(): void {
+    const { state, clock, lanes: { budget } } = this.context.life;
+    if (state === "reconnecting" && budget.revision > 0 && this.callee.hasFollows) {
+      this.#stopFollows ??= clock.after(FOLLOW_LINGER_MS, () => this.callee.stopFollows());
+    } else {
+      this.#stopFollows?.cancel();
+      this.#stopFollows = undefined;
+    }
+  }
+
+  #checkDrained(): void {
+    if (!this.#drained) return;
+    const isBusy = this.holds === "none" ? this.busy : this.caller.busy || this.callee.isRunning;
+    if (!this.context.life.outcome && isBusy) return;
+    if (!this.awaitsReceipt()) this.#drained.resolve();
+  }
+
+  /** Handles the envelopes that have arrived. */
+  read(): void {
+    const receiver = this.#receiver;
+    const { life } = this.context;
+    try {
+      while (life.outcome?.reason !== "suspended" && !this.#isPaused) {
+        const value = receiver.take();
+        if (value === NOTHING) return;
+        // It has been acknowledged, so nobody else has this message any more.
+        if ((value as Envelope)?.[0] === Kind.REJECTED) takeBack(this.context, asEnvelope(value));
+        else if (receiver.position > this.#inherited && !life.outcome) {
+          this.#dispatch(asEnvelope(value));
+        }
+      }
+    } catch (cause) {
+      breakOff(this.context, cause);
+    }
+  }
+
+  #dispatch(envelope: Envelope): void {
+    const { position, lastSize, lastItems } = this.#receiver;
+    switch (envelope[0]) {
+      case Kind.REQUEST:
+        return this.callee.start(position - 1, envelope, lastSize, lastItems);
+      case Kind.CANCEL:
+        return this.callee.cancel(envelope[1]);
+      case Kind.RESULT:
+      case Kind.FAILURE:
+      case Kind.DECLINED:
+      case Kind.READY:
+      case Kind.POSITION:
+      case Kind.STOPPED:
+        return this.caller.receive(envelope);
+      case Kind.RESTARTED:
+        this.callee.cancelAll(new CallLostError("the caller restarted", "unknown"));
+        return this.caller.peerRestarted(envelope[1]);
+    }
+  }
+}

@@ -1,0 +1,110 @@
+import { CallLostError } from "../../errors.ts";
+import { FOLLOW_RETRY_MS, MAX_REDIAL_MS } from "../../limits.ts";
+import { onAbort } from "../abort.ts";
+import { checkOptions } from "../api/option_names.ts";
+import type { FollowOptions } from "../api/session_types.ts";
+import { pause } from "../runtime.ts";
+import { faultOfCursor, isAsyncIterable } from "./envelope.ts";
+import type { SessionContext } from "../loss.ts";
+import { isPeersFault } from "./failures.ts";
+import { type CallRouter, OutgoingCall } from "./outgoing_call.ts";
+
+type Step = Promise<IteratorResult<unknown>>;
+
+/** One loop over a series of calls, each of which starts where the last was lost. */
+export class Follow implements AsyncIterableIterator<unknown> {
+  readonly #start: () => void;
+  #after: unknown;
+  /** Where its feed's reader stood, when it had no item to say so with. */
+  #position: { start: string; after: unknown } | undefined;
+  readonly #signal: AbortSignal | undefined;
+  /** The failures since its cursor last moved. */
+  #faults = 0;
+  #call!: OutgoingCall;
+  #items!: AsyncIterableIterator<unknown>;
+  /** Until it resolves, the next call is not started. */
+  #rest: Promise<void> | undefined;
+  #endRest: (() => void) | undefined;
+  #hasLeft = false;
+
+  constructor(router: CallRouter, method: string, input: unknown, options: FollowOptions = {}) {
+    checkOptions("follow", options, ["after", "signal", "metadata"]);
+    const { after, signal, metadata } = options;
+    const fault = isAsyncIterable(input) ? "its input cannot be a stream" : faultOfCursor(after);
+    this.#after = after ?? undefined;
+    this.#signal = signal;
+    this.#start = () => {
+      const after = this.#after as string | undefined;
+      const start = this.#position?.after === after ? this.#position?.start : undefined;
+      this.#call = new OutgoingCall(router, method, { after, start, standsAt: this.#standsAt });
+      this.#items = this.#call.stream(input, { signal, metadata });
+    };
+    this.#start();
+    if (fault) this.#refuse(fault);
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  next(): Step {
+    if (this.#rest) return this.#rest.then(() => this.next());
+    const call = this.#call;
+    return this.#items.next().then(this.#took, (error) => this.#failed(call, error));
+  }
+
+  return(): Step {
+    this.#hasLeft = true;
+    this.#endRest?.();
+    return this.#items.return!();
+  }
+
+  readonly #standsAt = (start: unknown, after: unknown): void => {
+    if (typeof start === "string" && !faultOfCursor(start)) this.#position = { start, after };
+  };
+
+  readonly #took = (step: IteratorResult<unknown>): IteratorResult<unknown> => {
+    const cursor = (step.value as { cursor?: unknown } | undefined)?.cursor;
+    const fault = faultOfCursor(cursor);
+    if (fault) throw this.#refuse(fault);
+    // A method that yields something with no cursor and then fails has got no further.
+    if (cursor !== undefined && cursor !== this.#after) this.#faults = 0;
+    this.#after = cursor ?? this.#after;
+    return step;
+  };
+
+  #refuse(fault: string): TypeError {
+    const error = new TypeError(`cannot follow "${this.#call.method}": ${fault}`);
+    this.#call.abort(error);
+    return error;
+  }
+
+  #failed(call: OutgoingCall, error: unknown): Step {
+    // Another `next` has dealt with it.
+    if (call !== this.#call) return this.next();
+    const context = call.owner?.context;
+    const isLost = error instanceof CallLostError && context && call.router.outlives(context);
+    if (!isLost && !isPeersFault(error)) throw error;
+    if (this.#hasLeft) return this.return();
+    this.#start();
+    if (!isLost) this.#restFor(this.#backOff(context!), context!);
+    else if (error.outcome === "not-started") this.#restFor(FOLLOW_RETRY_MS, context);
+    return this.next();
+  }
+
+  /** A database that is down fails every follower at once, so the session's ID spreads them out. */
+  #backOff({ session: { id } }: SessionContext): number {
+    const mostMs = Math.min(MAX_REDIAL_MS, FOLLOW_RETRY_MS * 2 ** this.#faults++);
+    return Math.ceil(mostMs * (1 + (parseInt(id.slice(0, 2), 16) || 0) / 255) / 2);
+  }
+
+  #restFor(ms: number, { life }: SessionContext): void {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const stopListening = this.#signal && onAbort(this.#signal, () => resolve());
+    this.#endRest = resolve;
+    this.#rest = pause(life.clock, ms, promise).then(() => {
+      stopListening?.();
+      this.#rest = undefined;
+    });
+  }
+}

@@ -1,0 +1,48 @@
+/** What `onEvent` is told of a session, and of its store. */
+import { messageOf } from "../errors.ts";
+import type { Transition } from "../session/lifecycle.ts";
+import type { OpenStore } from "../store/store.ts";
+import type { HoldfastEvent } from "./api/report_types.ts";
+import type { Settings } from "./api/settings.ts";
+import type { SessionContext } from "./loss.ts";
+
+export function emitFor(
+  { settings, session: { id, user }, life: { lastPort } }: SessionContext,
+  type: HoldfastEvent["type"],
+  details?: Pick<HoldfastEvent, "reason" | "cause">,
+): void {
+  settings.emit?.({
+    type,
+    sessionId: id,
+    ...user && { user },
+    ...lastPort && { address: lastPort.address },
+    ...details,
+  });
+}
+
+/** A server's session can open with no link, so its directory says when it has. */
+export function emitTransition(context: SessionContext, transition: Transition): void {
+  const { life, loss, session, storage } = context;
+  if (transition === "linked") {
+    emitFor(context, "link-opened");
+    if (life.reconnects > 0) emitFor(context, "session-resumed");
+    else if (!session.server) emitFor(context, "session-opened");
+  } else if (transition === "unlinked" && life.lastPort) {
+    emitFor(context, "link-lost", { cause: messageOf(life.lastPort.cause ?? "the peer hung up") });
+  } else if (
+    transition === "ended" && life.linkLostAt !== undefined && !storage?.end.wasSeenBefore
+  ) {
+    loss.closed.then((error) => {
+      const details = error && { reason: error.reason, cause: error.message };
+      emitFor(context, "session-ended", details ?? { reason: "closed" });
+    });
+  }
+}
+
+export function emitOutages(store: OpenStore, { emit, report }: Settings): void {
+  store.onFault = report;
+  store.onOutage = emit &&
+    ((cause) =>
+      emit(cause ? { type: "store-gone", cause: cause.message } : { type: "store-back" }));
+  store.onReplicaLost = emit && ((cause) => emit({ type: "replica-lost", cause }));
+}

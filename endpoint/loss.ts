@@ -1,0 +1,176 @@
+/**
+ * Builds the error of a lost session, and gives it to `closed` and `onLost`. With no `onLost`, a loss
+ * that has cost messages goes to `onError`. Either happens once, and only for a session that was
+ * handed to the application: a `connect` that fails reports the failure instead.
+ */
+import type { Receiver } from "../session/lanes/receiver.ts";
+import { HoldfastError, SessionLostError, type Unacknowledged } from "../errors.ts";
+import { handBack } from "../session/lanes/hand_back.ts";
+import { CLOSED, type Lifecycle, type Outcome } from "../session/lifecycle.ts";
+import type { AnySession, Settings } from "./api/settings.ts";
+import { guard } from "./promises.ts";
+import type { StoragePart } from "./storage_part.ts";
+import type { CallGate, Throttle } from "./throttle.ts";
+
+/** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
+export const lossesInHand: Set<string> = new Set();
+
+/** An `AsyncLocalStorage`, which holds a session's ID while one of its methods runs. */
+export interface MethodScope {
+  run<T>(id: string, method: () => T): T;
+  getStore(): string | undefined;
+}
+
+/** What channels and calls need of their session. */
+export interface SessionContext {
+  readonly session: AnySession;
+  readonly life: Lifecycle;
+  readonly settings: Settings;
+  readonly storage: StoragePart | undefined;
+  readonly loss: Loss;
+  /** Present on a server that has a `rateLimit`. */
+  readonly throttle: Throttle | undefined;
+  /** Only a server gives one. */
+  newCallGate(): CallGate | undefined;
+  /** Whether a call is in progress. */
+  readonly busy: boolean;
+  /** Whether the application itself has called `close`. */
+  readonly closeWasCalled: boolean;
+  /** Present where a throw in `onSession` has to spare the loops of methods. */
+  readonly methodScope: MethodScope | undefined;
+  /** Whether it belongs to a server that is shutting down. */
+  readonly isDraining: boolean;
+  /** `afterReceive` has thrown over the message that is being taken. */
+  reject(receiver: Receiver, cause: unknown): void;
+  /** The peer has rejected a message. If that was a letter, it goes back to the mailbox. */
+  takeLetterBack(
+    lane: number,
+    position: number,
+    contents: [channel: string, message: Uint8Array],
+  ): Promise<void> | undefined;
+}
+
+export function goesToOnLost(error: unknown): error is SessionLostError {
+  return error instanceof SessionLostError && error.reason !== "suspended";
+}
+
+export class Loss {
+  /** Resolves once the session has ended, and any store has that on record. */
+  readonly closed: Promise<SessionLostError | undefined>;
+  /** Whether a client sends the undelivered messages again, so that the application need not. */
+  isResent = false;
+  readonly #context: SessionContext;
+  #resolveClosed!: (error: SessionLostError | undefined) => void;
+  #end: { error: SessionLostError | undefined } | undefined;
+  /** `onLost` runs once the end is announced, or found in a store, and the session is handed over. */
+  #announced = false;
+  #handedOver = false;
+  #hasReportedSend = false;
+
+  constructor(context: SessionContext) {
+    this.#context = context;
+    this.closed = new Promise((resolve) => this.#resolveClosed = resolve);
+  }
+
+  /** The error that ended the session, if one did. */
+  get error(): SessionLostError | undefined {
+    const { outcome } = this.#context.life;
+    return outcome && (this.#end ??= { error: this.#describe(outcome) }).error;
+  }
+
+  /** The loss that an orderly end would be as things stand, for when the peer is closing. */
+  foresee(): SessionLostError | undefined {
+    return this.#describe(CLOSED);
+  }
+
+  /** Whether a handler that threw this has only met the end of a page, which is no error. */
+  excuses(thrown: unknown): boolean {
+    return this.#context.life.outcome?.unloaded === true && thrown === this.error;
+  }
+
+  /** The session has ended. */
+  announce(): void {
+    const { error } = this;
+    const { storage } = this.#context;
+    const announce = (): void => {
+      this.#resolveClosed(error);
+      this.#announced = true;
+      if (this.#handedOver && !storage?.end.wasFound) this.#offer();
+    };
+    if (storage) storage.end.settle().then(announce);
+    else announce();
+  }
+
+  /** The application has the session now, or would have if it had not ended in the store. */
+  handOver(): void {
+    const { storage } = this.#context;
+    if (this.#handedOver || storage?.end.isOld) return;
+    this.#handedOver = true;
+    if (this.#announced || storage?.end.wasFound) this.#offer();
+  }
+
+  /** The messages that a client meant to send again are the application's after all. */
+  giveBack(): void {
+    this.isResent = false;
+    this.closed.then(() => this.#offer());
+  }
+
+  /** Gets the error of a send that nobody awaited. The sends after it would fail in the same way. */
+  sendFailed(error: unknown, wasAccepted: boolean): void {
+    const { settings, session } = this.#context;
+    const isHandedBack = wasAccepted && settings.onLost && goesToOnLost(error);
+    if (this.#hasReportedSend || isHandedBack) return;
+    this.#hasReportedSend = true;
+    settings.report(error, session);
+  }
+
+  async #offer(): Promise<void> {
+    const { error } = this;
+    const { session, storage, settings: { onLost, report } } = this.#context;
+    if (!goesToOnLost(error)) return;
+    if (this.isResent) {
+      if (!onLost || storage?.end.wasSeenBefore) return;
+      const emptied = this.#errorOf(this.#context.life.outcome!, handBack([]));
+      return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
+    }
+    if (!onLost) return error.unacknowledged.length > 0 ? report(error, session) : undefined;
+    if (!session.server) lossesInHand.add(session.id);
+    const handled = guard(() => onLost(error, session), (thrown) => report(thrown, session));
+    await (storage?.end.keepDuring(handled) ?? handled);
+    if (!session.server) lossesInHand.delete(session.id);
+  }
+
+  #describe(outcome: Outcome): SessionLostError | undefined {
+    const { storage, life } = this.#context;
+    const messages = storage?.end.handBack() ?? handBack(life.lanes.channelSenders);
+    if (outcome.reason === "closed" && messages.length === 0) return;
+    return this.#errorOf(outcome, messages, storage && (() => this.#discard(messages.length)));
+  }
+
+  #errorOf(
+    { reason, message, byPeer, cause }: Outcome,
+    messages: Unacknowledged,
+    discard?: () => Promise<void>,
+  ): SessionLostError {
+    if (reason === "closed") {
+      const detail = "the peer closed before it had read everything";
+      return new SessionLostError("closed-by-peer", detail, messages, {}, discard);
+    }
+    const detail = byPeer ? `the peer says: ${message}` : message;
+    const options = cause === undefined ? {} : { cause };
+    return new SessionLostError(reason, detail, messages, options, discard);
+  }
+
+  /** `listed` is how many messages the error that was asked has. */
+  async #discard(listed: number): Promise<void> {
+    const { life, busy, storage } = this.#context;
+    // A flush rejects while the peer is still closing, when more may yet be sent. The close waits
+    // for running calls, so one of those cannot wait for the close.
+    if (!life.outcome && !busy) await this.closed;
+    if (listed === this.error?.unacknowledged.length) return await storage!.end.discard();
+    throw new HoldfastError(
+      "cannot discard: the session has not ended with just these messages " +
+        "(use the error that closed or onLost gives)",
+    );
+  }
+}

@@ -1,0 +1,193 @@
+import { inspect, inspectedItems } from "../../codec/inspect.ts";
+import { Packer } from "../../codec/packer.ts";
+import { count, FeedError, shutDownError } from "../../errors.ts";
+import { MAX_DEPTH } from "../../limits.ts";
+import {
+  FEED_DEFAULTS,
+  FEED_DELETION_BYTES,
+  FEED_ITEM_BYTES,
+  FEED_SIGNAL_BYTES,
+} from "../../server_limits.ts";
+import type { Clock, Random } from "../../session/clock.ts";
+import { FEED_PREFIX, LocalFeeds } from "../../store/logs/local_feeds.ts";
+import { MemoryTables } from "../../store/logs/memory_tables.ts";
+import { keptFree } from "../../store/logs/room.ts";
+import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
+import { checkName, checkNumber, checkTtl } from "../../endpoint/api/checks.ts";
+import { checkConfiguration, checkOptions } from "../../endpoint/api/option_names.ts";
+import type { Feed, FeedOptions, FeedReport } from "../../endpoint/api/feed_types.ts";
+import { isDeliberate } from "../../endpoint/calls/failures.ts";
+import { Batcher } from "../upkeep/batcher.ts";
+import type { LogsOwner } from "../upkeep/owner.ts";
+import { Sweeper } from "../upkeep/sweeper.ts";
+import { reported, reportedPromise } from "../../endpoint/unawaited.ts";
+import { cursorText, parseCursor } from "./cursor.ts";
+import { EndWatch } from "./end_watch.ts";
+import { encodeFeedEnding } from "./ending.ts";
+import { ReadQueue } from "./read_queue.ts";
+import { FeedReader, type ReaderContext } from "./reader.ts";
+import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
+import type { Tail } from "./tail.ts";
+
+type AppendOptions = Parameters<Feed["append"]>[1];
+
+/** A server's feeds. One that nobody is reading or writing costs only what its store keeps. */
+export class Feeds implements ReaderContext {
+  logs: FeedLogs;
+  readonly clock: Clock;
+  readonly tails: Map<string, Tail> = new Map();
+  readonly reads: ReadQueue = new ReadQueue();
+  cachedBytes = 0;
+  readonly #owner: LogsOwner;
+  readonly #limit: number;
+  readonly #tables: MemoryTables;
+  readonly #steps: Batcher<Step, string>;
+  readonly #sweeper: Sweeper;
+  readonly #endWatches = new Map<string, EndWatch>();
+  readonly #packer = new Packer();
+  #isClosed = false;
+
+  constructor(owner: LogsOwner, random: Random) {
+    const clock = this.clock = owner.clock;
+    const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
+    this.#owner = owner;
+    this.#tables = new MemoryTables(() => clock.date());
+    this.#limit = owner.ledger.limits.logs;
+    const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
+    this.logs = new LocalFeeds(this.#tables, origin.join(""), maxDeletions);
+    this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
+    this.#steps = new Batcher(clock, {
+      shares,
+      write: async (name, steps) => {
+        const cursors = await writeSteps(this.logs, name, steps);
+        if (this.logs.sweep) this.#sweeper.within(steps[0].writer.rule.ttlMs);
+        return cursors;
+      },
+    });
+  }
+
+  /** Keeps them in a store, and not in memory. */
+  keepIn(logs: FeedLogs): void {
+    this.logs = logs;
+    if (logs.sweep) this.#sweeper.within(0);
+  }
+
+  feed(name: string, options: FeedOptions = {}): Feed {
+    checkName(name, "feed");
+    checkConfiguration("feed", options, ["maxMessages", "maxBytes", "ttlMs"]);
+    const { report } = this.#owner.settings;
+    const writer: Writer = { rule: ruleOf(options), era: undefined, signal: undefined };
+    const makeSignal = () => this.#signal(name, writer);
+    return {
+      name,
+      get signal() {
+        return writer.signal ??= makeSignal();
+      },
+      append: (value, options) => this.#append(name, writer, value, options),
+      end: (error) => reported(this.#finish(name, writer, "end", error), report),
+      delete: () => reported(this.#finish(name, writer, "delete"), report),
+      inspect: () => this.#inspect(name),
+      read: (options = {}) => new FeedReader(name, this, options),
+    };
+  }
+
+  checkOpen(name: string): void {
+    if (this.#isClosed) throw shutDownError(`use feed "${name}"`);
+  }
+
+  /** Ends every reader and signal. Resolves once what was accepted is written. */
+  close(): Promise<void> {
+    this.#isClosed = true;
+    this.#sweeper.close();
+    for (const [name, tail] of this.tails) tail.closeAll(shutDownError(`use feed "${name}"`));
+    for (const [name, watch] of this.#endWatches) {
+      watch.abortAll(shutDownError(`use feed "${name}"`));
+    }
+    return this.#steps.finish();
+  }
+
+  #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {
+    const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
+    const { promise, resolve, reject } = reportedPromise<string>(report);
+    try {
+      checkOptions("append", options, ["after"]);
+      const text = options?.after;
+      const after = text === undefined || text === null ? text : parseCursor(text);
+      const most = Math.max(0, maxMessageBytes - FEED_ITEM_BYTES);
+      const bytes = this.#packer.encode(value, most, useToJSON);
+      // Its readers get it one level deeper, which could be past a limit.
+      if (inspectedItems() >= MAX_DEPTH) inspect({ cursor: "", value }, useToJSON);
+      const size = bytes.length;
+      this.#add(name, { kind: "append", writer, bytes, size, after, resolve, reject });
+    } catch (error) {
+      reject(error);
+    }
+    return promise;
+  }
+
+  async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
+    const { settings } = this.#owner;
+    // Readers are not told what a fault was, so it would otherwise be told to nobody.
+    if (error !== undefined && !isDeliberate(error)) settings.report(error);
+    const bytes = encodeFeedEnding(error, settings);
+    const { promise, resolve, reject } = Promise.withResolvers<string>();
+    this.#add(name, { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject });
+    await promise;
+    await this.#endWatches.get(name)?.check();
+  }
+
+  #add(name: string, step: Step): void {
+    this.checkOpen(name);
+    const limit = this.#limit;
+    const own = this.#tables.bytesOf(FEED_PREFIX + name) + this.#steps.bytesOf(name);
+    // A writer that finds no room must still be able to tell its readers.
+    const most = step.kind === "append"
+      ? limit - keptFree(own, limit)
+      : step.kind === "end"
+      ? 1.25 * limit
+      : Infinity;
+    if (this.#tables.bytes + this.#steps.bytes + step.size <= most) {
+      return this.#steps.add(name, step);
+    }
+    throw new FeedError(
+      "feed-full",
+      `cannot write to feed "${name}": this server's feeds are near their limit of ${
+        count(limit)
+      } ` +
+        "bytes in memory (a quarter of maxBufferedBytes)",
+    );
+  }
+
+  async #inspect(name: string): Promise<FeedReport> {
+    this.checkOpen(name);
+    const { head } = await this.logs.read(name, "first", 0);
+    if (!head) return { state: "missing", cursor: null, lastAppendAt: null };
+    const { last: { stamp, sequence }, ending, writtenAt } = head;
+    return {
+      state: ending ? "ended" : "open",
+      cursor: sequence > 0 ? cursorText(stamp, sequence) : null,
+      lastAppendAt: new Date(writtenAt),
+    };
+  }
+
+  #signal(name: string, { era, rule }: Writer): AbortSignal {
+    if (this.#isClosed) return AbortSignal.abort(shutDownError(`use feed "${name}"`));
+    const watches = this.#endWatches;
+    if (!watches.has(name) && watches.size * FEED_SIGNAL_BYTES >= this.#limit) {
+      const message = `cannot watch feed "${name}": this server has the signals of ` +
+        `${count(watches.size)} feeds that have not ended (raise maxBufferedBytes)`;
+      return AbortSignal.abort(new FeedError("feed-full", message));
+    }
+    const watch = watches.get(name) ??
+      new EndWatch(this.logs, name, this.clock, () => watches.delete(name));
+    watches.set(name, watch);
+    return watch.signal(era, rule.ttlMs);
+  }
+}
+
+function ruleOf(options: FeedOptions): FeedRule {
+  const read = (name: "maxMessages" | "maxBytes"): number =>
+    Math.floor(checkNumber(name, options[name] ?? FEED_DEFAULTS[name], 1));
+  const ttlMs = checkTtl(options.ttlMs ?? FEED_DEFAULTS.ttlMs);
+  return { maxMessages: read("maxMessages"), maxBytes: read("maxBytes"), ttlMs };
+}

@@ -1,0 +1,147 @@
+import type { Encoded } from "../../codec/encode.ts";
+import { count, messageOf } from "../../errors.ts";
+import { WRITE_BYTES } from "../../limits.ts";
+import {
+  BROADCAST_AHEAD_BYTES,
+  BROADCAST_BURST_BYTES,
+  BROADCAST_STALL_MS,
+} from "../../server_limits.ts";
+import type { Clock } from "../../session/clock.ts";
+import { Broadcasts } from "../../session/lanes/broadcasts.ts";
+import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionHost } from "../../endpoint/session_host.ts";
+
+export interface BacklogLimits {
+  maxBacklogBytes: number;
+  /** Whether the server as a whole is within its limit, once heavier users have given way. */
+  makeRoomFor(user: string | undefined): boolean;
+}
+
+type Members = ReadonlySet<SessionHost> | ReadonlyMap<SessionHost, unknown>;
+
+/** Queues one group's broadcasts for its members on this server. */
+export class FanOut {
+  readonly #limits: BacklogLimits;
+  readonly #clock: Clock;
+  #burstBytes = 0;
+  /** Set when no member was reading, so that none is waited for until one does. */
+  #stalled = false;
+  /** The channel of the latest broadcast, and how far the members had got on it at the last look. */
+  #channel = "";
+  readonly #progress = new WeakMap<Sender, number>();
+  #resting: Promise<void> | undefined;
+
+  constructor(limits: BacklogLimits, clock: Clock) {
+    this.#limits = limits;
+    this.#clock = clock;
+  }
+
+  /** Returns how many members have the message. */
+  queueAll(
+    members: Members,
+    channel: string,
+    message: Encoded,
+    except: ReadonlySet<string>,
+  ): number {
+    let queued = 0;
+    for (const host of members.keys()) {
+      if (except.size > 0 && except.has(host.id)) continue;
+      if (this.queue(host, channel, message)) queued++;
+    }
+    return queued;
+  }
+
+  /** Returns whether the member has the message. If it could not take it, its session ends. */
+  queue(host: SessionHost, channel: string, message: Encoded): boolean {
+    const { life } = host;
+    const { lanes } = life;
+    this.#channel = channel;
+    if (life.outcome || life.closing || life.peerClosing) return false;
+    try {
+      const { sender } = lanes.channel(channel);
+      if (sender.ended) return false;
+      const backlog = sender.lossy ? 0 : sender.buffered;
+      // Accepted even if it is one too many, so that it is handed back with the others.
+      const size = sender.append(message, Infinity);
+      (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
+      this.#checkLimits(host, size, backlog);
+      return !life.outcome;
+    } catch (cause) {
+      const message = `a broadcast could not be queued: ${messageOf(cause)}`;
+      life.end({ reason: "aborted", message });
+      return false;
+    }
+  }
+
+  /**
+   * Holds a fast sender to the pace of the fastest member. Without this, a loop of broadcasts would
+   * never let the links run, and would end every member for falling behind. `onProgress` hears now
+   * and then that a member is still receiving.
+   */
+  pace(members: Members, size: number, onProgress?: () => void): Promise<void> | undefined {
+    this.#burstBytes += size;
+    const burst = Math.min(WRITE_BYTES, BROADCAST_BURST_BYTES / members.size);
+    if (this.#burstBytes < Math.min(burst, this.#limits.maxBacklogBytes / 4)) return;
+    return this.#resting ??= this.#rest(members, onProgress);
+  }
+
+  #checkLimits(host: SessionHost, size: number, backlog: number): void {
+    const { maxMessageBytes, windowBytes } = host.life.lanes.budget.agreed;
+    const { maxBacklogBytes, makeRoomFor } = this.#limits;
+    if (size > maxMessageBytes) {
+      const limit = count(maxMessageBytes);
+      throw new Error(`it is ${count(size)} bytes, and this client's maxMessageBytes is ${limit}`);
+    }
+    if (backlog < maxBacklogBytes && (backlog < windowBytes || makeRoomFor(host.session.user))) {
+      return;
+    }
+    const limit = backlog < maxBacklogBytes
+      ? ", and the server holds its limit (maxBufferedBytes)"
+      : `; the limit is ${count(maxBacklogBytes)} (maxBacklogBytes)`;
+    throw new Error(`the client is ${count(backlog)} bytes behind${limit}`);
+  }
+
+  /** Part of a large message counts too, so a member on a slow link is not taken for a stalled one. */
+  #anyProgress(members: SessionHost[]): boolean {
+    let moved = false;
+    for (const { life } of members) {
+      const sender = life.lanes.channels.get(this.#channel)?.sender;
+      if (!sender || sender.progress === this.#progress.get(sender)) continue;
+      this.#progress.set(sender, sender.progress);
+      moved = true;
+    }
+    return moved;
+  }
+
+  async #rest(members: Members, onProgress?: () => void): Promise<void> {
+    const clock = this.#clock;
+    const share = BROADCAST_AHEAD_BYTES / members.size;
+    const ahead = Math.min(4 * WRITE_BYTES, this.#limits.maxBacklogBytes / 4, share);
+    let waitedMs = 0;
+    let toldAt = clock.now();
+    do {
+      const before = clock.now();
+      await new Promise<void>((resolve) => clock.after(1, resolve));
+      // While this process is blocked or asleep, no member can be heard from.
+      waitedMs += Math.min(clock.now() - before, BROADCAST_STALL_MS / 10);
+      const connected = [...members.keys()].filter(({ life }) => life.state === "connected");
+      const keepsUp = connected.some(({ life }) => life.lanes.budget.sending.bytes <= ahead);
+      if (keepsUp) this.#stalled = false;
+      if (keepsUp || connected.length === 0) break;
+      for (const { life } of connected) {
+        for (const sender of life.lanes.channelSenders) sender.want();
+      }
+      if (this.#anyProgress(connected)) {
+        waitedMs = 0;
+        this.#stalled = false;
+        if (clock.now() - toldAt >= BROADCAST_STALL_MS / 4) {
+          toldAt = clock.now();
+          onProgress?.();
+        }
+      }
+      this.#stalled ||= waitedMs >= BROADCAST_STALL_MS;
+    } while (!this.#stalled);
+    this.#burstBytes = 0;
+    this.#resting = undefined;
+  }
+}

@@ -1,0 +1,176 @@
+import { messageOf, shutDownError } from "../../errors.ts";
+import { SERVER_DEFAULTS } from "../../server_limits.ts";
+import type { Total } from "../../session/lanes/budget.ts";
+import { checkName, checkNumber } from "../../endpoint/api/checks.ts";
+import { checkOptions } from "../../endpoint/api/option_names.ts";
+import type { ServeOptions } from "../../endpoint/api/option_types.ts";
+import type { BroadcastOptions, Group } from "../../endpoint/api/session_types.ts";
+import type { AnySession } from "../../endpoint/api/settings.ts";
+import type { Endpoint, SessionHost, Watcher } from "../../endpoint/session_host.ts";
+import type { Presence } from "../presence/presence.ts";
+import { handled } from "../../endpoint/promises.ts";
+import { encodeMessage } from "../../endpoint/channels/encode_message.ts";
+import type { GroupPlace } from "../../endpoint/storage_part.ts";
+import { refusal } from "../../endpoint/unawaited.ts";
+import { type BacklogLimits, FanOut } from "./fan_out.ts";
+import { MemoryRoster, NotStoredError, type Roster } from "./roster.ts";
+
+const NOBODY: ReadonlySet<string> = new Set();
+
+interface Memberships {
+  /** The latest join of each group that the session is in. */
+  joins: Map<string, Promise<unknown>>;
+  /** Once it has ended, the work of leaving them. */
+  left?: Promise<unknown>;
+}
+
+/** What groups need of their server. */
+export interface GroupsOwner extends Endpoint {
+  readonly ledger: Total & Pick<BacklogLimits, "makeRoomFor">;
+  /** Whether it has begun to let go of sessions that a broadcast would then miss. */
+  readonly isClosing: boolean;
+  hostOf(id: string): SessionHost | undefined;
+}
+
+/** A server's groups. One with no member here costs nothing, so names may come and go freely. */
+export class Groups {
+  /** A store replaces this. */
+  newRoster = (_name: string, fanOut: FanOut): Roster => new MemoryRoster(fanOut);
+  readonly #owner: GroupsOwner;
+  readonly #presence: Presence;
+  readonly #limits: BacklogLimits;
+  readonly #rosters = new Map<string, Roster>();
+  readonly #joined = new WeakMap<SessionHost, Memberships>();
+  #hasReportedLateBroadcast = false;
+
+  constructor(owner: GroupsOwner, presence: Presence, options: ServeOptions) {
+    const maxBacklogBytes = options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes;
+    this.#owner = owner;
+    this.#presence = presence;
+    this.#limits = {
+      maxBacklogBytes: checkNumber("maxBacklogBytes", maxBacklogBytes, 1),
+      makeRoomFor: (user) => owner.ledger.makeRoomFor(user),
+    };
+  }
+
+  group(name: string): Group {
+    checkName(name, "group");
+    return {
+      name,
+      add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
+      delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
+      members: async () => await this.#roster(name).members(),
+      presence: (options) => {
+        checkOptions("presence", options, ["signal"]);
+        return this.#presence.read(name, options?.signal);
+      },
+      send: (value: unknown, options?: BroadcastOptions) => {
+        if (this.#owner.isClosing) {
+          const error = shutDownError(`send to group "${name}"`);
+          return refusal(error, this.#reportLateBroadcast);
+        }
+        const sent: Promise<number> = this.#send(name, value, options).catch((error) => {
+          if (!(error instanceof NotStoredError)) throw error;
+          // This can happen at any moment and is no mistake, so it must not crash the process.
+          handled(sent);
+          throw this.#owner.isDraining ? shutDownError(`send to group "${name}"`) : error;
+        });
+        return sent;
+      },
+    };
+  }
+
+  join(name: string, host: SessionHost, place?: GroupPlace): Promise<unknown> {
+    const roster = this.#roster(name);
+    this.#rosters.set(name, roster);
+    const joined = this.#joined.get(host) ?? { joins: new Map() };
+    this.#joined.set(host, joined);
+    host.watch(this.#leaveAtEnd);
+    const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));
+    joined.joins.set(name, join);
+    if (!place?.leaving) this.#presence.attendance.add(name, host);
+    return join;
+  }
+
+  has(name: string, host: SessionHost): boolean {
+    return this.#joined.get(host)?.joins.has(name) ?? false;
+  }
+
+  /** Resolves once a session that has ended is out of its groups. Never rejects. */
+  left(host: SessionHost): Promise<unknown> | undefined {
+    return this.#joined.get(host)?.left;
+  }
+
+  /** Once the server is closing, the store is expected to fail what still waits for it. */
+  readonly report = (error: unknown): void => {
+    if (!this.#owner.isClosing) this.#owner.settings.report(error);
+  };
+
+  /** A timer that broadcasts would otherwise report at every tick. */
+  readonly #reportLateBroadcast = (error: unknown): void => {
+    if (!this.#hasReportedLateBroadcast) this.#owner.settings.report(error);
+    this.#hasReportedLateBroadcast = true;
+  };
+
+  readonly #leaveAtEnd: Watcher = (host, transition) => {
+    if (transition !== "ended") return;
+    const joined = this.#joined.get(host)!;
+    const leave = (name: string) => this.#leave(name, host).catch(this.report);
+    joined.left = Promise.all([...joined.joins.keys()].map(leave));
+  };
+
+  async #change(
+    session: AnySession,
+    change: (host: SessionHost) => Promise<unknown>,
+  ): Promise<void> {
+    if (session?.server !== this.#owner.server) {
+      throw new TypeError("a group's member must be a session of the same server");
+    }
+    const host = this.#owner.hostOf(session.id);
+    if (host?.session !== session || host.life.outcome) return;
+    await change(host).catch((error) => {
+      // The session has been suspended, and its next owner finishes the change.
+      if (!this.#owner.isClosing) throw error;
+    });
+  }
+
+  #roster(name: string): Roster {
+    const { clock } = this.#owner;
+    return this.#rosters.get(name) ?? this.newRoster(name, new FanOut(this.#limits, clock));
+  }
+
+  async #leave(name: string, host: SessionHost): Promise<void> {
+    const joins = this.#joined.get(host)?.joins;
+    const join = joins?.get(name);
+    this.#presence.attendance.delete(name, host);
+    await this.#rosters.get(name)?.delete(host);
+    // Unless it has been added again in the meantime.
+    if (joins?.get(name) === join) joins?.delete(name);
+    this.#dropIfEmpty(name);
+  }
+
+  async #send(
+    name: string,
+    value: unknown,
+    options: BroadcastOptions = {},
+  ): Promise<number> {
+    checkOptions("send", options, ["channel", "except"]);
+    const { channel = "", except } = options;
+    checkName(channel);
+    const message = encodeMessage(this.#owner.settings, value, channel);
+    return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
+  }
+
+  #dropIfEmpty(name: string): void {
+    if (this.#rosters.get(name)?.isEmpty) this.#rosters.delete(name);
+  }
+}
+
+function idsOf(except: NonNullable<BroadcastOptions["except"]>): Set<string> {
+  const members = typeof except === "object" && Symbol.iterator in except ? except : [except];
+  return new Set(Array.from(members, (member) => {
+    const id = typeof member === "string" ? member : member?.id;
+    if (typeof id === "string") return id;
+    throw new TypeError(`except has ${messageOf(member)}; it takes sessions or their IDs`);
+  }));
+}
