@@ -6,7 +6,7 @@ import { FeedError, messageOf, RefusedError, RemoteError } from "../../errors.ts
 import { MAX_REASON_LENGTH } from "../../limits.ts";
 import { type Envelope, Kind } from "./envelope.ts";
 
-const INTERNAL = "internal";
+export const INTERNAL = "internal";
 
 /** Holdfast's own answer to a call, which is no news to this side's application. */
 export class BadCallError extends RemoteError {}

@@ -11,11 +11,11 @@ import type { Sender } from "../../session/lanes/sender.ts";
 import { guard, handled } from "../promises.ts";
 import type { SessionContext } from "../loss.ts";
 import { type Envelope, Kind } from "./envelope.ts";
-import { fieldsOf, isDeliberate, remoteError } from "./failures.ts";
+import { fieldsOf, INTERNAL, isDeliberate, remoteError } from "./failures.ts";
 
 /** Starts the name of each one's record in a store. */
 const RECORD_PREFIX = "rejected:";
-const FAULT = ["afterReceive failed on the peer, which has the details", "internal"];
+const FAULT = ["afterReceive failed on the peer, which has the details", INTERNAL];
 
 interface Rejected {
   channel: string;

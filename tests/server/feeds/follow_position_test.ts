@@ -23,6 +23,11 @@ const READERS = {
   async *"wraps the reader"(_, context) {
     yield* feedOf(context).read({ after: context.after, signal: context.signal, last: 50 });
   },
+  "has filled the calls lane"(_, context) {
+    // More than a window.
+    for (const _ of range(9)) context.session.call("none", new Uint8Array(500_000)).catch(() => {});
+    return feedOf(context).read({ after: context.after, last: 50 });
+  },
 };
 
 /** Resolves once the server's reader has looked at the feed, and the client has heard of that. */
