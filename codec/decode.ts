@@ -1,4 +1,4 @@
-/** CBOR to values. Byte strings come back as views of the input, so it must never be reused. */
+/** CBOR to values. Byte strings come back as views of the input, so they change if it does. */
 import { messageOf, ProtocolError } from "../errors.ts";
 import { DECODE_AHEAD_BYTES, MAX_COPIED_BYTES } from "../limits.ts";
 import { decodeChecked, decodeCopy } from "./cbor_x.ts";

@@ -70,6 +70,7 @@ const trim: Plugin = {
       for (const text of conditions) {
         replace(new RegExp(RegExp.escape(`if (${text})`), "g"), "if (false)");
       }
+      // Both conditions become true, which leaves the bundler one writer of objects to keep.
       if (path.endsWith("encode.js")) replace(CHOICE_OF_WRITER, "true ? true ?");
       return { contents };
     }),

@@ -70,7 +70,7 @@ export class Inbox {
   #generation = 0;
   /** With `secondLoop`, the latest that has asked for a message. */
   #only: OpenLoop | undefined;
-  /** The loop whose byte payloads may be written over once it asks for more. It is the only one. */
+  /** The loop whose byte payloads may be written over once it asks for more, until another reads. */
   #reusing: OpenLoop | undefined;
   /** Taking runs the application's hook, which may come back here. */
   #taking = false;
@@ -119,8 +119,8 @@ export class Inbox {
       stopListening: undefined,
     };
     const isPlain = !transform && !signal && !batch && !reuse && !this.throttle;
-    // A hook, or another loop, may keep what it is given.
-    this.#setReusing(reuse && !transform && this.openLoops === 0 ? loop : undefined);
+    // A hook may keep what it is given.
+    this.#setReusing(reuse && !transform ? loop : undefined);
     this.openLoops++;
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
@@ -172,8 +172,7 @@ export class Inbox {
       this.#endWaits(loop);
       return Promise.resolve(DONE);
     }
-    if (loop === this.#reusing) this.#receiver?.recycler?.release();
-    else if (this.#reusing) this.#setReusing(undefined);
+    if (loop === this.#reusing) this.#receiver?.reuseTaken();
     const value = this.#first || this.#taking ? NOTHING : this.#take(loop);
     if (value !== NOTHING) return Promise.resolve({ done: false, value });
     if (signal) loop.stopListening ??= onAbort(signal, () => this.#endWaits(loop));
@@ -213,6 +212,7 @@ export class Inbox {
     if (this.#taking) return queueMicrotask(() => this.#endWaits(loop));
     if (loop.isOpen) this.openLoops--;
     loop.isOpen = false;
+    if (loop === this.#reusing) this.#setReusing(undefined);
     while (loop.waiter) this.#remove(loop.waiter).resolve(DONE);
   }
 
@@ -233,12 +233,13 @@ export class Inbox {
   }
 
   #take(loop: OpenLoop): unknown {
+    if (this.#reusing && loop !== this.#reusing) this.#setReusing(undefined);
     let value;
     do value = this.#takeOrSkip(loop); while (value === SKIP);
     if (!this.#reusing || value === NOTHING) return value;
     // The bytes inside other values are the application's to keep.
     const arePayloads = loop.batch ? (value as unknown[]).every(isBytes) : isBytes(value);
-    if (!arePayloads) this.#setReusing(loop);
+    if (!arePayloads) this.#receiver!.keepTaken();
     return value;
   }
 

@@ -68,7 +68,7 @@ export class Receiver {
   onReadable: (() => void) | undefined;
 
   /** Present while its loop lets the memory of payloads be used again. */
-  recycler: Recycler | undefined;
+  #recycler: Recycler | undefined;
   readonly #host: ReceiverHost;
   readonly #budget: Budget;
   #stopped = false;
@@ -253,14 +253,25 @@ export class Receiver {
   /** Lets go of spare space. */
   rest(): void {
     this.#buffer.rest();
-    this.recycler?.rest();
+    this.#recycler?.rest();
   }
 
-  /** Whatever has been taken so far may be kept. Says whether that goes for what is taken next. */
+  /** Whether the messages that are taken from now on may be written over, after `reuseTaken`. */
   setReuse(mayReuse: boolean): void {
+    this.keepTaken();
+    this.#recycler?.rest();
+    this.#recycler = mayReuse ? new Recycler(this.#budget.spare) : undefined;
+  }
+
+  /** The application may keep what has been taken so far. */
+  keepTaken(): void {
     if (this.#current) this.#current.buffer = undefined;
-    if (mayReuse) (this.recycler ??= new Recycler(this.#budget.spare)).spent = [];
-    else this.recycler = void this.recycler?.rest();
+    if (this.#recycler) this.#recycler.spent = [];
+  }
+
+  /** The application has done with what has been taken. A finished lane keeps no spare space. */
+  reuseTaken(): void {
+    if (!this.finished) this.#recycler?.release();
   }
 
   /** Reads no more. What is not taken or stored stays unacknowledged, so the sender gets it back. */
@@ -331,7 +342,7 @@ export class Receiver {
   #endBatch(batch: Batch): void {
     this.#current = undefined;
     this.#reader.load();
-    if (batch.buffer) this.recycler?.spent.push(batch.buffer);
+    if (batch.buffer) this.#recycler?.spent.push(batch.buffer);
     if (!this.log) return this.#finishBatch(batch);
     batch.bytes = batch.buffer = batch.next = undefined;
     (this.#taken ??= []).push(batch);
@@ -371,7 +382,7 @@ export class Receiver {
     const type = dataTypeOf(header);
     const charge = chargeOf(header, frame);
     const length = type === FrameType.HEAD ? header.count : payloadBytes(frame);
-    const buffer = this.recycler?.take(length);
+    const buffer = this.#recycler?.take(length);
     let bytes = buffer?.subarray(0, length);
     if (type === FrameType.HEAD) bytes ??= new Uint8Array(length);
     else if (bytes) copyBytes(frame.bytes, frame.end - length, frame.end, bytes, 0);

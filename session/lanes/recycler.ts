@@ -7,7 +7,7 @@ import type { Usage } from "./budget.ts";
  * split message. None passes to another lane, so no application sees another session's bytes.
  */
 export class Recycler {
-  /** Those that the loop has been given the last of, since it last asked for more. */
+  /** Buffers whose messages have all been taken. The loop may use them until it asks for more. */
   spent: Uint8Array[] = [];
   readonly #free: Uint8Array[] = [];
   readonly #spare: Usage;
@@ -16,13 +16,13 @@ export class Recycler {
     this.#spare = spare;
   }
 
-  /** It gives none that would be more than half empty, since a window counts only the contents. */
+  /** Small frames get none. A buffer has little room to spare, since only its contents are counted. */
   take(length: number): Uint8Array | undefined {
     if (2 * length < MAX_PAYLOAD_BYTES) return;
     const free = this.#pop();
+    const most = length + Math.min(length / 8, MAX_PAYLOAD_BYTES);
     // The length is 0 if the application has transferred the buffer.
-    const fits = free && length <= free.length && free.length <= 2 * length;
-    return fits ? free : new Uint8Array(Math.max(length, MAX_PAYLOAD_BYTES));
+    return free && length <= free.length && free.length <= most ? free : new Uint8Array(length);
   }
 
   /** The loop has asked for more. */

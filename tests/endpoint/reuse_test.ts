@@ -88,6 +88,48 @@ test("nothing is reused while a hook or another loop may keep it", async () => {
   assert.deepEqual(taken, values);
 });
 
+test("a loop that is read again after a break keeps its messages", async () => {
+  await using t = await pair();
+  const plain = t.peer.messages();
+  await plain.return();
+  const first = plain.next();
+  const reusing = t.peer.messages({ reuse: true });
+  sendInTurn(t.client, range(4).map((number) => payload(number)));
+  const kept = await first;
+  await take(reusing, 3);
+  assert.ok(isWhole(kept.value, 0));
+});
+
+test("a loop that was dropped does not stop the next from reusing", async () => {
+  await using t = await pair();
+  sendInTurn(t.client, range(12).map((number) => payload(number, 200 * KiB)));
+  await t.peer.messages().next();
+  const taken = await take(t.peer.messages({ reuse: true }), 11);
+  assert.ok(new Set(taken.map(({ buffer }) => buffer)).size <= 4);
+});
+
+test("a buffer is little larger than what it holds, whatever came before", async () => {
+  await using t = await pair();
+  const sizes = [33, 60, 33, 2000, 1100, 1000, 40].map((size) => size * KiB);
+  sendInTurn(t.client, sizes.map((size) => payload(1, size)));
+  const taken = await take(t.peer.messages({ reuse: true }), sizes.length);
+  for (const bytes of taken) assert.ok(bytes.buffer.byteLength < 1.13 * bytes.length);
+});
+
+test("a channel that has finished is charged for no buffer", async () => {
+  await using t = await pair({ server: { maxMemoryBytes: 8192 * KiB, methods: { ping() {} } } });
+  for (const number of range(40)) {
+    const [near, far] = [t.client, t.peer].map((session) => session.channel(`upload ${number}`));
+    const sending = near.sendAll(range(2).map(() => payload(number, 500 * KiB))).then(() =>
+      near.end()
+    );
+    // The channel's end arrives before its last message is taken.
+    for await (const _ of far.messages({ reuse: true })) await t.client.call("ping");
+    await Promise.all([sending, far.end(), Array.fromAsync(near)]);
+  }
+  assert.equal(t.peer.state, "connected");
+});
+
 test("a payload that was transferred is not written to", async () => {
   await using t = await pair();
   sendInTurn(t.client, range(5).map((number) => payload(number)));
