@@ -72,7 +72,6 @@ export type {
   ChannelOptions,
   FollowOptions,
   Group,
-  MessagesOptions,
   MessageStream,
   Server,
   Session,

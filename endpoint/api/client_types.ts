@@ -1,6 +1,6 @@
 /** The public shape of what `createClient` returns. */
 import type { ChannelMessage, Channels, MethodsOf, Protocol, SentBy } from "./protocol_types.ts";
-import type { Calls, MessagesOptions, Session, SessionStats } from "./session_types.ts";
+import type { Calls, Session, SessionStats } from "./session_types.ts";
 
 /** A client that outlives any one session. It fires `statechange` whenever `state` changes. */
 export interface Client<P extends Protocol = Protocol>
@@ -23,11 +23,11 @@ export interface Client<P extends Protocol = Protocol>
   flush(): Promise<void>;
   /** Reads each session in turn. It ends at `close` or when `signal` aborts, and throws a refusal. */
   messages(
-    options?: MessagesOptions & { channel?: "" },
+    options?: { channel?: ""; signal?: AbortSignal; reuse?: boolean },
   ): AsyncIterableIterator<SentBy<P, "server">>;
   /** The same, for a named channel. */
   messages<Name extends keyof Channels<P> & string>(
-    options: MessagesOptions & { channel: Name },
+    options: { channel: Name; signal?: AbortSignal; reuse?: boolean },
   ): AsyncIterableIterator<ChannelMessage<Channels<P>[Name], "server">>;
   /** Replaces the link now, or dials without waiting. After a refusal it opens a new session. */
   reconnect(): void;

@@ -38,7 +38,7 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
    */
   [Symbol.asyncIterator](): AsyncIterableIterator<Received>;
   /** The same loop, which ends without taking another message once `signal` aborts. */
-  messages(options?: MessagesOptions): AsyncIterableIterator<Received>;
+  messages(options?: { signal?: AbortSignal; reuse?: boolean }): AsyncIterableIterator<Received>;
   /** A loop over arrays of the messages that have arrived. None is empty, or waits to be filled. */
   batches(options?: BatchOptions): AsyncIterableIterator<Received[]>;
   /** The incoming messages as a Web Stream. It never reads ahead. */
@@ -51,19 +51,17 @@ export interface MessageStream<Sent = unknown, Received = unknown> {
   readonly receivedCount: number;
 }
 
-/** Options of `messages`. */
-export interface MessagesOptions {
+/** Options of `batches`. */
+export interface BatchOptions {
+  /** The most that one array holds. */
+  maxMessages?: number;
   /** Ends the loop, which then takes no more messages. */
   signal?: AbortSignal;
   /** A message that is a `Uint8Array` is good only until the loop asks for more. That is faster. */
   reuse?: boolean;
 }
 
-/** Options of `batches`. */
-export interface BatchOptions extends MessagesOptions {
-  /** The most that one array holds. */
-  maxMessages?: number;
-}
+export type MessagesOptions = Omit<BatchOptions, "maxMessages">;
 
 /** A named stream of a session, with its own order, window and end. */
 export interface Channel<Sent = unknown, Received = unknown> extends MessageStream<Sent, Received> {
