@@ -2,9 +2,9 @@
  * A server's sessions that have ended and are still needed: they have messages to read or hand back,
  * or a client that may ask how they ended. They belong in the store, and not in memory.
  *
- * One whose messages are being handled stays here, unless its user has to give way. Of the others,
- * those that were used last stay while there is room, since the application may yet read them. The
- * rest are parked.
+ * One whose messages are being handled stays here, unless its user or its failing handler has to give
+ * way. Of the others, those that were used last stay while there is room, since the application may
+ * yet read them. The rest are parked.
  */
 import { HoldfastError } from "../errors.ts";
 import { ABANDONED_MS, IDLE_ENDED_SESSIONS, PUT_OFF_MS } from "../server_limits.ts";
@@ -36,6 +36,7 @@ export class EndedSessions {
     this.#parked = parked;
     directory.ledger.unreadOf = (user) => this.#storedOf({ user, hasUnread: true });
     directory.ledger.parkIdle = () => this.#parkIdle();
+    directory.ledger.parkFailing = () => this.#parkFailing();
   }
 
   /** Takes a session that has ended, each time that it has been used. */
@@ -78,6 +79,15 @@ export class EndedSessions {
     for (const [storage, { busyUntil }] of this.#here) {
       if (!ledger.isFullOfEnded) return;
       if (busyUntil <= now) this.#park(storage);
+    }
+  }
+
+  /** A handler that has thrown will probably throw again, so a newcomer goes before its next try. */
+  #parkFailing(): void {
+    this.#parkIdle();
+    for (const storage of this.#here.keys()) {
+      if (!this.#directory.ledger.isFullOfEnded) return;
+      if (storage.record.failures) this.#park(storage);
     }
   }
 

@@ -60,6 +60,8 @@ export class Ledger implements Total {
   unreadOf = (_user: string): number => 0;
   /** Leaves ended sessions that nothing is handling to the store, until there is room. */
   parkIdle = (): void => {};
+  /** The same, and then those whose handlers have thrown and are being tried again. */
+  parkFailing = (): void => {};
   readonly #open: ReadonlyMap<string, SessionHost>;
   readonly #ended = new Map<SessionHost, EndedHolding>();
   #endedBytes = 0;
@@ -118,6 +120,7 @@ export class Ledger implements Total {
       return "its user has ended sessions whose unread messages fill their limit of " +
         `${count(leftovers)} bytes in the store (maxBufferedBytes)`;
     }
+    if (this.isFullOfEnded) this.parkFailing();
     if (this.abandoned.isOverLimit(user) || !this.makeRoomForEnded(user)) {
       return "too many sessions have ended while their handlers or methods are still busy " +
         "(maxMemoryBytes)";

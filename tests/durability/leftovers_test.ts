@@ -113,6 +113,27 @@ storesTest("handlers that throw leave their room to newcomers", async ({ at, sta
   await until(() => got.size === 40);
 }, STORED);
 
+storesTest("handlers that are being tried again give way to a newcomer", async ({ at, start }) => {
+  const gate = Promise.withResolvers();
+  const runs = new Map(), got = [];
+  async function onSession(session) {
+    const run = (runs.get(session.id) ?? 0) + 1;
+    runs.set(session.id, run);
+    if (run === 1) throw new Error("broken");
+    await gate.promise;
+    for await (const visitor of session) got.push(visitor);
+  }
+  await start({ maxMemoryBytes: 2 * 8 * ENDED_SESSION_BYTES, onSession });
+  for (const visitor of range(8)) {
+    const { id } = await visit(at, [visitor]);
+    await until(() => runs.get(id) === 2);
+  }
+  await visit(at, [8]);
+  gate.resolve();
+  await until(() => got.length === 9);
+  assert.deepEqual(got.sort(), range(9));
+}, STORED);
+
 test("a user who leaves too much unread is turned away, through a restart", async () => {
   using _ = captureConsole();
   await using at = site();
