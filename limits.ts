@@ -91,6 +91,10 @@ export const CALLS_PER_WRITE = 64;
 export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
 export const MAX_BATCH_DELAY_MS = 250;
+/** How many links are written to before their scratch space comes back, to be used while it is warm. */
+export const LINKS_PER_FLUSH = 32;
+/** What a side keeps of the frames that come while it is still deciding on the handshake. */
+export const MAX_EARLY_BYTES = { client: 4 * MiB, server: 64 * KiB } as const;
 /** On a slow link, about how long an urgent frame may queue behind others. */
 export const MAX_QUEUE_MS = 2_000;
 /** A frame of calls that is this small may pass the ones that wait for room on the link. */
@@ -124,6 +128,8 @@ export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
 export const SLAB_BYTES = [256, 1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
+/** Frames leave the end of such a slab free, so that they fit in another with WebSocket's headers. */
+export const MAX_FRAMES_BYTES = MAX_SLAB_BYTES - 256;
 /** The unused scratch space of each size that the process keeps. */
 export const POOL_BYTES = [1 * MiB, 2 * MiB, 4 * MiB, 2 * MiB, 2 * MiB, 8 * MiB] as const;
 /** cbor-x's working buffer is given up once a message has grown it past this. */
@@ -151,7 +157,7 @@ export const LINGER_MS = 2_000;
 export const LAST_READ_MS = 100;
 /** Finished channels that stay reachable by name because the application has not read their end. */
 export const UNREAD_ENDS_KEPT = 64;
-/** The most that a socket of Node reads at once, and about the most that it reads ahead. */
+/** The most that a socket of Node reads at once. */
 export const SOCKET_READ_BYTES = 256 * KiB;
 /** How long a listener rests after a failed accept, such as one for lack of file descriptors. */
 export const ACCEPT_RETRY_MS = 50;
@@ -165,15 +171,11 @@ export const MAX_TTL_MS = 36_500 * 24 * 3_600_000;
 
 /** The HTTP request or response that opens a WebSocket, cookies included. */
 export const MAX_HTTP_HEAD_BYTES = 16 * KiB;
-/** Unread bytes at which a built-in WebSocket's link fails. An honest peer stays under half. */
-export const MAX_INBOX_BYTES = 2 * MAX_FLIGHT_BYTES;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;
 /** A page that is going trusts its farewell to a link only if that has been quiet for this long. */
 export const QUIET_LINK_MS = 1_000;
-
-// The Valkey store.
 
 /** Connections that may wait to be accepted, as when every client redials at once. */
 export const LISTEN_BACKLOG = 4096;

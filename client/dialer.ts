@@ -107,7 +107,7 @@ export class Dialer {
       watchPage(platform.page, this.#host, this.#target.urls[0], (ticket) => this.#resume(ticket));
     }
     await this.#wait(firstDelayMs);
-    if (life.lastPort) await this.#outlastLink();
+    if (this.#host.connection) await this.#outlastLink();
     while (!life.outcome) {
       const last = (await this.#dial()).at(-1);
       if (last?.reason === "refused") {
@@ -121,7 +121,7 @@ export class Dialer {
   /** Waits until the latest link has closed, and it is time to dial again. */
   async #outlastLink(): Promise<void> {
     const life = this.#life;
-    const cause = await life.lastPort?.closed;
+    const cause = await this.#host.connection?.closed;
     if (life.outcome) return;
     life.lastLinkError = cause === undefined ? "the server hung up" : messageOf(cause);
     if (life.lastLinkWorked) this.#backoff.reset();
@@ -255,8 +255,7 @@ export class Dialer {
         clock,
       );
       ifLate = "no answer in {time}; is it a Holdfast server?";
-      connection.greet(hello);
-      const greeting = await Promise.race([aborted, connection.greeting()]);
+      const greeting = await Promise.race([aborted, connection.greeting(hello)]);
       if (!greeting) return await describeHangUp(url, connection);
       const answer = readAnswer(greeting);
       if ("reason" in answer) {
@@ -288,7 +287,7 @@ export class Dialer {
       const welcomed = connection;
       connection = undefined;
       this.#interrupt = undefined;
-      welcomed.attach(this.#life, answer);
+      welcomed.attach(this.#host, answer);
     } catch (error) {
       const cause = signal.aborted ? signal.reason : error;
       const slow = signal.aborted && patienceMs < settings.handshakeTimeoutMs;
@@ -302,13 +301,13 @@ export class Dialer {
   }
 
   /** Asks the server that this session is on for another one. */
-  async #resume(ticket: Ticket): Promise<Connection> {
+  async #resume(ticket: Ticket): Promise<Connection | undefined> {
     const { clock, transport } = this.#target;
     const hello = await this.#hello(ticket);
     const { signal } = new AbortController();
     const connection = new Connection(await transport.dial(this.#owner!.url, {}, signal), clock);
-    connection.greet(hello);
-    return connection;
+    connection.expire(this.#host.settings.handshakeTimeoutMs);
+    return await connection.greeting(hello) && connection;
   }
 
   async #hello({ id, secret }: Ticket = this.#host): Promise<Uint8Array> {

@@ -1,7 +1,7 @@
 import { RefusedError } from "../errors.ts";
 import { REFUSAL_DELAYS_MS } from "../limits.ts";
 import type { ConnectOptions } from "../endpoint/api/option_types.ts";
-import type { SessionContext } from "../endpoint/loss.ts";
+import type { SessionHost } from "../endpoint/session_host.ts";
 
 export const OTHER_USER = "the credentials are now another user's";
 
@@ -12,7 +12,7 @@ export function isSameUser(tag: string | undefined, next: string | undefined): b
 }
 
 /** Whether a new session can go on from this one's end. */
-export function isPassing({ life: { outcome } }: Pick<SessionContext, "life">): boolean {
+export function isPassing({ life: { outcome } }: Pick<SessionHost, "life">): boolean {
   return outcome?.reason !== "refused" || outcome.renew === true;
 }
 

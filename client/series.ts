@@ -18,7 +18,6 @@ import { WaitingRoom } from "../endpoint/calls/waiting_room.ts";
 import { SessionHost } from "../endpoint/session_host.ts";
 import { RESOLVED } from "../endpoint/promises.ts";
 import { pause } from "../endpoint/runtime.ts";
-import type { SessionContext } from "../endpoint/loss.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import { canResend, Outbox } from "./outbox.ts";
 import { isPassing } from "./refusals.ts";
@@ -125,7 +124,7 @@ export class Series implements CallRouter {
     if (this.#latest) this.outbox.moveTo(this.#latest);
   }
 
-  next(failed: SessionContext): CallOwner | undefined {
+  next(failed: SessionHost): CallOwner | undefined {
     if (!this.goesOn || !this.outlives(failed)) return;
     if (failed === this.#latest) {
       this.#latest.closeWhenIdle();
@@ -138,7 +137,7 @@ export class Series implements CallRouter {
    * A refusal is final, unless the server ended a stored session while nobody had it. So is a
    * suspension that no failure of the store has caused.
    */
-  outlives(failed: SessionContext): boolean {
+  outlives(failed: SessionHost): boolean {
     const { outcome, roundTripMs } = failed.life;
     if (failed === this.#resumed && outcome?.byPeer && roundTripMs === undefined) return true;
     return isPassing(failed) && (outcome?.reason !== "suspended" || outcome.cause !== undefined);

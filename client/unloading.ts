@@ -16,34 +16,33 @@ const UNLOADED: Outcome = { reason: "aborted", message: "the page was unloaded",
 
 type Note = [id: string, secret: number[], farewell: number[]];
 
-/** `resume` opens a link to the server for another session, and sends its first frame. */
+/** `resume` opens a link to the server for another session, as far as the server's answer. */
 export function watchPage(
   page: Page,
   host: SessionHost,
   { origin, pathname }: URL,
-  resume: (ticket: Ticket) => Promise<Connection>,
+  resume: (ticket: Ticket) => Promise<Connection | undefined>,
 ): void {
-  const { id, secret, life, settings } = host;
+  const { id, secret, life } = host;
   const changeNotes = (change: (notes: Note[]) => Note[]): Note[] =>
     page.changeNotes(origin + pathname, change);
 
   async function pageLeft(forGood: boolean): Promise<void> {
-    const port = life.attachment?.port;
-    port?.flush();
+    const connection = life.attachment && host.connection;
+    connection?.flush();
     if (!forGood) return life.dropLink("the page went into the back/forward cache");
     if (host.storage) return;
     const isQuiet = life.lanes.budget.sending.bytes === 0 &&
       life.clock.now() - life.heardAt! >= QUIET_LINK_MS;
     life.end(UNLOADED);
     // A socket that takes the farewell stays open for longer than the page runs.
-    if (isQuiet) await port?.closed;
-    if (life.lastPort) changeNotes((notes) => [...notes, [id, [...secret], [...life.farewell!]]]);
+    if (isQuiet) await connection?.closed;
+    if (host.connection) changeNotes((notes) => [...notes, [id, [...secret], [...life.farewell!]]]);
   }
 
   async function sayFarewell([id, secret, farewell]: Note): Promise<void> {
     const connection = await resume({ id, secret: Uint8Array.from(secret) });
-    connection.expire(settings.handshakeTimeoutMs);
-    if (!await connection.greeting()) return;
+    if (!connection) return;
     connection.linger();
     connection.finish(Uint8Array.from(farewell));
     await connection.closed;

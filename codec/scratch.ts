@@ -1,4 +1,4 @@
-import { copyBytes, Slab } from "./slab.ts";
+import { type Chunk, copyBytes, Slab } from "./slab.ts";
 
 /** Bytes that are being put together. It borrows its space, and holds none while it is empty. */
 export class Scratch {
@@ -34,9 +34,24 @@ export class Scratch {
     return bytes;
   }
 
+  /** Hands over the contents where they lie. There must be some. */
+  toChunk(): Chunk {
+    const chunk = { slab: this.#slab!, start: 0, end: this.length };
+    this.#slab = undefined;
+    this.length = 0;
+    return chunk;
+  }
+
   clear(): void {
     this.#slab?.release();
     this.#slab = undefined;
     this.length = 0;
   }
+}
+
+/** A copy of the bytes, for a link to write. */
+export function chunkOf(bytes: Uint8Array): Chunk {
+  const scratch = new Scratch();
+  scratch.put(bytes);
+  return scratch.toChunk();
 }

@@ -40,6 +40,13 @@ export class Slab {
   }
 }
 
+/** Bytes on their way to a socket. Whoever has the chunk is a user of its slab, and releases it. */
+export interface Chunk {
+  slab: Slab;
+  start: number;
+  end: number;
+}
+
 /** What a call of `set` costs, and what it costs with a view made for it, in bytes moved by a loop. */
 const SET_COST = 22;
 const VIEW_COST = 80;

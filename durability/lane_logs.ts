@@ -105,8 +105,7 @@ export class LaneLogs implements LanesLog, Recorded {
     this.committer.journal.record(LANES_RECORD, saved);
     return () => {
       this.lastOpened = lastOpened;
-      // This wakes the link, which may now announce the new lanes.
-      this.life.scheduler?.report();
+      this.life.lanes.announce();
     };
   }
 }

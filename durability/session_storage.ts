@@ -278,7 +278,7 @@ export class SessionStorage implements StoragePart, Recorded {
     // A peer that dialled before the last commit could have the next owner fence that commit off.
     if (reason === "suspended") {
       if (this.#context.endpoint.isDraining) handOverCalls(this.host, committer);
-      return void this.committed().then(() => life.lastPort?.drop());
+      return void this.committed().then(() => this.host.connection?.drop());
     }
     this.end.save();
     committer.journal.afterCommit(() => {

@@ -1,43 +1,44 @@
 import { copyTail, frameOf, FrameType, type RawFrame, typeOf } from "../codec/frame.ts";
 import { FrameReader } from "../codec/frame_reader.ts";
-import { LAST_READ_MS, LINGER_MS } from "../limits.ts";
-import type { Port } from "../session/link/attachment.ts";
+import { count, ProtocolError } from "../errors.ts";
+import { FRAME_COST, LAST_READ_MS, LINGER_MS, MAX_EARLY_BYTES } from "../limits.ts";
 import type { Clock, Timer } from "../session/clock.ts";
-import type { Lifecycle } from "../session/lifecycle.ts";
 import type { PeerTerms } from "../session/handshake.ts";
-import type { Wake } from "../session/link/scheduler.ts";
-import type { Link } from "../transport/link.ts";
-import { RESOLVED } from "./promises.ts";
+import type { Port } from "../session/link/attachment.ts";
+import { Due } from "../session/link/scheduler.ts";
+import type { Link, LinkOwner } from "../transport/link.ts";
+import { Driver } from "./driver.ts";
+import type { SessionHost } from "./session_host.ts";
 import { WritePump } from "./write_pump.ts";
 
-type Phase = "greeting" | "deciding" | "attached" | "lingering" | "closed";
+/** `"leaving"` is `"lingering"` with a farewell on its way, and `"left"` is after that. */
+type Phase = "greeting" | "deciding" | "attached" | "lingering" | "leaving" | "left" | "closed";
 
-/** Drives one link: through the handshake, for a session, and through the goodbye. */
-export class Connection implements Port {
-  readonly link: Link;
-  readonly wake: Wake;
-  readonly closed: Promise<unknown>;
+/** Takes one link through the handshake, a session, and the goodbye. */
+export class Connection extends WritePump implements Port, LinkOwner {
+  /** Whether the peer has said that the session is over for it. */
   heardBye = false;
+  /** Why it has closed, if it has and there is a cause. */
   cause: unknown;
   /** Whether this side has written its first frame. */
   hasSpoken = false;
-  readonly #clock: Clock;
-  readonly #pump: WritePump;
   #phase: Phase = "greeting";
+  #host: SessionHost | undefined;
+  readonly #reader = new FrameReader();
   #onGreeting: ((frame: RawFrame | undefined) => void) | undefined;
-  #decided: (() => void) | undefined;
-  #life: Lifecycle | undefined;
-  #farewellWritten = false;
+  /** The frames that have come between the peer's first and the end of the handshake. */
+  #early: { frames: RawFrame[]; bytes: number } | undefined;
   #timer: Timer | undefined;
+  #hasEnded = false;
+  #closed: PromiseWithResolvers<unknown> | undefined;
+  readonly #onClosed: ((connection: Connection) => void) | undefined;
 
-  constructor(link: Link, clock: Clock) {
-    this.link = link;
-    this.#clock = clock;
-    this.#pump = new WritePump(link, clock, (error) => this.#writeFailed(error));
-    this.wake = this.#pump.wake;
-    this.closed = this.#read();
+  constructor(link: Link, clock: Clock, onClosed?: (connection: Connection) => void) {
+    super(link, Driver.of(clock));
+    this.#onClosed = onClosed;
   }
 
+  /** The other end. */
   get address(): string {
     return this.link.peer.address;
   }
@@ -46,85 +47,157 @@ export class Connection implements Port {
     return this.#phase === "closed";
   }
 
+  /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
+  get closed(): Promise<unknown> {
+    if (this.isClosed && this.#hasEnded) return Promise.resolve(this.cause);
+    return (this.#closed ??= Promise.withResolvers()).promise;
+  }
+
   /**
-   * The peer's first frame, or `undefined` if the link closes before it. Call it at once. The link
-   * keeps no hold on the result, which has the client's credentials.
+   * Starts the link, a client's with its `hello`. Resolves to the peer's first frame, or to `undefined` if the link closes before
+   * it. The link keeps no hold on the result, which has the client's credentials.
    */
-  greeting(): Promise<RawFrame | undefined> {
-    return new Promise((resolve) =>
-      this.isClosed ? resolve(undefined) : this.#onGreeting = resolve
-    );
+  greeting(hello?: Uint8Array): Promise<RawFrame | undefined> {
+    return new Promise((resolve) => {
+      this.#onGreeting = resolve;
+      this.link.start(this);
+      if (hello) this.greet(hello);
+    });
   }
 
   /** Writes this side's first frame. */
   greet(bytes: Uint8Array): void {
     this.hasSpoken = true;
-    this.#pump.write(bytes);
+    if (!this.isClosed) this.write(bytes);
   }
 
   /** Closes the link after `ms`, unless it has a session by then. */
   expire(ms: number, cause?: unknown): void {
-    this.#timer?.cancel();
-    if (!this.isClosed) this.#timer = this.#clock.after(ms, () => this.close(cause));
+    this.#stopTimer();
+    if (!this.isClosed) this.#timer = this.driver.clock.after(ms, () => this.close(cause));
   }
 
-  /** Writes a rejection, and hangs up. */
+  /** Writes a rejection, and hangs up. There will be no farewell to wait for. */
   reject(bytes: Uint8Array): void {
-    this.hasSpoken = true;
-    this.#pump.write(bytes, () => this.close());
+    this.hasSpoken = this.heardBye = true;
+    this.finish(bytes);
   }
 
   /** Ends the handshake. The link must not be closed. */
-  attach(life: Lifecycle, peer: PeerTerms): void {
-    this.#timer?.cancel();
-    this.#life = life;
-    this.#enter("attached");
-    life.attach(this, peer);
-    if (this.#life) this.#pump.pullFrom(life.scheduler);
-  }
-
-  flush(): void {
-    this.#pump.flush();
+  attach(host: SessionHost, peer: PeerTerms): void {
+    this.#stopTimer();
+    host.life.dropLink("a newer link took its place");
+    host.connection = this;
+    this.#host = host;
+    this.#phase = "attached";
+    host.life.attach(this, peer);
+    if (this.#host) this.scheduler = host.life.lanes.scheduler;
+    this.#takeEarlyLater();
   }
 
   linger(): void {
     if (this.isClosed) return;
-    this.#letGo();
-    this.#enter("lingering");
+    this.#host = this.scheduler = undefined;
+    this.#phase = "lingering";
     // Hanging up with unread input resets the link, which could take the farewell with it.
     this.expire(LINGER_MS);
+    this.#takeEarlyLater();
   }
 
   finish(farewell: Uint8Array): void {
     if (this.isClosed) return;
-    this.#pump.write(farewell, () => {
-      this.#farewellWritten = true;
-      if (this.heardBye) this.close();
-    });
+    this.#phase = "leaving";
+    this.write(farewell);
   }
 
   drop(cause?: unknown): void {
-    this.#letGo();
+    this.#host = undefined;
     this.close(cause);
   }
 
   close(cause?: unknown): void {
     if (this.isClosed) return;
-    const life = this.#life;
+    const host = this.#host, hadEnded = this.#hasEnded;
     this.cause = cause;
-    this.#letGo();
-    this.#enter("closed");
-    this.#timer?.cancel();
+    this.#host = this.scheduler = this.#early = undefined;
+    this.#phase = "closed";
+    this.#stopTimer();
     this.link.close();
     this.#greet(undefined);
-    life?.detach(this);
+    if (host?.connection === this) host.inOwnContext(() => host.life.awaitLink());
+    if (hadEnded) this.#settle();
+  }
+
+  received(bytes: Uint8Array, length: number): void {
+    this.isAnswering = true;
+    try {
+      this.#reader.read(bytes, length, this);
+    } catch (cause) {
+      this.#breakOff(cause);
+    }
+    this.#host?.life.heard(this.driver.clock.now());
+    if (this.link.needsReplies) this.scheduler?.signal(Due.RECEIPT);
+  }
+
+  /** Takes one frame from the reader. */
+  take(frame: RawFrame): void {
+    if (this.#early || this.#phase === "deciding") return this.#keepEarly(frame);
+    if (this.#phase === "greeting") {
+      this.#phase = "deciding";
+      return this.#greet(frameOf(copyTail(frame, 0)));
+    }
+    if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
+    try {
+      if (this.#host) this.#host.life.attachment!.receive(frame);
+      else if (this.heardBye && this.#phase === "left") this.close();
+    } catch (cause) {
+      this.#breakOff(cause);
+    }
   }
 
   /** A peer that has hung up may have said farewell first, so what has arrived is still read. */
-  #writeFailed(error: unknown): void {
-    if (this.#phase !== "attached") return this.close(error);
-    this.cause = error;
-    this.expire(LAST_READ_MS, error);
+  writeFailed(cause: unknown): void {
+    if (!this.#host) return this.close(cause);
+    this.cause = cause;
+    this.expire(LAST_READ_MS, cause);
+  }
+
+  ended(cause?: unknown): void {
+    this.#hasEnded = true;
+    if (this.isClosed) return this.#settle();
+    this.cause = cause ?? this.cause;
+    if (!this.#early) this.close(this.cause);
+  }
+
+  protected override written(): void {
+    if (this.#phase !== "leaving") return;
+    this.#phase = "left";
+    if (this.heardBye) this.close();
+  }
+
+  #breakOff(cause: unknown): void {
+    if (this.#host) this.#host.life.breakOff(cause);
+    else this.close(cause);
+  }
+
+  #keepEarly(frame: RawFrame): void {
+    const early = this.#early ??= { frames: [], bytes: 0 };
+    const limit = MAX_EARLY_BYTES[this.hasSpoken ? "client" : "server"];
+    early.frames.push(frameOf(copyTail(frame, 0)));
+    if ((early.bytes += FRAME_COST + frame.end - frame.start) <= limit) return;
+    throw new ProtocolError(`the peer sent over ${count(limit)} bytes before the handshake's end`);
+  }
+
+  /** Later, so that whoever ends the handshake can first hand the session to the application. */
+  #takeEarlyLater(): void {
+    if (!this.#early) return;
+    queueMicrotask(() => {
+      const early = this.#early?.frames ?? [];
+      this.#early = undefined;
+      for (const frame of early) this.take(frame);
+      this.#host?.life.heard(this.driver.clock.now());
+      if (this.#hasEnded) this.close(this.cause);
+    });
   }
 
   #greet(frame: RawFrame | undefined): void {
@@ -132,79 +205,13 @@ export class Connection implements Port {
     this.#onGreeting = undefined;
   }
 
-  #letGo(): void {
-    this.#life = undefined;
-    this.#pump.pullFrom(undefined);
+  #stopTimer(): void {
+    this.#timer?.cancel();
+    this.#timer = undefined;
   }
 
-  #enter(phase: Phase): void {
-    this.#phase = phase;
-    this.#decided?.();
-    this.#decided = undefined;
-  }
-
-  async #read(): Promise<unknown> {
-    const reader = new FrameReader();
-    const pump = this.#pump;
-    let seenWrites = 0;
-    try {
-      while (!this.isClosed) {
-        const length = await this.link.read(reader.space());
-        if (length === null) break;
-        const { writes } = pump;
-        pump.answering = true;
-        reader.filled(length);
-        for (let early = this.#dispatch(reader); early; early = this.#dispatch(reader, early)) {
-          await new Promise<void>((resolve) => this.#decided = resolve);
-        }
-        // Wait one microtask for the application to answer, and one for its answer to be written.
-        await RESOLVED;
-        await RESOLVED;
-        this.#heard(pump.writes > writes, pump.writes > seenWrites);
-        seenWrites = pump.writes;
-      }
-      this.close(this.cause);
-    } catch (error) {
-      this.close(error);
-    }
-    reader.release();
-    return this.cause;
-  }
-
-  /** It is not part of the loop, whose variables would keep a session that has ended in memory. */
-  #heard(answered: boolean, wrote: boolean): void {
-    const attachment = this.#life?.attachment;
-    // Reuse the time of the last write: reading the clock again is slow here.
-    attachment?.heard(answered ? this.#pump.lastWriteAt : this.#clock.now(), wrote);
-    if (this.link.needsReplies && !answered) attachment?.scheduler.report();
-  }
-
-  /** Handles the frames that have been read. Returns one that came before the handshake's end. */
-  #dispatch(reader: FrameReader, held?: RawFrame): RawFrame | undefined {
-    try {
-      for (let frame = held ?? reader.next(); frame; frame = reader.next()) {
-        switch (this.#phase) {
-          case "greeting":
-            this.#enter("deciding");
-            this.#greet(frameOf(copyTail(frame, 0)));
-            break;
-          case "deciding":
-            return frame;
-          case "attached":
-            if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
-            this.#life!.attachment!.receive(frame);
-            break;
-          case "lingering":
-            if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
-            if (this.heardBye && this.#farewellWritten) this.close();
-            break;
-          case "closed":
-            return;
-        }
-      }
-    } catch (cause) {
-      if (!this.#life) throw cause;
-      this.#life.breakOff(cause);
-    }
+  #settle(): void {
+    this.#closed?.resolve(this.cause);
+    this.#onClosed?.(this);
   }
 }

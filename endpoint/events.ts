@@ -4,10 +4,10 @@ import type { Transition } from "../session/lifecycle.ts";
 import type { OpenStore } from "../store/store.ts";
 import type { HoldfastEvent } from "./api/report_types.ts";
 import type { Settings } from "./api/settings.ts";
-import type { SessionContext } from "./loss.ts";
+import type { SessionHost } from "./session_host.ts";
 
 export function emitFor(
-  { settings, session: { id, user }, life: { lastPort } }: SessionContext,
+  { settings, session: { id, user }, connection }: SessionHost,
   type: HoldfastEvent["type"],
   details?: Pick<HoldfastEvent, "reason" | "cause">,
 ): void {
@@ -15,20 +15,20 @@ export function emitFor(
     type,
     sessionId: id,
     ...user && { user },
-    ...lastPort && { address: lastPort.address },
+    ...connection && { address: connection.address },
     ...details,
   });
 }
 
 /** A server's session can open with no link, so its directory says when it has. */
-export function emitTransition(context: SessionContext, transition: Transition): void {
-  const { life, loss, session, storage } = context;
+export function emitTransition(context: SessionHost, transition: Transition): void {
+  const { life, loss, session, storage, connection } = context;
   if (transition === "linked") {
     emitFor(context, "link-opened");
     if (life.reconnects > 0) emitFor(context, "session-resumed");
     else if (!session.server) emitFor(context, "session-opened");
-  } else if (transition === "unlinked" && life.lastPort) {
-    emitFor(context, "link-lost", { cause: messageOf(life.lastPort.cause ?? "the peer hung up") });
+  } else if (transition === "unlinked" && connection) {
+    emitFor(context, "link-lost", { cause: messageOf(connection.cause ?? "the peer hung up") });
   } else if (
     transition === "ended" && life.linkLostAt !== undefined && !storage?.end.wasSeenBefore
   ) {

@@ -3,14 +3,11 @@
  * that has cost messages goes to `onError`. Either happens once, and only for a session that was
  * handed to the application: a `connect` that fails reports the failure instead.
  */
-import type { Receiver } from "../session/lanes/receiver.ts";
 import { HoldfastError, SessionLostError, type Unacknowledged } from "../errors.ts";
 import { handBack } from "../session/lanes/hand_back.ts";
-import { CLOSED, type Lifecycle, type Outcome } from "../session/lifecycle.ts";
-import type { AnySession, Settings } from "./api/settings.ts";
+import { CLOSED, type Outcome } from "../session/lifecycle.ts";
 import { guard } from "./promises.ts";
-import type { StoragePart } from "./storage_part.ts";
-import type { CallGate, Throttle } from "./throttle.ts";
+import type { SessionHost } from "./session_host.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
 export const lossesInHand: Set<string> = new Set();
@@ -19,35 +16,6 @@ export const lossesInHand: Set<string> = new Set();
 export interface MethodScope {
   run<T>(id: string, method: () => T): T;
   getStore(): string | undefined;
-}
-
-/** What channels and calls need of their session. */
-export interface SessionContext {
-  readonly session: AnySession;
-  readonly life: Lifecycle;
-  readonly settings: Settings;
-  readonly storage: StoragePart | undefined;
-  readonly loss: Loss;
-  /** Present on a server that has a `rateLimit`. */
-  readonly throttle: Throttle | undefined;
-  /** Only a server gives one. */
-  newCallGate(): CallGate | undefined;
-  /** Whether a call is in progress. */
-  readonly busy: boolean;
-  /** Whether the application itself has called `close`. */
-  readonly closeWasCalled: boolean;
-  /** Present where a throw in `onSession` has to spare the loops of methods. */
-  readonly methodScope: MethodScope | undefined;
-  /** Whether it belongs to a server that is shutting down. */
-  readonly isDraining: boolean;
-  /** `afterReceive` has thrown over the message that is being taken. */
-  reject(receiver: Receiver, cause: unknown): void;
-  /** The peer has rejected a message. If that was a letter, it goes back to the mailbox. */
-  takeLetterBack(
-    lane: number,
-    position: number,
-    contents: [channel: string, message: Uint8Array],
-  ): Promise<void> | undefined;
 }
 
 export function goesToOnLost(error: unknown): error is SessionLostError {
@@ -59,7 +27,7 @@ export class Loss {
   readonly closed: Promise<SessionLostError | undefined>;
   /** Whether a client sends the undelivered messages again, so that the application need not. */
   isResent = false;
-  readonly #context: SessionContext;
+  readonly #context: SessionHost;
   #resolveClosed!: (error: SessionLostError | undefined) => void;
   #end: { error: SessionLostError | undefined } | undefined;
   /** `onLost` runs once the end is announced, or found in a store, and the session is handed over. */
@@ -67,7 +35,7 @@ export class Loss {
   #handedOver = false;
   #hasReportedSend = false;
 
-  constructor(context: SessionContext) {
+  constructor(context: SessionHost) {
     this.#context = context;
     this.closed = new Promise((resolve) => this.#resolveClosed = resolve);
   }

@@ -5,9 +5,7 @@ import { Follow } from "./calls/follow.ts";
 import { OutgoingCall } from "./calls/outgoing_call.ts";
 import type { OpenChannel } from "./channels/channel.ts";
 import { GuardedTarget } from "./guarded_target.ts";
-import type { Exchange } from "./calls/exchange.ts";
-import type { ChannelTable } from "./channels/channel_table.ts";
-import type { SessionContext } from "./loss.ts";
+import type { SessionHost } from "./session_host.ts";
 import type { SessionReport } from "./api/report_types.ts";
 import type {
   BatchOptions,
@@ -19,28 +17,16 @@ import type {
   SessionStats,
 } from "./api/session_types.ts";
 
-/** What the public object hands its work to. */
-export interface SessionDelegate extends SessionContext {
-  readonly channels: ChannelTable;
-  readonly exchange: Exchange;
-  readonly bufferedBytes: number;
-  readonly calls: SessionReport["calls"];
-  runHandler(what: string, run: () => unknown): void;
-  reconnect(): void;
-  close(options?: { timeoutMs?: number }): Promise<void>;
-  dispose(): Promise<void>;
-}
-
 /** The object that the application holds. `session_types.ts` documents its members. */
 export class PublicSession extends GuardedTarget {
   readonly id: string;
   readonly identity: unknown;
   readonly user: string | undefined;
   readonly server: unknown;
-  readonly #host: SessionDelegate;
+  readonly #host: SessionHost;
 
   constructor(
-    host: SessionDelegate,
+    host: SessionHost,
     id: string,
     identity: unknown,
     user: string | undefined,
@@ -146,12 +132,12 @@ export class PublicSession extends GuardedTarget {
   }
 
   inspect(): SessionReport {
-    const { life: { state, lastPort, heardAt, clock }, channels, calls, throttle } = this.#host;
+    const { life: { state, heardAt, clock }, connection, channels, calls, throttle } = this.#host;
     return {
       id: this.id,
       state,
       user: this.user,
-      address: lastPort?.address,
+      address: connection?.address,
       lastHeardMs: heardAt === undefined ? undefined : Math.round(clock.now() - heardAt),
       isRateLimited: throttle?.isWaiting ?? false,
       channels: channels.list(),

@@ -4,21 +4,24 @@ import type { Clock } from "../session/clock.ts";
 import type { Ticket } from "../session/handshake.ts";
 import { Budget, type Total } from "../session/lanes/budget.ts";
 import { CALLS_LANE } from "../session/lanes/lane.ts";
-import type { ChannelLanes, LaneEvents } from "../session/lanes/lanes.ts";
+import type { ChannelLanes } from "../session/lanes/lanes.ts";
 import type { Receiver } from "../session/lanes/receiver.ts";
 import { Lifecycle, type LifecycleOwner, type Transition } from "../session/lifecycle.ts";
+import { platform } from "../transport/this_platform.ts";
 import { timeoutOf } from "./api/option_names.ts";
 import type { SessionReport } from "./api/report_types.ts";
 import type { AnySession, Settings } from "./api/settings.ts";
 import { Exchange } from "./calls/exchange.ts";
+import type { Connection } from "./connection.ts";
+import { Driver, type Slot } from "./driver.ts";
 import { guard, handled } from "./promises.ts";
 import { pause } from "./runtime.ts";
 import { ChannelTable } from "./channels/channel_table.ts";
 import type { StoragePart } from "./storage_part.ts";
-import { Loss, type MethodScope, type SessionContext } from "./loss.ts";
+import { Loss, type MethodScope } from "./loss.ts";
 import type { CallGate, Throttle } from "./throttle.ts";
 import { emitTransition } from "./events.ts";
-import { PublicSession, type SessionDelegate } from "./public_session.ts";
+import { PublicSession } from "./public_session.ts";
 
 /** What the sessions of one client or server have in common. Only a server has the optional ones. */
 export interface Endpoint {
@@ -28,14 +31,18 @@ export interface Endpoint {
   readonly ledger?: Total;
   newCallGate?(host: SessionHost): CallGate;
   readonly isDraining?: boolean;
+  /** Present where a throw in `onSession` has to spare the loops of methods. */
   readonly methodScope?: MethodScope;
   readonly rateLimit?: { throttle(host: SessionHost, user: string | undefined): Throttle };
   readonly storage?: { dropLinkSafely(host: SessionHost, drop: () => void): boolean };
   userOf?(identity: unknown): string | undefined;
   readonly mailboxes?: {
+    /** The peer has rejected a message. If that was a letter, it goes back to the mailbox. */
     takeBack(
       host: SessionHost,
-      ...letter: Parameters<SessionContext["takeLetterBack"]>
+      lane: number,
+      position: number,
+      contents: [channel: string, message: Uint8Array],
     ): Promise<void> | undefined;
   };
   /** Only `createClient` has this. Asked as a session ends: whether its messages go on the next. */
@@ -45,7 +52,8 @@ export interface Endpoint {
 export type Watcher = (host: SessionHost, transition: Transition) => void;
 
 /** Joins one session's lifecycle to its channels, its calls and the object that the application holds. */
-export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, LaneEvents {
+export class SessionHost implements Ticket, LifecycleOwner {
+  readonly endpoint: Endpoint;
   readonly id: string;
   readonly secret: Uint8Array;
   readonly session: AnySession;
@@ -55,6 +63,10 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   readonly channels: ChannelTable;
   readonly throttle: Throttle | undefined;
   storage: StoragePart | undefined;
+  /** The latest link, which may have closed. */
+  connection: Connection | undefined;
+  /** Its place among the driver's timers. */
+  slot: Slot | undefined;
   /** On a server, the identity as a resume has to match it. */
   identityBytes: Uint8Array | undefined;
   /** Names the server that opened the session. */
@@ -64,7 +76,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   /** On a client, makes the next dial start now. */
   hurry: (() => void) | undefined;
   runningHandlers = 0;
-  readonly #endpoint: Endpoint;
+  readonly #context = platform.asyncContext?.();
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
   #closeResult: PromiseWithResolvers<void> | undefined;
@@ -76,13 +88,12 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     identity?: unknown,
     makeLanes: (life: Lifecycle) => void = (life) => life.lanes.start(),
   ) {
-    const { settings, ledger, clock, server } = this.#endpoint = endpoint;
+    const { settings, ledger, clock, server } = this.endpoint = endpoint;
     this.id = id;
     this.secret = secret;
     this.settings = settings;
     const { lanes } = this.life = new Lifecycle(this, new Budget(settings, ledger), clock);
     makeLanes(this.life);
-    lanes.events = this;
     const user = endpoint.userOf?.(identity);
     this.throttle = endpoint.rateLimit?.throttle(this, user);
     // The protocol type exists only at compile time.
@@ -115,15 +126,7 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   }
 
   get isServer(): boolean {
-    return this.#endpoint.server !== undefined;
-  }
-
-  get isDraining(): boolean {
-    return this.#endpoint.isDraining ?? false;
-  }
-
-  get methodScope(): MethodScope | undefined {
-    return this.#endpoint.methodScope;
+    return this.endpoint.server !== undefined;
   }
 
   get closeWasCalled(): boolean {
@@ -154,24 +157,24 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
     }).then(() => this.runningHandlers--);
   }
 
-  newCallGate(): CallGate | undefined {
-    return this.#endpoint.newCallGate?.(this);
+  /** One timer serves many sessions, and a listener must not log or trace under another's user. */
+  inOwnContext(run: () => void): void {
+    if (this.#context) this.#context.runInAsyncScope(run);
+    else run();
   }
 
-  reject(receiver: Receiver, cause: unknown): void {
-    this.exchange.rejections.add(receiver, cause);
+  tick(now: number): void {
+    this.inOwnContext(() => this.life.tick(now));
   }
 
-  takeLetterBack(
-    ...letter: Parameters<SessionContext["takeLetterBack"]>
-  ): Promise<void> | undefined {
-    return this.#endpoint.mailboxes?.takeBack(this, ...letter);
+  deadlineMoved(): void {
+    Driver.of(this.life.clock).schedule(this);
   }
 
   reconnect(): void {
     this.hurry?.();
     const drop = (): void => this.life.dropLink("reconnect was called");
-    if (!this.#endpoint.storage?.dropLinkSafely(this, drop)) drop();
+    if (!this.endpoint.storage?.dropLinkSafely(this, drop)) drop();
   }
 
   close(options?: { timeoutMs?: number }): Promise<void> {
@@ -220,13 +223,13 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   async released(): Promise<void> {
     await this.loss.closed;
     await this.storage?.end.settle();
-    await this.life.lastPort?.closed;
+    await this.connection?.closed;
   }
 
   changed(transition: Transition, movedLink: boolean): void {
     // All that the page could do with the news is show it as an error.
     if (this.life.outcome?.unloaded && !this.life.outcome.byPeer) return;
-    if (transition === "ended") this.loss.isResent = this.#endpoint.resends?.(this) ?? false;
+    if (transition === "ended") this.loss.isResent = this.endpoint.resends?.(this) ?? false;
     for (const watcher of this.#watchers) watcher(this, transition);
     if (transition === "ended") {
       this.loss.announce();
@@ -243,6 +246,8 @@ export class SessionHost implements Ticket, SessionDelegate, LifecycleOwner, Lan
   }
 
   channelFinished(channel: ChannelLanes): void {
+    // A stored session can finish one while it is being restored.
+    if (!this.channels) return;
     this.channels.finished(channel);
     // Later, because this can happen in the middle of handing the application its last message.
     if (this.life.lanes.channels.size === 0) queueMicrotask(() => this.checkIdle());

@@ -1,148 +1,117 @@
-import { BATCH_DELAY_MS, MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
-import type { Clock } from "../session/clock.ts";
-import type { Outgoing } from "../session/link/outgoing.ts";
+import { Scratch } from "../codec/scratch.ts";
+import { MAX_BATCH_DELAY_MS, WRITE_BYTES } from "../limits.ts";
 import type { Scheduler } from "../session/link/scheduler.ts";
 import type { Link } from "../transport/link.ts";
-import { RESOLVED } from "./promises.ts";
-import { atEndOfTurn } from "./runtime.ts";
+import type { Driver } from "./driver.ts";
 
+/** A write that took no more messages than this was a lone reply. */
 const LONE_WAKES = 2;
-
-/**
- * When any link last took a write. Timing each link by itself would make every one of them overdue
- * whenever writing to all of them takes a while, and a fan-out would then never batch.
- */
-const lastWrites = new WeakMap<Clock, { at: number }>();
 
 /**
  * Decides when a link is written to. A lone message leaves in the next microtask. Messages that keep
  * coming leave together, when the application yields, a write's worth is ready, or time is up.
  */
-export class WritePump {
-  /** How many writes it has started. */
-  writes = 0;
+export abstract class WritePump {
+  readonly link: Link;
+  protected readonly driver: Driver;
+  protected scheduler: Scheduler | undefined;
   /** Set by a read, and cleared by the next write: what comes in between is probably a reply. */
-  answering = false;
-  readonly #link: Link;
-  readonly #clock: Clock;
-  readonly #onError: (error: unknown) => void;
-  #scheduler: Scheduler | undefined;
+  protected isAnswering = false;
   /** Bytes that go before the scheduler's, or after it has gone. */
-  readonly #queue: Uint8Array[] = [];
-  #onDrained: (() => void) | undefined;
-  #writing: Uint8Array | undefined;
-  #writingFor: Outgoing | undefined;
-  /** Whether to write again as soon as the link has taken the pending write. */
-  #due = false;
+  #own: Scratch | undefined;
+  #isWriting = false;
+  /** Whether there may be something to write, and whether it waits only for the pending write. */
+  #isWoken = false;
+  #isDue = false;
+  /** Whether it is in each of the driver's lists. */
+  #isSoon = false;
+  #isLater = false;
   /** A write ends with its slab. While more is coming, what lies past that joins the next write. */
-  #midBurst = false;
-  #microtaskQueued = false;
-  #turnWatched = false;
+  #isMidBurst = false;
   #wakes = 0;
-  #readyBytes = 0;
-  #waitingSince = Infinity;
-  readonly #lastWrite: { at: number };
   #lastWriteWakes = 0;
+  #readyBytes = 0;
+  #waitingSince: number | undefined;
 
-  constructor(link: Link, clock: Clock, onError: (error: unknown) => void) {
-    this.#link = link;
-    this.#clock = clock;
-    this.#onError = onError;
-    this.#lastWrite = lastWrites.get(clock) ?? { at: -Infinity };
-    lastWrites.set(clock, this.#lastWrite);
+  constructor(link: Link, driver: Driver) {
+    this.link = link;
+    this.driver = driver;
   }
 
-  get lastWriteAt(): number {
-    return this.#lastWrite.at;
+  wake(bytes: number): void {
+    this.#isWoken = true;
+    if (bytes > 0) this.#wakes++;
+    this.#readyBytes += bytes;
+    if (this.#isSoon) return;
+    if (bytes === 0 || !this.#isPressing()) return this.#awaitTurn();
+    this.#isSoon = true;
+    this.driver.writeSoon(this);
   }
 
-  pullFrom(scheduler: Scheduler | undefined): void {
-    this.#scheduler = scheduler;
+  writeEarly(now: number): void {
+    this.#isSoon = false;
+    this.#flush(now, this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
+    if (this.#isMidBurst) this.#awaitTurn();
   }
 
-  /** Writes bytes of the caller's own, and calls back when the link has taken them. */
-  write(bytes: Uint8Array, onDrained?: () => void): void {
-    this.#queue.push(bytes);
-    this.#onDrained = onDrained;
+  writeGathered(now: number): void {
+    this.#isLater = false;
+    if (this.#isWoken || this.scheduler?.backlog) this.#flush(now, false);
+  }
+
+  /** Writes what is ready, without waiting for more. */
+  flush(): void {
+    this.#flush(this.driver.clock.now(), false);
+  }
+
+  drained(): void {
+    this.#isWriting = false;
+    if (this.#isDue || (this.scheduler?.backlog && !this.#isMidBurst)) this.flush();
+  }
+
+  /** Writes bytes that are not the scheduler's. */
+  protected write(bytes: Uint8Array): void {
+    (this.#own ??= new Scratch()).put(bytes);
     this.flush();
   }
 
-  readonly wake = (bytes: number): void => {
-    this.#wakes++;
-    this.#readyBytes += bytes;
-    if (this.#microtaskQueued) return;
-    const lone = this.answering && this.#lastWriteWakes <= LONE_WAKES;
-    if (bytes > 0 && (lone || this.#readyBytes >= WRITE_BYTES || this.#isOverdue())) {
-      this.#microtaskQueued = true;
-      RESOLVED.then(this.#microtask);
-    } else this.#watchTurn();
-  };
+  /** There is no scheduler, and the link has taken all the other bytes. */
+  protected abstract written(): void;
 
-  #watchTurn(): void {
-    if (!this.#turnWatched) atEndOfTurn(this.#turnEnded);
-    this.#turnWatched = true;
+  #isPressing(): boolean {
+    const { driver } = this;
+    if (this.isAnswering && this.#lastWriteWakes <= LONE_WAKES) return true;
+    if (this.#readyBytes >= WRITE_BYTES) return true;
+    // Reading the clock for each link of a fan-out would be slow.
+    if (this.#wakes === 1 && !this.#isLater && driver.isGathering) return false;
+    const now = driver.clock.now();
+    this.#waitingSince ??= Math.floor(now);
+    return now - this.#waitingSince >= MAX_BATCH_DELAY_MS || driver.claimWrite(now);
   }
 
-  #isOverdue(): boolean {
-    const now = this.#clock.now();
-    this.#waitingSince = Math.min(this.#waitingSince, now);
-    if (now - this.#waitingSince >= MAX_BATCH_DELAY_MS) return true;
-    if (now - this.#lastWrite.at < BATCH_DELAY_MS) return false;
-    // Count the write now, so that the other links of a fan-out wait for the rest of their batch.
-    this.#lastWrite.at = now;
-    return true;
+  #awaitTurn(): void {
+    if (!this.#isLater) this.driver.writeLater(this);
+    this.#isLater = true;
   }
 
-  readonly #microtask = (): void => {
-    this.#microtaskQueued = false;
-    this.flush(this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
-    if (this.#midBurst) this.#watchTurn();
-  };
-
-  readonly #turnEnded = (): void => {
-    this.#turnWatched = false;
-    if (this.#wakes > 0 || this.#scheduler?.backlog) this.flush();
-  };
-
-  flush(midBurst: boolean = false): void {
-    this.#due = this.#writing !== undefined;
-    if (this.#due) return;
-    const queued = this.#queue.shift();
-    if (queued) {
-      this.#due = true;
-      return this.#start(queued);
+  #flush(now: number, isMidBurst: boolean): void {
+    while (!(this.#isDue = this.#isWriting) && this.#own) {
+      const chunk = this.#own.toChunk();
+      this.#own = undefined;
+      this.#isWriting = !this.link.write(chunk);
     }
-    this.#onDrained?.();
-    this.#onDrained = undefined;
+    if (this.#isWriting) return;
+    if (!this.scheduler) return this.written();
     if (this.#wakes > 0) this.#lastWriteWakes = this.#wakes;
-    this.#midBurst = midBurst;
-    this.#wakes = this.#readyBytes = 0;
-    this.#waitingSince = Infinity;
-    const bytes = this.#scheduler?.pull(this.#turnWatched);
-    if (bytes) {
-      this.#writingFor = this.#scheduler!.outgoing;
-      this.#start(bytes);
-    }
-    this.#lastWrite.at = this.#clock.now();
+    this.#isMidBurst = isMidBurst;
+    do {
+      this.#isWoken = false;
+      this.#wakes = this.#readyBytes = 0;
+      this.#waitingSince = undefined;
+      const chunk = this.scheduler.pull(now, this.#isLater);
+      if (!chunk) return;
+      this.isAnswering = false;
+      this.#isWriting = !this.link.write(chunk);
+    } while (!this.#isWriting && !isMidBurst && this.scheduler?.backlog);
   }
-
-  #start(bytes: Uint8Array): void {
-    this.#writing = bytes;
-    this.writes++;
-    this.answering = false;
-    try {
-      this.#link.write(bytes).then(this.#taken, this.#onError);
-    } catch (error) {
-      this.#onError(error);
-    }
-  }
-
-  readonly #taken = (length: number): void => {
-    const bytes = this.#writing!;
-    // A write may take only part of the bytes, and the link reads them until the promise settles.
-    if (length < bytes.length) return this.#start(bytes.subarray(length));
-    this.#writingFor?.written();
-    this.#writing = this.#writingFor = undefined;
-    if (this.#due || (this.#scheduler?.backlog && !this.#midBurst)) this.flush();
-  };
 }

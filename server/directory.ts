@@ -8,7 +8,6 @@ import {
   sameBytes,
   writeWelcome,
 } from "../session/handshake.ts";
-import type { Port } from "../session/link/attachment.ts";
 import type { ServeOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Server, Session } from "../endpoint/api/session_types.ts";
@@ -287,7 +286,7 @@ export class Directory implements UsersOwner {
       if (life.outcome) return MOVING;
       if (!connection.isClosed) {
         connection.greet(writeWelcome(this.settings, host.origin, tag));
-        connection.attach(life, hello.terms);
+        connection.attach(host, hello.terms);
       } else if (life.state === "connecting") life.awaitLink();
       if (known) return;
       emitFor(host, "session-opened");
@@ -344,11 +343,11 @@ export class Directory implements UsersOwner {
       const now = this.clock.now();
       const farewell = life.farewell!;
       const expiresAt = now + Math.max(LINGER_MS, life.lanes.budget.agreed.resumeTimeoutMs);
-      const awaitedUntil = reason === "closed" && life.lastPort
+      const awaitedUntil = reason === "closed" && host.connection
         ? life.linkLostAt! + LINGER_MS
         : now;
       this.endings.add(id, { secret, identity, origin, farewell, expiresAt, awaitedUntil });
-      if (life.lastPort) this.#awaitConfirmation(life.lastPort, id);
+      if (host.connection) this.#awaitConfirmation(host.connection, id);
     });
   };
 
@@ -364,9 +363,9 @@ export class Directory implements UsersOwner {
     this.#awaitConfirmation(connection, id);
   }
 
-  async #awaitConfirmation(port: Port, id: string): Promise<void> {
-    await port.closed;
-    if (!port.heardBye) return;
+  async #awaitConfirmation(connection: Connection, id: string): Promise<void> {
+    await connection.closed;
+    if (!connection.heardBye) return;
     this.endings.confirm(id);
     this.hostOf(id)?.storage?.end.confirm();
   }

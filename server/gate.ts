@@ -47,14 +47,8 @@ export class Gate {
   /** Never rejects. */
   async accept(link: Link): Promise<void> {
     const { clock, settings: { handshakeTimeoutMs } } = this.#directory;
-    const connection = new Connection(link, clock);
+    const connection = new Connection(link, clock, this.#closed);
     this.connections.add(connection);
-    connection.closed.then((cause) => {
-      this.connections.delete(connection);
-      // A peer that only hangs up, as a health check does, has not been turned away.
-      if (connection.hasSpoken || !(cause instanceof ProtocolError)) return;
-      this.refused(connection.address, cause.message);
-    });
     // Past the limit a link still gets a moment to speak, so that a crowd of silent ones cannot keep
     // sessions from resuming, and a newcomer can be told why it is turned away.
     const crowded = this.#handshaking.size >= this.#maxHandshakes;
@@ -90,6 +84,13 @@ export class Gate {
       connection.close();
     }
   }
+
+  readonly #closed = (connection: Connection): void => {
+    const { hasSpoken, cause, address } = connection;
+    this.connections.delete(connection);
+    // A peer that only hangs up, as a health check does, has not been turned away.
+    if (!hasSpoken && cause instanceof ProtocolError) this.refused(address, cause.message);
+  };
 
   async #handshake(connection: Connection, crowded: boolean): Promise<Rejection | undefined> {
     const directory = this.#directory;

@@ -14,18 +14,20 @@
  * and the reason. A suspended session says nothing, since another process will carry it on.
  *
  * With a store, the peer hears of a close or an end only once a restart would remember it.
+ *
+ * It sets no timer. Its owner calls `tick` at its `deadline`.
  */
 import { FrameType, writeFrame } from "../codec/frame.ts";
 import { Scratch } from "../codec/scratch.ts";
 import { count, messageOf, ProtocolError } from "../errors.ts";
-import type { Clock, Timer } from "./clock.ts";
+import type { Clock } from "./clock.ts";
 import { type Ending, type PeerTerms, writeEnding } from "./handshake.ts";
 import type { Budget } from "./lanes/budget.ts";
 import { largestKept } from "./lanes/hand_back.ts";
-import { type LaneLife, Lanes } from "./lanes/lanes.ts";
+import { type ChannelLanes, Lanes } from "./lanes/lanes.ts";
 import type { Receiver } from "./lanes/receiver.ts";
-import { Attachment, type AttachmentEvents, type Port } from "./link/attachment.ts";
-import { type Scheduler, writeAck } from "./link/scheduler.ts";
+import { Attachment, type Port } from "./link/attachment.ts";
+import { Due, writeAck } from "./link/scheduler.ts";
 
 export type SessionState = "connecting" | "connected" | "reconnecting" | "closed";
 
@@ -63,16 +65,22 @@ export interface LifecycleOwner {
   readonly owesRejections: boolean;
   /** Called once a transition is complete, and never while an earlier call is still running. */
   changed(transition: Transition, movedLink: boolean): void;
+  deadlineMoved(): void;
+  /** The peer has opened its lane of a channel, or a stream. */
+  opened(receiver: Receiver): void;
+  /** Both lanes of a channel have been read to their ends, and the session has forgotten it. */
+  channelFinished(channel: ChannelLanes): void;
+  /** A message from a peer that is closing has arrived or been taken. */
+  lastMessagesMoved(): void;
 }
 
-export class Lifecycle implements LaneLife, AttachmentEvents {
+export class Lifecycle {
+  readonly owner: LifecycleOwner;
   readonly lanes: Lanes;
   readonly clock: Clock;
   /** The session on its current link, if it has one. */
   attachment: Attachment | undefined;
-  /** The latest link, which may have closed. */
-  lastPort: Port | undefined;
-  /** Whether that link earned a fresh back-off, and why it or a later dial failed. */
+  /** Whether the latest link earned a fresh back-off, and why it or a later dial failed. */
   lastLinkWorked = false;
   lastLinkError: string | undefined;
   /** Since when it has waited for a link. Absent while it has one, and before its first. */
@@ -81,33 +89,33 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   /** Once it has ended: how, and what a peer that resumes has to be told. */
   outcome: Outcome | undefined;
   farewell: Uint8Array | undefined;
-  readonly #owner: LifecycleOwner;
-  readonly #state = { link: "connecting", own: "open", peer: "open" };
-  readonly #unannounced: Transition[] = [];
-  #resumeDeadline: Timer | undefined;
-  #closeDeadline: Timer | undefined;
+  #link: SessionState = "connecting";
+  #own: "open" | "closing" | "done" = "open";
+  #peer: "open" | "closing" = "open";
+  #unannounced: Transition[] | undefined;
   #isPeerDone = false;
+  /** When a close last made progress. */
   #progressAt = 0;
   #roundTripMs: number | undefined;
   #heardAt: number | undefined;
 
   constructor(owner: LifecycleOwner, budget: Budget, clock: Clock) {
-    this.#owner = owner;
+    this.owner = owner;
     this.lanes = new Lanes(budget, this);
     this.clock = clock;
   }
 
   get state(): SessionState {
-    return this.#state.link as SessionState;
+    return this.#link;
   }
 
   /** Whether this side has begun to close, and so reads channels no more. */
   get closing(): boolean {
-    return this.#state.own !== "open";
+    return this.#own !== "open";
   }
 
   get peerClosing(): boolean {
-    return this.#state.peer !== "open";
+    return this.#peer !== "open";
   }
 
   /** Whether the peer has closed or is closing, or was a page that is gone. */
@@ -116,12 +124,14 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     return outcome ? outcome.reason === "closed" || !!outcome.unloaded : this.peerClosing;
   }
 
-  get scheduler(): Scheduler | undefined {
-    return this.attachment?.scheduler;
+  /** When it next needs a `tick`. */
+  get deadline(): number {
+    if (this.outcome) return Infinity;
+    return Math.min(this.attachment?.deadline ?? this.#expiresAt, this.#closeFailsAt);
   }
 
   get roundTripMs(): number | undefined {
-    return this.scheduler?.flight.roundTripMs ?? this.#roundTripMs;
+    return this.lanes.scheduler?.flight.roundTripMs ?? this.#roundTripMs;
   }
 
   /** When the peer's last bytes came, if it has had a link. */
@@ -135,32 +145,25 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     return this.lanes.budget.agreed.resumeTimeoutMs - waitedMs;
   }
 
-  /** Moves the session onto a link, in place of the one that it may have. */
+  /** Moves the session onto a link. It must have none. */
   attach(port: Port, peer: PeerTerms): void {
-    this.dropLink("a newer link took its place");
-    this.lastPort = port;
     if (this.outcome) return port.drop();
     this.lanes.budget.agree(peer);
-    this.attachment = new Attachment(port, peer, this.lanes, this.clock, this);
+    this.attachment = new Attachment(port, peer, this.lanes, this.clock.now());
+    this.lanes.scheduler = this.attachment.scheduler;
     if (this.state === "reconnecting") this.reconnects++;
     else this.#refuseSurplusChannels();
     this.#refuseOversized();
     this.#move("linked", () => {
       this.linkLostAt = undefined;
-      this.#resumeDeadline?.cancel();
-      if (this.closing) this.#signal(FrameType.CLOSING);
-      if (this.#state.own === "done") this.#signal(FrameType.DONE);
+      if (this.closing) this.#signal(Due.CLOSING);
+      if (this.#own === "done") this.#signal(Due.DONE);
     });
-  }
-
-  /** The link has failed. */
-  detach(port: Port): void {
-    if (this.attachment?.port === port) this.awaitLink();
   }
 
   /** Closes the link, if there is one, and waits for the next. */
   dropLink(cause: unknown): void {
-    this.attachment?.port.drop(cause);
+    this.lanes.scheduler?.port.drop(cause);
     if (this.attachment) this.awaitLink();
   }
 
@@ -169,9 +172,22 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.#move("unlinked", () => {
       this.#leaveLink();
       this.linkLostAt ??= this.clock.now();
-      const leftMs = Math.max(0, Math.ceil(this.resumeLeftMs));
-      this.#resumeDeadline = this.clock.after(leftMs, () => this.#expire());
     });
+  }
+
+  /** The frames of one read have been received. */
+  heard(now: number): void {
+    this.attachment?.heard(now);
+    // Not at each acknowledgement, because a rejection of what it covers may be next in the read.
+    if (this.closing || this.#isPeerDone) this.checkDone();
+  }
+
+  tick(now: number): void {
+    if (now >= this.#expiresAt) return this.#expire();
+    if (now < this.#closeFailsAt) return this.attachment?.tick(now);
+    const waitedMs = count(this.owner.settings.closeTimeoutMs);
+    const message = `close made no progress for ${waitedMs} ms (closeTimeoutMs)`;
+    this.end({ reason: "aborted", message });
   }
 
   /** Starts an orderly close. */
@@ -182,16 +198,16 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
 
   /** Finishes a close that has nothing left to wait for. */
   checkDone(): void {
-    if (this.#isPeerDone && !this.#owner.owesRejections) this.end(CLOSED);
-    if (this.#state.own !== "closing" || this.outcome || this.#owner.busy) return;
+    if (this.#isPeerDone && !this.owner.owesRejections) this.end(CLOSED);
+    if (this.#own !== "closing" || this.outcome || this.owner.busy) return;
     for (const sender of this.lanes.senders.values()) {
       // With no call to wait for, a stream belongs to a follow or to a call that is over.
       const unwanted = sender.kind === "channel" ? this.peerClosing : sender.kind === "stream";
       if (sender.returnable > 0 && !unwanted) return sender.want();
     }
     this.#move("done", () => {
-      if (this.#owner.isServer || this.state === "connecting") this.end(CLOSED);
-      else this.#signal(FrameType.DONE);
+      if (this.owner.isServer || this.state === "connecting") this.end(CLOSED);
+      else this.#signal(Due.DONE);
     });
   }
 
@@ -199,13 +215,11 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   end(outcome: Outcome): void {
     this.#move("ended", () => {
       const { lanes } = this;
-      const port = this.attachment?.port;
+      const port = lanes.scheduler?.port;
       const suspends = outcome.reason === "suspended";
       // A server that has forgotten a client that was done has nothing more to tell it.
-      const forgotten = this.#state.own === "done" && outcome.reason === "unknown-session";
+      const forgotten = this.#own === "done" && outcome.reason === "unknown-session";
       this.outcome = forgotten ? { ...outcome, reason: "closed" } : outcome;
-      this.#resumeDeadline?.cancel();
-      this.#closeDeadline?.cancel();
       for (const sender of lanes.channelSenders) sender.seal();
       lanes.budget.leaveTotal();
       if (!suspends) lanes.log?.assumeCommitted();
@@ -234,15 +248,6 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     if (this.closing) this.#progressAt = this.clock.now();
   }
 
-  /** Later, because a rejection of what was acknowledged may be next in the same read. */
-  acknowledged(): void {
-    if (this.closing || this.#isPeerDone) queueMicrotask(() => this.checkDone());
-  }
-
-  wentSilent(): void {
-    this.dropLink("the link went silent");
-  }
-
   peerClosed(): void {
     this.#move("peerClosing", () => {
       for (const receiver of this.lanes.receivers.values()) receiver.endPlainRun();
@@ -251,7 +256,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
   }
 
   peerDone(): void {
-    if (!this.#owner.isServer) {
+    if (!this.owner.isServer) {
       throw new ProtocolError("the server sent DONE, which only a client may");
     }
     this.#isPeerDone = true;
@@ -262,37 +267,39 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.end({ ...ending, byPeer: true });
   }
 
+  get #expiresAt(): number {
+    const { resumeTimeoutMs } = this.lanes.budget.agreed;
+    return this.#link === "reconnecting" ? this.linkLostAt! + resumeTimeoutMs : Infinity;
+  }
+
+  get #closeFailsAt(): number {
+    return this.closing ? this.#progressAt + this.owner.settings.closeTimeoutMs : Infinity;
+  }
+
   /** Makes a transition if the table allows it. Those that it causes are announced after it. */
   #move(transition: Transition, effects: () => void): void {
     const { part, from, to } = TRANSITIONS[transition];
-    if (this.state === "closed" || !from.some((state) => state === this.#state[part])) return;
-    this.#state[part] = to;
-    const queue = this.#unannounced;
+    const state = { link: this.#link, own: this.#own, peer: this.#peer };
+    if (this.#link === "closed" || !from.some((allowed) => allowed === state[part])) return;
+    if (part === "link") this.#link = to;
+    else if (part === "own") this.#own = to;
+    else this.#peer = to;
+    const queue = this.#unannounced ??= [];
     if (queue.push(transition) > 1) return effects();
     try {
       effects();
-      for (const next of queue) this.#owner.changed(next, TRANSITIONS[next].part === "link");
+      for (const next of queue) this.owner.changed(next, TRANSITIONS[next].part === "link");
     } finally {
-      queue.length = 0;
+      this.#unannounced = undefined;
+      this.owner.deadlineMoved();
     }
   }
 
   #beginClose(): void {
     this.#move("closing", () => {
       this.progressed();
-      this.#watchClose(this.#owner.settings.closeTimeoutMs);
       this.lanes.stop();
-      this.#signal(FrameType.CLOSING);
-    });
-  }
-
-  #watchClose(ms: number): void {
-    const { closeTimeoutMs } = this.#owner.settings;
-    this.#closeDeadline = this.clock.after(ms, () => {
-      const leftMs = Math.ceil(this.#progressAt + closeTimeoutMs - this.clock.now());
-      if (leftMs > 0) return this.#watchClose(leftMs);
-      const message = `close made no progress for ${count(closeTimeoutMs)} ms (closeTimeoutMs)`;
-      this.end({ reason: "aborted", message });
+      this.#signal(Due.CLOSING);
     });
   }
 
@@ -303,9 +310,9 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.end({ reason: "expired", message });
   }
 
-  #signal(type: number): void {
-    const { scheduler } = this;
-    this.lanes.afterCommit(() => scheduler === this.scheduler && scheduler?.signal(type));
+  #signal(due: number): void {
+    const { lanes, lanes: { scheduler } } = this;
+    lanes.afterCommit(() => scheduler === lanes.scheduler && scheduler?.signal(due));
   }
 
   /** Returns the lanes whose acknowledgements the link had yet to carry. */
@@ -316,7 +323,7 @@ export class Lifecycle implements LaneLife, AttachmentEvents {
     this.#heardAt = attachment.heardAt;
     this.linkLostAt = this.clock.now();
     this.lastLinkWorked = attachment.worked;
-    this.attachment = undefined;
+    this.attachment = this.lanes.scheduler = undefined;
     return attachment.stop();
   }
 

@@ -1,3 +1,5 @@
+import type { Chunk } from "../codec/slab.ts";
+
 /**
  * @internal
  * @ts-ignore: a program for browsers has no types of Node, and no use for this one. */
@@ -44,15 +46,23 @@ export interface Link {
   readonly needsReplies?: boolean;
   /** What is known to be wrong with the certificate that this side showed. */
   readonly certificateFault?: string;
-  /** Fills the start of `into`, and resolves to the byte count, or to `null` at the end. */
-  read(into: Uint8Array): Promise<number | null>;
-  /**
-   * Resolves to how many of the bytes it took, and waits while the link is congested. The link may
-   * read `bytes` until the promise settles. One read and one write may be pending at a time.
-   */
-  write(bytes: Uint8Array): Promise<number>;
-  /** Settles a pending read or write. It never throws, and may be called twice. */
+  /** Begins to read. */
+  start(owner: LinkOwner): void;
+  /** Takes the chunk, and returns whether it can take another now. If not, wait for `drained`. */
+  write(chunk: Chunk): boolean;
+  /** It never throws, and may be called twice. `ended` follows. */
   close(): void;
+}
+
+/** What a link tells whoever started it. None of these may throw. */
+export interface LinkOwner {
+  /** The first `length` bytes have arrived. They are the owner's until this returns. */
+  received(bytes: Uint8Array, length: number): void;
+  drained(): void;
+  /** No write will succeed again, though more may still arrive. */
+  writeFailed(cause: unknown): void;
+  /** Nothing more will arrive, and no read is pending. A peer that hung up gives no cause. */
+  ended(cause?: unknown): void;
 }
 
 /** Where a listener delivers. */
@@ -60,7 +70,7 @@ export interface Acceptor {
   link(link: Link): void;
   /** A failure that the listener carries on after. */
   error(error: unknown): void;
-  /** A client was turned away, for a cause that no link's first read will fail with. */
+  /** A client was turned away, for a cause that no link will end with. */
   refused?(address: string, cause: string): void;
   /** Whether it is shutting down, and whether new links should go to other servers. */
   readonly shutdown?: { readonly hasBegun: boolean; readonly sendsElsewhere: boolean };
@@ -92,11 +102,6 @@ export interface Transport {
   /** Aborting `signal` rejects a pending dial, and does nothing to a link that was made. */
   dial(url: URL, options: TransportOptions, signal: AbortSignal): Promise<Link>;
   listen(url: URL, options: TransportOptions, acceptor: Acceptor): Promise<Listener>;
-}
-
-export async function writeAll(link: Link, bytes: Uint8Array): Promise<void> {
-  let written = await link.write(bytes);
-  while (written < bytes.length) written += await link.write(bytes.subarray(written));
 }
 
 /** Closes a connection, which fails `opening`, if the signal aborts before that has finished. */

@@ -8,6 +8,8 @@ export interface Platform {
   atEndOfTurn(callback: () => void): void;
   /** Calls back once the sockets have had their turn. It adds no delay either. */
   afterIo(callback: () => void): void;
+  /** The async context of this moment, where the runtime has such a thing. */
+  asyncContext?(): AsyncContext;
   /** Calls back whenever the network returns, until the function that this returns is called. */
   watchOnline?(callback: () => void): () => void;
   /** The limits of this process's heap and of all its memory, in bytes. Either may be `Infinity`. */
@@ -20,6 +22,10 @@ export interface Platform {
   attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
   /** Answers a request to the runtime's own HTTP server, and gives the acceptor its link. */
   upgrade(request: Request, options: TransportOptions, to: Acceptor, remote?: object): Response;
+}
+
+export interface AsyncContext {
+  runInAsyncScope(callback: () => void): void;
 }
 
 export interface Page {

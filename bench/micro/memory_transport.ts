@@ -1,9 +1,9 @@
 /** A network inside the process, so that whole sessions can be measured with no permission. */
 import type { Acceptor, Transport } from "../../transport/link.ts";
-import { HeldLink } from "../stages/wire.ts";
+import { HeldSocket } from "../stages/wire.ts";
 
 /** As with a socket, bytes arrive in a later turn of the event loop than the one that wrote them. */
-class MemoryLink extends HeldLink {
+class MemorySocket extends HeldSocket {
   override read(into: Uint8Array): Promise<number | null> {
     if (this.hasInput) setImmediate(() => this.deliver());
     return super.read(into);
@@ -24,10 +24,10 @@ export function memoryTransport(): Transport {
       return Promise.resolve({ url: url.href, close: () => Promise.resolve() });
     },
     dial() {
-      const [near, far] = [new MemoryLink(), new MemoryLink()];
+      const [near, far] = [new MemorySocket(), new MemorySocket()];
       [near.other, far.other] = [far, near];
-      acceptor.link(far);
-      return Promise.resolve(near);
+      acceptor.link(far.toLink());
+      return Promise.resolve(near.toLink());
     },
   };
 }

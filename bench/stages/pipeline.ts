@@ -4,13 +4,13 @@ import { MAX_ACK_DELAY_MS } from "../../limits.ts";
 import type { Session } from "../../mod.ts";
 import { invoke } from "../../endpoint/calls/incoming_call.ts";
 import { hookFor } from "../../endpoint/calls/streams.ts";
-import type { SessionContext } from "../../endpoint/loss.ts";
+import type { SessionHost } from "../../endpoint/session_host.ts";
 import { connectOn } from "../../client/connect.ts";
 import { atEndOfTurn, realRuntime } from "../../endpoint/runtime.ts";
 import { serveOn } from "../../server/serve.ts";
 import type { Acceptor, Transport } from "../../transport/link.ts";
 import { InvalidMeasurement } from "./probe.ts";
-import { HeldClock, HeldLink } from "./wire.ts";
+import { HeldClock, HeldSocket } from "./wire.ts";
 
 export const STAGES = ["hook", "encode", "write", "decode", "middleware"] as const;
 export type Stage = typeof STAGES[number];
@@ -37,10 +37,10 @@ const MAX_EXCHANGES = 1000;
 
 /** One end of the link, with the clock of the session there. */
 class Side {
-  readonly link: HeldLink;
+  readonly link: HeldSocket;
   readonly clock = new HeldClock();
 
-  constructor(link: HeldLink) {
+  constructor(link: HeldSocket) {
     this.link = link;
   }
 
@@ -71,10 +71,10 @@ export class Pipeline implements AsyncDisposable {
   #close!: () => Promise<void>;
 
   private constructor(plants: Plants) {
-    [this.#sending, this.#receiving] = HeldLink.pair().map((link) => new Side(link));
+    [this.#sending, this.#receiving] = HeldSocket.pair().map((link) => new Side(link));
     this.#plants = plants;
     const beforeSend = (value: unknown) => (plants.hook?.(), value);
-    const context = { settings: { beforeSend } } as unknown as SessionContext;
+    const context = { settings: { beforeSend } } as unknown as SessionHost;
     this.#hook = hookFor(context, "beforeSend", "take")!;
     this.#service = {
       methods: { take: (input: unknown) => void (this.delivered = input) },
@@ -173,8 +173,8 @@ export class Pipeline implements AsyncDisposable {
         return Promise.resolve({ url: url.href, close: () => Promise.resolve() });
       },
       dial() {
-        acceptor.link(link.other);
-        return Promise.resolve(link);
+        acceptor.link(link.other.toLink());
+        return Promise.resolve(link.toLink());
       },
     };
     const runtimeOf = ({ clock }: Side) => ({ ...realRuntime, clock, transport });

@@ -1,6 +1,7 @@
 /** A link in memory, and a clock, that move only when told. That keeps each side's work apart. */
 import type { Clock, Timer } from "../../session/clock.ts";
 import type { Link } from "../../transport/link.ts";
+import { type Socket, SocketLink } from "../../transport/socket_link.ts";
 
 /** The built-in from before any trap. These copies stand for the kernel's, so they are not counted. */
 const { set } = Uint8Array.prototype;
@@ -8,9 +9,8 @@ const { set } = Uint8Array.prototype;
 const SOCKET_BYTES = 8 * 1024 * 1024;
 
 /** One end of a connection. */
-export class HeldLink implements Link {
-  readonly peer = { transport: "tcp", address: "memory" } as const;
-  other: HeldLink = this;
+export class HeldSocket implements Socket {
+  other: HeldSocket = this;
   /** Calls of `write` so far. */
   writes = 0;
   readonly #inbound = new Uint8Array(SOCKET_BYTES);
@@ -20,14 +20,18 @@ export class HeldLink implements Link {
   #into: Uint8Array | undefined;
   #resolve: ((length: number | null) => void) | undefined;
 
-  static pair(): [HeldLink, HeldLink] {
-    const [a, b] = [new HeldLink(), new HeldLink()];
+  static pair(): [HeldSocket, HeldSocket] {
+    const [a, b] = [new HeldSocket(), new HeldSocket()];
     [a.other, b.other] = [b, a];
     return [a, b];
   }
 
   get hasInput(): boolean {
     return this.#start < this.#end;
+  }
+
+  toLink(): Link {
+    return new SocketLink(this, { transport: "tcp", address: "memory" });
   }
 
   read(into: Uint8Array): Promise<number | null> {
@@ -49,7 +53,7 @@ export class HeldLink implements Link {
     const into = this.#into;
     if (!into) return false;
     if (!this.hasInput) {
-      if (this.other.#closed) this.close();
+      if (this.other.#closed) this[Symbol.dispose]();
       return this.#closed;
     }
     const length = Math.min(into.length, this.#end - this.#start);
@@ -60,7 +64,7 @@ export class HeldLink implements Link {
     return true;
   }
 
-  close(): void {
+  [Symbol.dispose](): void {
     this.#closed = true;
     this.#into = undefined;
     this.#resolve?.(null);

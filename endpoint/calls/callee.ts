@@ -44,7 +44,7 @@ export class Callee {
     this.#host = host;
     this.#budget = host.context.life.lanes.budget;
     this.#verdicts = new Verdicts(host.context, host.sender, (call) => this.#sent(call));
-    this.#gate = host.context.newCallGate();
+    this.#gate = host.context.endpoint.newCallGate?.(host.context);
   }
 
   /** Whether any call but a follow is in progress. */
@@ -178,7 +178,7 @@ export class Callee {
     }
     let result: unknown;
     call.stage = "running";
-    const { methodScope, session } = this.#host.context;
+    const { endpoint: { methodScope }, session } = this.#host.context;
     try {
       result = methodScope ? methodScope.run(session.id, () => call.run()) : call.run();
     } catch (error) {
@@ -217,7 +217,7 @@ export class Callee {
     const { sender, context } = this.#host;
     this.#forget(call);
     // Write early, so that the caller works on these results while this side works on the next.
-    if (sender.position % CALLS_PER_WRITE === 0) context.life.attachment?.port.flush();
+    if (sender.position % CALLS_PER_WRITE === 0) context.connection?.flush();
     this.#host.ended();
   }
 

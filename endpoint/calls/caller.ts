@@ -6,7 +6,7 @@ import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionReport } from "../api/report_types.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { CallTable } from "./call_table.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
 import { remoteError } from "./failures.ts";
@@ -15,7 +15,7 @@ import type { StreamRoom } from "./stream_room.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
 
 export interface CallsHost {
-  readonly context: SessionContext;
+  readonly context: SessionHost;
   /** The calls lane. */
   readonly sender: Sender;
   readonly streams: StreamRoom;
@@ -30,7 +30,7 @@ export interface CallsHost {
 
 /** The calls that one session has made: those that wait for their turn, and those in progress. */
 export class Caller implements CallOwner {
-  readonly context: SessionContext;
+  readonly context: SessionHost;
   readonly #host: CallsHost;
   readonly #waiting = new Set<OutgoingCall>();
   /** A fresh iterator would step over every call that has left the set, each time. */

@@ -4,7 +4,7 @@ import { CallLostError } from "../../errors.ts";
 import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { Callee } from "./callee.ts";
 import { Caller, type CallsHost } from "./caller.ts";
 import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
@@ -18,7 +18,7 @@ import { breakOff, discard } from "./streams.ts";
  * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
  */
 export class Exchange implements CallsHost, CallRouter {
-  readonly context: SessionContext;
+  readonly context: SessionHost;
   readonly sender: Sender;
   readonly caller: Caller;
   readonly callee: Callee;
@@ -35,7 +35,7 @@ export class Exchange implements CallsHost, CallRouter {
   /** Between `restarted` and `carryOn`. */
   #isPaused = false;
 
-  constructor(context: SessionContext, onIdle: () => void) {
+  constructor(context: SessionHost, onIdle: () => void) {
     const { senders, receivers } = context.life.lanes;
     this.context = context;
     this.sender = senders.get(CALLS_LANE)!;
@@ -75,7 +75,7 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   get mayBeCalled(): boolean {
-    const { isDraining, life } = this.context;
+    const { endpoint: { isDraining }, life } = this.context;
     return (!isDraining || this.holds !== "none") && (!life.closing || this.caller.busy);
   }
 

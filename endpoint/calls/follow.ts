@@ -5,7 +5,7 @@ import { checkOptions } from "../api/option_names.ts";
 import type { FollowOptions } from "../api/session_types.ts";
 import { pause } from "../runtime.ts";
 import { faultOfCursor, isAsyncIterable } from "./envelope.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { isPeersFault } from "./failures.ts";
 import { type CallRouter, OutgoingCall } from "./outgoing_call.ts";
 
@@ -93,12 +93,12 @@ export class Follow implements AsyncIterableIterator<unknown> {
   }
 
   /** A database that is down fails every follower at once, so the session's ID spreads them out. */
-  #backOff({ session: { id } }: SessionContext): number {
+  #backOff({ session: { id } }: SessionHost): number {
     const mostMs = Math.min(MAX_REDIAL_MS, FOLLOW_RETRY_MS * 2 ** this.#faults++);
     return Math.ceil(mostMs * (1 + (parseInt(id.slice(0, 2), 16) || 0) / 255) / 2);
   }
 
-  #restFor(ms: number, { life }: SessionContext): void {
+  #restFor(ms: number, { life }: SessionHost): void {
     const { promise, resolve } = Promise.withResolvers<void>();
     const stopListening = this.#signal && onAbort(this.#signal, () => resolve());
     this.#endRest = resolve;

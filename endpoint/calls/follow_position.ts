@@ -4,7 +4,7 @@
  * the method returns.
  */
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { Kind } from "./envelope.ts";
 
 export const positions: WeakMap<object, FollowPosition> = new WeakMap();
@@ -14,10 +14,10 @@ export class FollowPosition {
   readonly after: string | undefined;
   readonly start: string | undefined;
   readonly #id: number;
-  readonly #host: { context: SessionContext; sender: Sender };
+  readonly #host: { context: SessionHost; sender: Sender };
   #isTaken = false;
 
-  constructor(host: { context: SessionContext; sender: Sender }, id: number, request: unknown[]) {
+  constructor(host: { context: SessionHost; sender: Sender }, id: number, request: unknown[]) {
     const [after, start] = request.slice(6);
     this.#host = host;
     this.#id = id;

@@ -1,7 +1,7 @@
 import { HoldfastError, ProtocolError } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { Inbox } from "../channels/inbox.ts";
 import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
@@ -92,7 +92,7 @@ export class IncomingCall {
   /** The encoded size of its result, once it has one. */
   resultBytes: number | undefined;
   readonly #position: FollowPosition | undefined;
-  readonly #session: SessionContext;
+  readonly #session: SessionHost;
   readonly #streams: StreamRoom;
   #context: AnyContext | undefined;
   #controller: AbortController | undefined;
@@ -133,7 +133,7 @@ export class IncomingCall {
   }
 
   get draining(): AbortSignal {
-    const { isDraining, life } = this.#session;
+    const { endpoint: { isDraining }, life } = this.#session;
     this.#draining ??= new AbortController();
     if (isDraining || life.closing || life.peerClosing || life.outcome) this.warn();
     return this.#draining.signal;

@@ -6,7 +6,7 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber, isPlainObject } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { type Close, Inbox } from "../channels/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
 import {
@@ -31,8 +31,8 @@ const CALL_OPTIONS = ["signal", "timeoutMs", "metadata"];
 
 /** All that it takes to make a call, which a client has even between sessions. */
 export type Surroundings =
-  & Pick<SessionContext, "settings">
-  & Partial<Pick<SessionContext, "session">>
+  & Pick<SessionHost, "settings">
+  & Partial<Pick<SessionHost, "session">>
   & { life: { clock: Clock } };
 
 /** Where a follow stands, as one of its calls starts. */
@@ -47,7 +47,7 @@ export interface FollowPlace {
 export interface CallOwner {
   readonly surroundings: Surroundings;
   /** Present in a session, and so for any call that has started. */
-  readonly context?: SessionContext;
+  readonly context?: SessionHost;
   submit(call: OutgoingCall): void;
   /** Nobody waits for the call any more. */
   withdraw(call: OutgoingCall): void;
@@ -57,9 +57,9 @@ export interface CallOwner {
 export interface CallRouter {
   current(): CallOwner;
   /** Absent if calls stay with their session. Returns nothing if there is no session to move to. */
-  next?(failed: SessionContext): CallOwner | undefined;
+  next?(failed: SessionHost): CallOwner | undefined;
   /** Whether a follow that was lost there is made again. */
-  outlives(failed: SessionContext): boolean;
+  outlives(failed: SessionHost): boolean;
 }
 
 /** One call as its caller sees it, from its options to its outcome. */

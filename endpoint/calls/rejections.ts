@@ -9,7 +9,7 @@ import { FRAME_COST, MAX_REASON_LENGTH, REJECTION_ERROR_BYTES } from "../../limi
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import { guard, handled } from "../promises.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { type Envelope, Kind } from "./envelope.ts";
 import { fieldsOf, INTERNAL, isDeliberate, remoteError } from "./failures.ts";
 
@@ -26,7 +26,7 @@ interface Rejected {
 }
 
 export class Rejections {
-  readonly #context: SessionContext;
+  readonly #context: SessionHost;
   /** The calls lane. */
   readonly #sender: Sender;
   /** Those that are on their way back, oldest first. */
@@ -37,7 +37,7 @@ export class Rejections {
   readonly #costs = new Map<string, number>();
   bytes = 0;
 
-  constructor(context: SessionContext, sender: Sender) {
+  constructor(context: SessionHost, sender: Sender) {
     this.#context = context;
     this.#sender = sender;
   }
@@ -155,7 +155,7 @@ function told(cause: unknown): unknown[] {
 }
 
 /** Gives the application a message of its own that the peer has rejected. */
-export function takeBack(context: SessionContext, envelope: Envelope): void {
+export function takeBack(context: SessionHost, envelope: Envelope): void {
   const { settings: { onRejected, report }, session } = context;
   const [, lane, position, channel, bytes, ...fields] = envelope;
   if (
@@ -170,5 +170,6 @@ export function takeBack(context: SessionContext, envelope: Envelope): void {
   const tell = onRejected ?? (() => report(new HoldfastError(news, { cause: error }), session));
   const handOver = (): Promise<void> =>
     guard(() => tell({ ...message, error }, session), (thrown) => report(thrown, session));
-  context.takeLetterBack(lane, position, [channel, bytes])?.catch(handOver) ?? handOver();
+  const { mailboxes } = context.endpoint;
+  mailboxes?.takeBack(context, lane, position, [channel, bytes])?.catch(handOver) ?? handOver();
 }

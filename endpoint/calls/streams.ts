@@ -3,7 +3,7 @@ import { Encoded } from "../../codec/encode.ts";
 import type { Run } from "../../codec/encoded_run.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { TimeSlice } from "./time_slice.ts";
 
@@ -164,7 +164,7 @@ function iterate(items: AsyncIterable<unknown>): AsyncIterator<unknown> {
 }
 
 /** Reads and forgets a stream that nobody wants any more, so that its lane can finish. */
-export function discard(receiver: Receiver, context: SessionContext): void {
+export function discard(receiver: Receiver, context: SessionHost): void {
   receiver.onReadable = () => {
     try {
       while (receiver.take() !== NOTHING);
@@ -180,8 +180,8 @@ export function discard(receiver: Receiver, context: SessionContext): void {
 /** Binds one of the hooks to a call. */
 export function hookFor(
   { settings, session }:
-    & Pick<SessionContext, "settings">
-    & Partial<Pick<SessionContext, "session">>,
+    & Pick<SessionHost, "settings">
+    & Partial<Pick<SessionHost, "session">>,
   name: "beforeSend" | "afterReceive",
   method: string,
 ): ((value: unknown) => unknown) | undefined {
@@ -206,7 +206,7 @@ export function guardItems(
 }
 
 /** Ends the session over bytes that the peer should not have sent, and returns the error. */
-export function breakOff(context: SessionContext, cause: unknown): unknown {
+export function breakOff(context: SessionHost, cause: unknown): unknown {
   context.life.breakOff(cause);
   return context.loss.error ?? cause;
 }

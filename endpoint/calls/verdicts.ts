@@ -2,7 +2,7 @@ import { encode, Encoded } from "../../codec/encode.ts";
 import { inspect, inspectedBytes } from "../../codec/inspect.ts";
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
 import { badResult, failureOf } from "./failures.ts";
 import type { IncomingCall } from "./incoming_call.ts";
@@ -15,7 +15,7 @@ export class Verdicts {
   readonly #waiting = new Map<IncomingCall, { verdict: Envelope | Encoded; size: number }>();
   #waitingBytes = 0;
 
-  constructor(context: SessionContext, sender: Sender, onSent: (call: IncomingCall) => void) {
+  constructor(context: SessionHost, sender: Sender, onSent: (call: IncomingCall) => void) {
     this.#budget = context.life.lanes.budget;
     this.#sender = sender;
     this.#onSent = onSent;

@@ -19,7 +19,7 @@ import { withOwnBytes } from "./own_bytes.ts";
 import { handled, RESOLVED } from "../promises.ts";
 import type { BatchOptions, Channel, MessagesOptions } from "../api/session_types.ts";
 import type { Settings } from "../api/settings.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 
 /** The reason is often an error of the source of a pipe, whose text may be private. */
 const WRITABLE_ABORTED = "its writable was aborted";
@@ -33,7 +33,7 @@ export class OpenChannel implements Channel {
   /** Whether the application has begun to read, and whether it has seen the end. */
   isRead = false;
   sawEnd = false;
-  readonly #context: SessionContext;
+  readonly #context: SessionHost;
   readonly #lanes: ChannelLanes;
   readonly #sender: Sender;
   readonly #hookContext: HookContext;
@@ -53,7 +53,7 @@ export class OpenChannel implements Channel {
   #readable: ReadableStream<unknown> | undefined;
   #writable: WritableStream<unknown> | undefined;
 
-  constructor(lanes: ChannelLanes, context: SessionContext) {
+  constructor(lanes: ChannelLanes, context: SessionHost) {
     const { beforeSend } = context.settings;
     this.name = lanes.name;
     this.#context = context;
@@ -271,7 +271,9 @@ export class OpenChannel implements Channel {
         // A hook that has closed the session has left the message to its sender.
         if (!receiver.hasUnread) return SKIP;
         // A handler that runs again meets the rest of its batch again.
-        if (receiver.position >= this.#rejectedTo) this.#context.reject(receiver, cause);
+        if (receiver.position >= this.#rejectedTo) {
+          this.#context.exchange.rejections.add(receiver, cause);
+        }
         this.#rejectedTo = Math.max(this.#rejectedTo, receiver.position + 1);
         return SKIP;
       }
@@ -285,7 +287,7 @@ export class OpenChannel implements Channel {
   ): AsyncIterableIterator<unknown> {
     checkSignal(signal);
     checkBoolean("reuse", reuse);
-    const { methodScope, session } = this.#context;
+    const { endpoint: { methodScope }, session } = this.#context;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
     this.#handlerReads ||= !inMethod;

@@ -4,7 +4,7 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import { checkName } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import { OpenChannel } from "./channel.ts";
-import type { SessionContext } from "../loss.ts";
+import type { SessionHost } from "../session_host.ts";
 import type { Close } from "./inbox.ts";
 import type { SessionReport } from "../api/report_types.ts";
 import type { ChannelOptions } from "../api/session_types.ts";
@@ -12,13 +12,13 @@ import type { ChannelOptions } from "../api/session_types.ts";
 /** The channels of one session that the application has named. */
 export class ChannelTable {
   readonly main: OpenChannel;
-  readonly #context: SessionContext;
+  readonly #context: SessionHost;
   #named: Map<ChannelLanes, OpenChannel> | undefined;
   /** Without these, naming a channel just after it finished would wait on a new one for ever. */
   #finished: Map<string, OpenChannel> | undefined;
   #interrupted: Close | undefined;
 
-  constructor(context: SessionContext) {
+  constructor(context: SessionHost) {
     this.#context = context;
     this.main = new OpenChannel(context.life.lanes.main, context);
   }

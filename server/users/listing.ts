@@ -60,13 +60,13 @@ export function byId(a: { id: string }, b: { id: string }): number {
   return Number(a.id > b.id) - Number(a.id < b.id);
 }
 
-function rowOf({ id, session: { user }, life, bufferedBytes }: SessionHost): Row {
-  const { state, lastPort, heardAt, clock } = life;
+function rowOf({ id, session: { user }, life, connection, bufferedBytes }: SessionHost): Row {
+  const { state, heardAt, clock } = life;
   return {
     id,
     user,
     state: state as Row["state"],
-    address: lastPort?.address,
+    address: connection?.address,
     lastHeardAt: dateOf(clock, heardAt),
     bufferedBytes,
   };

@@ -1,10 +1,12 @@
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { LANE_END_BYTES, MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
+import type { Lifecycle } from "../lifecycle.ts";
+import { Due, type Scheduler } from "../link/scheduler.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
 import type { SavedReceiver, SavedSender } from "./logs.ts";
-import { Receiver, type ReceiverHost } from "./receiver.ts";
-import { Sender, type SenderHost } from "./sender.ts";
+import { Receiver } from "./receiver.ts";
+import { Sender } from "./sender.ts";
 
 /** A lane each way, under one name. */
 export interface ChannelLanes {
@@ -14,32 +16,6 @@ export interface ChannelLanes {
   receiver: Receiver | undefined;
   /** Whether the peer named the channel first, and so answers for it under the limit. */
   namedByPeer: boolean;
-}
-
-export interface LaneEvents {
-  /** The peer has opened its lane of a channel, or a stream. */
-  opened(receiver: Receiver): void;
-  /** Both lanes of a channel have been read to their ends, and the session has forgotten it. */
-  channelFinished(channel: ChannelLanes): void;
-  /** A message from a peer that is closing has arrived or been taken. */
-  lastMessagesMoved(): void;
-}
-
-/** What lanes ask of a link. */
-export interface LaneScheduler {
-  open(sender: Sender): void;
-  send(sender: Sender, bytes: number): void;
-  want(sender: Sender): void;
-  acknowledge(receiver: Receiver, urgent: boolean): void;
-}
-
-/** What lanes read of their session's lifecycle. */
-export interface LaneLife {
-  readonly closing: boolean;
-  readonly peerClosing: boolean;
-  readonly hasPeerLeft: boolean;
-  /** Absent while there is no link. A new link finds out afresh what there is to send. */
-  readonly scheduler: LaneScheduler | undefined;
 }
 
 /** The part that keeps a session's lanes in a store. */
@@ -56,16 +32,17 @@ export interface LanesLog {
 }
 
 /** The lanes of one session, from their opening until both sides have finished with them. */
-export class Lanes implements SenderHost, ReceiverHost {
+export class Lanes {
   readonly budget: Budget;
-  readonly life: LaneLife;
+  readonly life: Lifecycle;
   readonly senders: Map<number, Sender> = new Map();
   readonly receivers: Map<number, Receiver> = new Map();
   readonly channels: Map<string, ChannelLanes> = new Map();
   /** The default channel. It leaves `channels` when it finishes, like any other. */
   main!: ChannelLanes;
   log: LanesLog | undefined;
-  events: LaneEvents | undefined;
+  /** Absent while there is no link. A new link finds out afresh what there is to send. */
+  scheduler: Scheduler | undefined;
   /** The last lane that this side opened, and the last that the peer did. */
   lastOpened: number = CALLS_LANE;
   lastHeardOf: number = CALLS_LANE;
@@ -74,7 +51,7 @@ export class Lanes implements SenderHost, ReceiverHost {
   #namedByPeer = 0;
   #streams = 0;
 
-  constructor(budget: Budget, life: LaneLife) {
+  constructor(budget: Budget, life: Lifecycle) {
     this.budget = budget;
     this.life = life;
   }
@@ -112,7 +89,7 @@ export class Lanes implements SenderHost, ReceiverHost {
   /** Opens a lane toward the peer. */
   open(name: string | number): Sender {
     const sender = this.addSender(++this.lastOpened, name);
-    this.life.scheduler?.open(sender);
+    this.announce();
     return sender;
   }
 
@@ -126,7 +103,7 @@ export class Lanes implements SenderHost, ReceiverHost {
       ? this.#acceptStream(lane, name)
       : this.#acceptChannel(lane, name);
     this.lastHeardOf = lane;
-    this.events?.opened(receiver);
+    this.life.owner.opened(receiver);
   }
 
   /** Ends what this side sends on every channel, and reads none of them any more. */
@@ -138,9 +115,19 @@ export class Lanes implements SenderHost, ReceiverHost {
     }
   }
 
-  /** Whether the peer may be told of this lane. Without a store, it always may. */
-  isCommitted(sender: Sender): boolean {
-    return sender.lane <= (this.log ?? this).lastOpened;
+  /** The last lane that the peer may be told of. With a store, that is the last that it has. */
+  get lastCommitted(): number {
+    return (this.log ?? this).lastOpened;
+  }
+
+  /** Tells the peer of the lanes that it may now hear of. */
+  announce(): void {
+    this.scheduler?.signal(Due.OPENS);
+  }
+
+  /** Lets go of the spare space of the lanes that are quiet. */
+  rest(): void {
+    for (const receiver of this.receivers.values()) if (!receiver.hasUnread) receiver.rest();
   }
 
   /** Calls back once a restart would remember everything up to now. Without a store, that is now. */
@@ -150,16 +137,16 @@ export class Lanes implements SenderHost, ReceiverHost {
   }
 
   sendable(sender: Sender, bytes: number): void {
-    this.life.scheduler?.send(sender, bytes);
+    this.scheduler?.send(sender, bytes);
   }
 
   wanting(sender: Sender): void {
-    this.life.scheduler?.want(sender);
+    this.scheduler?.want(sender);
   }
 
   moved(receiver: Receiver, urgent: boolean): void {
-    this.life.scheduler?.acknowledge(receiver, urgent);
-    if (this.life.peerClosing) this.events?.lastMessagesMoved();
+    this.scheduler?.acknowledge(receiver, urgent);
+    if (this.life.peerClosing) this.life.owner.lastMessagesMoved();
     if (urgent && receiver.finished && this.receivers.delete(receiver.lane)) {
       this.#finished(receiver);
     }
@@ -181,7 +168,7 @@ export class Lanes implements SenderHost, ReceiverHost {
     if (!channel?.sender.finished || !channel.receiver?.finished) return;
     this.channels.delete(channel.name);
     if (channel.namedByPeer) this.#namedByPeer--;
-    this.events?.channelFinished(channel);
+    this.life.owner.channelFinished(channel);
     // The default channel stays in the store, for its counts.
     if (channel === this.main) return;
     this.#forget(channel.sender);

@@ -12,6 +12,7 @@ import { Arrivals } from "./arrivals.ts";
 import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
+import type { Lanes } from "./lanes.ts";
 import type { ReceiverLog, SavedReceiver } from "./logs.ts";
 import { ReceiveBuffer } from "./receive_buffer.ts";
 import { Recycler } from "./recycler.ts";
@@ -21,13 +22,6 @@ export const NOTHING: unique symbol = Symbol("nothing");
 
 /** What a transform returns for a message that counts as taken, and that no loop gets. */
 export const SKIP: unique symbol = Symbol("skip");
-
-export interface ReceiverHost {
-  readonly budget: Budget;
-  readonly life: { readonly peerClosing: boolean };
-  /** The lane's positions have moved. It is urgent if the sender waits to hear so. */
-  moved(receiver: Receiver, urgent: boolean): void;
-}
 
 /** A frame's messages, or one split message, or the lane's end. */
 interface Batch {
@@ -69,7 +63,7 @@ export class Receiver {
 
   /** Present while its loop lets the memory of payloads be used again. */
   #recycler: Recycler | undefined;
-  readonly #host: ReceiverHost;
+  readonly #lanes: Lanes;
   readonly #budget: Budget;
   #stopped = false;
   /** The window's share of the frames past `credit`. */
@@ -88,13 +82,13 @@ export class Receiver {
   /** With a log, the batches that have been taken to their ends and are not finished. */
   #taken: Batch[] | undefined;
 
-  constructor(lane: number, name: LaneName, host: ReceiverHost) {
+  constructor(lane: number, name: LaneName, lanes: Lanes) {
     this.lane = lane;
     this.name = name;
     this.kind = kindOfLane(name);
-    this.#host = host;
-    this.#budget = host.budget;
-    this.#buffer = new ReceiveBuffer(host.budget.spare);
+    this.#lanes = lanes;
+    this.#budget = lanes.budget;
+    this.#buffer = new ReceiveBuffer(lanes.budget.spare);
   }
 
   /** The window's share of what has arrived and is not finished. */
@@ -183,7 +177,7 @@ export class Receiver {
     budget.receivedBytes += reader.lastSize;
     if (this.kind === "calls") this.lastItems = reader.lastItems;
     if (last) this.#endBatch(batch);
-    if (last || !this.scheduled || this.position >= this.#wanted || this.#host.life.peerClosing) {
+    if (last || !this.scheduled || this.position >= this.#wanted || this.#lanes.life.peerClosing) {
       this.#advanced();
     }
     if (this.#current === batch && this.#isPlain(batch)) {
@@ -245,7 +239,7 @@ export class Receiver {
     }
   }
 
-  /** The next message goes through `take`, which checks it and tells the host. */
+  /** The next message goes through `take`, which checks it and tells the peer. */
   endPlainRun(): void {
     this.#plainUntil = 0;
   }
@@ -281,7 +275,7 @@ export class Receiver {
       this.ended = true;
       this.unload();
       this.#hold(-this.#unread);
-      this.#host.moved(this, true);
+      this.#lanes.moved(this, true);
     }
     this.onReadable?.();
   }
@@ -335,7 +329,7 @@ export class Receiver {
   }
 
   #isPlain({ bytes }: Batch): boolean {
-    return !this.log && this.scheduled && !this.#host.life.peerClosing &&
+    return !this.log && this.scheduled && !this.#lanes.life.peerClosing &&
       bytes!.length <= this.#budget.own.maxMessageBytes;
   }
 
@@ -366,7 +360,7 @@ export class Receiver {
     if (awaited) this.#wanted = Infinity;
     // Each quarter of a window is reported at once, so a sender whose window is full need not ask.
     const freed = this.credit - this.#announcedCredit >= window / 4;
-    this.#host.moved(this, awaited || this.finished || freed);
+    this.#lanes.moved(this, awaited || this.finished || freed);
   }
 
   /** Passes the lane's end, if that is all that is left. */

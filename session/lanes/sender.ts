@@ -16,18 +16,10 @@ import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts
 import { KeptFrames } from "./kept_frames.ts";
 import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
+import type { Lanes } from "./lanes.ts";
 import type { SavedSender, SenderLog } from "./logs.ts";
 import { PeerWindow } from "./peer_window.ts";
 import { StreamShare } from "./stream_share.ts";
-
-export interface SenderHost {
-  readonly budget: Budget;
-  readonly life: { readonly hasPeerLeft: boolean };
-  /** The lane has `bytes` more to transmit, or may now transmit what it held back. */
-  sendable(sender: Sender, bytes: number): void;
-  /** The lane's `wanted` has moved. */
-  wanting(sender: Sender): void;
-}
 
 /** The messages of a lane that are copies. Their originals are kept elsewhere, so none is handed back. */
 export interface Copies {
@@ -71,7 +63,7 @@ export class Sender implements Destination {
   /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
   onProgress: (() => void) | undefined;
 
-  readonly #host: SenderHost;
+  readonly #lanes: Lanes;
   readonly #budget: Budget;
   readonly #writer: FrameWriter;
   readonly #kept = new KeptFrames();
@@ -82,16 +74,16 @@ export class Sender implements Destination {
   #untoldBytes = 0;
   #received = 0;
 
-  constructor(lane: number, name: LaneName, host: SenderHost) {
+  constructor(lane: number, name: LaneName, lanes: Lanes) {
     this.lane = lane;
     this.name = name;
     this.kind = kindOfLane(name);
-    this.#host = host;
-    this.#budget = host.budget;
-    if (this.kind === "stream") this.share = new StreamShare(host.budget);
+    this.#lanes = lanes;
+    this.#budget = lanes.budget;
+    if (this.kind === "stream") this.share = new StreamShare(lanes.budget);
     // Calls stay outside the session's total, so that stalled channels cannot stop them.
-    this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : host.budget);
-    this.#writer = new FrameWriter(lane, host.budget.spare, (frame) => this.#sealed(frame));
+    this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : lanes.budget);
+    this.#writer = new FrameWriter(lane, lanes.budget.spare, (frame) => this.#sealed(frame));
   }
 
   /** Messages that it has accepted. */
@@ -122,7 +114,7 @@ export class Sender implements Destination {
 
   /** The broadcasts, if the peer has left of its own accord. */
   get unwanted(): Broadcasts | undefined {
-    return this.#host.life.hasPeerLeft ? this.broadcasts : undefined;
+    return this.#lanes.life.hasPeerLeft ? this.broadcasts : undefined;
   }
 
   /** Messages of which the peer may have seen any part. */
@@ -254,14 +246,14 @@ export class Sender implements Destination {
     this.ended = true;
     this.#writer.end(broken);
     this.log?.changed(true);
-    this.#host.sendable(this, 0);
+    this.#lanes.sendable(this, 0);
   }
 
   /** Asks the peer not to delay its acknowledgements of what has been accepted so far. */
   want(position: number = this.position): void {
     if (position <= this.wanted) return;
     this.wanted = position;
-    this.#host.wanting(this);
+    this.#lanes.wanting(this);
   }
 
   /** Whether the frame that `peek` returns has been transmitted before. */
@@ -316,7 +308,7 @@ export class Sender implements Destination {
     this.copies?.acknowledge(acknowledged);
     if (this.#dropsLater) this.dropOldest();
     if (moved) this.log?.changed(false);
-    if (this.peek()) this.#host.sendable(this, 0);
+    if (this.peek()) this.#lanes.sendable(this, 0);
     this.onProgress?.();
     return moved;
   }
@@ -480,7 +472,7 @@ export class Sender implements Destination {
 
   /** The scheduler knows of an open frame already, so it hears only now and then that it has grown. */
   #tell(): void {
-    this.#host.sendable(this, this.#untoldBytes);
+    this.#lanes.sendable(this, this.#untoldBytes);
     this.#untoldBytes = 0;
   }
 

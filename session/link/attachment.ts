@@ -11,33 +11,24 @@ import {
   typeOf,
 } from "../../codec/frame.ts";
 import { ProtocolError } from "../../errors.ts";
-import { MAX_CALLS, MAX_CHANNELS } from "../../limits.ts";
-import type { Clock } from "../clock.ts";
-import { type Ending, type PeerTerms, readEnding } from "../handshake.ts";
+import { HEARTBEAT_SLOTS, MAX_CALLS, MAX_CHANNELS, MISSED_HEARTBEATS } from "../../limits.ts";
+import { type PeerTerms, readEnding } from "../handshake.ts";
 import { CALLS_LANE, type Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
-import { Flight } from "./flight.ts";
-import { Liveness } from "./liveness.ts";
-import { Scheduler, type Wake } from "./scheduler.ts";
 import type { Sender } from "../lanes/sender.ts";
+import { Due, Scheduler } from "./scheduler.ts";
 
 /** A peer that waits to hear that its lanes have finished can never cause more than this. */
 const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + 2 * MAX_CALLS);
 
+/** A link that is heard from all the time is still pinged this often, to keep `roundTripMs` fresh. */
+const BEATS_PER_MEASUREMENT = 4;
+
 /** The session's view of a link that has finished its handshake. */
 export interface Port {
-  readonly wake: Wake;
-  /** The other end. */
-  readonly address: string;
-  /** Why it has closed, if it has and there is a cause. */
-  readonly cause: unknown;
-  /** Resolves, to the cause if there is one, once the link is closed and no read is pending. */
-  readonly closed: Promise<unknown>;
-  /** Whether the peer has said that the session is over for it. */
-  readonly heardBye: boolean;
-  /** Writes what is ready, without waiting for more. */
-  flush(): void;
+  /** Asks for a `pull` soon. `bytes` says how much more there is for it. */
+  wake(bytes: number): void;
   /** Closes the link, and tells the session no more. */
   drop(cause?: unknown): void;
   /** Gives the session no more frames, and closes the link soon. */
@@ -46,75 +37,59 @@ export interface Port {
   finish(farewell: Uint8Array): void;
 }
 
-/** What a link tells the session as a whole. */
-export interface AttachmentEvents {
-  /** A lane's position has moved forward. */
-  progressed(): void;
-  /** An acknowledgement has been applied, which may be the last that a close waited for. */
-  acknowledged(): void;
-  wentSilent(): void;
-  peerClosed(): void;
-  peerDone(): void;
-  peerEnded(ending: Ending): void;
-}
-
-/** A session on one link. It takes the link's frames, and its timers die with the link. */
+/**
+ * A session on one link. It takes the link's frames, and watches for silence. Any bytes prove life,
+ * so a busy link cannot time out.
+ */
 export class Attachment {
-  readonly port: Port;
   readonly scheduler: Scheduler;
+  heardAt: number;
+  /** Whether it has earned a fresh back-off: it has moved a lane, or outlasted a heartbeat. */
+  worked = false;
   readonly #lanes: Lanes;
-  readonly #clock: Clock;
-  readonly #events: AttachmentEvents;
-  readonly #liveness: Liveness;
   readonly #peerHeartbeatMs: number;
-  #wroteAt: number;
-  #movedPosition = false;
+  #beatAt: number;
+  #beats = 0;
+  #silentBeats = 0;
   /** Until the peer's `SYNC`, the lanes that it has acknowledged on this link. */
   #listed: Set<number> | undefined = new Set();
 
-  constructor(port: Port, peer: PeerTerms, lanes: Lanes, clock: Clock, events: AttachmentEvents) {
-    this.port = port;
+  constructor(port: Port, peer: PeerTerms, lanes: Lanes, now: number) {
     this.#lanes = lanes;
-    this.#clock = clock;
-    this.#events = events;
     this.#peerHeartbeatMs = peer.heartbeatMs;
-    this.#wroteAt = clock.now();
-    this.scheduler = new Scheduler(lanes, clock, port.wake, new Flight(peer.fastReceipts));
-    this.#liveness = new Liveness(
-      clock,
-      lanes.budget.own.heartbeatMs,
-      () => this.#beat(),
-      () => events.wentSilent(),
-    );
+    this.heardAt = Math.floor(now);
+    this.#beatAt = this.#nextBeat(now);
+    this.scheduler = new Scheduler(lanes, port, peer.fastReceipts, this.heardAt);
   }
 
-  /** Whether the link has earned a fresh back-off. */
-  get worked(): boolean {
-    return this.#movedPosition || this.#liveness.lasted;
-  }
-
-  get heardAt(): number {
-    return this.#liveness.heardAt;
+  get deadline(): number {
+    return Math.min(this.#beatAt, this.scheduler.ackAt ?? Infinity);
   }
 
   /** Returns the lanes whose acknowledgements had yet to leave. */
   stop(): Receiver[] {
-    this.#liveness.stop();
-    this.#rest();
+    this.#lanes.rest();
     return this.scheduler.stop();
   }
 
-  /** Bytes have arrived, whether or not they complete a frame. `wrote` says if any have left since. */
-  heard(now: number, wrote: boolean): void {
-    this.#liveness.heard(now);
-    if (wrote) this.#wroteAt = now;
+  tick(now: number): void {
+    if (now >= (this.scheduler.ackAt ?? Infinity)) this.scheduler.ackOverdue(now);
+    if (now >= this.#beatAt) this.#beat(now);
+  }
+
+  /** Bytes have arrived, whether or not they complete a frame. */
+  heard(now: number): void {
+    const { scheduler } = this;
+    this.heardAt = Math.floor(now);
+    this.#silentBeats = 0;
+    this.worked ||= this.#beats > 0;
     // On a slow link the peer's ping is stuck behind its own data, so it is answered unasked.
-    if (now - this.#wroteAt > this.#peerHeartbeatMs / 2) this.scheduler.report();
+    if (now - scheduler.wroteAt > this.#peerHeartbeatMs / 2) scheduler.signal(Due.RECEIPT);
   }
 
   /** Takes one frame from the link. Throws `ProtocolError` if the peer should not have sent it. */
   receive(frame: RawFrame): void {
-    const { scheduler } = this;
+    const { scheduler } = this, { life } = this.#lanes;
     const type = typeOf(frame);
     scheduler.read(frame.end - frame.start);
     if (isData(type)) return this.#receiveData(frame);
@@ -131,10 +106,10 @@ export class Attachment {
       case FrameType.SYNC:
         return this.#sync(readField(frame, 0));
       case FrameType.PING:
-        return scheduler.pong();
+        return scheduler.signal(Due.PONG);
       case FrameType.PONG:
       case FrameType.RECEIPT: {
-        const now = this.#clock.now();
+        const now = life.clock.now();
         scheduler.flight.receipt(readField(frame, 0), now);
         if (type === FrameType.PONG) scheduler.flight.pong(now);
         return scheduler.unblock();
@@ -142,11 +117,11 @@ export class Attachment {
       case FrameType.PACE:
         return scheduler.reportEvery(readField(frame, 0));
       case FrameType.CLOSING:
-        return this.#events.peerClosed();
+        return life.peerClosed();
       case FrameType.DONE:
-        return this.#events.peerDone();
+        return life.peerDone();
       case FrameType.BYE:
-        return this.#events.peerEnded(readEnding(frame));
+        return life.peerEnded(readEnding(frame));
       default:
         if (type < FIRST_OPTIONAL_TYPE) {
           throw new ProtocolError(`the peer sent a frame of type ${type}`);
@@ -154,15 +129,25 @@ export class Attachment {
     }
   }
 
-  #beat(): void {
-    this.scheduler.ping();
-    this.#rest();
+  /** Beats fall on a few instants of each period, so that a crowd's share a wake-up. */
+  #nextBeat(now: number): number {
+    const slotMs = this.#lanes.budget.own.heartbeatMs / HEARTBEAT_SLOTS;
+    return Math.ceil(Math.round(now / slotMs + HEARTBEAT_SLOTS) * slotMs);
   }
 
-  #rest(): void {
-    for (const receiver of this.#lanes.receivers.values()) {
-      if (!receiver.hasUnread) receiver.rest();
+  #beat(now: number): void {
+    const { life, budget: { own: { heartbeatMs } } } = this.#lanes;
+    const deadAt = Math.ceil(this.heardAt + MISSED_HEARTBEATS * heartbeatMs);
+    // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
+    // fires before the bytes that are waiting have been read.
+    if (++this.#silentBeats >= MISSED_HEARTBEATS && now >= deadAt) {
+      return life.dropLink("the link went silent");
     }
+    this.#beatAt = Math.min(this.#nextBeat(now), now < deadAt ? deadAt : Infinity);
+    const isQuiet = now - this.heardAt >= heartbeatMs / 2;
+    if (++this.#beats % BEATS_PER_MEASUREMENT !== 0 && !isQuiet) return;
+    this.scheduler.signal(Due.PING);
+    this.#lanes.rest();
   }
 
   #receiveData(frame: RawFrame): void {
@@ -192,7 +177,6 @@ export class Attachment {
     if (sender.acknowledge(positions)) this.#progressed();
     this.#lanes.acknowledged(sender);
     this.scheduler.unblock();
-    this.#events.acknowledged();
   }
 
   /** A lane that the peer knows of and has not listed is one that it has read to the end. */
@@ -213,11 +197,11 @@ export class Attachment {
       } else if (!listed.has(sender.lane)) this.#acknowledge(sender, sender.finalPositions());
     }
     // The last of those may have finished a close, which takes the session off this link.
-    if (lanes.life.scheduler) this.scheduler.sync(lastKnown);
+    if (lanes.scheduler) this.scheduler.sync(lastKnown);
   }
 
   #progressed(): void {
-    this.#movedPosition = true;
-    this.#events.progressed();
+    this.worked = true;
+    this.#lanes.life.progressed();
   }
 }

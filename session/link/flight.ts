@@ -9,7 +9,6 @@ import {
   SOLO_FLIGHT_BYTES,
   SOLO_FLIGHT_MS,
 } from "../../limits.ts";
-import type { Clock } from "../clock.ts";
 import { UnreadReceipts } from "./unread_receipts.ts";
 
 /** A side reports what it has read at this interval, until the sender asks for another. */
@@ -86,8 +85,8 @@ export class Flight {
     this.#lastLane = lane;
   }
 
-  wrote(bytes: number, clock: Pick<Clock, "now">): void {
-    if (bytes >= DIRECT_WRITE_BYTES) this.#wroteAt = clock.now();
+  wrote(bytes: number, now: number): void {
+    if (bytes >= DIRECT_WRITE_BYTES) this.#wroteAt = now;
     this.#written += bytes;
     if (this.#shared) this.#solo = false;
   }

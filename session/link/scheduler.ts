@@ -1,5 +1,6 @@
 import { FrameType, writeFrame } from "../../codec/frame.ts";
-import type { Scratch } from "../../codec/scratch.ts";
+import { Scratch } from "../../codec/scratch.ts";
+import type { Chunk } from "../../codec/slab.ts";
 import {
   ACK_DELAY_MS,
   DIRECT_WRITE_BYTES,
@@ -9,20 +10,31 @@ import {
   URGENT_FRAME_BYTES,
   WRITE_BYTES,
 } from "../../limits.ts";
-import type { Clock, Timer } from "../clock.ts";
-import { FIRST_RECEIPT_BYTES, type Flight } from "./flight.ts";
-import { Outgoing } from "./outgoing.ts";
 import type { OutFrame } from "../lanes/frame_writer.ts";
 import { CALLS_LANE, chargeOf } from "../lanes/lane.ts";
-import type { Lanes, LaneScheduler } from "../lanes/lanes.ts";
+import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import type { Sender } from "../lanes/sender.ts";
+import type { Port } from "./attachment.ts";
+import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
+
+/** The control frames that are due, as bits. */
+export const Due = {
+  ACKS: 1,
+  SYNC: 2,
+  OPENS: 4,
+  CLOSING: 8,
+  DONE: 16,
+  PONG: 32,
+  RECEIPT: 64,
+  PING: 128,
+} as const;
+
+/** Stands for either queue while it is empty, since an array that has grown keeps its space. */
+const NONE: never[] = [];
 
 /** How far the interval between receipts may be from the best one before the peer is told. */
 const PACE_SLACK = 1.25;
-
-/** Asks the link's owner to call `pull` soon. `bytes` says how much more there is for it. */
-export type Wake = (bytes: number) => void;
 
 export function writeAck(out: Scratch, receiver: Receiver): void {
   const { received, acknowledged, credit } = receiver.announce();
@@ -33,48 +45,43 @@ export function writeAck(out: Scratch, receiver: Receiver): void {
  * Decides what one link carries next: control frames first, then a frame from each lane in turn. It
  * decides only when the link can take the bytes, so nothing urgent waits behind an earlier choice.
  */
-export class Scheduler implements LaneScheduler {
+export class Scheduler {
+  readonly port: Port;
   readonly flight: Flight;
   /** Whether the last `pull` left frames that could have gone. */
   backlog = false;
+  wroteAt: number;
+  /** When the acknowledgements that wait for a write to share have to go by themselves. */
+  ackAt: number | undefined;
   readonly #lanes: Lanes;
-  readonly #clock: Clock;
-  readonly #wake: Wake;
-  readonly outgoing: Outgoing = new Outgoing();
-  #acks: Receiver[] = [];
-  #acksDue = false;
-  #ackTimer: Timer | undefined;
+  #due: number = Due.SYNC | Due.PING;
+  #ready: Sender[] = NONE;
+  #acks: Receiver[] = NONE;
+  #wants: Set<Sender> | undefined;
+  /** Lanes held back by the session's total, which credit on any lane may release. */
+  #starved: Set<Sender> | undefined;
+  /** The last lane that the peer has heard of. No data goes until its `SYNC` has said. */
+  #announced: number | undefined;
   /** Writes that carried an acknowledgement unasked. One on every write would slow a fast exchange. */
   #sharedWrites = 0;
   /** When an acknowledgement last had to go by itself, and how long it had waited. */
-  #loneAckAt = -Infinity;
+  #loneAckAt: number | undefined;
   #ackDelayMs: number = ACK_DELAY_MS;
-  #wants: Set<Sender> | undefined;
-  readonly #ready: Sender[] = [];
-  /** Lanes held back by the session's total, which credit on any lane may release. */
-  #starved: Set<Sender> | undefined;
-  readonly #opens: Sender[] = [];
-  readonly #signals: number[] = [];
   /** The bytes of calls that have gone out of turn since any other lane had one. */
   #overtook = 0;
-  #sentSync = false;
-  #heardSync = false;
-  #pingDue = true;
-  #pongDue = false;
-  #receiptDue = false;
   #read = 0;
   #reported = 0;
   /** The intervals between receipts that the peer has asked for, and that this side has. */
   #receiptBytes: number = FIRST_RECEIPT_BYTES;
   #askedReceiptBytes: number = FIRST_RECEIPT_BYTES;
 
-  constructor(lanes: Lanes, clock: Clock, wake: Wake, flight: Flight) {
-    this.flight = flight;
+  constructor(lanes: Lanes, port: Port, fastReceipts: boolean | undefined, now: number) {
+    this.port = port;
+    this.flight = new Flight(fastReceipts);
+    this.wroteAt = now;
     this.#lanes = lanes;
-    this.#clock = clock;
-    this.#wake = wake;
     for (const receiver of lanes.receivers.values()) this.acknowledge(receiver, true);
-    wake(0);
+    port.wake(0);
   }
 
   get unsentAcks(): number {
@@ -83,58 +90,41 @@ export class Scheduler implements LaneScheduler {
 
   /** Starts the data. The peer has not heard of the lanes after `lastKnown`. */
   sync(lastKnown: number): void {
-    this.#heardSync = true;
+    this.#announced = lastKnown;
+    if (lastKnown < this.#lanes.lastOpened) this.signal(Due.OPENS);
     for (const sender of this.#lanes.senders.values()) {
       sender.rewind();
-      if (sender.lane > lastKnown) this.open(sender);
       if (sender.wanted > sender.acknowledged) this.want(sender);
       this.send(sender, 0);
     }
   }
 
-  open(sender: Sender): void {
-    if (!this.#heardSync) return;
-    this.#opens.push(sender);
-    this.#wake(0);
-  }
-
   send(sender: Sender, bytes: number): void {
-    if (!this.#heardSync) return;
-    if (!sender.scheduled) this.#ready.push(sender);
+    if (this.#announced === undefined) return;
+    if (!sender.scheduled) this.#ready = added(this.#ready, sender);
     sender.scheduled = true;
-    this.#wake(bytes);
+    this.port.wake(bytes);
   }
 
   want(sender: Sender): void {
-    if (!this.#heardSync) return;
+    if (this.#announced === undefined) return;
     (this.#wants ??= new Set()).add(sender);
-    this.#wake(0);
+    this.port.wake(0);
   }
 
   acknowledge(receiver: Receiver, urgent: boolean): void {
-    if (!receiver.scheduled) this.#acks.push(receiver);
+    if (!receiver.scheduled) this.#acks = added(this.#acks, receiver);
     receiver.scheduled = true;
-    this.#acksDue ||= urgent;
-    if (urgent) this.#wake(0);
-    // If the acknowledgement leaves with other data, the timer is left to run. That is cheaper than
-    // a new timer for every message.
-    else this.#ackTimer ??= this.#clock.after(this.#nextAckDelay(), this.#ackOverdue);
+    if (urgent) this.signal(Due.ACKS);
+    // If the acknowledgement leaves with other data, the deadline stays. That is cheaper than a new
+    // one for every message.
+    else if (this.ackAt === undefined) this.#delayAcks();
   }
 
-  /** Sends a frame that has no body, after the acknowledgements that are due. */
-  signal(type: number): void {
-    this.#signals.push(type);
-    this.#wake(0);
-  }
-
-  ping(): void {
-    this.#pingDue = true;
-    this.#wake(0);
-  }
-
-  pong(): void {
-    this.#pongDue = true;
-    this.#wake(0);
+  /** Sends control frames, which are given as bits of `Due`. */
+  signal(due: number): void {
+    this.#due |= due;
+    this.port.wake(0);
   }
 
   reportEvery(bytes: number): void {
@@ -145,13 +135,7 @@ export class Scheduler implements LaneScheduler {
   /** Counts a frame that was read. */
   read(bytes: number): void {
     this.#read += bytes;
-    if (this.#read - this.#reported >= this.#receiptBytes) this.report();
-  }
-
-  /** Tells the peer how much has been read, which also shows it that this side is alive. */
-  report(): void {
-    this.#receiptDue = true;
-    this.#wake(0);
+    if (this.#read - this.#reported >= this.#receiptBytes) this.signal(Due.RECEIPT);
   }
 
   /** The peer has read more, from the link or from a lane. */
@@ -160,91 +144,90 @@ export class Scheduler implements LaneScheduler {
       for (const sender of this.#starved) this.send(sender, 0);
       this.#starved = undefined;
     }
-    if (this.#ready.length > 0) this.#wake(0);
+    if (this.#ready.length > 0) this.port.wake(0);
   }
 
   /**
-   * The bytes for the link's next write. They are good until `written`. `readsBlocked` says that the
-   * application has yet to yield, so the link is not being read.
+   * The bytes for the link's next write. `readsBlocked` says that the application has yet to yield,
+   * so the link is not being read.
    */
-  pull(readsBlocked: boolean): Uint8Array | undefined {
-    const out = this.outgoing.gathered;
-    this.#writeControl(out);
-    const direct = this.#writeData(out, readsBlocked);
+  pull(now: number, readsBlocked: boolean): Chunk | undefined {
+    const out = new Scratch();
+    if (this.#due !== 0 || this.#acks.length > 0) this.#writeControl(out, now);
+    this.#writePace(out);
+    if (this.#wants) this.#writeWants(out, this.#wants);
+    const direct = this.#writeData(out, now, readsBlocked);
     if (!direct && out.length === 0) return;
-    const bytes = direct ?? out.view();
-    this.flight.wrote(bytes.length, this.#clock);
+    const chunk = direct ?? out.toChunk();
+    this.wroteAt = Math.floor(now);
+    this.flight.wrote(chunk.end - chunk.start, now);
     // A second lane has just lowered the cap.
     if (this.flight.receiptBytes * PACE_SLACK <= this.#askedReceiptBytes) this.backlog = true;
-    return bytes;
+    return chunk;
   }
 
   /** Returns the lanes whose acknowledgements had yet to leave. */
   stop(): Receiver[] {
-    this.#ackTimer?.cancel();
     for (const receiver of this.#acks) receiver.scheduled = false;
     return this.#acks;
   }
 
-  #nextAckDelay(): number {
-    const steady = this.#clock.now() - this.#loneAckAt < MAX_ACK_DELAY_MS;
-    return this.#ackDelayMs = steady
-      ? Math.min(MAX_ACK_DELAY_MS, 2 * this.#ackDelayMs)
-      : ACK_DELAY_MS;
+  /** It is `ackAt`. */
+  ackOverdue(now: number): void {
+    const areWaiting = this.#acks.length > 0;
+    this.ackAt = undefined;
+    this.#loneAckAt = areWaiting && this.#sharedWrites === 0 ? Math.floor(now) : undefined;
+    this.#sharedWrites = 0;
+    if (areWaiting) this.signal(Due.ACKS);
   }
 
-  readonly #ackOverdue = (): void => {
-    this.#ackTimer = undefined;
-    this.#loneAckAt = this.#sharedWrites === 0 && this.#acks.length > 0
-      ? this.#clock.now()
-      : -Infinity;
-    this.#sharedWrites = 0;
-    this.#acksDue = this.#acks.length > 0;
-    if (this.#acksDue) this.#wake(0);
-  };
+  #delayAcks(): void {
+    const { life } = this.#lanes;
+    const now = life.clock.now();
+    const isSteady = now - (this.#loneAckAt ?? -Infinity) < MAX_ACK_DELAY_MS;
+    this.#ackDelayMs = isSteady ? Math.min(MAX_ACK_DELAY_MS, 2 * this.#ackDelayMs) : ACK_DELAY_MS;
+    this.ackAt = Math.ceil(now + this.#ackDelayMs);
+    life.owner.deadlineMoved();
+  }
 
-  #writeControl(out: Scratch): void {
+  #writeControl(out: Scratch, now: number): void {
     const lanes = this.#lanes;
+    let due = this.#due;
+    this.#due = 0;
     // The order matters. Acknowledgements finish a channel before its name is opened again, and
     // are final by the time that the peer hears of a close.
-    const mustAck = this.#acksDue || this.#opens.length > 0 || this.#signals.length > 0;
+    const mustAck = due & (Due.ACKS | Due.OPENS | Due.CLOSING | Due.DONE);
     if (this.#acks.length > 0 && (mustAck || this.#sharedWrites++ < SHARED_WRITES_PER_ACK_DELAY)) {
-      this.#acksDue = false;
       for (let receiver; (receiver = this.#acks.pop());) {
         receiver.scheduled = false;
         writeAck(out, receiver);
       }
+      this.#acks = NONE;
       // A receipt that shares this write saves a write of its own.
-      this.#receiptDue ||= this.#read - this.#reported >= DIRECT_WRITE_BYTES;
+      if (this.#read - this.#reported >= DIRECT_WRITE_BYTES) due |= Due.RECEIPT;
     }
-    if (!this.#sentSync) writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
-    this.#sentSync = true;
-    while (this.#opens.length > 0 && lanes.isCommitted(this.#opens[0])) {
-      const { lane, name } = this.#opens.shift()!;
+    if (due & Due.SYNC) writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
+    while (due & Due.OPENS && this.#announced! < lanes.lastCommitted) {
+      const { lane, name } = lanes.senders.get(++this.#announced!)!;
       writeFrame(out, FrameType.OPEN, [lane], name);
     }
-    while (this.#signals.length > 0) writeFrame(out, this.#signals.shift()!, []);
-    if (this.#pongDue || this.#receiptDue) {
+    if (due & Due.CLOSING) writeFrame(out, FrameType.CLOSING, []);
+    if (due & Due.DONE) writeFrame(out, FrameType.DONE, []);
+    if (due & (Due.PONG | Due.RECEIPT)) {
       this.#reported = this.#read;
-      writeFrame(out, this.#pongDue ? FrameType.PONG : FrameType.RECEIPT, [this.#read]);
+      writeFrame(out, due & Due.PONG ? FrameType.PONG : FrameType.RECEIPT, [this.#read]);
     }
-    if (this.#pingDue) this.#writePing(out);
-    this.#writePace(out);
-    this.#pingDue = this.#pongDue = this.#receiptDue = false;
-    if (!this.#wants) return;
-    for (const sender of this.#wants) {
-      // Until then the peer has not heard of the lane. Its commit asks again.
-      if (lanes.isCommitted(sender)) writeFrame(out, FrameType.WANT, [sender.lane, sender.wanted]);
+    if (due & Due.PING && this.flight.mayPing(now)) {
+      this.flight.pinged(now);
+      writeFrame(out, FrameType.PING, []);
     }
-    this.#wants = undefined;
   }
 
-  #writePing(out: Scratch): void {
-    const { flight } = this;
-    const now = this.#clock.now();
-    if (flight.mayPing(now)) {
-      flight.pinged(now);
-      writeFrame(out, FrameType.PING, []);
+  #writeWants(out: Scratch, wants: Set<Sender>): void {
+    this.#wants = undefined;
+    for (const { lane, wanted } of wants) {
+      // If the peer has not heard of the lane, the lane's commit asks again.
+      if (lane <= this.#announced!) writeFrame(out, FrameType.WANT, [lane, wanted]);
     }
   }
 
@@ -257,7 +240,7 @@ export class Scheduler implements LaneScheduler {
   }
 
   /** Adds frames to `out`, or returns a run of them that can be written where they lie. */
-  #writeData(out: Scratch, readsBlocked: boolean): Uint8Array | undefined {
+  #writeData(out: Scratch, now: number, readsBlocked: boolean): Chunk | undefined {
     const { flight } = this;
     let first: OutFrame | undefined;
     let runEnd = 0;
@@ -265,7 +248,7 @@ export class Scheduler implements LaneScheduler {
     this.backlog = false;
     for (let frame; (frame = this.#nextFrame());) {
       const size = frame.end - frame.start;
-      if (total + size > flight.room && !this.#mayPassCap(size, total, readsBlocked)) {
+      if (total + size > flight.room && !this.#mayPassCap(size, total, now, readsBlocked)) {
         if (this.#bringCallsForward()) continue;
         break;
       }
@@ -278,29 +261,27 @@ export class Scheduler implements LaneScheduler {
         this.backlog = true;
         break;
       }
-      const sender = this.#ready.shift()!;
+      const sender = this.#ready[0];
       if (sender.resending) this.#lanes.retransmitted++;
       if (sender.kind !== "calls") this.#overtook = 0;
       flight.carry(sender.lane);
       sender.advance(frame);
-      this.#ready.push(sender);
+      if (this.#ready.length > 1) this.#ready.push(this.#ready.shift()!);
       if (joinsRun) {
         first ??= frame;
         runEnd = frame.end;
       } else out.put(frame.bytes, frame.start, frame.end);
       total += size;
     }
-    if (!first) return;
-    this.outgoing.slab = first.slab.retain();
-    return first.slab.view(first.start, runEnd);
+    return first && { slab: first.slab.retain(), start: first.start, end: runEnd };
   }
 
   /** `total` is what the write holds already. */
-  #mayPassCap(size: number, total: number, readsBlocked: boolean): boolean {
+  #mayPassCap(size: number, total: number, now: number, readsBlocked: boolean): boolean {
     const { flight } = this;
     const over = total + size - flight.room;
-    this.#pingDue = true;
-    if (over <= flight.roomPastCap(this.#clock.now(), readsBlocked)) return true;
+    this.#due |= Due.PING;
+    if (over <= flight.roomPastCap(now, readsBlocked)) return true;
     if (total < DIRECT_WRITE_BYTES && flight.isLight) return true;
     return this.#ready[0].kind === "calls" && size <= URGENT_FRAME_BYTES &&
       over <= flight.receiptBytes;
@@ -332,7 +313,14 @@ export class Scheduler implements LaneScheduler {
         (this.#starved ??= new Set()).add(sender);
       }
       sender.scheduled = false;
-      this.#ready.shift();
+      if (this.#ready.length > 1) this.#ready.shift();
+      else this.#ready = NONE;
     }
   }
+}
+
+function added<T>(queue: T[], item: T): T[] {
+  if (queue === NONE) return [item];
+  queue.push(item);
+  return queue;
 }

@@ -2,26 +2,19 @@ import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { copyTail, MAGIC, readDataHeader, readField, writeDataHeader } from "../../codec/frame.ts";
 import { FrameReader } from "../../codec/frame_reader.ts";
-import { MAX_HANDSHAKE_BYTES, MAX_PAYLOAD_BYTES, SLAB_BYTES } from "../../limits.ts";
+import { MAX_HANDSHAKE_BYTES, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import { pattern } from "../support/pair.ts";
 import { dataFrame, frame, hex, join } from "../support/wire.ts";
 
 const FILLER = pattern(2 * MAX_PAYLOAD_BYTES);
 const whole = (bytes) => ({ bytes, start: 0, end: bytes.length });
 
-function split(stream, readSizes = [Infinity], reader = new FrameReader()) {
-  const frames = [];
+function split(stream, readSizes = [Infinity]) {
+  const reader = new FrameReader(), frames = [];
   for (let at = 0, turn = 0; at < stream.length; turn++) {
-    const space = reader.space();
-    assert.ok(space.length > 0, "a read into no space would spin");
-    const part = stream.subarray(
-      at,
-      at + Math.min(space.length, readSizes[turn % readSizes.length]),
-    );
-    space.set(part);
-    reader.filled(part.length);
-    at += part.length;
-    for (let next; (next = reader.next());) frames.push(copyTail(next, 0));
+    const part = Uint8Array.from(stream.subarray(at, at += readSizes[turn % readSizes.length]));
+    reader.read(part, part.length, { take: (frame) => frames.push(copyTail(frame, 0)) });
+    part.fill(0xff);
   }
   return frames;
 }
@@ -51,17 +44,6 @@ Deno.test("a length over the limit is refused from its four bytes alone", () => 
 
 Deno.test("another protocol is refused at its first byte", () => {
   assert.throws(() => split(Buffer.from("G")), /does not speak Holdfast/);
-});
-
-Deno.test("scratch space is reused, and shrinks after a burst", () => {
-  const reader = new FrameReader();
-  const large = frame(1, [], FILLER.subarray(0, MAX_PAYLOAD_BYTES));
-  split(join(MAGIC, frame(1), ...Array(20).fill(large)), [Infinity], reader);
-  split(join(...Array(20).fill(frame(1))), [5], reader);
-  const { buffer } = reader.space();
-  assert.equal(buffer.byteLength, SLAB_BYTES[0]);
-  split(frame(1), [5], reader);
-  assert.equal(reader.space().buffer, buffer);
 });
 
 Deno.test("a data header holds any safe integers, and no others", () => {

@@ -7,12 +7,18 @@ import { SteadyClock } from "../support/steady_clock.ts";
 test("a farewell is still read after a write has failed", async () => {
   using clock = new SteadyClock();
   await using t = await stage();
-  let link;
-  const dial = async (...args) => link = await realRuntime.transport.dial(...args);
+  let link, owner;
+  const dial = async (...args) => {
+    link = await realRuntime.transport.dial(...args);
+    const start = link.start.bind(link);
+    link.start = (given) => start(owner = given);
+    return link;
+  };
   const client = await connectOn({ ...realRuntime, clock, transport: { dial } }, t.proxy.url, {});
   link.write = () => {
     t.accepted.get(client.id).abort("goodbye");
-    return Promise.reject(new Error("broken pipe"));
+    owner.writeFailed(new Error("broken pipe"));
+    return false;
   };
   client.send("into the void");
   assert.match((await client.closed).message, /goodbye/);

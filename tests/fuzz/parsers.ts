@@ -6,12 +6,15 @@ import assert from "node:assert/strict";
 import { parseInput } from "../../cli/json.ts";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
+import { Scratch } from "../../codec/scratch.ts";
 import { cursorText, parseCursor } from "../../server/feeds/cursor.ts";
 import { parseAddress } from "../../store/valkey/address.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { authoritiesOf, keyPairOf } from "../../transport/node/certificates.ts";
+import { SocketLink } from "../../transport/socket_link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import { acceptUpgrade, requestUpgrade } from "../../transport/websocket/handshake.ts";
+import { WebSocketLink } from "../../transport/websocket/link.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
 import { ca, cert, key } from "../support/transports.ts";
 import { hex, join } from "../support/wire.ts";
@@ -48,18 +51,18 @@ const bytesOf = (text) => new Uint8Array(Buffer.from(text, "latin1"));
 const head = (...lines) => [...lines, "", ""].join("\r\n");
 
 function webSocketFrame(opcode, length) {
-  const frame = new Uint8Array(length + 14);
-  const size = encodeFrame(frame, opcode, new Uint8Array(length), "server");
+  const out = new Scratch();
+  encodeFrame(out, "server", opcode, new Uint8Array(length));
+  const frame = out.finish();
   // A mask of zeros makes it a client's, with no random bytes.
   frame[1] |= 0x80;
-  return join(frame.subarray(0, size - length), hex("00000000"), new Uint8Array(length).fill(7));
+  return join(frame.subarray(0, -length), hex("00000000"), new Uint8Array(length).fill(7));
 }
 
-/** A link that reads these bytes in pieces of any size. */
-function linkOf(text, dice) {
+/** A WebSocket whose socket reads these bytes in pieces of any size. */
+function linkOf(text, dice, side) {
   let rest = bytesOf(text);
-  return {
-    peer: { transport: "ws", address: "fuzzer" },
+  const socket = {
     write: (bytes) => Promise.resolve(bytes.length),
     read(into) {
       const part = rest.subarray(0, 1 + dice.below(Math.min(into.length, 200)));
@@ -67,7 +70,9 @@ function linkOf(text, dice) {
       rest = rest.subarray(part.length);
       return Promise.resolve(part.length || null);
     },
+    [Symbol.dispose]: () => rest = rest.subarray(0, 0),
   };
+  return new WebSocketLink(new SocketLink(socket, { transport: "ws", address: "fuzzer" }), side);
 }
 
 /** `refusal` matches the name and message of every error that a parser means to throw. */
@@ -108,15 +113,21 @@ const PARSERS = {
       ),
       head("HEAD /health HTTP/1.1", "Host: example.com"),
     ],
-    parse: (text, dice) =>
-      acceptUpgrade(linkOf(text, dice), ENDPOINT, { origins: [], healthPath: "/health" }, {}),
+    async parse(text, dice) {
+      const link = linkOf(text, dice, "server");
+      acceptUpgrade(link, ENDPOINT, { origins: [], healthPath: "/health" }, {});
+      const cause = await new Promise((ended) =>
+        link.start({ received() {}, drained() {}, ended })
+      );
+      if (link.opening) throw cause ?? new Error("the peer hung up");
+    },
     refusal: /^ProtocolError: HTTP 4|^Error: (it was a health check|the peer hung up)/,
   },
   "HTTP responses": {
     samples: ["101 Switching Protocols", "503 Service Unavailable"].map((status) =>
       head(`HTTP/1.1 ${status}`, "Upgrade: websocket", `Set-Cookie: id=${SECRET}`)
     ),
-    parse: (text, dice) => requestUpgrade(linkOf(text, dice), ENDPOINT),
+    parse: (text, dice) => requestUpgrade(linkOf(text, dice, "client"), {}, ENDPOINT),
     refusal: /^Error: the server/,
     neverAccepts: true,
   },

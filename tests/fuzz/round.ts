@@ -4,10 +4,11 @@ import { FrameType } from "../../codec/frame.ts";
 import { HoldfastError } from "../../mod.ts";
 import { connectOn } from "../../client/connect.ts";
 import { serveOn } from "../../server/serve.ts";
+import { SocketLink } from "../../transport/socket_link.ts";
 import { aborted, handedBack, MiB, range, take } from "../support/pair.ts";
 import { isCutShort } from "../support/reports.ts";
 import { Rogue } from "./rogue.ts";
-import { Dice, FedLink, VirtualClock } from "./world.ts";
+import { Dice, FedSocket, VirtualClock } from "./world.ts";
 
 const URL = "tcp://127.0.0.1:1";
 const STEPS = 120;
@@ -23,10 +24,10 @@ export async function fuzzRound(seed, tally) {
   const app = new Application(dice, tally);
   const links = [];
   const newLink = (type) => {
-    const link = new FedLink(dice, (frame) => rogue.hear(frame));
+    const link = new FedSocket(dice, (frame) => rogue.hear(frame));
     link.feed(rogue.greeting(type, app.sessions.length > 0));
     links.push(link);
-    return link;
+    return new SocketLink(link, { transport: "tcp", address: "fuzzer" });
   };
   let acceptor;
   let listening = true;
@@ -64,7 +65,7 @@ export async function fuzzRound(seed, tally) {
     if (dice.chance(0.3)) app.act();
     if (dice.chance(0.5)) continue;
     await clock.advance(dice.pick([0, 0, 20, 200]));
-    if (dice.chance(0.03)) links.at(-1).close();
+    if (dice.chance(0.03)) links.at(-1)[Symbol.dispose]();
     for (const { stats: { bufferedBytes } } of app.sessions) {
       assert.ok(
         bufferedBytes >= 0 && bufferedBytes < MOST_BUFFERED_BYTES,
@@ -75,7 +76,7 @@ export async function fuzzRound(seed, tally) {
 
   await clock.advance();
   listening = false;
-  for (const link of links) link.close();
+  for (const link of links) link[Symbol.dispose]();
   for (const session of app.sessions) app.run(() => session.close());
   if (server) app.run(() => server.shutdown());
   do await clock.advance(3_000); while (app.running.size > 0 && clock.now() < 200_000);

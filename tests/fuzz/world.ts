@@ -57,9 +57,8 @@ export class VirtualClock {
   }
 }
 
-/** A link whose far end is the fuzzer. It reads in pieces of any size. */
-export class FedLink {
-  peer = { transport: "tcp", address: "fuzzer" };
+/** A socket whose far end is the fuzzer. It reads in pieces of any size. */
+export class FedSocket {
   closed = false;
   /** What was wrong with the bytes that were written, which have to be frames whatever was fed. */
   fault;
@@ -92,20 +91,16 @@ export class FedLink {
 
   write(bytes) {
     if (this.closed) return Promise.reject(new Error("the link is closed"));
-    const space = this.#output.space();
-    const part = bytes.subarray(0, space.length);
-    space.set(part);
-    this.#output.filled(part.length);
     try {
-      assert.ok(part.length > 0, "an empty write");
-      for (let frame; (frame = this.#output.next());) this.#onFrame(frame);
+      assert.ok(bytes.length > 0, "an empty write");
+      this.#output.read(bytes, bytes.length, { take: this.#onFrame });
     } catch (error) {
       this.fault ??= error;
     }
-    return Promise.resolve(part.length);
+    return Promise.resolve(bytes.length);
   }
 
-  close() {
+  [Symbol.dispose]() {
     this.closed = true;
     this.#wake?.();
   }

@@ -5,9 +5,12 @@ import { Lifecycle } from "../../session/lifecycle.ts";
 import { TERMS } from "../support/wire.ts";
 
 const INPUTS = {
-  attach: (life) => life.attach({ wake() {}, drop() {}, linger() {}, finish() {} }, TERMS),
-  detach: (life) => life.attachment && life.detach(life.attachment.port),
-  silence: (life) => life.wentSilent(),
+  attach(life) {
+    life.dropLink();
+    if (!life.attachment) life.attach({ wake() {}, drop() {}, linger() {}, finish() {} }, TERMS);
+  },
+  detach: (life) => life.attachment && life.awaitLink(),
+  tick: (life) => life.deadline < Infinity && life.tick(life.deadline),
   close: (life) => life.close(),
   peerCloses: (life) => life.peerClosed(),
   abort: (life) => life.end({ reason: "aborted", message: "" }),
@@ -15,16 +18,16 @@ const INPUTS = {
 };
 
 function start(isServer, onChange) {
-  const timers = new Set();
-  const after = (_ms, callback) => {
-    const timer = { callback, cancel: () => timers.delete(timer) };
-    timers.add(timer);
-    return timer;
+  const owner = {
+    isServer,
+    settings: { closeTimeoutMs: 1000 },
+    changed: onChange,
+    lastMessagesMoved() {},
+    deadlineMoved: () => owner.deadline = life.deadline,
   };
-  const owner = { isServer, settings: { closeTimeoutMs: 1000 }, busy: false, changed: onChange };
-  const life = new Lifecycle(owner, new Budget(TERMS), { now: () => 0, after });
+  const life = new Lifecycle(owner, new Budget(TERMS), { now: () => 0 });
   life.lanes.start();
-  return { life, timers };
+  return { life, owner };
 }
 
 Deno.test("a transition that a listener causes is announced after the one that it heard", () => {
@@ -44,7 +47,7 @@ Deno.test("whatever happens, even inside a listener, a session ends once and lea
     const heard = [];
     const fromListener = [...inner];
     let listening = false;
-    const { life, timers } = start(isServer, (transition) => {
+    const { life, owner } = start(isServer, (transition) => {
       assert.ok(!listening, "a listener was entered twice");
       listening = true;
       heard.push(transition);
@@ -57,7 +60,7 @@ Deno.test("whatever happens, even inside a listener, a session ends once and lea
       assert.equal(life.state === "closed", life.outcome !== undefined);
     }
     assert.equal(heard.indexOf("ended"), heard.length - 1);
-    assert.equal(timers.size, 0);
+    assert.equal(owner.deadline, Infinity);
   });
   fc.assert(property, { seed: 1, numRuns: 500 });
 });

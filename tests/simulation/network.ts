@@ -1,5 +1,8 @@
 /** Links in virtual time, which delay, split, cut and swallow bytes while `faulty` is set. */
 
+import { SocketLink } from "../../transport/socket_link.ts";
+
+const PEER = { transport: "tcp", address: "simulated:1" };
 const KERNEL_BYTES = 200_000;
 const LINE_WRITE_BYTES = 16_000;
 
@@ -14,8 +17,7 @@ class Pipe {
   drained = () => {};
 }
 
-class SimulatedLink {
-  peer;
+class SimulatedSocket {
   closed = false;
   #wire;
   #inbound;
@@ -24,14 +26,13 @@ class SimulatedLink {
 
   constructor(wire, inbound, outbound, process) {
     this.#wire = wire;
-    this.peer = { transport: "tcp", address: "simulated:1" };
     this.#inbound = inbound;
     this.#outbound = outbound;
     this.#process = process;
     process.onCrash(() => {
       // A machine that loses power says nothing, and a process that is killed hangs up.
       wire.silent ||= wire.world.chance.hit(0.3);
-      this.close();
+      this[Symbol.dispose]();
     });
   }
 
@@ -71,7 +72,7 @@ class SimulatedLink {
     return length;
   }
 
-  close() {
+  [Symbol.dispose]() {
     if (this.closed) return;
     this.closed = true;
     this.#wire.network.openLinks--;
@@ -204,8 +205,10 @@ export class Network {
         const [up, down] = wire.pipes;
         this.openLinks += 2;
         this.world.note("link", url.host);
-        listener.acceptor.link(new SimulatedLink(wire, up, down, listener.process));
-        return new SimulatedLink(wire, down, up, process);
+        listener.acceptor.link(
+          new SocketLink(new SimulatedSocket(wire, up, down, listener.process), { ...PEER }),
+        );
+        return new SocketLink(new SimulatedSocket(wire, down, up, process), { ...PEER });
       },
       listen: (url, _options, acceptor) => {
         const listener = { acceptor, process };

@@ -2,10 +2,12 @@
 import { once } from "node:events";
 import * as http from "node:http";
 import * as https from "node:https";
+import * as net from "node:net";
 import { network, parseUrl } from "../../transport/network.ts";
 import { platform } from "../../transport/this_platform.ts";
 import { dialBuiltinWebSocket } from "../../transport/websocket/builtin.ts";
 import { makeCertificates } from "./certificates.ts";
+import { PulledLink, writeAll } from "./pulled_link.ts";
 import { onDeno, tempFolder } from "./runtime.ts";
 
 export const SCHEMES = ["tcp", "tls", "unix", "ws", "wss"];
@@ -16,7 +18,7 @@ export const SERVER = { tls: { cert, key } };
 export const CLIENT = { tls: { caCerts: [ca] } };
 export const NEVER = new AbortController().signal;
 
-export { tempFolder };
+export { tempFolder, writeAll };
 
 export function freeUrl(scheme, folder) {
   if (scheme === "unix") return `unix://${folder.path}/test.sock`;
@@ -29,7 +31,8 @@ export async function listen(url, options = SERVER, { inside } = {}) {
   const { readable, writable } = new TransformStream();
   const [reader, writer] = [readable.getReader(), writable.getWriter()];
   const acceptor = {
-    link(link) {
+    link(given) {
+      const link = new PulledLink(given);
       links.push(link);
       writer.write(link);
     },
@@ -87,23 +90,53 @@ export function serveHttp(url, options, handler) {
   return { url: bound.href, close, [Symbol.asyncDispose]: close };
 }
 
-export function dial(url, options = CLIENT, signal = NEVER) {
-  return network.dial(parseUrl(url), options, signal);
+export async function dial(url, options = CLIENT, signal = NEVER) {
+  return new PulledLink(await network.dial(parseUrl(url), options, signal));
+}
+
+/** Passes on the bytes of one connection to `target`, unless it is paused. */
+async function startRelay(target) {
+  const url = new URL(target), isUnix = url.protocol === "unix:", sockets = [];
+  const to = isUnix ? { path: url.pathname } : { host: url.hostname, port: Number(url.port) };
+  const relay = net.createServer((near) => {
+    sockets.push(near, net.connect(to));
+    for (const socket of sockets) socket.on("error", () => {});
+    resume();
+  });
+  const resume = () => sockets[0].pipe(sockets[1]).pipe(sockets[0]);
+  await once(
+    relay.listen(isUnix ? { path: url.pathname += "2" } : { ...to, port: 0 }),
+    "listening",
+  );
+  if (!isUnix) url.port = relay.address().port;
+  return {
+    url: url.href,
+    pause: () => sockets.forEach((socket) => socket.unpipe().pause()),
+    resume,
+    async [Symbol.asyncDispose]() {
+      for (const socket of sockets) socket.destroy();
+      await new Promise((resolve) => relay.close(resolve));
+    },
+  };
 }
 
 /** Both ends of one link, after a first byte has crossed it. */
-export async function linkPair({ scheme, inside, builtinClient }) {
+export async function linkPair({ scheme, inside, builtinClient, hasRelay }) {
   const stack = new AsyncDisposableStack();
   const listener = stack.use(
     await listen(freeUrl(scheme, stack.use(tempFolder())), SERVER, { inside }),
   );
+  const relay = hasRelay && stack.use(await startRelay(listener.url));
+  const { url } = relay || listener;
   const [client, server] = await Promise.all([
-    (builtinClient ? dialBuiltinWebSocket(new URL(listener.url), NEVER) : dial(listener.url))
+    (builtinClient
+      ? dialBuiltinWebSocket(new URL(url), NEVER).then((link) => new PulledLink(link))
+      : dial(url))
       .then(async (link) => (await link.write(Uint8Array.of(1)), link)),
     listener.next().then(async (link) => (await link.read(new Uint8Array(1)), link)),
   ]);
   stack.defer(() => client.close());
-  return { client, server, listener, [Symbol.asyncDispose]: () => stack.disposeAsync() };
+  return { client, server, listener, relay, [Symbol.asyncDispose]: () => stack.disposeAsync() };
 }
 
 /** A write that began earlier on a link of this kind, and is not done after this, is being held. */

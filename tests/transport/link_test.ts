@@ -1,7 +1,6 @@
 /** What every link promises, whatever carries it. */
 import assert from "node:assert/strict";
 import { parseUrl } from "../../transport/network.ts";
-import { writeAll } from "../../transport/link.ts";
 import { hasSettled } from "../support/barriers.ts";
 import { onDeno } from "../support/runtime.ts";
 import {
@@ -16,6 +15,7 @@ import {
   readToEnd,
   SCHEMES,
   tempFolder,
+  writeAll,
 } from "../support/transports.ts";
 
 const KINDS = {
@@ -74,7 +74,8 @@ for (const [name, kind] of Object.entries(KINDS)) {
 for (const scheme of SCHEMES) {
   for (const writer of ["client", "server"]) {
     Deno.test(`${scheme}: a ${writer}'s writes wait for a reader, until it closes`, async () => {
-      await using pair = await linkPair({ scheme });
+      await using pair = await linkPair({ scheme, hasRelay: true });
+      pair.relay.pause();
       const bytes = new Uint8Array(64 * 2 ** 20);
       const writing = writeAll(pair[writer], bytes);
       await carryOnAnotherLink({ scheme }, writer, bytes.length);

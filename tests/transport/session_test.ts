@@ -1,7 +1,6 @@
 /** What a session promises, over every transport. */
 import assert from "node:assert/strict";
 import { connect, ConnectError, serve } from "../../mod.ts";
-import { writeAll } from "../../transport/link.ts";
 import { Running } from "../support/cli.ts";
 import { reaches } from "../support/pair.ts";
 import { startProxy } from "../support/proxy.ts";
@@ -17,6 +16,7 @@ import {
   SCHEMES,
   SERVER,
   tempFolder,
+  writeAll,
 } from "../support/transports.ts";
 import { impostor } from "../support/wire.ts";
 

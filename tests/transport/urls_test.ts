@@ -70,7 +70,8 @@ Deno.test("the errors of connect and serve, and their causes, quote no secret", 
 });
 
 Deno.test("a WebSocket request to a TCP port is described without its query", () => {
-  const reader = new FrameReader();
-  reader.filled(new TextEncoder().encodeInto("GET /?t=hunter2 HTTP/1.1", reader.space()).written);
-  assert.throws(() => reader.next(), { message: /it sent "GET \/\?…"$/ });
+  const bytes = new TextEncoder().encode("GET /?t=hunter2 HTTP/1.1");
+  assert.throws(() => new FrameReader().read(bytes, bytes.length), {
+    message: /it sent "GET \/\?…"$/,
+  });
 });

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
-import { MAX_HTTP_HEAD_BYTES, MAX_INBOX_BYTES } from "../../limits.ts";
+import { Scratch } from "../../codec/scratch.ts";
+import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
-import { writeAll } from "../../transport/link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import { onDeno } from "../support/runtime.ts";
 import {
@@ -14,17 +14,18 @@ import {
   listen,
   noise,
   readExactly,
-  readToEnd,
   startSite,
+  writeAll,
 } from "../support/transports.ts";
 
 const bytesOf = (text) => new TextEncoder().encode(text);
 
 function frame(opcode, payload, { side = "client", final = true } = {}) {
-  const into = new Uint8Array(payload.length + 14);
-  const length = encodeFrame(into, opcode, payload, side);
-  if (!final) into[0] &= 0x7f;
-  return into.subarray(0, length);
+  const out = new Scratch();
+  encodeFrame(out, side, opcode, payload);
+  const bytes = out.finish();
+  if (!final) bytes[0] &= 0x7f;
+  return bytes;
 }
 
 /** A bare TCP connection that has sent an upgrade request, with the key of the RFC's example. */
@@ -95,19 +96,12 @@ for (const inside of [undefined, ...HOSTS]) {
   });
 }
 
-Deno.test("upgrade: a peer that floods an unread link fails it", { ignore: !onDeno }, async () => {
-  await using pair = await linkPair({ scheme: "ws", inside: "Deno.serve" });
-  const hungUp = readToEnd(pair.client);
-  await writeAll(pair.client, new Uint8Array(MAX_INBOX_BYTES + 1)).catch(() => {});
-  await hungUp;
-  await assert.rejects(pair.server.read(new Uint8Array(1)), /unread bytes/);
-});
-
 Deno.test(
   "upgrade: writes wait for a peer that does not read, then go on",
   { ignore: !onDeno },
   async () => {
-    await using pair = await linkPair({ scheme: "ws", inside: "Deno.serve" });
+    await using pair = await linkPair({ scheme: "ws", inside: "Deno.serve", hasRelay: true });
+    pair.relay.pause();
     const chunk = new Uint8Array(2 ** 18);
     let written = 0;
     const writing = (async () => {
@@ -115,6 +109,7 @@ Deno.test(
     })();
     await carryOnAnotherLink({ scheme: "ws", inside: "Deno.serve" }, "server", 2 ** 26);
     assert.ok(written < 2 ** 25, `${written} bytes were taken`);
+    pair.relay.resume();
     await Promise.all([readExactly(pair.client, 2 ** 26), writing]);
   },
 );

@@ -12,8 +12,8 @@ import { unix } from "./unix.ts";
 
 /**
  * Absent on any other runtime. WebSockets run on Deno's sockets and not on its `WebSocket`, which
- * buffers a message of any size before anyone can refuse it, cannot stop reading, and leaves Nagle's
- * algorithm on in clients, at 40 ms a stall.
+ * buffers a message of any size before anyone can refuse it, and leaves Nagle's algorithm
+ * on in clients, at 40 ms a stall.
  */
 export function denoPlatform(): Platform | undefined {
   if (typeof Deno === "undefined") return;

@@ -1,7 +1,8 @@
 import { LISTEN_BACKLOG } from "../../limits.ts";
 import type { Link, Transport } from "../link.ts";
 import { boundUrl, endpointOf, hostAndPort } from "../urls.ts";
-import { acceptLinks, SocketLink } from "./socket.ts";
+import { SocketLink } from "../socket_link.ts";
+import { acceptLinks } from "./listener.ts";
 
 function toLink(conn: Deno.TcpConn): Link {
   // Holdfast gathers its own writes, so Nagle's algorithm would only add delay.

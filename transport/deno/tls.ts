@@ -4,17 +4,16 @@
  * `node:tls`, on Deno's own sockets: a `node:net` listener stops for good once descriptors run out.
  */
 import type { Duplex } from "node:stream";
-import { Slab } from "../../codec/slab.ts";
-import { SOCKET_READ_BYTES } from "../../limits.ts";
-import { abortable, type Link, type Transport, writeAll } from "../link.ts";
+import { chunkOf } from "../../codec/scratch.ts";
+import { abortable, type Link, type Transport } from "../link.ts";
 import { authoritiesOf } from "../node/certificates.ts";
 import * as modules from "../node/modules.ts";
 import { StreamLink } from "../node/stream_link.ts";
 import { admit, serverSettings, tls as nodeTls } from "../node/tls.ts";
+import { SocketLink } from "../socket_link.ts";
 import { explainClientHandshake, explainHandshake } from "../tls_errors.ts";
 import { endpointOf, hostAndPort } from "../urls.ts";
 import { isStillTrusted } from "./resumption.ts";
-import { SocketLink } from "./socket.ts";
 import { tcp } from "./tcp.ts";
 
 export const tls: Transport = {
@@ -46,12 +45,13 @@ export const tls: Transport = {
       link(plain) {
         const demanded = settings;
         const stream = streamOf(plain);
-        const link = new StreamLink(stream, { ...plain.peer, transport: "tls" });
+        const link = new StreamLink(stream, { ...plain.peer, transport: "tls" }, {
+          awaitsTls: true,
+        });
         const hangUp = (): void => link.close();
         stream.on("end", hangUp);
         // A TLS server that does not listen costs little, and this one can only mean this link.
         modules.tls().createServer(settings, (socket) => {
-          socket.on("pause", () => stream.pause()).on("resume", () => stream.resume());
           const ca = demanded.ca as string[] | undefined;
           if (ca && socket.isSessionReused() && !isStillTrusted(socket, ca)) link.close();
           stream.off("end", hangUp);
@@ -69,25 +69,23 @@ export const tls: Transport = {
 };
 
 function streamOf(link: Link): Duplex {
-  let size = 0;
-  let last: Slab | undefined;
-  return new (modules.stream().Duplex)({
-    // It then reads only when all of the last read has been taken.
-    readableHighWaterMark: 0,
-    read() {
-      last?.release();
-      const slab = last = Slab.take(size);
-      link.read(slab.bytes).then((length) => {
-        if (length !== null) size = Math.min(4 * length, SOCKET_READ_BYTES);
-        this.push(length === null ? null : slab.view(0, length));
-      }, (error) => this.destroy(error));
-    },
+  let written: ((error?: Error) => void) | undefined;
+  const stream = new (modules.stream().Duplex)({
+    read() {},
     write(bytes, _encoding, done) {
-      writeAll(link, bytes).then(() => done(), done);
+      written = done;
+      if (bytes.length === 0 || link.write(chunkOf(bytes))) done();
     },
     destroy(error, done) {
       link.close();
       done(error);
     },
   });
+  link.start({
+    received: (bytes, length) => stream.push(new Uint8Array(bytes.subarray(0, length))),
+    drained: () => written!(),
+    writeFailed: (cause) => written!(cause as Error),
+    ended: (cause) => cause ? stream.destroy(cause as Error) : stream.push(null),
+  });
+  return stream;
 }

@@ -1,6 +1,7 @@
 import type { Link, Transport } from "../link.ts";
 import { pathOf } from "../urls.ts";
-import { acceptLinks, SocketLink } from "./socket.ts";
+import { SocketLink } from "../socket_link.ts";
+import { acceptLinks } from "./listener.ts";
 
 function toLink(conn: Deno.UnixConn, path: string): Link {
   return new SocketLink(conn, { transport: "unix", address: path });

@@ -3,7 +3,7 @@ import type { IncomingMessage } from "node:http";
 import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import type { Acceptor, HttpServer, Peer, TransportOptions } from "../link.ts";
-import { answerUpgrade, pathOfTarget, refuse } from "../websocket/handshake.ts";
+import { answerUpgrade, pathOfTarget, responseOf } from "../websocket/handshake.ts";
 import { WebSocketLink } from "../websocket/link.ts";
 import { parseOrigins } from "../websocket/origins.ts";
 import { notFound } from "../websocket/refusal.ts";
@@ -41,9 +41,15 @@ export function attach(
     const transport = "encrypted" in socket && socket.encrypted ? "wss" : "ws";
     const peer: Peer = { transport, address: addressOf(socket), ...certificate && { certificate } };
     socket.setNoDelay(true).setTimeout(0);
-    const link = new StreamLink(stream, peer).start();
-    const answered = answerUpgrade(link, () => requestOf(request), origins, acceptor);
-    acceptor.link(new WebSocketLink(link, "server", answered.then(() => early)));
+    const link = new WebSocketLink(new StreamLink(stream, peer), "server");
+    link.opening = (bytes) => {
+      answerUpgrade(link, requestOf(request), origins, acceptor);
+      return bytes;
+    };
+    // The stream may hold bytes that follow these, and gives them up as soon as the link starts.
+    if (early.length > 0) stream.unshift(early);
+    acceptor.link(link);
+    link.received(early, 0);
   });
   return () => {
     paths.delete(path);
@@ -59,8 +65,7 @@ function listenForUpgrades(http: Choosy): Attached {
     if (take) return take(request, stream, early);
     if (http.listenerCount("upgrade") > 1) return;
     // Before Node 22.21 this request comes here all the same, and would hang.
-    const link = new StreamLink(stream, { transport: "tcp", address: "" });
-    refuse(link, notFound(path)).catch(() => link.close());
+    stream.on("error", () => {}).end(responseOf(notFound(path)), () => stream.destroy());
   };
   const { shouldUpgradeCallback: usual } = http;
   // An app with no listener of its own takes such requests as plain ones, as it did before.

@@ -6,3 +6,5 @@ export const crypto = (): typeof import("node:crypto") => process.getBuiltinModu
 export const stream = (): typeof import("node:stream") => process.getBuiltinModule("node:stream");
 export const os = (): typeof import("node:os") => process.getBuiltinModule("node:os");
 export const v8 = (): typeof import("node:v8") => process.getBuiltinModule("node:v8");
+export const asyncHooks = (): typeof import("node:async_hooks") =>
+  process.getBuiltinModule("node:async_hooks");

@@ -18,6 +18,7 @@ export function nodePlatform(): Platform {
     atEndOfTurn: process.nextTick,
     // Deno has `setImmediate` from version 2.4.
     afterIo: globalThis.setImmediate ?? ((callback) => setTimeout(callback)),
+    asyncContext: () => new (modules.asyncHooks().AsyncResource)("Holdfast"),
     memoryLimits: () => ({ heap: heapLimit(), total: memoryLimit() }),
     attach,
     upgrade() {

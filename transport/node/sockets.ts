@@ -66,11 +66,11 @@ export const unix: Transport = {
 };
 
 function tcpLink(socket: Socket): Link {
-  return new StreamLink(socket, { transport: "tcp", address: addressOf(socket) }).start();
+  return new StreamLink(socket, { transport: "tcp", address: addressOf(socket) });
 }
 
 function unixLink(socket: Socket, url: URL): Link {
-  return new StreamLink(socket, { transport: "unix", address: pathOf(url) }).start();
+  return new StreamLink(socket, { transport: "unix", address: pathOf(url) });
 }
 
 /** Removes a socket that a crashed server left behind. Nothing else may be removed. */

@@ -45,12 +45,13 @@ export const tls: Transport = {
       throw connected && !signal.aborted ? explainHandshake(error) : error;
     });
     socket.setNoDelay(true);
-    const link = new StreamLink(socket, { transport: "tls", address: addressOf(socket) }, true);
+    const peer = { transport: "tls", address: addressOf(socket) } as const;
+    const link = new StreamLink(socket, peer, { needsReplies: true });
     // It dials all the same: the server may ask for no certificate, or this clock may be wrong.
     if (own && Date.parse(own.validTo) < Date.now()) {
       link.certificateFault = `the client certificate ${own.subject} expired on ${own.validTo}`;
     }
-    return link.start();
+    return link;
   },
 
   async listen(url, options, acceptor) {
@@ -63,7 +64,8 @@ export const tls: Transport = {
     server.on("connection", (plain: Socket) => {
       const key = keyOf(plain);
       const demanded = settings;
-      const link = new StreamLink(plain, { transport: "tls", address: addressOf(plain) });
+      const peer = { transport: "tls", address: addressOf(plain) } as const;
+      const link = new StreamLink(plain, peer, { awaitsTls: true });
       const finish = (socket: TLSSocket): void => {
         handshakes.delete(key);
         admit(link, socket.setNoDelay(true), demanded);
@@ -106,7 +108,7 @@ export function admit(link: StreamLink, socket: TLSSocket, { requestCert }: TlsS
   const certificate = requestCert ? certificateOf(socket) : undefined;
   if (certificate) Object.assign(link.peer, { certificate });
   else if (requestCert) link.close();
-  link.start(socket);
+  link.readFrom(socket);
 }
 
 /** The certificate of a client that an authority has vouched for. */

@@ -2,10 +2,12 @@
  * WebSocket framing (RFC 6455, section 5) for a stream of bytes. Message boundaries mean nothing to
  * a link, so payload is passed on as it arrives and no message is ever held whole.
  */
+import type { Scratch } from "../../codec/scratch.ts";
+import { copyBytes } from "../../codec/slab.ts";
 import type { Side } from "../link.ts";
 
 export const OPCODE = { continuation: 0, text: 1, binary: 2, close: 8, ping: 9, pong: 10 } as const;
-export const MAX_HEADER_BYTES = 14;
+const MAX_HEADER_BYTES = 14;
 
 const FINAL = 0x80;
 const RESERVED = 0x70;
@@ -15,28 +17,29 @@ const MAX_CONTROL_BYTES = 125;
 const LENGTH_16 = 126;
 const LENGTH_64 = 127;
 
-/** Writes one whole frame at the start of `into`, and returns its size. Only a client masks it. */
+/** Adds one whole frame to `out`. Only a client masks it. */
 export function encodeFrame(
-  into: Uint8Array,
+  out: Scratch,
+  side: Side,
   opcode: number,
   payload: Uint8Array,
-  side: Side,
-): number {
-  const { length } = payload;
+  start: number = 0,
+  end: number = payload.length,
+): void {
+  const length = end - start;
   const lengthBytes = length < LENGTH_16 ? 0 : length <= 0xffff ? 2 : 8;
-  into[0] = FINAL | opcode;
-  into[1] = lengthBytes === 0 ? length : lengthBytes === 2 ? LENGTH_16 : LENGTH_64;
-  let start = 2 + lengthBytes;
-  for (let at = start - 1, rest = length; at >= 2; at--, rest >>>= 8) into[at] = rest;
-  let key = 0;
-  if (side === "client") {
-    into[1] |= MASKED;
-    key = randomKey();
-    for (let shift = 0; shift < 32; shift += 8) into[start++] = key >>> shift;
+  const into = out.reserve(MAX_HEADER_BYTES + length);
+  const masked = side === "client" ? MASKED : 0;
+  const key = masked && randomKey();
+  let at = out.length;
+  into[at++] = FINAL | opcode;
+  into[at++] = masked | (lengthBytes === 0 ? length : lengthBytes === 2 ? LENGTH_16 : LENGTH_64);
+  for (let left = lengthBytes; left > 0; left--) {
+    into[at++] = left > 4 ? 0 : length >>> 8 * left - 8;
   }
-  into.set(payload, start);
-  applyMask(into, start, start + length, key);
-  return start + length;
+  for (let shift = 0; masked && shift < 32; shift += 8) into[at++] = key >>> shift;
+  copyBytes(payload, start, end, into, at);
+  applyMask(into, at, out.length = at + length, key);
 }
 
 export class FrameDecoder {
@@ -46,13 +49,15 @@ export class FrameDecoder {
   ping: Uint8Array | undefined;
 
   readonly #expectsMask: boolean;
-  readonly #header = new Uint8Array(MAX_HEADER_BYTES);
+  /** The header so far: how much of it has come, its first byte, and where its key starts. */
   #headerLength = 0;
-  #opcode = 0;
+  #first = 0;
+  #keyAt = 0;
   /** What is still to come of the current frame's payload. */
   #remaining = 0;
   #key = 0;
-  #control: number[] = [];
+  /** The payload so far, if the current frame is a control frame. */
+  #control: number[] | undefined;
   #inMessage = false;
 
   constructor(side: Side) {
@@ -63,12 +68,12 @@ export class FrameDecoder {
   decode(bytes: Uint8Array, length: number): number {
     let kept = 0;
     for (let at = 0; at < length && !this.closed;) {
-      if (this.#remaining === 0) {
+      if (this.#remaining === 0 || this.#headerLength > 0) {
         if (!this.#addToHeader(bytes[at++])) continue;
       } else {
         const size = Math.min(this.#remaining, length - at);
         this.#key = applyMask(bytes, at, at + size, this.#key);
-        if (this.#opcode >= OPCODE.close) this.#control.push(...bytes.subarray(at, at + size));
+        if (this.#control) this.#control.push(...bytes.subarray(at, at + size));
         else {
           if (kept < at) bytes.copyWithin(kept, at, at + size);
           kept += size;
@@ -76,30 +81,29 @@ export class FrameDecoder {
         at += size;
         this.#remaining -= size;
       }
-      if (this.#remaining === 0 && this.#opcode >= OPCODE.close) this.#finishControl();
+      if (this.#remaining === 0 && this.#control) this.#finishControl(this.#control);
     }
     return kept;
   }
 
   /** Returns whether that byte completed the header. */
   #addToHeader(byte: number): boolean {
-    const header = this.#header;
-    header[this.#headerLength++] = byte;
-    if (this.#headerLength < 2) return false;
-    const masked = (header[1] & MASKED) !== 0;
-    if (masked !== this.#expectsMask) throw broken("is masked the wrong way");
-    const short = header[1] & ~MASKED;
-    const keyAt = short === LENGTH_64 ? 10 : short === LENGTH_16 ? 4 : 2;
-    if (this.#headerLength < keyAt + (masked ? 4 : 0)) return false;
-
-    let length = keyAt === 2 ? short : 0;
-    for (let at = 2; at < keyAt; at++) length = length * 256 + header[at];
-    this.#key = 0;
-    for (let at = this.#headerLength - 1; at >= keyAt; at--) {
-      this.#key = this.#key << 8 | header[at];
+    const index = this.#headerLength++;
+    if (index === 0) {
+      this.#first = byte;
+      this.#key = 0;
+      return false;
     }
+    if (index === 1) {
+      if (byte >= MASKED !== this.#expectsMask) throw broken("is masked the wrong way");
+      const short = byte & ~MASKED;
+      this.#keyAt = short === LENGTH_64 ? 10 : short === LENGTH_16 ? 4 : 2;
+      this.#remaining = this.#keyAt === 2 ? short : 0;
+    } else if (index < this.#keyAt) this.#remaining = this.#remaining * 256 + byte;
+    else this.#key |= byte << 8 * (index - this.#keyAt);
+    if (this.#headerLength < this.#keyAt + (this.#expectsMask ? 4 : 0)) return false;
     this.#headerLength = 0;
-    this.#begin(header[0], length);
+    this.#begin(this.#first, this.#remaining);
     return true;
   }
 
@@ -120,20 +124,19 @@ export class FrameDecoder {
       case OPCODE.ping:
       case OPCODE.pong:
         if (!final || length > MAX_CONTROL_BYTES) throw broken("is a long or split control frame");
+        this.#control = [];
         break;
       case OPCODE.text:
         throw new Error("the peer sent a text message");
       default:
         throw broken(`has the unknown opcode ${opcode}`);
     }
-    this.#opcode = opcode;
-    this.#remaining = length;
   }
 
-  #finishControl(): void {
-    if (this.#opcode === OPCODE.close) this.closed = true;
-    if (this.#opcode === OPCODE.ping) this.ping = Uint8Array.from(this.#control);
-    this.#control = [];
+  #finishControl(payload: number[]): void {
+    if (this.#first === (FINAL | OPCODE.close)) this.closed = true;
+    if (this.#first === (FINAL | OPCODE.ping)) this.ping = Uint8Array.from(payload);
+    this.#control = undefined;
   }
 }
 

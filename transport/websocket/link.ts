@@ -1,98 +1,139 @@
-import { Slab } from "../../codec/slab.ts";
-import { MAX_SLAB_BYTES } from "../../limits.ts";
-import type { Link, Peer, Side } from "../link.ts";
-import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, OPCODE } from "./frames.ts";
+import { Scratch } from "../../codec/scratch.ts";
+import type { Chunk } from "../../codec/slab.ts";
+import type { Link, LinkOwner, Peer, Side } from "../link.ts";
+import { encodeFrame, FrameDecoder, OPCODE } from "./frames.ts";
 
 /** Status 1000. */
 const NORMAL_CLOSURE = Uint8Array.of(0x03, 0xe8);
 
-/** A frame is put together in one pooled slab. */
-const MOST_BYTES = MAX_SLAB_BYTES - MAX_HEADER_BYTES;
+/** Reads the HTTP exchange. Once that is over, it returns the bytes that came after it. */
+export type Opening = (bytes: Uint8Array) => Uint8Array | undefined;
 
 /** A WebSocket on top of a TCP or TLS link. */
-export class WebSocketLink implements Link {
+export class WebSocketLink implements Link, LinkOwner {
   readonly peer: Peer;
   readonly needsReplies: boolean | undefined;
+  opening: Opening | undefined;
   readonly #socket: Link;
   readonly #side: Side;
   readonly #decoder: FrameDecoder;
-  #opening: Promise<void> | undefined;
-  /** Bytes that came in along with the HTTP exchange. */
-  #early: Uint8Array | undefined;
-  /** Settles when the frame that is being written is out. Frames must not interleave. */
-  #writing: Promise<unknown> | undefined;
+  #owner: LinkOwner | undefined;
+  #isWriting = false;
+  /** A frame that came while a pong or an HTTP head was being written. */
+  #next: Scratch | undefined;
+  /** Once it reads no more: why, and whether its socket has ended too. */
+  #end: { cause: unknown; isOver?: boolean } | undefined;
 
-  /** Reads and writes wait for `handshake`, and fail if it does. */
-  constructor(socket: Link, side: Side, handshake: Promise<Uint8Array>) {
+  constructor(socket: Link, side: Side) {
     this.peer = socket.peer;
     this.needsReplies = socket.needsReplies;
     this.#socket = socket;
     this.#side = side;
     this.#decoder = new FrameDecoder(side);
-    this.#opening = handshake.then((early) => {
-      if (early.length > 0) this.#early = early;
-      this.#opening = undefined;
-    });
-    this.#opening.catch(() => socket.close());
   }
 
-  async read(into: Uint8Array): Promise<number | null> {
-    if (this.#opening) await this.#opening;
-    while (!this.#decoder.closed) {
-      const length = this.#early
-        ? this.#takeEarly(this.#early, into)
-        : await this.#socket.read(into);
-      if (length === null) break;
-      const kept = this.#decoder.decode(into, length);
-      this.#answerPing();
-      if (kept > 0 || into.length === 0) return kept;
-    }
-    return null;
+  /** A client's link has one owner for the HTTP exchange, and then another. */
+  start(owner: LinkOwner): void {
+    const isFirst = !this.#owner;
+    this.#owner = owner;
+    if (isFirst) this.#socket.start(this);
+    else if (this.#end?.isOver) owner.ended(this.#end.cause);
   }
 
-  write(bytes: Uint8Array): Promise<number> {
-    const earlier = this.#opening ?? this.#writing;
-    if (earlier) return earlier.then(() => this.write(bytes));
-    const payload = bytes.length > MOST_BYTES ? bytes.subarray(0, MOST_BYTES) : bytes;
-    return this.#writing = this.#send(OPCODE.binary, payload);
+  write({ slab, start, end }: Chunk): boolean {
+    const out = new Scratch();
+    this.#answerPing(out);
+    encodeFrame(out, this.#side, OPCODE.binary, slab.bytes, start, end);
+    slab.release();
+    if (!this.#isWriting) return this.#send(out);
+    this.#next = out;
+    return false;
+  }
+
+  /** Writes this side's part of the HTTP exchange. One character is one byte, as in `Headers`. */
+  writeHead(text: string): void {
+    const out = new Scratch();
+    out.put(Uint8Array.from(text, (character) => character.charCodeAt(0)));
+    this.#send(out);
+  }
+
+  /** Answers the request with an error, and then ends for this cause. */
+  refuse(text: string, cause: Error): void {
+    this.opening = () => undefined;
+    this.#end = { cause };
+    this.writeHead(text);
+    if (!this.#isWriting) this.close();
+  }
+
+  fail(cause?: unknown): void {
+    this.#end ??= { cause };
+    this.close();
   }
 
   close(): void {
     // A courtesy to browsers and proxies, which log an error otherwise. It goes now or never.
-    if (!this.#opening && !this.#writing) this.#sendControl(OPCODE.close, NORMAL_CLOSURE);
+    if (!this.opening && !this.#isWriting && !this.#end?.isOver) {
+      const out = new Scratch();
+      encodeFrame(out, this.#side, OPCODE.close, NORMAL_CLOSURE);
+      this.#send(out);
+    }
+    this.#isWriting = true;
     this.#socket.close();
   }
 
-  #takeEarly(early: Uint8Array, into: Uint8Array): number {
-    const length = Math.min(early.length, into.length);
-    into.set(early.subarray(0, length));
-    this.#early = length < early.length ? early.subarray(length) : undefined;
-    return length;
+  received(bytes: Uint8Array, length: number): void {
+    if (this.#end) return;
+    try {
+      if (this.opening) {
+        const rest = this.opening(bytes.subarray(0, length));
+        if (!rest || this.#end) return;
+        this.opening = undefined;
+        [bytes, length] = [rest, rest.length];
+      }
+      length = this.#decoder.decode(bytes, length);
+    } catch (cause) {
+      return this.fail(cause);
+    }
+    if (length > 0) this.#owner!.received(bytes, length);
+    if (this.#decoder.closed) this.fail();
+    else this.#sendPong();
+  }
+
+  drained(): void {
+    const next = this.#next;
+    this.#isWriting = false;
+    this.#next = undefined;
+    if (this.#end) return this.#socket.close();
+    if (!next || this.#send(next)) this.#owner!.drained();
+    this.#sendPong();
+  }
+
+  writeFailed(cause: unknown): void {
+    this.#owner!.writeFailed(cause);
+  }
+
+  ended(cause?: unknown): void {
+    this.#end = { cause: this.#end ? this.#end.cause : cause, isOver: true };
+    this.#owner!.ended(this.#end.cause);
+  }
+
+  #sendPong(): void {
+    if (this.#isWriting || !this.#decoder.ping) return;
+    const out = new Scratch();
+    this.#answerPing(out);
+    this.#send(out);
   }
 
   /** Only the latest ping is answered, so a flood of them queues nothing. */
-  #answerPing(): void {
+  #answerPing(out: Scratch): void {
     const { ping } = this.#decoder;
-    if (!ping || this.#writing) return;
     this.#decoder.ping = undefined;
-    this.#sendControl(OPCODE.pong, ping);
+    if (ping) encodeFrame(out, this.#side, OPCODE.pong, ping);
   }
 
-  #sendControl(opcode: number, payload: Uint8Array): void {
-    this.#writing = this.#send(opcode, payload);
-    // The next write meets the same failure.
-    this.#writing.catch(() => {});
-  }
-
-  /** After a failure `#writing` stays rejected, since part of a frame may be out. */
-  async #send(opcode: number, payload: Uint8Array): Promise<number> {
-    const slab = Slab.take(MAX_HEADER_BYTES + payload.length);
-    const end = encodeFrame(slab.bytes, opcode, payload, this.#side);
-    // `writeAll` would add a promise to every write of a broadcast.
-    for (let at = 0; at < end;) at += await this.#socket.write(slab.view(at, end));
-    slab.release();
-    this.#writing = undefined;
-    this.#answerPing();
-    return payload.length;
+  #send(out: Scratch): boolean {
+    this.#isWriting = true;
+    const isTaken = this.#socket.write(out.toChunk());
+    return !(this.#isWriting = !isTaken);
   }
 }

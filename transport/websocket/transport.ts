@@ -8,10 +8,10 @@ export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Tran
   return {
     async dial(url, options, signal) {
       const socket = await sockets.dial(url, options, signal);
-      const handshake = requestUpgrade(socket, url, options.headers);
-      await abortable(handshake, socket, signal);
-      Object.assign(socket.peer, { transport });
-      return new WebSocketLink(socket, "client", handshake);
+      const link = new WebSocketLink(socket, "client");
+      Object.assign(link.peer, { transport });
+      await abortable(requestUpgrade(link, socket, url, options.headers), link, signal);
+      return link;
     },
 
     listen(url, options, acceptor) {
@@ -20,9 +20,10 @@ export function webSocketOver(sockets: Transport, transport: "ws" | "wss"): Tran
         ...acceptor,
         // The link is handed over before its request has come, so the acceptor's limits cover that.
         link(socket: Link) {
-          Object.assign(socket.peer, { transport });
-          const handshake = acceptUpgrade(socket, url, rules, acceptor);
-          acceptor.link(new WebSocketLink(socket, "server", handshake));
+          const link = new WebSocketLink(socket, "server");
+          Object.assign(link.peer, { transport });
+          acceptUpgrade(link, url, rules, acceptor);
+          acceptor.link(link);
         },
       });
     },

@@ -6,11 +6,11 @@ import { Budget } from "../../../session/lanes/budget.ts";
 import { Lifecycle } from "../../../session/lifecycle.ts";
 import { dataFrame, frame, TERMS } from "../../support/wire.ts";
 
-const STOPPED_CLOCK = { now: () => 0, after: () => ({ cancel() {} }) };
+const OWNER = { changed() {}, deadlineMoved() {}, opened() {} };
 const MANY_LANES = 5 * (MAX_CHANNELS + MAX_CALLS);
 
 function attach() {
-  const life = new Lifecycle({ changed() {} }, new Budget(TERMS), STOPPED_CLOCK);
+  const life = new Lifecycle(OWNER, new Budget(TERMS), { now: () => 0 });
   const { lanes } = life;
   lanes.start();
   life.attach({ wake() {} }, TERMS);
@@ -39,10 +39,7 @@ Deno.test("a peer that opens lanes and reads nothing cannot pile up acknowledgem
 });
 
 Deno.test("a peer that reads its acknowledgements may go through any number of lanes", () => {
-  const lanes = churnStreams((scheduler) => {
-    scheduler.pull(false);
-    scheduler.outgoing.written();
-  });
+  const lanes = churnStreams((scheduler) => scheduler.pull(0, false).slab.release());
   assert.equal(lanes.receivers.size, 2);
 });
 
@@ -73,7 +70,7 @@ Deno.test("an acknowledgement must fall between frames", () => {
   receive(frame(FrameType.ACK, [1, 0, 0, 0]));
   receive(frame(FrameType.SYNC, [1]));
   lanes.main.sender.append("hello");
-  link.scheduler.pull(false);
+  link.scheduler.pull(0, false);
   assert.throws(
     () => receive(frame(FrameType.ACK, [0, 3, 0, 0])),
     /ProtocolError: .* inside a frame/,

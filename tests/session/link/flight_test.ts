@@ -2,18 +2,16 @@ import assert from "node:assert/strict";
 import { MAX_FLIGHT_BYTES, MIN_FLIGHT_BYTES } from "../../../limits.ts";
 import { Flight } from "../../../session/link/flight.ts";
 
-const at = (ms) => ({ now: () => ms });
-
 /** A link that one lane has filled twice, 100 ms apart. The peer has read the first lot. */
 function filledLink() {
   const flight = new Flight();
   flight.carry(0);
-  flight.wrote(MIN_FLIGHT_BYTES, at(0));
+  flight.wrote(MIN_FLIGHT_BYTES, 0);
   flight.pinged(0);
   flight.roomPastCap(0, true);
   flight.receipt(MIN_FLIGHT_BYTES, 100);
   flight.pong(100);
-  flight.wrote(flight.room, at(100));
+  flight.wrote(flight.room, 100);
   assert.equal(flight.roomPastCap(100, true), 0);
   return flight;
 }
@@ -31,7 +29,7 @@ Deno.test("time that a sender spends waiting for a slow link earns it no room", 
 Deno.test("a link that lanes share is never filled past its cap", () => {
   const flight = filledLink();
   flight.carry(1);
-  flight.wrote(1, at(100));
+  flight.wrote(1, 100);
   assert.equal(flight.roomPastCap(200, true), 0);
 });
 
@@ -43,7 +41,7 @@ Deno.test("a link holds one frame until it has shown that it carries more in two
   const roomAfter = (ms) => {
     const flight = new Flight(true);
     const first = flight.room;
-    flight.wrote(first, at(0));
+    flight.wrote(first, 0);
     flight.roomPastCap(0, false);
     flight.receipt(first, ms);
     return [first, flight.room];
@@ -56,7 +54,7 @@ Deno.test("a link holds one frame until it has shown that it carries more in two
 Deno.test("a peer that has not promised fast receipts is never held to less than the least cap", () => {
   const flight = new Flight();
   assert.equal(flight.room, MIN_FLIGHT_BYTES);
-  flight.wrote(MIN_FLIGHT_BYTES, at(0));
+  flight.wrote(MIN_FLIGHT_BYTES, 0);
   flight.roomPastCap(0, false);
   flight.receipt(MIN_FLIGHT_BYTES, 60_000);
   assert.equal(flight.room, MIN_FLIGHT_BYTES);

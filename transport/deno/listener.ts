@@ -1,32 +1,7 @@
-/** What the transports on Deno's sockets have in common. */
 import { ACCEPT_RETRY_MS } from "../../limits.ts";
-import type { Acceptor, Link, Listener, Peer } from "../link.ts";
+import type { Acceptor, Link, Listener } from "../link.ts";
 
 const CLIENT_LEFT = ["NotConnected", "ConnectionAborted", "ConnectionReset"];
-
-export class SocketLink implements Link {
-  readonly peer: Peer;
-  readonly needsReplies: boolean;
-  readonly #conn: Deno.Conn;
-
-  constructor(conn: Deno.Conn, peer: Peer, needsReplies = false) {
-    this.#conn = conn;
-    this.peer = peer;
-    this.needsReplies = needsReplies;
-  }
-
-  read(into: Uint8Array): Promise<number | null> {
-    return this.#conn.read(into);
-  }
-
-  write(bytes: Uint8Array): Promise<number> {
-    return this.#conn.write(bytes);
-  }
-
-  close(): void {
-    this.#conn[Symbol.dispose]();
-  }
-}
 
 /** Accepts connections until it is closed, whatever goes wrong with one of them. */
 export function acceptLinks<Conn extends Deno.Conn>(
