@@ -32,7 +32,7 @@ export function watchPage(
     connection?.flush();
     if (!forGood) return life.dropLink("the page went into the back/forward cache");
     if (host.storage) return;
-    const isQuiet = life.lanes.budget.sending.bytes === 0 &&
+    const isQuiet = life.lanes.budget.sending === 0 &&
       life.clock.now() - life.heardAt! >= QUIET_LINK_MS;
     life.end(UNLOADED);
     // A socket that takes the farewell stays open for longer than the page runs.

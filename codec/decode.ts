@@ -5,14 +5,11 @@ import { decodeChecked, decodeCopy } from "./cbor_x.ts";
 import { checkedHasBytes, checkedItems, checkValue } from "./check.ts";
 import { decodeMisread } from "./misread.ts";
 
-const NO_BYTES = new Uint8Array(0);
-const NO_BUFFER = NO_BYTES.buffer;
 const NO_VALUES: unknown[] = [];
 
 /** Decodes exactly one value, or throws `ProtocolError`. */
 export function decode(bytes: Uint8Array): unknown {
-  const reader = new ValueReader();
-  reader.load(bytes);
+  const reader = new ValueReader(bytes);
   const value = reader.next();
   if (!reader.done) throw new ProtocolError("there are bytes after the end of a CBOR value");
   return value;
@@ -22,16 +19,23 @@ export function decode(bytes: Uint8Array): unknown {
 export class ValueReader {
   /** The encoded size of the value that `next` last returned. */
   lastSize = 0;
-  #bytes: Uint8Array = NO_BYTES;
-  #buffer: ArrayBufferLike = NO_BUFFER;
-  #byteOffset = 0;
-  #length = 0;
+  readonly #bytes: Uint8Array;
+  readonly #buffer: ArrayBufferLike;
+  readonly #byteOffset: number;
+  readonly #length: number;
   #at = 0;
   // cbor-x is much faster over a run of values, but decoded values are too large to keep many of.
   #ahead = NO_VALUES;
   /** For each value, where it ends and how many items it has. */
-  #aheadSizes: number[] = [];
+  #aheadSizes = NO_VALUES as number[];
   #aheadIndex = 0;
+
+  constructor(bytes: Uint8Array) {
+    this.#bytes = bytes;
+    this.#buffer = bytes.buffer;
+    this.#byteOffset = bytes.byteOffset;
+    this.#length = bytes.length;
+  }
 
   get done(): boolean {
     return this.#at === this.#length;
@@ -45,16 +49,6 @@ export class ValueReader {
   /** How many items the value that `next` last returned has, unless that was a byte string. */
   get lastItems(): number {
     return this.#aheadSizes[2 * this.#aheadIndex - 1];
-  }
-
-  load(bytes: Uint8Array = NO_BYTES): void {
-    this.#bytes = bytes;
-    // An array's buffer is slow to get, and every frame ends with a load of nothing.
-    this.#buffer = bytes === NO_BYTES ? NO_BUFFER : bytes.buffer;
-    this.#byteOffset = bytes === NO_BYTES ? 0 : bytes.byteOffset;
-    this.#length = bytes.length;
-    this.#at = this.#aheadIndex = 0;
-    this.#ahead = NO_VALUES;
   }
 
   /** Throws `ProtocolError` if the bytes are not an acceptable value. */

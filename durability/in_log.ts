@@ -121,7 +121,7 @@ export class InLog implements ReceiverLog, Recorded {
       if (needed) {
         for (const frame of entries.map(frameOf)) this.#enqueue(readDataHeader(frame), frame);
       }
-      receiver.onReadable?.();
+      receiver.reader?.poll();
       return needed;
     });
   }
@@ -144,7 +144,7 @@ export class InLog implements ReceiverLog, Recorded {
       if (this.forgotten || positions.received < this.committed.received) return;
       this.committed = positions;
       life.lanes.moved(receiver, true);
-      receiver.onReadable?.();
+      receiver.reader?.poll();
     };
   }
 

@@ -1,7 +1,7 @@
 import { readDataHeader } from "../codec/frame.ts";
 import { Slab } from "../codec/slab.ts";
 import { Broadcasts } from "../session/lanes/broadcasts.ts";
-import type { OutFrame } from "../session/lanes/frame_writer.ts";
+import type { OutFrame } from "../session/lanes/out_frame.ts";
 import { costOf } from "../session/lanes/lane.ts";
 import type { SavedSender, SenderLog } from "../session/lanes/logs.ts";
 import type { Sender } from "../session/lanes/sender.ts";
@@ -55,7 +55,7 @@ export class OutLog implements SenderLog, Recorded {
   get spools(): boolean {
     const { life: { state, outcome, lanes }, spoolBytes } = this.#context;
     const awaitsLink = outcome ? outcome.reason === "suspended" : state !== "connected";
-    return awaitsLink && this.#sender.kind === "channel" && lanes.budget.sending.bytes < spoolBytes;
+    return awaitsLink && this.#sender.kind === "channel" && lanes.budget.sending < spoolBytes;
   }
 
   admits(size: number): boolean {
@@ -65,7 +65,7 @@ export class OutLog implements SenderLog, Recorded {
       return false;
     }
     return committer.journal.uncommittedBytes + size <= sessionBytes &&
-      sending.bytes + size <= spoolBytes + sessionBytes;
+      sending + size <= spoolBytes + sessionBytes;
   }
 
   changed(urgent: boolean): void {
@@ -127,7 +127,7 @@ export class OutLog implements SenderLog, Recorded {
   /** With no link, nothing is gained by keeping more than a window of all its lanes in memory. */
   get #sessionHasRoom(): boolean {
     const { state, lanes: { budget: { sending, sessionBytes, agreed } } } = this.#context.life;
-    return sending.bytes <= (state === "connected" ? sessionBytes : agreed.windowBytes);
+    return sending <= (state === "connected" ? sessionBytes : agreed.windowBytes);
   }
 
   #wake(): void {
@@ -135,7 +135,7 @@ export class OutLog implements SenderLog, Recorded {
     const { lanes } = this.#context.life;
     if (sender.buffered > 0) lanes.sendable(sender, 0);
     if (sender.wanted > sender.acknowledged) lanes.wanting(sender);
-    sender.onProgress?.();
+    sender.writer?.progressed();
   }
 
   /** Gives the sender the next frames from the store. */

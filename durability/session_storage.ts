@@ -88,7 +88,7 @@ export class SessionStorage implements StoragePart, Recorded {
     // A loop that waits for a commit or a page has to find out that none will come.
     committer.stopped.then(() => {
       for (const { loops } of this.#logs.channelLogs) loops!.forget();
-      for (const receiver of host.life.lanes.receivers.values()) receiver.onReadable?.();
+      for (const receiver of host.life.lanes.receivers.values()) receiver.reader?.poll();
     });
     if (!("lanes" in start)) this.save();
   }
@@ -121,7 +121,7 @@ export class SessionStorage implements StoragePart, Recorded {
       Math.min(unreadBytes, MAX_SLAB_BYTES + arrivals.largest)
     );
     const records = Array.from(this.committer.claim.records.values(), ({ length }) => length);
-    return [...pages, ...records].reduce((a, b) => a + b, ENDED_SESSION_BYTES + overhead.bytes);
+    return [...pages, ...records].reduce((a, b) => a + b, ENDED_SESSION_BYTES + overhead);
   }
 
   get finishingBytes(): number {
@@ -133,7 +133,7 @@ export class SessionStorage implements StoragePart, Recorded {
   get leftover(): Leftover {
     const { session: { user }, life: { lanes: { budget, senders } }, rejectedBytes } = this.host;
     const bytes = STORED_SESSION_BYTES + senders.size * STORED_LANE_BYTES + rejectedBytes +
-      budget.sending.bytes + budget.unread.bytes;
+      budget.sending + budget.unread;
     return { user, bytes, hasUnread: this.hasUnfinished };
   }
 

@@ -23,12 +23,10 @@ export function goesToOnLost(error: unknown): error is SessionLostError {
 }
 
 export class Loss {
-  /** Resolves once the session has ended, and any store has that on record. */
-  readonly closed: Promise<SessionLostError | undefined>;
   /** Whether a client sends the undelivered messages again, so that the application need not. */
   isResent = false;
   readonly #context: SessionHost;
-  #resolveClosed!: (error: SessionLostError | undefined) => void;
+  #closed: PromiseWithResolvers<SessionLostError | undefined> | undefined;
   #end: { error: SessionLostError | undefined } | undefined;
   /** `onLost` runs once the end is announced, or found in a store, and the session is handed over. */
   #announced = false;
@@ -37,7 +35,11 @@ export class Loss {
 
   constructor(context: SessionHost) {
     this.#context = context;
-    this.closed = new Promise((resolve) => this.#resolveClosed = resolve);
+  }
+
+  /** Resolves once the session has ended, and any store has that on record. */
+  get closed(): Promise<SessionLostError | undefined> {
+    return (this.#closed ??= Promise.withResolvers()).promise;
   }
 
   /** The error that ended the session, if one did. */
@@ -61,7 +63,7 @@ export class Loss {
     const { error } = this;
     const { storage } = this.#context;
     const announce = (): void => {
-      this.#resolveClosed(error);
+      (this.#closed ??= Promise.withResolvers()).resolve(error);
       this.#announced = true;
       if (this.#handedOver && !storage?.end.wasFound) this.#offer();
     };

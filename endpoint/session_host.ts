@@ -3,7 +3,6 @@ import { ABORT_GRACE_MS, CANCEL_GRACE_MS } from "../limits.ts";
 import type { Clock } from "../session/clock.ts";
 import type { Ticket } from "../session/handshake.ts";
 import { Budget, type Total } from "../session/lanes/budget.ts";
-import { CALLS_LANE } from "../session/lanes/lane.ts";
 import type { ChannelLanes } from "../session/lanes/lanes.ts";
 import type { Receiver } from "../session/lanes/receiver.ts";
 import { Lifecycle, type LifecycleOwner, type Transition } from "../session/lifecycle.ts";
@@ -14,7 +13,7 @@ import type { AnySession, Settings } from "./api/settings.ts";
 import { Exchange } from "./calls/exchange.ts";
 import type { Connection } from "./connection.ts";
 import { Driver, type Slot } from "./driver.ts";
-import { guard, handled } from "./promises.ts";
+import { handled } from "./promises.ts";
 import { pause } from "./runtime.ts";
 import { ChannelTable } from "./channels/channel_table.ts";
 import type { StoragePart } from "./storage_part.ts";
@@ -92,21 +91,20 @@ export class SessionHost implements Ticket, LifecycleOwner {
     this.id = id;
     this.secret = secret;
     this.settings = settings;
-    const { lanes } = this.life = new Lifecycle(this, new Budget(settings, ledger), clock);
+    this.life = new Lifecycle(this, new Budget(settings, ledger), clock);
     makeLanes(this.life);
     const user = endpoint.userOf?.(identity);
     this.throttle = endpoint.rateLimit?.throttle(this, user);
     // The protocol type exists only at compile time.
     this.session = new PublicSession(this, id, identity, user, server) as unknown as AnySession;
     this.channels = new ChannelTable(this);
-    lanes.receivers.get(CALLS_LANE)!.onReadable = () => this.exchange.read();
     if (settings.emit) this.watch(emitTransition);
     settings.telemetry?.watch(this.session);
   }
 
   /** Made on first use, since many sessions never have a call. */
   get exchange(): Exchange {
-    return this.#exchange ??= new Exchange(this, () => this.checkIdle());
+    return this.#exchange ??= new Exchange(this);
   }
 
   get busy(): boolean {
@@ -122,7 +120,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
   }
 
   get calls(): SessionReport["calls"] {
-    return this.#exchange ? [...this.#exchange.callee.list(), ...this.#exchange.caller.list()] : [];
+    return this.#exchange?.list() ?? [];
   }
 
   get isServer(): boolean {
@@ -135,7 +133,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
 
   get bufferedBytes(): number {
     const { sending, unread } = this.life.lanes.budget;
-    return sending.bytes + unread.bytes + (this.#exchange?.caller.waitingBytes ?? 0);
+    return sending + unread + (this.#exchange?.waitingBytes ?? 0);
   }
 
   /** Watchers hear of each transition in the order that they came, and before the application. */
@@ -146,15 +144,17 @@ export class SessionHost implements Ticket, LifecycleOwner {
   /** Runs the application's code for this session. A throw ends the session and nothing else. */
   runHandler(what: string, run: () => unknown): void {
     this.runningHandlers++;
-    guard(run, (cause) => {
-      // A close that the application did not ask for has cut the handler short, and is still orderly.
-      const closing = this.life.closing || this.life.outcome;
-      if (cause instanceof SessionClosedError && closing && !this.closeWasCalled) return;
-      if (this.loss.excuses(cause)) return;
-      // The peer learns that it threw, and not what: the message may be private.
-      this.life.end({ reason: "aborted", message: `${what} threw`, cause });
-      this.settings.report(cause, this.session);
-    }).then(() => this.runningHandlers--);
+    let result: unknown;
+    try {
+      result = run();
+    } catch (cause) {
+      return this.#handlerThrew(what, cause);
+    }
+    // Not `guard`, whose suspended frame would stay for as long as the session.
+    Promise.resolve(result).then(
+      () => this.runningHandlers--,
+      (cause) => this.#handlerThrew(what, cause),
+    );
   }
 
   /** One timer serves many sessions, and a listener must not log or trace under another's user. */
@@ -234,10 +234,14 @@ export class SessionHost implements Ticket, LifecycleOwner {
     if (transition === "ended") {
       this.loss.announce();
       this.#exchange?.sessionEnded();
-    } else if (movedLink || this.#exchange?.holds !== "none") this.#exchange?.refresh();
+    } else if (movedLink || this.#exchange?.holds !== "none") this.#exchange?.progressed();
     if (!movedLink || transition === "ended") this.warnMethods();
     this.channels.refresh();
     if (movedLink) this.session.dispatchEvent(new Event("statechange"));
+  }
+
+  poll(): void {
+    this.exchange.read();
   }
 
   opened(receiver: Receiver): void {
@@ -261,6 +265,18 @@ export class SessionHost implements Ticket, LifecycleOwner {
       this.#refreshQueued = false;
       this.channels.refresh();
     });
+  }
+
+  #handlerThrew(what: string, cause: unknown): void {
+    // A close that the application did not ask for has cut the handler short, and is still orderly.
+    const closing = this.life.closing || this.life.outcome;
+    const wasCutShort = cause instanceof SessionClosedError && closing && !this.closeWasCalled;
+    if (!wasCutShort && !this.loss.excuses(cause)) {
+      // The peer learns that it threw, and not what: the message may be private.
+      this.life.end({ reason: "aborted", message: `${what} threw`, cause });
+      this.settings.report(cause, this.session);
+    }
+    this.runningHandlers--;
   }
 
   #settleClose(): void {

@@ -393,12 +393,13 @@ function proofOf({ secret, identityBytes }: SessionHost): Proof {
 /** With no `onSession`, a message on the default channel would wait unread for ever. */
 function refuseMessages({ life, channels }: SessionHost): void {
   const receiver = life.lanes.main.receiver!;
-  const { onReadable } = receiver;
-  receiver.onReadable = () => {
+  const { reader } = receiver;
+  const poll = (): void => {
     // Messages that came from a store were taken by a server that had a use for them.
     const isRefused = !channels.main.isRead && receiver.hasUnread && life.state === "connected";
-    if (!isRefused) return onReadable?.();
+    if (!isRefused) return reader?.poll();
     const message = "the server has no onSession, so it takes calls and not plain messages";
     life.end({ reason: "refused", message });
   };
+  receiver.reader = { poll };
 }

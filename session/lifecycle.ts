@@ -66,6 +66,8 @@ export interface LifecycleOwner {
   /** Called once a transition is complete, and never while an earlier call is still running. */
   changed(transition: Transition, movedLink: boolean): void;
   deadlineMoved(): void;
+  /** There is something to read on the calls lane. */
+  poll(): void;
   /** The peer has opened its lane of a channel, or a stream. */
   opened(receiver: Receiver): void;
   /** Both lanes of a channel have been read to their ends, and the session has forgotten it. */
@@ -351,6 +353,7 @@ export class Lifecycle {
 function writeFarewell(lanes: Lanes, unsent: Receiver[], outcome: Outcome): Uint8Array {
   const { reason, message, byPeer, unloaded, renew } = outcome;
   const out = new Scratch();
+  lanes.openCalls();
   for (const receiver of new Set([...unsent, ...lanes.receivers.values()])) writeAck(out, receiver);
   writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
   const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;

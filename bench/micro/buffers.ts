@@ -66,9 +66,9 @@ async function carry(strategy: Strategy, from: Deno.Conn, to: Deno.Conn, length:
   if (bytes.length !== length) throw new Error(`encoded ${bytes.length} bytes, not ${length}`);
   const [received] = await Promise.all([readExactly(to, length), writeAll(from, bytes)]);
   strategy.clear();
-  const reader = new ValueReader();
+  const reader = new ValueReader(received);
   const envelopes: unknown[][] = [];
-  for (reader.load(received); !reader.done;) envelopes.push(reader.next() as unknown[]);
+  while (!reader.done) envelopes.push(reader.next() as unknown[]);
   return envelopes;
 }
 

@@ -21,7 +21,6 @@ export function codecCases(): Case[] {
     const scratch = new Scratch();
     for (let i = 0; i < BATCH; i++) encodeInto(value, scratch, Infinity);
     const bytes = scratch.finish();
-    const reader = new ValueReader();
     const runs = {
       "Encode"() {
         scratch.reserve(bytes.length);
@@ -35,7 +34,7 @@ export function codecCases(): Case[] {
         for (let i = 0; i < BATCH; i++) keep(encodeToArena(value));
       },
       "Decode"() {
-        for (reader.load(bytes); !reader.done;) keep(reader.next());
+        for (const reader = new ValueReader(bytes); !reader.done;) keep(reader.next());
       },
       "Check alone"() {
         for (let at = 0; at < bytes.length;) at = checkValue(bytes, at);

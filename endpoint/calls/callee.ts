@@ -14,7 +14,7 @@ import type { SessionReport } from "../api/report_types.ts";
 import type { Settings } from "../api/settings.ts";
 import { afterPromises } from "../runtime.ts";
 import { CallTable } from "./call_table.ts";
-import type { CallsHost } from "./caller.ts";
+import type { Exchange } from "./exchange.ts";
 import type { CallGate } from "../throttle.ts";
 import { type Envelope, Kind, weightOf } from "./envelope.ts";
 import { failure, failureOf } from "./failures.ts";
@@ -26,7 +26,7 @@ import { Verdicts } from "./verdicts.ts";
  * while too many results wait for the peer, or they would pile up faster than the link takes them.
  */
 export class Callee {
-  readonly #host: CallsHost;
+  readonly #exchange: Exchange;
   readonly #budget: Budget;
   readonly #verdicts: Verdicts;
   readonly #gate: CallGate | undefined;
@@ -40,11 +40,11 @@ export class Callee {
   #startsThisTurn = 0;
   #leftovers = 0;
 
-  constructor(host: CallsHost) {
-    this.#host = host;
-    this.#budget = host.context.life.lanes.budget;
-    this.#verdicts = new Verdicts(host.context, host.sender, (call) => this.#sent(call));
-    this.#gate = host.context.endpoint.newCallGate?.(host.context);
+  constructor(exchange: Exchange) {
+    this.#exchange = exchange;
+    this.#budget = exchange.context.life.lanes.budget;
+    this.#verdicts = new Verdicts(exchange);
+    this.#gate = exchange.context.endpoint.newCallGate?.(exchange.context);
   }
 
   /** Whether any call but a follow is in progress. */
@@ -70,13 +70,13 @@ export class Callee {
   start(id: number, request: Envelope, size: number, items: number): void {
     const weight = weightOf(size, items);
     const heldBytes = size + (this.#gate?.weigh(request, items) ?? 0);
-    const call = new IncomingCall(this.#host, id, request, { size, weight, heldBytes });
+    const call = new IncomingCall(this.#exchange, id, request, { size, weight, heldBytes });
     this.#checkLimits(call);
-    const declined = !this.#host.mayBeCalled;
+    const declined = !this.#exchange.mayBeCalled;
     this.#open.add(call);
     if (call.follows) this.#follows++;
     this.#openWeight += weight;
-    this.#budget.overhead.add(heldBytes);
+    this.#budget.addOverhead(heldBytes);
     if (declined) this.#conclude(call, [Kind.DECLINED, id]);
     else if (this.#queued.length === 0 && this.#mayRun(call)) this.#run(call);
     else this.#queued.push(call);
@@ -96,7 +96,8 @@ export class Callee {
   /** A store may keep the session for long, so it lets go of all that no method is using. */
   sessionEnded(): void {
     if (this.#open.size > 0) {
-      const { error = new SessionClosedError("the session was closed") } = this.#host.context.loss;
+      const { error = new SessionClosedError("the session was closed") } =
+        this.#exchange.context.loss;
       this.cancelAll(error);
     }
     for (const call of [...this.#queued.splice(0), ...this.#verdicts.drop()]) this.#forget(call);
@@ -128,8 +129,8 @@ export class Callee {
   /** The session is about to close, or its server to shut down. */
   warnAll(): void {
     for (const call of this.#open) call.warn();
-    const { throttle, life } = this.#host.context;
-    if (!throttle?.isWaiting || life.outcome || this.#host.mayBeCalled) return;
+    const { throttle, life } = this.#exchange.context;
+    if (!throttle?.isWaiting || life.outcome || this.#exchange.mayBeCalled) return;
     // They could hold up the close until its deadline, when their caller could not tell what had run.
     for (const call of this.#queued.splice(0)) this.#conclude(call, [Kind.DECLINED, call.id]);
   }
@@ -148,9 +149,9 @@ export class Callee {
   };
 
   #mayRun(call: IncomingCall): boolean {
-    const { life, throttle } = this.#host.context;
+    const { life, throttle } = this.#exchange.context;
     return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
-      !life.outcome && !this.#host.holdsRequests &&
+      !life.outcome && !this.#exchange.holdsRequests &&
       (!!call.cancelled || (this.#gate?.admits(call, this.proceed) !== false &&
         throttle?.admitsCall(call.size, this.proceed) !== false));
   }
@@ -178,15 +179,15 @@ export class Callee {
     }
     let result: unknown;
     call.stage = "running";
-    const { endpoint: { methodScope }, session } = this.#host.context;
+    const { endpoint: { methodScope }, session } = this.#exchange.context;
     try {
       result = methodScope ? methodScope.run(session.id, () => call.run()) : call.run();
     } catch (error) {
       return this.#conclude(call, failed(call, error));
     }
     if (!(result instanceof Promise)) return this.#conclude(call, [Kind.RESULT, id, result]);
-    if (call.streamsInput) this.#host.sender.append([Kind.READY, id], Infinity);
-    if (this.#startsThisTurn++ === 0) afterPromises(this.#turnEnded);
+    if (call.streamsInput) this.#exchange.sender.append([Kind.READY, id], Infinity);
+    if (this.#startsThisTurn++ === 0) afterPromises(() => this.#turnEnded());
     const onSettled = this.#gate?.started(call);
     const settle = (verdict: Envelope): void => {
       this.#conclude(call, verdict);
@@ -199,38 +200,39 @@ export class Callee {
     );
   }
 
-  readonly #turnEnded = (): void => {
+  #turnEnded(): void {
     this.#startsThisTurn = 0;
     if (this.#queued.length > 0) this.proceed();
-  };
+  }
 
   #conclude(call: IncomingCall, verdict: Envelope): void {
     if (call.stage === "abandoned") return this.#countLeftover(call, -1);
     call.stage = "concluded";
     call.grace?.cancel();
-    if (this.#host.context.life.outcome) this.#forget(call);
+    if (this.#exchange.context.life.outcome) this.#forget(call);
     else this.#verdicts.send(call, verdict);
     call.finish();
   }
 
-  #sent(call: IncomingCall): void {
-    const { sender, context } = this.#host;
+  /** Its verdict is on the lane. */
+  sent(call: IncomingCall): void {
+    const { sender, context } = this.#exchange;
     this.#forget(call);
     // Write early, so that the caller works on these results while this side works on the next.
     if (sender.position % CALLS_PER_WRITE === 0) context.connection?.flush();
-    this.#host.ended();
+    this.#exchange.ended();
   }
 
   #forget(call: IncomingCall): void {
     this.#open.delete(call);
     if (call.follows) this.#follows--;
     this.#openWeight -= call.weight;
-    this.#budget.overhead.add(-call.heldBytes);
+    this.#budget.addOverhead(-call.heldBytes);
     if (call.cancelled) this.#cancelled--;
   }
 
   #cancel(call: IncomingCall, reason: unknown): void {
-    const { settings, life: { outcome, clock } } = this.#host.context;
+    const { settings, life: { outcome, clock } } = this.#exchange.context;
     if (!call.cancelled) this.#cancelled++;
     call.cancel(reason);
     if (outcome) call.grace?.cancel();
@@ -250,12 +252,14 @@ export class Callee {
     call.finish();
     this.#countLeftover(call, 1);
     await call.outputDelivered();
-    if (!this.#host.context.life.outcome) this.#verdicts.send(call, failure(call.id, "cancelled"));
+    if (!this.#exchange.context.life.outcome) {
+      this.#verdicts.send(call, failure(call.id, "cancelled"));
+    }
   }
 
   #countLeftover({ heldBytes }: IncomingCall, sign: 1 | -1): void {
     this.#leftovers += sign;
-    this.#budget.overhead.add(sign * (heldBytes + 2 * LANE_END_BYTES));
+    this.#budget.addOverhead(sign * (heldBytes + 2 * LANE_END_BYTES));
   }
 }
 

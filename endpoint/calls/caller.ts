@@ -2,36 +2,21 @@ import { Encoded } from "../../codec/encode.ts";
 import { BufferFullError, CallLostError, count, SessionClosedError } from "../../errors.ts";
 import { inspectedItems } from "../../codec/inspect.ts";
 import { FRAME_COST, MAX_CALL_WEIGHT } from "../../limits.ts";
-import { messagesOf, type OutFrame } from "../../session/lanes/frame_writer.ts";
+import { messagesOf, type OutFrame } from "../../session/lanes/out_frame.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionReport } from "../api/report_types.ts";
 import type { SessionHost } from "../session_host.ts";
 import { CallTable } from "./call_table.ts";
 import { type Envelope, inputLane, Kind, KIND_OFFSET, weightOf } from "./envelope.ts";
+import type { Exchange } from "./exchange.ts";
 import { remoteError } from "./failures.ts";
 import type { CallOwner, OutgoingCall, Surroundings } from "./outgoing_call.ts";
-import type { StreamRoom } from "./stream_room.ts";
 import { hookFor, StreamWriter } from "./streams.ts";
-
-export interface CallsHost {
-  readonly context: SessionHost;
-  /** The calls lane. */
-  readonly sender: Sender;
-  readonly streams: StreamRoom;
-  /** Whether a new call may start from this side, and from the peer. */
-  readonly mayCall: boolean;
-  readonly mayBeCalled: boolean;
-  /** Whether the peer's requests have to wait, for a move to another server or the end of one. */
-  readonly holdsRequests: boolean;
-  /** A call has ended. */
-  ended(): void;
-}
 
 /** The calls that one session has made: those that wait for their turn, and those in progress. */
 export class Caller implements CallOwner {
   readonly context: SessionHost;
-  readonly #host: CallsHost;
+  readonly #exchange: Exchange;
   readonly #waiting = new Set<OutgoingCall>();
   /** A fresh iterator would step over every call that has left the set, each time. */
   #queue: Iterator<OutgoingCall> | undefined;
@@ -49,9 +34,9 @@ export class Caller implements CallOwner {
   readonly #unwanted = new Set<number>();
   #firstOwnId = 0;
 
-  constructor(host: CallsHost) {
-    this.#host = host;
-    this.context = host.context;
+  constructor(exchange: Exchange) {
+    this.#exchange = exchange;
+    this.context = exchange.context;
   }
 
   get surroundings(): Surroundings {
@@ -80,7 +65,7 @@ export class Caller implements CallOwner {
   submit(call: OutgoingCall): void {
     const { life, loss } = this.context;
     if (loss.error) throw this.#lostError(call, "not-started");
-    if (life.outcome || !this.#host.mayCall) {
+    if (life.outcome || !this.#exchange.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
     }
     const { own, agreed, sessionBytes } = life.lanes.budget;
@@ -93,12 +78,12 @@ export class Caller implements CallOwner {
     this.#waiting.add(call);
     if (call.follow) this.#follows++;
     this.#waitingBytes += call.share = cost;
-    life.lanes.budget.overhead.add(call.share);
+    life.lanes.budget.addOverhead(call.share);
     this.startWaiting();
   }
 
   withdraw(call: OutgoingCall): void {
-    const { sender } = this.#host;
+    const { sender } = this.#exchange;
     if (this.#waiting.has(call)) this.#stopWaiting(call);
     else if (call.id === undefined || this.#started.get(call.id) !== call) return;
     else if (call.id >= sender.exposed) {
@@ -111,13 +96,13 @@ export class Caller implements CallOwner {
       sender.append([Kind.CANCEL, call.id], Infinity);
     }
     this.startWaiting();
-    this.#host.ended();
+    this.#exchange.ended();
   }
 
   /** Nobody waits for the calls that an earlier process made. */
   restarted(): void {
-    this.#firstOwnId = this.#host.sender.position;
-    this.#host.sender.onFirstSend = this.#voidUnwanted;
+    this.#firstOwnId = this.#exchange.sender.position;
+    this.#exchange.sender.onFirstSend = this.#voidUnwanted;
   }
 
   abortAll(error: unknown): void {
@@ -136,7 +121,7 @@ export class Caller implements CallOwner {
         this.#transmit(call);
       } catch (error) {
         call.fail(error);
-        this.#host.ended();
+        this.#exchange.ended();
       }
     }
   }
@@ -153,7 +138,7 @@ export class Caller implements CallOwner {
     else if (kind === Kind.STOPPED) this.#lose(call, "unknown", "there was no link");
     else call.fail(remoteError([value, code, data]));
     this.startWaiting();
-    this.#host.ended();
+    this.#exchange.ended();
   }
 
   /** Returns whether a call wants this lane. */
@@ -169,11 +154,11 @@ export class Caller implements CallOwner {
       this.#lose(call, "unknown", "the peer restarted");
     }
     this.startWaiting();
-    this.#host.ended();
+    this.#exchange.ended();
   }
 
   sessionEnded(): void {
-    const { sender } = this.#host;
+    const { sender } = this.#exchange;
     const { byPeer, reason } = this.context.life.outcome!;
     // A peer that says goodbye has said exactly what it took. Any other may have taken all it saw.
     // A suspended session will still send all that it has.
@@ -199,14 +184,14 @@ export class Caller implements CallOwner {
       id++;
     }
     if (this.#unwanted.size === 0 && id >= this.#firstOwnId) {
-      this.#host.sender.onFirstSend = undefined;
+      this.#exchange.sender.onFirstSend = undefined;
     }
   };
 
   /** A follow past its limit does not wait, since the others may never end. */
   #hasRoom({ follow }: OutgoingCall): boolean {
     const { state, lanes: { budget: { agreed: { maxCalls }, revision } } } = this.context.life;
-    if (state !== "connected" || !this.#host.sender.hasRoom) return false;
+    if (state !== "connected" || !this.#exchange.sender.hasRoom) return false;
     if (follow && this.#followFault()) return true;
     const { size } = this.#started, { all } = this.#startedFollows;
     const rivals = revision === 0 ? size : follow ? all : size - all;
@@ -228,7 +213,7 @@ export class Caller implements CallOwner {
   }
 
   #transmit(call: OutgoingCall): void {
-    const { sender } = this.#host;
+    const { sender } = this.#exchange;
     const fault = call.follow && this.#followFault();
     if (fault) throw new BufferFullError(`cannot follow "${call.method}": ${fault}`);
     const id = sender.position;
@@ -248,7 +233,7 @@ export class Caller implements CallOwner {
     const { input } = call;
     if (!input) return;
     call.input = undefined;
-    call.inputWriter = new StreamWriter(this.#host.streams, inputLane(id));
+    call.inputWriter = new StreamWriter(this.#exchange.streams, inputLane(id));
     call.inputWriter.write(input, hookFor(this.context, "beforeSend", call.method)).catch((error) =>
       call.abort(error)
     );
@@ -260,7 +245,7 @@ export class Caller implements CallOwner {
     if (call === this.#head) this.#head = undefined;
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
-    this.context.life.lanes.budget.overhead.add(-call.share);
+    this.context.life.lanes.budget.addOverhead(-call.share);
   }
 
   #remove(call: OutgoingCall): void {

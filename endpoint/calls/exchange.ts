@@ -1,12 +1,12 @@
 import { FOLLOW_LINGER_MS } from "../../limits.ts";
 import type { Timer } from "../../session/clock.ts";
 import { CallLostError } from "../../errors.ts";
-import { CALLS_LANE } from "../../session/lanes/lane.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
+import type { SessionReport } from "../api/report_types.ts";
 import type { SessionHost } from "../session_host.ts";
 import { Callee } from "./callee.ts";
-import { Caller, type CallsHost } from "./caller.ts";
+import { Caller } from "./caller.ts";
 import { asEnvelope, type Envelope, inputLane, Kind, outputLane } from "./envelope.ts";
 import type { CallRouter } from "./outgoing_call.ts";
 import { Rejections, takeBack } from "./rejections.ts";
@@ -17,16 +17,16 @@ import { breakOff, discard } from "./streams.ts";
  * The calls of one session, in both directions. Requests and verdicts share one lane, which is always
  * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
  */
-export class Exchange implements CallsHost, CallRouter {
+export class Exchange implements CallRouter {
   readonly context: SessionHost;
+  /** The calls lane. */
   readonly sender: Sender;
-  readonly caller: Caller;
   readonly callee: Callee;
-  readonly streams: StreamRoom;
   /** Which requests it keeps for the session's next owner, in place of declining them. */
   holds: "none" | "most" | "all" = "none";
   readonly #receiver: Receiver;
-  readonly #onIdle: () => void;
+  #caller: Caller | undefined;
+  #streams: StreamRoom | undefined;
   #drained: PromiseWithResolvers<void> | undefined;
   #rejections: Rejections | undefined;
   #stopFollows: Timer | undefined;
@@ -35,16 +35,21 @@ export class Exchange implements CallsHost, CallRouter {
   /** Between `restarted` and `carryOn`. */
   #isPaused = false;
 
-  constructor(context: SessionHost, onIdle: () => void) {
-    const { senders, receivers } = context.life.lanes;
+  constructor(context: SessionHost) {
+    const { sender, receiver } = context.life.lanes.openCalls();
     this.context = context;
-    this.sender = senders.get(CALLS_LANE)!;
-    this.#receiver = receivers.get(CALLS_LANE)!;
-    this.streams = new StreamRoom(context.life);
-    this.caller = new Caller(this);
+    this.sender = sender;
+    this.#receiver = receiver;
     this.callee = new Callee(this);
-    this.#onIdle = onIdle;
-    this.sender.onProgress = () => this.refresh();
+    sender.writer = this;
+  }
+
+  get caller(): Caller {
+    return this.#caller ??= new Caller(this);
+  }
+
+  get streams(): StreamRoom {
+    return this.#streams ??= new StreamRoom(this.context.life);
   }
 
   get rejections(): Rejections {
@@ -62,11 +67,11 @@ export class Exchange implements CallsHost, CallRouter {
 
   /** Follows do not count, because nothing waits for them. */
   get busy(): boolean {
-    return this.caller.busy || this.callee.busy;
+    return this.#isCalling || this.callee.busy;
   }
 
   get hasFollows(): boolean {
-    return this.caller.hasFollows || this.callee.hasFollows;
+    return this.#caller?.hasFollows || this.callee.hasFollows;
   }
 
   /** While a closing side runs a method, that method may need to call its caller. */
@@ -76,13 +81,13 @@ export class Exchange implements CallsHost, CallRouter {
 
   get mayBeCalled(): boolean {
     const { endpoint: { isDraining }, life } = this.context;
-    return (!isDraining || this.holds !== "none") && (!life.closing || this.caller.busy);
+    return (!isDraining || this.holds !== "none") && (!life.closing || this.#isCalling);
   }
 
   /** A request may be what this side's own call waits for, and a close waits for them all. */
   get holdsRequests(): boolean {
     if (this.#isPaused || this.holds === "all") return true;
-    return this.holds === "most" && !this.caller.busy && !this.context.life.closing;
+    return this.holds === "most" && !this.#isCalling && !this.context.life.closing;
   }
 
   get envelopesRead(): number {
@@ -93,6 +98,18 @@ export class Exchange implements CallsHost, CallRouter {
     return this.envelopesRead < this.#receiver.arrivals.arrived;
   }
 
+  get waitingBytes(): number {
+    return this.#caller?.waitingBytes ?? 0;
+  }
+
+  get #isCalling(): boolean {
+    return this.#caller?.busy ?? false;
+  }
+
+  list(): SessionReport["calls"] {
+    return [...this.callee.list(), ...this.#caller?.list() ?? []];
+  }
+
   current(): Caller {
     return this.caller;
   }
@@ -101,9 +118,10 @@ export class Exchange implements CallsHost, CallRouter {
     return !this.context.life.outcome;
   }
 
+  /** A call has ended. */
   ended(): void {
     this.#checkDrained();
-    if (!this.busy) this.#onIdle();
+    this.context.checkIdle();
   }
 
   /** Resolves once the calls in progress have finished and the peer has the results. */
@@ -139,10 +157,10 @@ export class Exchange implements CallsHost, CallRouter {
   }
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
-  refresh(): void {
+  progressed(): void {
     if (this.context.life.outcome) return;
     this.callee.proceed();
-    this.caller.startWaiting();
+    this.#caller?.startWaiting();
     this.#rejections?.refresh();
     this.#limitFollows();
     this.#checkDrained();
@@ -166,7 +184,7 @@ export class Exchange implements CallsHost, CallRouter {
 
   /** Gives up on every call in both directions, without waiting for any method. */
   cancelAll(reason: unknown): void {
-    this.caller.abortAll(reason);
+    this.#caller?.abortAll(reason);
     this.callee.abandonAll(reason);
   }
 
@@ -174,7 +192,7 @@ export class Exchange implements CallsHost, CallRouter {
     this.#drained?.resolve();
     this.#stopFollows?.cancel();
     this.#rejections?.sessionEnded();
-    this.caller.sessionEnded();
+    this.#caller?.sessionEnded();
     this.callee.sessionEnded();
   }
 
@@ -191,7 +209,7 @@ export class Exchange implements CallsHost, CallRouter {
 
   #checkDrained(): void {
     if (!this.#drained) return;
-    const isBusy = this.holds === "none" ? this.busy : this.caller.busy || this.callee.isRunning;
+    const isBusy = this.holds === "none" ? this.busy : this.#isCalling || this.callee.isRunning;
     if (!this.context.life.outcome && isBusy) return;
     if (!this.awaitsReceipt()) this.#drained.resolve();
   }

@@ -7,7 +7,7 @@ import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
 import { guard } from "../promises.ts";
-import type { CallsHost } from "./caller.ts";
+import type { Exchange } from "./exchange.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { BadCallError, badResult, isAbort, isDeliberate } from "./failures.ts";
 import {
@@ -102,8 +102,8 @@ export class IncomingCall {
   #output: StreamWriter | undefined;
   #hasWritten = false;
 
-  constructor(host: CallsHost, id: number, request: unknown[], cost: CallCost) {
-    const { context: session, streams } = host;
+  constructor(exchange: Exchange, id: number, request: unknown[], cost: CallCost) {
+    const { context: session, streams } = exchange;
     const [, shape, name, input, metadata = {}] = request;
     this.follows = request.length > 5 && name === FOLLOW;
     const method = this.follows ? request[5] : name;
@@ -121,7 +121,7 @@ export class IncomingCall {
     this.method = method;
     const context = this.#context = new Context(this, session.session, input, metadata as Metadata);
     if (!this.follows) return;
-    this.#position = new FollowPosition(host, id, request);
+    this.#position = new FollowPosition(exchange, id, request);
     context.after = this.#position.after;
   }
 

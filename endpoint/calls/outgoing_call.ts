@@ -113,7 +113,7 @@ export class OutgoingCall {
     // A stream that nobody reads would hold its place for ever, so reading is what starts it.
     const iterator: AsyncIterableIterator<unknown> = {
       [Symbol.asyncIterator]: () => iterator,
-      return: items.return,
+      return: () => items.return!(),
       next: () => {
         if (!started && !this.settled) this.#start(STREAMS_OUTPUT, input, options);
         started = true;

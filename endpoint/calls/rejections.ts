@@ -125,7 +125,7 @@ export class Rejections {
     if (cost > 0) this.#costs.set(key, cost);
     else this.#costs.delete(key);
     this.bytes += change;
-    if (envelope !== undefined) this.#context.life.lanes.budget.overhead.add(change);
+    if (envelope !== undefined) this.#context.life.lanes.budget.addOverhead(change);
   }
 }
 

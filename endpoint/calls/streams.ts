@@ -37,13 +37,16 @@ export class StreamWriter {
     const { lanes, clock } = room.life;
     this.#room = room;
     this.#onCloseError = onCloseError;
-    const sender = this.#sender = lanes.open(name);
+    this.#sender = lanes.open(name);
+    this.#sender.writer = this;
     this.#slice = TimeSlice.of(clock);
-    sender.onProgress = () => {
-      sender.share!.follow(sender.credit, clock, room.life.roundTripMs);
-      this.#wake();
-      room.freed();
-    };
+  }
+
+  progressed(): void {
+    const { clock, roundTripMs } = this.#room.life;
+    this.#sender.share!.follow(this.#sender.credit, clock, roundTripMs);
+    this.#wake();
+    this.#room.freed();
   }
 
   /** Ends the lane when `items` ends. If that throws, the caller must `stop`. */
@@ -165,16 +168,17 @@ function iterate(items: AsyncIterable<unknown>): AsyncIterator<unknown> {
 
 /** Reads and forgets a stream that nobody wants any more, so that its lane can finish. */
 export function discard(receiver: Receiver, context: SessionHost): void {
-  receiver.onReadable = () => {
+  const poll = (): void => {
     try {
       while (receiver.take() !== NOTHING);
     } catch (cause) {
-      receiver.onReadable = undefined;
+      receiver.reader = undefined;
       breakOff(context, cause);
     }
   };
+  receiver.reader = { poll };
   // Later, because this may be called from a hook in the middle of a `take`.
-  queueMicrotask(receiver.onReadable);
+  queueMicrotask(poll);
 }
 
 /** Binds one of the hooks to a call. */

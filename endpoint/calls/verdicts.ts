@@ -2,8 +2,8 @@ import { encode, Encoded } from "../../codec/encode.ts";
 import { inspect, inspectedBytes } from "../../codec/inspect.ts";
 import type { Budget } from "../../session/lanes/budget.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionHost } from "../session_host.ts";
 import { type Envelope, Kind, nameFields } from "./envelope.ts";
+import type { Exchange } from "./exchange.ts";
 import { badResult, failureOf } from "./failures.ts";
 import type { IncomingCall } from "./incoming_call.ts";
 
@@ -11,18 +11,18 @@ import type { IncomingCall } from "./incoming_call.ts";
 export class Verdicts {
   readonly #budget: Budget;
   readonly #sender: Sender;
-  readonly #onSent: (call: IncomingCall) => void;
-  readonly #waiting = new Map<IncomingCall, { verdict: Envelope | Encoded; size: number }>();
+  readonly #exchange: Exchange;
+  #waiting: Map<IncomingCall, { verdict: Envelope | Encoded; size: number }> | undefined;
   #waitingBytes = 0;
 
-  constructor(context: SessionHost, sender: Sender, onSent: (call: IncomingCall) => void) {
-    this.#budget = context.life.lanes.budget;
-    this.#sender = sender;
-    this.#onSent = onSent;
+  constructor(exchange: Exchange) {
+    this.#exchange = exchange;
+    this.#sender = exchange.sender;
+    this.#budget = exchange.sender.budget;
   }
 
   get areWaiting(): boolean {
-    return this.#waiting.size > 0;
+    return !!this.#waiting?.size;
   }
 
   /** Whether so much waits for the peer that no more should be made. */
@@ -47,15 +47,15 @@ export class Verdicts {
       }
       return waiting.size;
     });
-    this.#waiting.set(call, waiting);
+    (this.#waiting ??= new Map()).set(call, waiting);
     this.#count(waiting.size);
     this.sendWaiting();
   }
 
   sendWaiting(): void {
-    for (const [call, { verdict, size }] of this.#waiting) {
+    for (const [call, { verdict, size }] of this.#waiting ?? []) {
       if (!this.#sender.hasRoom) return this.#sender.want();
-      this.#waiting.delete(call);
+      this.#waiting!.delete(call);
       this.#count(-size);
       this.#append(call, verdict);
     }
@@ -63,15 +63,15 @@ export class Verdicts {
 
   /** Forgets the verdicts that wait, and returns their calls. */
   drop(): IncomingCall[] {
-    const calls = [...this.#waiting.keys()];
-    this.#waiting.clear();
+    const calls = [...this.#waiting?.keys() ?? []];
+    this.#waiting?.clear();
     this.#count(-this.#waitingBytes);
     return calls;
   }
 
   #count(bytes: number): void {
     this.#waitingBytes += bytes;
-    this.#budget.overhead.add(bytes);
+    this.#budget.addOverhead(bytes);
   }
 
   #append(call: IncomingCall, verdict: Envelope | Encoded): void {
@@ -80,7 +80,7 @@ export class Verdicts {
     else if (call.cancelled) sender.append([Kind.FAILURE, call.id, "cancelled"], Infinity);
     else if (verdict instanceof Encoded) sender.append(verdict, Infinity);
     else this.#write(call, verdict, (value, most) => sender.append(value, most));
-    this.#onSent(call);
+    this.#exchange.callee.sent(call);
   }
 
   /** Writes a verdict, or else a failure that says why it could not be. `write` returns the size. */

@@ -13,7 +13,7 @@ import type { Sender } from "../../session/lanes/sender.ts";
 import { checkBoolean, checkNumber, checkSignal } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import { refusal, reportedPromise } from "../unawaited.ts";
-import { type Close, Inbox, type Transform } from "./inbox.ts";
+import { type Close, Inbox, type InboxOwner, type Transform } from "./inbox.ts";
 import type { HookContext } from "../api/option_types.ts";
 import { withOwnBytes } from "./own_bytes.ts";
 import { handled, RESOLVED } from "../promises.ts";
@@ -28,7 +28,7 @@ interface Waiter extends PromiseWithResolvers<void> {
   position: number;
 }
 
-export class OpenChannel implements Channel {
+export class OpenChannel implements Channel, InboxOwner {
   readonly name: string;
   /** Whether the application has begun to read, and whether it has seen the end. */
   isRead = false;
@@ -36,12 +36,12 @@ export class OpenChannel implements Channel {
   readonly #context: SessionHost;
   readonly #lanes: ChannelLanes;
   readonly #sender: Sender;
-  readonly #hookContext: HookContext;
+  #madeHookContext: HookContext | undefined;
   readonly #beforeSend: Settings["beforeSend"];
   readonly #inbox: Inbox;
   /** Sends that wait for room or for a commit, and flushes. Each is in order of position. */
-  readonly #sends: Waiter[] = [];
-  readonly #flushes: Waiter[] = [];
+  #sends: Waiter[] | undefined;
+  #flushes: Waiter[] | undefined;
   #endWasCalled = false;
   /** While the peer is closing: how much may be buffered, and how many messages that is for. */
   #extraRoom: { bytes: number; taken: number } | undefined;
@@ -59,14 +59,9 @@ export class OpenChannel implements Channel {
     this.#context = context;
     this.#lanes = lanes;
     this.#sender = lanes.sender;
-    this.#sender.onProgress = () => this.#release();
-    this.#hookContext = { session: context.session, channel: lanes.name };
+    this.#sender.writer = this;
     this.#beforeSend = beforeSend;
-    this.#inbox = new Inbox({
-      drained: (receiver) => this.#drained(receiver),
-      failed: (cause) => this.#failed(cause),
-      secondLoop: context.settings.store && (() => secondLoop(lanes.name)),
-    }, context.throttle);
+    this.#inbox = new Inbox(this, context.throttle);
     if (lanes.receiver) this.#inbox.attach(lanes.receiver);
   }
 
@@ -128,16 +123,16 @@ export class OpenChannel implements Channel {
     // With no values, there would be no commit to wait for.
     this.#sender.log?.changed(true);
     const accepted = this.#accepted();
-    this.#release();
+    this.progressed();
     return accepted;
   }
 
   flush(): Promise<void> {
     const { position, acknowledged } = this.#sender;
     if (acknowledged === position) return RESOLVED;
-    const flushed = this.#wait(this.#flushes, position);
+    const flushed = this.#wait(this.#flushes ??= [], position);
     this.#sender.want();
-    this.#release();
+    this.progressed();
     return flushed;
   }
 
@@ -233,7 +228,7 @@ export class OpenChannel implements Channel {
 
   /** The session's state has changed, so whatever waits on this channel looks again. */
   refresh(): void {
-    this.#release();
+    this.progressed();
     this.#inbox.poll();
   }
 
@@ -258,7 +253,7 @@ export class OpenChannel implements Channel {
   /** What a send returns once its messages are on the lane. */
   #accepted(): Promise<void> {
     const { log } = this.#sender;
-    return !log && this.#hasRoom ? RESOLVED : this.#wait(this.#sends, log?.nextCommit ?? 0);
+    return !log && this.#hasRoom ? RESOLVED : this.#wait(this.#sends ??= [], log?.nextCommit ?? 0);
   }
 
   #afterReceive(): Transform {
@@ -294,6 +289,10 @@ export class OpenChannel implements Channel {
     return this.#inbox.iterator(transform, { outlivesSupersede: inMethod, signal, batch, reuse });
   }
 
+  get #hookContext(): HookContext {
+    return this.#madeHookContext ??= { session: this.#context.session, channel: this.name };
+  }
+
   get #isOpen(): boolean {
     return !this.#sender.ended && !this.#context.life.outcome;
   }
@@ -301,7 +300,7 @@ export class OpenChannel implements Channel {
   get #hasRoom(): boolean {
     if (this.#sender.hasRoom) return true;
     const { peerClosing, lanes: { budget } } = this.#context.life;
-    if (!peerClosing || budget.unread.bytes === 0) return false;
+    if (!peerClosing || budget.unread === 0) return false;
     // A closing peer never makes room again. An echo would wait here for ever, and never read the
     // peer's last messages. So each message that the application takes allows one more window.
     const { buffered } = this.#sender;
@@ -309,7 +308,7 @@ export class OpenChannel implements Channel {
     if (this.#extraRoom?.taken !== taken) {
       this.#extraRoom = { bytes: buffered + budget.agreed.windowBytes, taken };
     }
-    return buffered < this.#extraRoom.bytes && budget.sending.bytes < budget.sessionBytes / 2;
+    return buffered < this.#extraRoom.bytes && budget.sending < budget.sessionBytes / 2;
   }
 
   #refusal(): Promise<void> {
@@ -341,24 +340,24 @@ export class OpenChannel implements Channel {
     return handled(waiter.promise);
   }
 
-  #release(): void {
+  progressed(): void {
     const sender = this.#sender;
     const { outcome, peerClosing } = this.#context.life;
     const sends = this.#sends;
-    if (sends.length > 0 && this.#hasRoom) resolveUpTo(sends, sender.log?.lastCommit ?? 0);
-    if (this.#flushes.length > 0) resolveUpTo(this.#flushes, sender.acknowledged);
+    if (sends?.length && this.#hasRoom) resolveUpTo(sends, sender.log?.lastCommit ?? 0);
+    if (this.#flushes?.length) resolveUpTo(this.#flushes, sender.acknowledged);
     if (outcome) this.#giveUp(sends);
     if (outcome || peerClosing) this.#giveUp(this.#flushes);
   }
 
-  #giveUp(waiters: Waiter[]): void {
-    if (waiters.length === 0) return;
+  #giveUp(waiters: Waiter[] | undefined): void {
+    if (!waiters?.length) return;
     const { life, loss } = this.#context;
     const error = life.outcome ? loss.error : loss.foresee();
     for (const waiter of waiters.splice(0)) error ? waiter.reject(error) : waiter.resolve();
   }
 
-  #drained(receiver: Receiver | undefined): Close | undefined {
+  drained(receiver: Receiver | undefined): Close | undefined {
     const { outcome, closing } = this.#context.life;
     if (receiver?.hasUnread) return;
     if (receiver?.ended || closing || outcome?.reason === "closed") {
@@ -370,19 +369,23 @@ export class OpenChannel implements Channel {
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
-  #failed(cause: unknown): unknown {
+  failed(cause: unknown): unknown {
     const { life, loss } = this.#context;
     if (life.outcome) return cause;
     life.breakOff(cause);
     return loss.error;
   }
-}
 
-function secondLoop(channel: string): TypeError {
-  return new TypeError(
-    `channel "${channel}" has a loop already, and with a store it can have only one ` +
-      "(end that loop first, or use batches to work on several messages at a time)",
-  );
+  get allowsOneLoop(): boolean {
+    return this.#context.settings.store !== undefined;
+  }
+
+  secondLoop(): TypeError {
+    return new TypeError(
+      `channel "${this.name}" has a loop already, and with a store it can have only one ` +
+        "(end that loop first, or use batches to work on several messages at a time)",
+    );
+  }
 }
 
 function resolveUpTo(waiters: Waiter[], position: number): void {

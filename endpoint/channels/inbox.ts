@@ -17,8 +17,9 @@ export interface InboxOwner {
   failed(cause: unknown): unknown;
   /** The application has left a loop early. */
   left?(): void;
-  /** Present where one loop may run at a time. Returns the error for a second. */
+  /** Where one loop may run at a time, it returns the error for a second. */
   secondLoop?(): Error;
+  readonly allowsOneLoop?: boolean;
 }
 
 interface LoopOptions {
@@ -29,23 +30,47 @@ interface LoopOptions {
   batch?: number;
 }
 
-interface OpenLoop {
-  transform: Transform;
-  batch: number | undefined;
-  signal: AbortSignal | undefined;
+class Loop implements AsyncIterableIterator<unknown> {
+  readonly transform: Transform;
+  readonly batch: number | undefined;
+  readonly signal: AbortSignal | undefined;
   /** Absent if `supersede` does not apply to it. */
   generation: number | undefined;
+  /** Whether it may take messages the short way. */
+  isPlain = false;
   /** Until the application leaves it. */
-  isOpen: boolean;
+  isOpen = true;
   /** Its latest call of `next` that is still waiting. */
   waiter: Waiter | undefined;
   /** It listens to its signal only while it waits, so a loop that is dropped leaves nothing there. */
   stopListening: (() => void) | undefined;
+  readonly #inbox: Inbox;
+
+  constructor(inbox: Inbox, transform: Transform, { batch, signal }: LoopOptions) {
+    this.#inbox = inbox;
+    this.transform = transform;
+    this.batch = batch;
+    this.signal = signal;
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  next(): Promise<IteratorResult<unknown>> {
+    const value = this.isPlain ? this.#inbox.takePlain() : NOTHING;
+    return value === NOTHING ? this.#inbox.next(this) : Promise.resolve({ done: false, value });
+  }
+
+  return(): Promise<IteratorResult<unknown>> {
+    this.#inbox.leave(this);
+    return Promise.resolve(DONE);
+  }
 }
 
 /** A call of `next`. Waiters form a list, so that any number come and go in constant time each. */
 interface Waiter {
-  loop: OpenLoop;
+  loop: Loop;
   resolve(result: IteratorResult<unknown>): void;
   reject(error: unknown): void;
   before: Waiter | undefined;
@@ -69,11 +94,12 @@ export class Inbox {
   #failure: Close | undefined;
   #generation = 0;
   /** With `secondLoop`, the latest that has asked for a message. */
-  #only: OpenLoop | undefined;
+  #only: Loop | undefined;
   /** The loop whose byte payloads may be written over once it asks for more, until another reads. */
-  #reusing: OpenLoop | undefined;
+  #reusing: Loop | undefined;
   /** Taking runs the application's hook, which may come back here. */
   #taking = false;
+  #retry: (() => void) | undefined;
 
   constructor(owner: InboxOwner, throttle?: Throttle) {
     this.#owner = owner;
@@ -83,7 +109,7 @@ export class Inbox {
   /** Loops may start before the peer has opened its lane. */
   attach(receiver: Receiver): void {
     this.#receiver = receiver;
-    receiver.onReadable = this.poll;
+    receiver.reader = this;
     this.#setReusing(this.#reusing);
     this.poll();
   }
@@ -103,43 +129,26 @@ export class Inbox {
     }
   }
 
-  iterator(
-    transform: Transform,
-    { outlivesSupersede, signal, batch, reuse }: LoopOptions = {},
-  ): AsyncIterableIterator<unknown> {
+  iterator(transform: Transform, options: LoopOptions = {}): AsyncIterableIterator<unknown> {
+    const { outlivesSupersede, signal, batch, reuse } = options;
     if (this.#isTaken && !signal?.aborted) throw this.#owner.secondLoop!();
-    const generation = outlivesSupersede ? undefined : this.#generation;
-    const loop: OpenLoop = {
-      transform,
-      batch,
-      signal,
-      generation,
-      isOpen: true,
-      waiter: undefined,
-      stopListening: undefined,
-    };
-    const isPlain = !transform && !signal && !batch && !reuse && !this.throttle;
+    const loop = new Loop(this, transform, options);
+    if (!outlivesSupersede) loop.generation = this.#generation;
+    loop.isPlain = !transform && !signal && !batch && !reuse && !this.throttle;
     // A hook may keep what it is given.
     this.#setReusing(reuse && !transform ? loop : undefined);
     this.openLoops++;
-    const iterator: AsyncIterableIterator<unknown> = {
-      [Symbol.asyncIterator]: () => iterator,
-      next: () => {
-        const value = isPlain ? this.#takePlain() : NOTHING;
-        return value === NOTHING ? this.#next(loop) : Promise.resolve({ done: false, value });
-      },
-      return: () => {
-        this.#endWaits(loop);
-        if (loop === this.#only) this.#receiver?.log?.loops?.left();
-        this.#owner.left?.();
-        return Promise.resolve(DONE);
-      },
-    };
-    return iterator;
+    return loop;
+  }
+
+  leave(loop: Loop): void {
+    this.#endWaits(loop);
+    if (loop === this.#only) this.#receiver?.log?.loops?.left();
+    this.#owner.left?.();
   }
 
   /** Serves the waiting loops, if something has changed for them. */
-  readonly poll = (): void => {
+  poll(): void {
     for (let waiter; (waiter = this.#first) && !this.#taking;) {
       const value = this.#take(waiter.loop);
       // The hook may have had this very loop superseded.
@@ -154,17 +163,17 @@ export class Inbox {
       if (close === "done") this.#remove(waiter).resolve(DONE);
       else this.#remove(waiter).reject(close.error);
     }
-  };
+  }
 
   get #isTaken(): boolean {
     return this.#only !== undefined && this.#only.isOpen && !this.#only.signal?.aborted;
   }
 
-  #next(loop: OpenLoop): Promise<IteratorResult<unknown>> {
+  next(loop: Loop): Promise<IteratorResult<unknown>> {
     const { generation, signal } = loop;
     if (generation !== undefined && generation !== this.#generation) return new Promise(() => {});
-    if (this.#owner.secondLoop && loop !== this.#only && !signal?.aborted) {
-      if (this.#isTaken) return Promise.reject(this.#owner.secondLoop());
+    if (this.#owner.allowsOneLoop && loop !== this.#only && !signal?.aborted) {
+      if (this.#isTaken) return Promise.reject(this.#owner.secondLoop!());
       this.#only = loop;
     }
     if (loop === this.#only) this.#receiver?.log?.loops?.clear();
@@ -183,7 +192,7 @@ export class Inbox {
    * The short way to most messages of a busy lane. It is small enough for V8 to put in the loop. It
    * can ignore `supersede`, which only happens with a store, where no message is plain.
    */
-  #takePlain(): unknown {
+  takePlain(): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#first || this.#failure || this.#taking || this.#reusing) return NOTHING;
     try {
@@ -194,7 +203,7 @@ export class Inbox {
     }
   }
 
-  #wait(loop: OpenLoop): Promise<IteratorResult<unknown>> {
+  #wait(loop: Loop): Promise<IteratorResult<unknown>> {
     return new Promise((resolve, reject) => {
       const before = this.#last, earlier = loop.waiter;
       const waiter = { loop, resolve, reject, before, after: undefined, earlier, later: undefined };
@@ -207,7 +216,7 @@ export class Inbox {
     });
   }
 
-  #endWaits(loop: OpenLoop): void {
+  #endWaits(loop: Loop): void {
     // A hook that ends the loop has been given a message already, which the loop must still get.
     if (this.#taking) return queueMicrotask(() => this.#endWaits(loop));
     if (loop.isOpen) this.openLoops--;
@@ -232,7 +241,7 @@ export class Inbox {
     return waiter;
   }
 
-  #take(loop: OpenLoop): unknown {
+  #take(loop: Loop): unknown {
     if (this.#reusing && loop !== this.#reusing) this.#setReusing(undefined);
     let value;
     do value = this.#takeOrSkip(loop); while (value === SKIP);
@@ -243,16 +252,19 @@ export class Inbox {
     return value;
   }
 
-  #setReusing(loop: OpenLoop | undefined): void {
+  #setReusing(loop: Loop | undefined): void {
     this.#reusing = loop;
     this.#receiver?.setReuse(!!loop);
   }
 
-  #takeOrSkip(loop: OpenLoop): unknown {
+  #takeOrSkip(loop: Loop): unknown {
     const receiver = this.#receiver;
     if (!receiver || this.#failure || receiver.log?.loops?.isPaused) return NOTHING;
     const { throttle } = this;
-    if (throttle && receiver.hasUnread && !throttle.admitsMessage(this.poll)) {
+    if (
+      throttle && receiver.hasUnread &&
+      !throttle.admitsMessage(this.#retry ??= this.poll.bind(this))
+    ) {
       // The sender has these back. Kept for later, they would pile up outside every limit.
       if (throttle.hasEnded) this.#failure = this.#owner.drained(undefined);
       return NOTHING;

@@ -125,7 +125,7 @@ export class FanOut {
       // While this process is blocked or asleep, no member can be heard from.
       waitedMs += Math.min(clock.now() - before, BROADCAST_STALL_MS / 10);
       const connected = [...members.keys()].filter(({ life }) => life.state === "connected");
-      const keepsUp = connected.some(({ life }) => life.lanes.budget.sending.bytes <= ahead);
+      const keepsUp = connected.some(({ life }) => life.lanes.budget.sending <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
       for (const { life } of connected) {

@@ -1,6 +1,7 @@
 import { messageOf, shutDownError } from "../../errors.ts";
 import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import type { Total } from "../../session/lanes/budget.ts";
+import { SmallMap } from "../../session/small_map.ts";
 import { checkName, checkNumber } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
@@ -19,7 +20,7 @@ const NOBODY: ReadonlySet<string> = new Set();
 
 interface Memberships {
   /** The latest join of each group that the session is in. */
-  joins: Map<string, Promise<unknown>>;
+  joins: SmallMap<string, Promise<unknown>>;
   /** Once it has ended, the work of leaving them. */
   left?: Promise<unknown>;
 }
@@ -83,7 +84,7 @@ export class Groups {
   join(name: string, host: SessionHost, place?: GroupPlace): Promise<unknown> {
     const roster = this.#roster(name);
     this.#rosters.set(name, roster);
-    const joined = this.#joined.get(host) ?? { joins: new Map() };
+    const joined = this.#joined.get(host) ?? { joins: new SmallMap() };
     this.#joined.set(host, joined);
     host.watch(this.#leaveAtEnd);
     const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));

@@ -78,7 +78,7 @@ export class Abandoned {
 
 /** With no store, a lost session's unread messages have been handed back to their sender. */
 export function dropUnread({ life, storage, channels, loss: { error } }: SessionHost): void {
-  if (storage || !error || life.lanes.budget.unread.bytes === 0) return;
+  if (storage || !error || life.lanes.budget.unread === 0) return;
   channels.interrupt({ error });
   for (const receiver of life.lanes.receivers.values()) receiver.stop();
 }
@@ -87,6 +87,6 @@ export function dropUnread({ life, storage, channels, loss: { error } }: Session
 function bytesOf({ life, storage, runningHandlers, calls }: SessionHost): number {
   const { heldBytes, overhead } = life.lanes.budget;
   const isRunning = runningHandlers > 0 || calls.length > 0;
-  const own = isRunning ? IDLE_SESSION_BYTES + (storage ? overhead.bytes : heldBytes) : 0;
+  const own = isRunning ? IDLE_SESSION_BYTES + (storage ? overhead : heldBytes) : 0;
   return own + (storage?.finishingBytes ?? 0);
 }

@@ -19,6 +19,7 @@ import {
   UNKNOWN_RESULT_BYTES,
 } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
+import { SmallMap } from "../../session/small_map.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 import type { CallGate, GatedCall } from "../../endpoint/throttle.ts";
 import type { Abandoned } from "./abandoned.ts";
@@ -30,7 +31,7 @@ const UNKNOWN = { bytes: UNKNOWN_RESULT_BYTES, ms: 0 };
 export class MemoryGate implements CallGate {
   readonly #host: SessionHost;
   readonly #abandoned: Abandoned;
-  #forecasts: Map<string, typeof UNKNOWN> | undefined;
+  readonly #forecasts = new SmallMap<string, typeof UNKNOWN>();
   #inputBytes = 0;
   /** The results to come from the calls that have started since a wait last ran out. */
   #expected = { bytes: 0 };
@@ -83,11 +84,11 @@ export class MemoryGate implements CallGate {
   }
 
   #forecastOf(method: string): typeof UNKNOWN {
-    return this.#forecasts?.get(method) ?? UNKNOWN;
+    return this.#forecasts.get(method) ?? UNKNOWN;
   }
 
   #learn(method: string, bytes: number, ms: number): void {
-    const forecasts = this.#forecasts ??= new Map();
+    const forecasts = this.#forecasts;
     let forecast = forecasts.get(method);
     if (!forecast) forecasts.set(method, forecast = { ...UNKNOWN });
     const likely = Math.max(bytes, FORECAST_DECAY * forecast.bytes);

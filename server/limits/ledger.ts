@@ -90,7 +90,7 @@ export class Ledger implements Total {
       buffered: new SharedLimit(clock, {
         hosts: () => open.values(),
         isFull: () => this.bytes - this.spareBytes >= buffered,
-        sizeOf: ({ life: { lanes: { budget } } }) => budget.heldBytes - budget.spare.bytes,
+        sizeOf: ({ life: { lanes: { budget } } }) => budget.heldBytes - budget.spare,
         // Back-pressure lets any session hold a window each way.
         isUnusual: ({ ofUser, isOnly }) =>
           ofUser > 2 * windowBytes || (!isOnly && ofUser > buffered / 4),

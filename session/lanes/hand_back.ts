@@ -8,7 +8,7 @@ import {
   type RawFrame,
 } from "../../codec/frame.ts";
 import type { Unacknowledged, UnacknowledgedMessage } from "../../errors.ts";
-import { messagesOf, type OutFrame } from "./frame_writer.ts";
+import { messagesOf, type OutFrame } from "./out_frame.ts";
 import { dataTypeOf, payloadBytes } from "./lane.ts";
 import type { Sender } from "./sender.ts";
 
@@ -54,8 +54,7 @@ export class Unpacker {
       if (header.count > payloadBytes(frame)) return;
       bytes = this.#joining!;
     }
-    const reader = new ValueReader();
-    reader.load(bytes);
+    const reader = new ValueReader(bytes);
     for (let position = header.first; !reader.done; position++) {
       const value = reader.next();
       if (position >= this.#acknowledged) yield this.#isCopy(position) ? COPY : value;

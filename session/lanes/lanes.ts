@@ -2,6 +2,7 @@ import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { LANE_END_BYTES, MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
 import type { Lifecycle } from "../lifecycle.ts";
 import { Due, type Scheduler } from "../link/scheduler.ts";
+import { SmallMap } from "../small_map.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
 import type { SavedReceiver, SavedSender } from "./logs.ts";
@@ -35,9 +36,9 @@ export interface LanesLog {
 export class Lanes {
   readonly budget: Budget;
   readonly life: Lifecycle;
-  readonly senders: Map<number, Sender> = new Map();
-  readonly receivers: Map<number, Receiver> = new Map();
-  readonly channels: Map<string, ChannelLanes> = new Map();
+  readonly senders: SmallMap<number, Sender> = new SmallMap();
+  readonly receivers: SmallMap<number, Receiver> = new SmallMap();
+  readonly channels: SmallMap<string, ChannelLanes> = new SmallMap();
   /** The default channel. It leaves `channels` when it finishes, like any other. */
   main!: ChannelLanes;
   log: LanesLog | undefined;
@@ -69,8 +70,14 @@ export class Lanes {
   start(): void {
     this.addSender(DEFAULT_LANE, "");
     this.addReceiver(DEFAULT_LANE, "");
-    this.addSender(CALLS_LANE, null);
-    this.addReceiver(CALLS_LANE, null);
+    if (this.log) this.openCalls();
+  }
+
+  /** Many sessions never have a call, so the two ends of that lane are made on first use. */
+  openCalls(): { sender: Sender; receiver: Receiver } {
+    const sender = this.senders.get(CALLS_LANE) ?? this.addSender(CALLS_LANE, null);
+    const receiver = this.receivers.get(CALLS_LANE) ?? this.addReceiver(CALLS_LANE, null);
+    return { sender, receiver };
   }
 
   /** The channel of this name, which is opened if there is none. The default one never reopens. */
@@ -184,7 +191,7 @@ export class Lanes {
   #count({ lane, name }: Sender | Receiver, sign: 1 | -1): void {
     // A store's logs about double it.
     const bytes = LANE_END_BYTES * (this.log ? 2 : 1) + String(name).length;
-    if (lane > CALLS_LANE) this.budget.overhead.add(sign * bytes);
+    if (lane > CALLS_LANE) this.budget.addOverhead(sign * bytes);
   }
 
   /** Makes one end of a lane, new or as it was saved. A channel's sender comes before its receiver. */
@@ -207,6 +214,7 @@ export class Lanes {
     this.receivers.set(lane, receiver);
     this.#count(receiver, 1);
     this.log?.add(receiver, saved);
+    if (receiver.kind === "calls") receiver.reader = this.life.owner;
     if (receiver.kind === "stream") this.#streams++;
     if (receiver.kind === "channel") this.channels.get(name as string)!.receiver = receiver;
     return receiver;

@@ -4,7 +4,7 @@
  */
 import type { Gap } from "./dropper.ts";
 import type { DataHeader, RawFrame } from "../../codec/frame.ts";
-import type { OutFrame } from "./frame_writer.ts";
+import type { OutFrame } from "./out_frame.ts";
 import type { LaneName, Positions } from "./lane.ts";
 
 export interface SenderLog {

@@ -1,7 +1,7 @@
 import { copyTail, DATA_HEADER_BYTES, type RawFrame } from "../../codec/frame.ts";
 import { copyBytes } from "../../codec/slab.ts";
 import { MAX_RECEIVE_BUFFER_BYTES } from "../../limits.ts";
-import type { Usage } from "./budget.ts";
+import type { Budget } from "./budget.ts";
 
 /** A message that the application keeps pins its buffer, so a buffer holds only so many. */
 const FRAMES_PER_BUFFER = 16;
@@ -17,22 +17,22 @@ export class ReceiveBuffer {
   #used = 0;
   /** What the lane has received since it was last quiet. */
   #recentBytes = 0;
-  readonly #spare: Usage;
+  readonly #budget: Budget;
   #size = 0;
 
-  constructor(spare: Usage) {
-    this.#spare = spare;
+  constructor(budget: Budget) {
+    this.#budget = budget;
   }
 
   /** Copies a frame's payload, which holds this many messages. */
-  keep(frame: RawFrame, messages: number, windowBytes: number): Uint8Array {
+  keep(frame: RawFrame, messages: number): Uint8Array {
     const start = frame.start + DATA_HEADER_BYTES;
     const length = frame.end - start;
     this.#recentBytes = Math.min(this.#recentBytes + length, MAX_RECEIVE_BUFFER_BYTES);
     // The length is 0 if the application has transferred the buffer.
     if (!this.#bytes || this.#used + length > this.#bytes.length) {
       const most = Math.min(FRAMES_PER_BUFFER, MESSAGES_PER_BUFFER / messages);
-      const expected = Math.min(this.#recentBytes, windowBytes / 4) / length;
+      const expected = Math.min(this.#recentBytes, this.#budget.agreed.windowBytes / 4) / length;
       const frames = Math.floor(Math.min(most, expected));
       if (frames < 2) return copyTail(frame, DATA_HEADER_BYTES);
       this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
@@ -43,14 +43,13 @@ export class ReceiveBuffer {
     return new Uint8Array(this.#buffer!, (this.#used += length) - length, length);
   }
 
-  rest(): void {
-    this.#bytes = this.#buffer = undefined;
-    this.#recentBytes = 0;
+  /** It is no longer used. */
+  release(): void {
     this.#count(0);
   }
 
   #count(size: number): void {
-    this.#spare.add(size - this.#size);
+    this.#budget.addSpare(size - this.#size);
     this.#size = size;
   }
 }

@@ -56,10 +56,11 @@ export class Receiver {
   ended = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
-  /** On the calls lane, how many items the message that `take` last returned has. */
+  /** Of the message that `take` last returned: its encoded size, and on the calls lane its items. */
+  lastSize = 0;
   lastItems = 0;
-  /** Called when `take` may have something new to say. */
-  onReadable: (() => void) | undefined;
+  /** Is told when `take` may have something new to say. */
+  reader: { poll(): void } | undefined;
 
   /** Present while its loop lets the memory of payloads be used again. */
   #recycler: Recycler | undefined;
@@ -69,13 +70,15 @@ export class Receiver {
   /** The window's share of the frames past `credit`. */
   #unread = 0;
   /** The sender waits to hear that this many messages have been taken. */
-  #wanted = Infinity;
+  #wanted: number | undefined;
   #announcedCredit = 0;
   /** Up to this position, taking a message needs no check and is news to nobody. */
   #plainUntil = 0;
-  readonly #buffer: ReceiveBuffer;
-  readonly #reader = new ValueReader();
+  /** Present from a frame's arrival until the lane is quiet. */
+  #buffer: ReceiveBuffer | undefined;
+  /** The batch that is being taken, and its values. */
   #current: Batch | undefined;
+  #values: ValueReader | undefined;
   #oldest: Batch | undefined;
   #newest: Batch | undefined;
   #joining: Batch | undefined;
@@ -88,7 +91,6 @@ export class Receiver {
     this.kind = kindOfLane(name);
     this.#lanes = lanes;
     this.#budget = lanes.budget;
-    this.#buffer = new ReceiveBuffer(lanes.budget.spare);
   }
 
   /** The window's share of what has arrived and is not finished. */
@@ -110,14 +112,9 @@ export class Receiver {
     return this.log.isOpen && (this.position < arrived || (endArrived && !this.ended));
   }
 
-  /** The encoded size of the message that `take` last returned. */
-  get lastSize(): number {
-    return this.#reader.lastSize;
-  }
-
   /** In a transform, a copy of its message's bytes. */
   copyLast(): Uint8Array {
-    const { consumed, lastSize } = this.#reader;
+    const { consumed, lastSize } = this.#values!;
     return this.#current!.bytes!.slice(consumed - lastSize, consumed);
   }
 
@@ -146,7 +143,7 @@ export class Receiver {
     else {
       this.enqueue(header, frame);
       this.#advanced();
-      this.onReadable?.();
+      this.reader?.poll();
     }
     return true;
   }
@@ -159,7 +156,7 @@ export class Receiver {
     this.log?.finishTaken();
     const batch = this.#current ?? this.#startBatch();
     if (!batch) return NOTHING;
-    const reader = this.#reader;
+    const reader = this.#values!;
     let value = reader.next();
     const last = reader.done;
     if (last !== (this.position + 1 === batch.first + batch.count)) throw this.#miscounted();
@@ -175,13 +172,15 @@ export class Receiver {
     this.position++;
     budget.receivedMessages++;
     budget.receivedBytes += reader.lastSize;
+    this.lastSize = reader.lastSize;
     if (this.kind === "calls") this.lastItems = reader.lastItems;
     if (last) this.#endBatch(batch);
-    if (last || !this.scheduled || this.position >= this.#wanted || this.#lanes.life.peerClosing) {
+    const wanted = this.#wanted ?? Infinity;
+    if (last || !this.scheduled || this.position >= wanted || this.#lanes.life.peerClosing) {
       this.#advanced();
     }
     if (this.#current === batch && this.#isPlain(batch)) {
-      this.#plainUntil = Math.min(batch.first + batch.count, this.#wanted) - 1;
+      this.#plainUntil = Math.min(batch.first + batch.count, this.#wanted ?? Infinity) - 1;
     }
     return value;
   }
@@ -189,11 +188,12 @@ export class Receiver {
   /** Like `take` in the middle of a frame, with fewer steps. Elsewhere it returns `NOTHING`. */
   takePlain(): unknown {
     if (this.position >= this.#plainUntil) return NOTHING;
-    const value = this.#reader.next();
-    if (this.#reader.done) throw this.#miscounted();
+    const reader = this.#values!;
+    const value = reader.next();
+    if (reader.done) throw this.#miscounted();
     this.position++;
     this.#budget.receivedMessages++;
-    this.#budget.receivedBytes += this.#reader.lastSize;
+    this.#budget.receivedBytes += reader.lastSize;
     return value;
   }
 
@@ -208,12 +208,12 @@ export class Receiver {
     { transform, signal }: { transform?: (value: unknown) => unknown; signal?: AbortSignal },
   ): number {
     const budget = this.#budget;
-    const reader = this.#reader;
     const start = budget.receivedBytes;
     const stop = start + mostBytes;
     while (taken.length < most && budget.receivedBytes < stop && !signal?.aborted) {
       const plain = Math.min(this.#plainUntil - this.position, most - taken.length - 1);
       if (plain > 0 && !transform) {
+        const reader = this.#values!;
         const before = { length: taken.length, bytes: reader.consumed };
         try {
           reader.readInto(taken, plain);
@@ -246,7 +246,8 @@ export class Receiver {
 
   /** Lets go of spare space. */
   rest(): void {
-    this.#buffer.rest();
+    this.#buffer?.release();
+    this.#buffer = undefined;
     this.#recycler?.rest();
   }
 
@@ -254,7 +255,7 @@ export class Receiver {
   setReuse(mayReuse: boolean): void {
     this.keepTaken();
     this.#recycler?.rest();
-    this.#recycler = mayReuse ? new Recycler(this.#budget.spare) : undefined;
+    this.#recycler = mayReuse ? new Recycler(this.#budget) : undefined;
   }
 
   /** The application may keep what has been taken so far. */
@@ -277,7 +278,7 @@ export class Receiver {
       this.#hold(-this.#unread);
       this.#lanes.moved(this, true);
     }
-    this.onReadable?.();
+    this.reader?.poll();
   }
 
   save(): SavedReceiver {
@@ -295,10 +296,9 @@ export class Receiver {
 
   /** Forgets the messages in memory, and returns the offset of the first frame that it needs back. */
   unload(): number {
-    this.#current = this.#joining = undefined;
+    this.#current = this.#values = this.#joining = undefined;
     this.endPlainRun();
     this.#oldest = this.#newest = undefined;
-    this.#reader.load();
     return this.#taken?.at(-1)?.end ?? this.credit;
   }
 
@@ -334,8 +334,7 @@ export class Receiver {
   }
 
   #endBatch(batch: Batch): void {
-    this.#current = undefined;
-    this.#reader.load();
+    this.#current = this.#values = undefined;
     if (batch.buffer) this.#recycler?.spent.push(batch.buffer);
     if (!this.log) return this.#finishBatch(batch);
     batch.bytes = batch.buffer = batch.next = undefined;
@@ -356,8 +355,8 @@ export class Receiver {
     const window = this.kind === "stream"
       ? Math.min(windowBytes, STREAM_WINDOW_BYTES)
       : windowBytes;
-    const awaited = this.position >= this.#wanted;
-    if (awaited) this.#wanted = Infinity;
+    const awaited = this.position >= (this.#wanted ?? Infinity);
+    if (awaited) this.#wanted = undefined;
     // Each quarter of a window is reported at once, so a sender whose window is full need not ask.
     const freed = this.credit - this.#announcedCredit >= window / 4;
     this.#lanes.moved(this, awaited || this.finished || freed);
@@ -381,7 +380,7 @@ export class Receiver {
     if (type === FrameType.HEAD) bytes ??= new Uint8Array(length);
     else if (bytes) copyBytes(frame.bytes, frame.end - length, frame.end, bytes, 0);
     else if (type === FrameType.MESSAGES) {
-      bytes = this.#buffer.keep(frame, header.count, this.#budget.agreed.windowBytes);
+      bytes = (this.#buffer ??= new ReceiveBuffer(this.#budget)).keep(frame, header.count);
     }
     const messages = type === FrameType.MESSAGES ? header.count : 1;
     return { first: header.first, count: messages, bytes, buffer, charge, end: 0, next: undefined };
@@ -395,9 +394,9 @@ export class Receiver {
     }
     this.#oldest = batch.next;
     if (!batch.next) this.#newest = undefined;
-    this.#reader.load(batch.bytes);
+    const reader = this.#values = new ValueReader(batch.bytes);
     // After a restart, the application may have finished with part of the frame.
-    for (let skip = this.position - batch.first; skip > 0; skip--) this.#reader.next();
+    for (let skip = this.position - batch.first; skip > 0; skip--) reader.next();
     this.dropped += Math.max(0, batch.first - this.position);
     this.position = Math.max(batch.first, this.position);
     return this.#current = batch;
@@ -405,7 +404,7 @@ export class Receiver {
 
   #hold(bytes: number): void {
     this.#unread += bytes;
-    this.#budget.unread.add(bytes);
+    this.#budget.addUnread(bytes);
   }
 
   #check(header: DataHeader, frame: RawFrame): void {
@@ -424,7 +423,7 @@ export class Receiver {
     }
     // After a resume the sender can undercount split messages, though never by as much again.
     const limit = sessionBytes(own);
-    if (unread.bytes + charge > limit + Math.max(limit, FRAME_COST + MAX_PAYLOAD_BYTES)) {
+    if (unread + charge > limit + Math.max(limit, FRAME_COST + MAX_PAYLOAD_BYTES)) {
       throw this.#violation(`is over the session's ${count(limit)} bytes (maxSessionBytes)`);
     }
   }

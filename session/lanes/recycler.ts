@@ -1,5 +1,5 @@
 import { MAX_PAYLOAD_BYTES } from "../../limits.ts";
-import type { Usage } from "./budget.ts";
+import type { Budget } from "./budget.ts";
 
 /**
  * The buffers of one lane whose loop has said that it keeps no payload. Fresh memory is slow: the
@@ -10,10 +10,10 @@ export class Recycler {
   /** Buffers whose messages have all been taken. The loop may use them until it asks for more. */
   spent: Uint8Array[] = [];
   readonly #free: Uint8Array[] = [];
-  readonly #spare: Usage;
+  readonly #budget: Budget;
 
-  constructor(spare: Usage) {
-    this.#spare = spare;
+  constructor(budget: Budget) {
+    this.#budget = budget;
   }
 
   /** Small frames get none. A buffer has little room to spare, since only its contents are counted. */
@@ -29,7 +29,7 @@ export class Recycler {
   release(): void {
     for (let buffer; (buffer = this.spent.pop());) {
       this.#free.push(buffer);
-      this.#spare.add(buffer.length);
+      this.#budget.addSpare(buffer.length);
     }
   }
 
@@ -39,7 +39,7 @@ export class Recycler {
 
   #pop(): Uint8Array | undefined {
     const buffer = this.#free.pop();
-    if (buffer) this.#spare.add(-buffer.length);
+    if (buffer) this.#budget.addSpare(-buffer.length);
     return buffer;
   }
 }

@@ -12,13 +12,12 @@ import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Broadcasts } from "./broadcasts.ts";
 import type { Budget } from "./budget.ts";
 import { droppedIn, Dropper } from "./dropper.ts";
-import { FrameWriter, lastOf, markLossy, type OutFrame } from "./frame_writer.ts";
-import { KeptFrames } from "./kept_frames.ts";
-import { costOf, dataTypeOf, kindOfLane } from "./lane.ts";
+import { Frames } from "./frames.ts";
+import { chargeOf, costOf, dataTypeOf, kindOfLane } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
 import type { Lanes } from "./lanes.ts";
 import type { SavedSender, SenderLog } from "./logs.ts";
-import { PeerWindow } from "./peer_window.ts";
+import { lastOf, markLossy, type OutFrame } from "./out_frame.ts";
 import { StreamShare } from "./stream_share.ts";
 
 /** The messages of a lane that are copies. Their originals are kept elsewhere, so none is handed back. */
@@ -30,75 +29,75 @@ export interface Copies {
   drop(first: number, end: number): void;
 }
 
-/**
- * The sending end of a lane. A frame is open, then queued, then transmitted, and is freed when its
- * last message is acknowledged.
- */
+/** The sending end of a lane. It keeps each frame until its last message is acknowledged. */
 export class Sender implements Destination {
   readonly lane: number;
-  readonly name: LaneName;
   readonly kind: LaneKind;
-  /** Present if it is a stream. */
-  readonly share: StreamShare | undefined;
-  /** Present if the session has a store. */
-  log: SenderLog | undefined;
-  copies: Copies | undefined;
-  broadcasts: Broadcasts | undefined;
-  /** Messages that the peer has acknowledged. Like every position, it counts dropped ones too. */
-  acknowledged = 0;
-  /** Someone waits for this many messages to be acknowledged. */
-  wanted = 0;
-  dropped = 0;
+  readonly budget: Budget;
+  readonly #lanes: Lanes;
+  /** Present while it has undelivered messages. */
+  #frames: Frames | undefined;
+  /** Messages that it has accepted. Like every position, it counts dropped ones too. */
+  position = 0;
+  /** Where the open frame starts in the lane, or else where the next one will. */
+  offset = 0;
   /** The cost of the frames that it keeps. */
   buffered = 0;
   /** No message that it keeps is larger. */
   largest = 0;
+  /** The messages of which the peer may have seen any part, and the offset after their frames. */
+  exposed = 0;
+  #exposedOffset = 0;
+  /** The offset up to which the peer has set space aside, and no less than it holds unread. */
+  #reach = 0;
+  #unreadAtPeer = 0;
+  #untoldBytes = 0;
   ended = false;
-  /** Whether the peer has read everything, the end included. */
-  finished = false;
   /** Whether it is in the scheduler's queue. */
   scheduled = false;
-  /** Called just before a frame is transmitted for the first time, when it may still be changed. */
-  onFirstSend: ((frame: OutFrame) => void) | undefined;
-  /** Called when `hasRoom`, `acknowledged` or `finished` may have changed. */
-  onProgress: (() => void) | undefined;
-
-  readonly #lanes: Lanes;
-  readonly #budget: Budget;
-  readonly #writer: FrameWriter;
-  readonly #kept = new KeptFrames();
-  readonly #peerWindow: PeerWindow;
+  broadcasts: Broadcasts | undefined;
+  /** Present if the session has a store. */
+  log: SenderLog | undefined;
+  /** Present if it is a stream. */
+  readonly share: StreamShare | undefined;
   /** Present if it is lossy. */
   #dropper: Dropper | undefined;
-  #dropsLater = false;
-  #untoldBytes = 0;
+  /** Called just before a frame is transmitted for the first time, when it may still be changed. */
+  onFirstSend: ((frame: OutFrame) => void) | undefined;
+
+  readonly name: LaneName;
+  /** Is told when `hasRoom`, `acknowledged` or `finished` may have changed. */
+  writer: { progressed(): void } | undefined;
+  copies: Copies | undefined;
+  /** The peer's positions, as `Positions` has them. */
   #received = 0;
+  acknowledged = 0;
+  credit = 0;
+  /** Someone waits for this many messages to be acknowledged. */
+  wanted = 0;
+  dropped = 0;
+  /** Whether the peer has read everything, the end included. */
+  finished = false;
+  /** A lane that sends a lot gets large slabs, and a quiet one small ones. */
+  slabHint = 0;
+  #dropsLater = false;
 
   constructor(lane: number, name: LaneName, lanes: Lanes) {
     this.lane = lane;
     this.name = name;
     this.kind = kindOfLane(name);
     this.#lanes = lanes;
-    this.#budget = lanes.budget;
+    this.budget = lanes.budget;
     if (this.kind === "stream") this.share = new StreamShare(lanes.budget);
-    // Calls stay outside the session's total, so that stalled channels cannot stop them.
-    this.#peerWindow = new PeerWindow(this.kind === "calls" ? undefined : lanes.budget);
-    this.#writer = new FrameWriter(lane, lanes.budget.spare, (frame) => this.#sealed(frame));
   }
 
-  /** Messages that it has accepted. */
-  get position(): number {
-    return this.#writer.position;
+  get frames(): Frames {
+    return this.#frames ??= new Frames(this);
   }
 
   /** Grows whenever the peer has received or read more. */
   get progress(): number {
-    return this.#received + this.acknowledged + this.#peerWindow.credit;
-  }
-
-  /** The offset that the peer's application has read to. */
-  get credit(): number {
-    return this.#peerWindow.credit;
+    return this.#received + this.acknowledged + this.credit;
   }
 
   /** Messages that are neither acknowledged nor dropped. */
@@ -117,24 +116,19 @@ export class Sender implements Destination {
     return this.#lanes.life.hasPeerLeft ? this.broadcasts : undefined;
   }
 
-  /** Messages of which the peer may have seen any part. */
-  get exposed(): number {
-    return this.#kept.exposed;
-  }
-
   get lossy(): boolean {
-    return this.#writer.lossy;
+    return this.#dropper !== undefined;
   }
 
   get hasRoom(): boolean {
     if (this.share) return this.share.hasRoom;
-    const { windowBytes } = this.#budget.agreed;
+    const { windowBytes } = this.budget.agreed;
     return this.buffered < windowBytes || this.lossy || this.log?.spools === true;
   }
 
   /** What its oldest undelivered message waits for, on a live link. */
   get obstacle(): "reader" | "store" | "link" {
-    const { unreadAtPeer, sessionBytes } = this.#budget;
+    const { unreadAtPeer, sessionBytes } = this.budget;
     if (this.#received > this.credit) return "reader";
     if (this.log && this.log.sendableTo <= this.#received) return "store";
     // Other lanes' unread messages can leave no room for this one's.
@@ -143,12 +137,7 @@ export class Sender implements Destination {
 
   /** Several frames to a window, so that credit comes back and drops happen in small steps. */
   get #batchBytes(): number {
-    return Math.min(MAX_PAYLOAD_BYTES, this.#budget.agreed.windowBytes >> 3);
-  }
-
-  /** Offsets count dropped frames too, which take no space at the peer. */
-  get #mostAtPeer(): number {
-    return this.lossy ? this.#budget.agreed.windowBytes : Infinity;
+    return Math.min(MAX_PAYLOAD_BYTES, this.budget.agreed.windowBytes >> 3);
   }
 
   /** From now on, a full window drops the oldest messages that have not been transmitted. */
@@ -157,22 +146,21 @@ export class Sender implements Destination {
     this.#dropsLater = this.log?.isInMemory === false;
     if (this.#dropsLater) return;
     this.seal();
-    this.#becomeLossy();
-    for (const frame of this.#kept.queued) markLossy(frame);
+    this.#dropper ??= new Dropper(this);
+    for (const frame of this.#frames?.queued ?? []) markLossy(frame);
     this.log?.changed(true);
   }
 
   /** Accepts a message and returns its encoded size, or throws and changes nothing. */
-  append(value: unknown, maxBytes: number = this.#budget.agreed.maxMessageBytes): number {
-    const budget = this.#budget;
-    const writer = this.#writer;
-    const frame = writer.open;
+  append(value: unknown, maxBytes: number = this.budget.agreed.maxMessageBytes): number {
+    const budget = this.budget;
+    const frame = this.#frames?.open;
     const before = budget.sentBytes;
     encodeInto(value, this, maxBytes, budget.own.useToJSON);
     const size = budget.sentBytes - before;
     this.#dropper?.shed(budget.agreed.windowBytes);
     this.#untoldBytes += size;
-    if (!frame || frame !== writer.open || isRound(frame.count)) this.#tell();
+    if (!frame || frame !== this.frames.open || isRound(frame.count)) this.#tell();
     this.log?.changed(true);
     return size;
   }
@@ -182,9 +170,8 @@ export class Sender implements Destination {
    * returns false. It does nothing that `append` would not, with fewer steps.
    */
   appendBytes(value: unknown): boolean {
-    const budget = this.#budget;
-    const writer = this.#writer;
-    const frame = writer.open;
+    const budget = this.budget;
+    const frame = this.#frames?.open;
     if (frame === undefined || this.log || !isBytePayload(value)) return false;
     const most = value.length + BYTE_STRING_HEAD_BYTES;
     const { windowBytes, maxMessageBytes } = budget.agreed;
@@ -192,7 +179,7 @@ export class Sender implements Destination {
     if (!this.#followsIn(frame, most)) return false;
     const size = encodeBytesAt(value, frame.bytes, frame.end);
     frame.end += size;
-    writer.position++;
+    this.position++;
     this.#count(size, size);
     this.#untoldBytes += size;
     if (isRound(++frame.count)) this.#tell();
@@ -210,14 +197,14 @@ export class Sender implements Destination {
       this.#begin(ends[next] - start);
       const first = next++;
       // Those that fit in the same frame share one copy.
-      const frame = this.#writer.open!;
+      const frame = this.frames.open!;
       const room = dataTypeOf(frame) === FrameType.MESSAGES
-        ? this.#writer.frameLimit - frame.end
+        ? this.frames.frameLimit - frame.end
         : 0;
       while (next < ends.length && ends[next] - start <= room) next++;
       this.#join(frame, next - first - 1, ends[next - 1] - ends[first]);
-      this.#writer.put(bytes, start, ends[next - 1]);
-      this.#dropper?.shed(this.#budget.agreed.windowBytes);
+      this.frames.put(bytes, start, ends[next - 1]);
+      this.#dropper?.shed(this.budget.agreed.windowBytes);
     }
     this.largest = Math.max(this.largest, run.largest);
     this.#untoldBytes += run.length;
@@ -226,10 +213,10 @@ export class Sender implements Destination {
   }
 
   reserve(size: number): void {
-    const frame = this.#writer.open;
+    const frame = this.#frames?.open;
     if (frame !== undefined && this.#followsIn(frame, size)) {
       frame.count++;
-      this.#writer.position++;
+      this.position++;
       return this.#count(size, size);
     }
     this.#admit(size);
@@ -237,14 +224,14 @@ export class Sender implements Destination {
   }
 
   put(source: Uint8Array, start: number, end: number): void {
-    this.#writer.put(source, start, end);
+    this.frames.put(source, start, end);
   }
 
   /** A broken end tells the reader of a stream that it stopped short. */
   end(broken: boolean = false): void {
     if (this.ended) return;
     this.ended = true;
-    this.#writer.end(broken);
+    this.frames.end(broken);
     this.log?.changed(true);
     this.#lanes.sendable(this, 0);
   }
@@ -258,143 +245,181 @@ export class Sender implements Destination {
 
   /** Whether the frame that `peek` returns has been transmitted before. */
   get resending(): boolean {
-    return this.#kept.resend.length > 0;
+    return !!this.#frames?.resend?.length;
   }
 
   /** The frame that goes next, if the peer has room for it. */
   peek(): OutFrame | undefined {
-    const { transmitted, resend } = this.#kept;
-    const frame = this.resending ? transmitted.get(resend.at(-1)!) : this.#nextQueued();
+    const frames = this.#frames;
+    const frame = frames?.resend?.length
+      ? frames.transmitted.get(frames.resend.at(-1)!)
+      : this.#nextQueued();
     if (!frame || (this.log && frame.offset >= this.log.sendableTo)) return;
+    const unread = this.#unreadAtPeer, charge = chargeOf(frame, frame);
     // A lossy lane leaves half of its window to the newest messages.
-    const window = this.#budget.agreed.windowBytes >> Number(this.lossy);
-    if (this.#peerWindow.admits(frame, window)) return frame;
+    const window = this.budget.agreed.windowBytes >> Number(this.lossy);
+    // A message that is larger than the window goes when the window is empty.
+    if (charge === 0 || unread === 0 || unread + charge <= window) return frame;
     this.want(this.exposed);
   }
 
   /** Records that the link takes the frame that `peek` returned. */
   advance(frame: OutFrame): void {
-    if (this.#kept.resend.pop() === undefined) {
-      if (frame === this.#writer.open) this.#writer.sealToSend(frame);
+    const { frames } = this;
+    if (frames.resend?.pop() === undefined) {
+      if (frame === frames.open) frames.sealToSend(frame);
       this.onFirstSend?.(frame);
-      this.#kept.expose(frame);
+      this.expose(frame);
     }
-    this.#peerWindow.sent(frame);
+    // The peer sets aside all of a split message at once, which a resume in its middle has to count.
+    const rest = dataTypeOf(frame) === FrameType.MESSAGES
+      ? costOf(frame)
+      : FRAME_COST + frame.count;
+    const from = Math.max(this.#reach, frame.offset);
+    this.#reach = frame.offset + rest;
+    this.#setUnreadAtPeer(this.#unreadAtPeer + this.#reach - from);
+  }
+
+  /** Makes a frame a transmitted one. It is the oldest queued, or one that was never queued. */
+  expose(frame: OutFrame): void {
+    const { frames } = this;
+    if (frames.queued.size > 0) frames.queued.evict();
+    frames.transmitted.push(frame.offset, frame);
+    frames.transmittedBytes += costOf(frame);
+    this.#exposedOffset = Math.max(this.#exposedOffset, frame.offset + costOf(frame));
+    this.exposed = Math.max(this.exposed, lastOf(frame));
   }
 
   /** Applies an acknowledgement, and returns whether any position moved. */
   acknowledge({ received, acknowledged, credit }: Positions): boolean {
-    if (acknowledged < this.acknowledged || credit < this.#peerWindow.credit) {
+    if (acknowledged < this.acknowledged || credit < this.credit) {
       throw new ProtocolError(
         `the peer has lost messages that it acknowledged on lane ${this.lane}`,
       );
     }
-    if (acknowledged > this.exposed || received > this.#kept.exposedOffset || credit > received) {
+    if (acknowledged > this.exposed || received > this.#exposedOffset || credit > received) {
       throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
     }
-    if (this.#kept.splitsFrame(received)) {
+    if (received < this.#exposedOffset && this.#frames?.isInside(received)) {
       const where = `offset ${count(received)} on lane ${this.lane}`;
       throw new ProtocolError(`the peer's "received" is ${where}, which is inside a frame`);
     }
     const moved = received > this.#received || acknowledged > this.acknowledged ||
-      credit > this.#peerWindow.credit;
+      credit > this.credit;
     this.#received = received;
     this.acknowledged = acknowledged;
-    this.#kept.skipTo(received);
-    this.#peerWindow.acknowledge(received, credit, this.#mostAtPeer);
-    this.finished = this.ended && credit === this.#writer.offset;
+    this.credit = credit;
+    this.#frames?.skipTo(received);
+    // A peer with a store can tell late of frames from the last link, which are then not sent again.
+    if (received > this.#reach) this.#reachFromReceived();
+    else this.#setUnreadAtPeer(Math.min(this.#unreadAtPeer, this.#reach - credit));
+    this.finished = this.ended && credit === this.offset;
     this.#dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
     this.copies?.acknowledge(acknowledged);
     if (this.#dropsLater) this.dropOldest();
     if (moved) this.log?.changed(false);
     if (this.peek()) this.#lanes.sendable(this, 0);
-    this.onProgress?.();
+    this.writer?.progressed();
     return moved;
   }
 
   /** The positions of a peer that has read everything and forgotten the lane. */
   finalPositions(): Positions {
     if (!this.ended) throw new ProtocolError(`the peer has lost lane ${this.lane}`);
-    const { offset, position } = this.#writer;
+    const { offset, position } = this;
     return { received: offset, acknowledged: position, credit: offset };
   }
 
   /** Starts a new link from where the peer's last acknowledgement says that it stands. */
   rewind(): void {
-    this.#kept.rewind(this.#received);
-    this.#peerWindow.rewind(this.#received, this.#mostAtPeer);
+    this.#frames?.rewind(this.#received);
+    this.#reachFromReceived();
     this.scheduled = false;
   }
 
   /** The frames that hold undelivered messages, oldest first. None of them may be sent after this. */
   keptFrames(): OutFrame[] {
     this.seal();
-    return [...this.#kept.transmitted, ...this.#kept.queued];
+    return [...this.frames.transmitted, ...this.frames.queued];
   }
 
   /** Lets no more messages join the open frame. */
   seal(): void {
-    this.#writer.seal();
+    this.#frames?.seal();
   }
 
   save(): SavedSender {
     this.seal();
     const { name, acknowledged, buffered, largest, dropped, ended, finished } = this;
-    const { position, offset, lossy } = this.#writer;
-    const written = { position, offset, lossy, exposedOffset: this.#kept.exposedOffset };
+    const { position, offset, lossy } = this;
+    const written = { position, offset, lossy, exposedOffset: this.#exposedOffset };
     const state = { name, acknowledged, buffered, largest, dropped, ended, finished };
     return { ...state, ...written, gaps: this.#dropper?.gaps ?? [] };
   }
 
   /** The frames come later, through `load`. */
   restore(saved: SavedSender): void {
-    const { position, offset, lossy, acknowledged, largest, dropped, ended, finished } = saved;
-    Object.assign(this.#writer, { position, offset });
-    Object.assign(this.#kept, { exposed: position, exposedOffset: saved.exposedOffset });
-    Object.assign(this, { acknowledged, largest, dropped, ended, finished });
-    if (lossy) this.#becomeLossy().gaps = saved.gaps;
+    const { position, offset, acknowledged, largest, dropped, ended, finished } = saved;
+    Object.assign(this, { position, offset, acknowledged, largest, dropped, ended, finished });
+    this.exposed = position;
+    this.#exposedOffset = saved.exposedOffset;
+    if (saved.lossy) (this.#dropper = new Dropper(this)).gaps = saved.gaps;
     this.#hold(saved.buffered);
   }
 
   /** Takes back a frame from the log. */
   load(frame: OutFrame): void {
-    const kept = this.#kept;
     if (this.lossy) markLossy(frame);
-    kept.queued.push(frame.offset, frame);
+    this.frames.queued.push(frame.offset, frame);
     // What an earlier process may have transmitted must not be dropped.
-    if (this.lossy && frame.offset < kept.exposedOffset) kept.expose(frame);
+    if (this.lossy && frame.offset < this.#exposedOffset) this.expose(frame);
   }
 
   /** Lets go of spare space. No frame may be open. */
   rest(): void {
-    this.#writer.rest();
+    this.#frames?.rest();
   }
 
-  /** Leaves the frames to the log alone. */
+  /** Forgets the frames, which leaves any to the log alone. */
   unload(): void {
     this.rest();
-    this.#kept.queued.clear();
-    this.#kept.transmitted.clear();
+    this.#frames = undefined;
+  }
+
+  /** Takes a frame that no more messages will join. */
+  sealed(frame: OutFrame): void {
+    const { queued } = this.frames;
+    if (dataTypeOf(frame) !== FrameType.MESSAGES) this.#hold(FRAME_COST);
+    const ahead = frame.offset - (queued.oldest ?? frame).offset;
+    const fits = this.lossy || ahead < this.budget.agreed.windowBytes;
+    if (this.log?.add(frame, fits) ?? true) queued.push(frame.offset, frame);
+    else frame.slab.release();
+  }
+
+  free(frame: OutFrame): void {
+    this.log?.remove(frame.offset, frame.offset + costOf(frame));
+    this.#hold(-costOf(frame));
+    frame.slab.release();
   }
 
   /** Whether a channel's message can join the open frame with nothing more to check or to record. */
   #followsIn(frame: OutFrame, size: number): boolean {
-    const budget = this.#budget;
-    return frame.end + size <= this.#writer.frameLimit && budget.lastLane === this.lane &&
-      budget.sending.bytes + size <= budget.sessionBytes;
+    const budget = this.budget;
+    return frame.end + size <= this.#frames!.frameLimit && budget.lastLane === this.lane &&
+      budget.sending + size <= budget.sessionBytes;
   }
 
   /** Throws if the session holds too much for the lane to take this much more. */
   #admit(size: number): void {
-    const { sending, streamBytes, sessionBytes, agreed } = this.#budget;
+    const { sending, streamBytes, sessionBytes, agreed } = this.budget;
     // Calls and streams wait for room before they append, and have no way to report a refusal.
-    if (sending.bytes - streamBytes + size <= sessionBytes || this.kind !== "channel") return;
+    if (sending - streamBytes + size <= sessionBytes || this.kind !== "channel") return;
     // A full lossy lane drops about as much as it takes, if it has that much to drop.
     const replaces = this.buffered + size > agreed.windowBytes && size <= 2 * this.buffered;
     if (this.log?.admits(size) || (this.lossy && replaces)) return;
     throw new BufferFullError(
-      `the session holds ${count(sending.bytes)} undelivered bytes; the limit is ` +
+      `the session holds ${count(sending)} undelivered bytes; the limit is ` +
         `${count(sessionBytes)} (await each send, and keep fewer channels with unread messages)`,
     );
   }
@@ -402,71 +427,70 @@ export class Sender implements Destination {
   /** Counts messages that go in the open frame behind another. */
   #join(frame: OutFrame, messages: number, bytes: number): void {
     frame.count += messages;
-    this.#writer.position += messages;
+    this.position += messages;
     this.#hold(bytes);
-    this.#budget.sentMessages += messages;
-    this.#budget.sentBytes += bytes;
+    this.budget.sentMessages += messages;
+    this.budget.sentBytes += bytes;
   }
 
   #begin(size: number): void {
-    const budget = this.#budget;
-    const writer = this.#writer;
+    const budget = this.budget;
+    const { frames } = this;
     if (budget.lastLane !== this.lane && this.kind === "channel") {
       budget.lastLane = this.lane;
       budget.run++;
     }
-    const open = writer.open;
-    const frame = writer.begin(size, this.#batchBytes, budget.run);
+    const open = frames.open;
+    const frame = frames.begin(size, this.#batchBytes, budget.run);
     this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
-  }
-
-  #sealed(frame: OutFrame): void {
-    const { queued } = this.#kept;
-    if (dataTypeOf(frame) !== FrameType.MESSAGES) this.#hold(FRAME_COST);
-    const ahead = frame.offset - (queued.oldest ?? frame).offset;
-    const fits = this.lossy || ahead < this.#budget.agreed.windowBytes;
-    if (this.log?.add(frame, fits) ?? true) queued.push(frame.offset, frame);
-    else frame.slab.release();
   }
 
   /** The oldest frame that has never been transmitted. */
   #nextQueued(): OutFrame | undefined {
-    const { queued } = this.#kept;
-    if (!this.log) return queued.oldest ?? this.#writer.open;
+    if (!this.log) return this.#frames?.queued.oldest ?? this.#frames?.open;
     // After a restart, the peer may have some of the queued frames already.
-    for (let frame; (frame = queued.oldest) && frame.offset < this.#received;) {
-      this.#kept.expose(frame);
+    for (let frame; (frame = this.#frames?.queued.oldest);) {
+      if (frame.offset >= this.#received) return frame;
+      this.expose(frame);
       this.#freeAcknowledged();
     }
-    if (queued.size === 0) this.log.loadMore();
-    return queued.oldest;
+    this.log.loadMore();
+    return this.#frames?.queued.oldest;
   }
 
   #freeAcknowledged(): void {
-    for (let frame; (frame = this.#kept.transmitted.oldest) && this.#isAcknowledged(frame);) {
-      this.#kept.evict(frame);
-      this.#free(frame);
+    const frames = this.#frames;
+    for (let frame; (frame = frames?.transmitted.oldest) && this.#isAcknowledged(frame);) {
+      frames!.evict(frame);
+      this.free(frame);
     }
     if (this.finished && this.buffered > 0) {
       // The peer had finished before a restart, so these frames need not be read back.
       this.#hold(-this.buffered);
-      this.log?.remove(0, this.#writer.offset);
-      this.#kept.queued.clear();
+      this.log?.remove(0, this.offset);
     }
     if (this.buffered > 0) return;
-    this.#writer.rest();
+    this.unload();
     this.largest = 0;
   }
 
-  #free(frame: OutFrame): void {
-    this.log?.remove(frame.offset, frame.offset + costOf(frame));
-    this.#hold(-costOf(frame));
-    frame.slab.release();
+  /** Starts again from what the peer has received. */
+  #reachFromReceived(): void {
+    // Offsets count dropped frames too, which take no space at the peer.
+    const most = this.lossy ? this.budget.agreed.windowBytes : Infinity;
+    this.#reach = this.#received;
+    this.#setUnreadAtPeer(Math.min(most, this.#received - this.credit));
+  }
+
+  #setUnreadAtPeer(bytes: number): void {
+    // Calls stay outside the session's total, so that stalled channels cannot stop them.
+    if (this.kind !== "calls") this.budget.unreadAtPeer += bytes - this.#unreadAtPeer;
+    this.#unreadAtPeer = bytes;
   }
 
   #hold(bytes: number): void {
     this.buffered += bytes;
-    this.#budget.sending.add(bytes);
+    this.budget.addSending(bytes);
     this.share?.hold(bytes);
   }
 
@@ -479,17 +503,12 @@ export class Sender implements Destination {
   #count(size: number, cost: number): void {
     this.#hold(cost);
     if (size > this.largest) this.largest = size;
-    this.#budget.sentMessages++;
-    this.#budget.sentBytes += size;
+    this.budget.sentMessages++;
+    this.budget.sentBytes += size;
   }
 
   #isAcknowledged(frame: OutFrame): boolean {
     return dataTypeOf(frame) === FrameType.END ? this.finished : this.acknowledged >= lastOf(frame);
-  }
-
-  #becomeLossy(): Dropper {
-    this.#writer.lossy = true;
-    return this.#dropper ??= new Dropper(this, this.#kept, (frame) => this.#free(frame));
   }
 }
 

@@ -97,7 +97,7 @@ export class Attachment {
       case FrameType.ACK:
         return this.#receiveAck(frame);
       case FrameType.WANT:
-        return this.#lanes.receivers.get(readField(frame, 0))?.want(readField(frame, 1));
+        return this.#receiverOf(readField(frame, 0))?.want(readField(frame, 1));
       case FrameType.OPEN:
         if (scheduler.unsentAcks > MAX_UNSENT_ACKS) {
           throw new ProtocolError("the peer opens lanes, and reads nothing");
@@ -150,12 +150,17 @@ export class Attachment {
     this.#lanes.rest();
   }
 
+  #receiverOf(lane: number): Receiver | undefined {
+    const receiver = this.#lanes.receivers.get(lane);
+    return receiver ?? (lane === CALLS_LANE ? this.#lanes.openCalls().receiver : undefined);
+  }
+
   #receiveData(frame: RawFrame): void {
     const header = readDataHeader(frame);
     if (header.lane > this.#lanes.lastHeardOf) {
       throw new ProtocolError(`the peer sent data on lane ${header.lane} before opening it`);
     }
-    if (this.#lanes.receivers.get(header.lane)?.accept(header, frame)) this.#progressed();
+    if (this.#receiverOf(header.lane)?.accept(header, frame)) this.#progressed();
   }
 
   #receiveAck(frame: RawFrame): void {
@@ -163,14 +168,12 @@ export class Attachment {
     if (lane > this.#lanes.lastOpened) {
       throw new ProtocolError(`the peer acknowledged lane ${lane}, which was never opened`);
     }
+    const received = readField(frame, 1), acknowledged = readField(frame, 2);
+    const credit = readField(frame, 3);
+    if (lane === CALLS_LANE && received + acknowledged + credit > 0) this.#lanes.openCalls();
     const sender = this.#lanes.senders.get(lane);
-    if (!sender) return;
-    this.#listed?.add(lane);
-    this.#acknowledge(sender, {
-      received: readField(frame, 1),
-      acknowledged: readField(frame, 2),
-      credit: readField(frame, 3),
-    });
+    if (sender || lane === CALLS_LANE) this.#listed?.add(lane);
+    if (sender) this.#acknowledge(sender, { received, acknowledged, credit });
   }
 
   #acknowledge(sender: Sender, positions: Positions): void {
@@ -191,6 +194,7 @@ export class Attachment {
     if (lastKnown > lanes.lastOpened) {
       throw new ProtocolError(`the peer knows of lane ${lastKnown}, which was never opened`);
     }
+    if (!listed.has(CALLS_LANE)) lanes.openCalls();
     for (const sender of lanes.senders.values()) {
       if (sender.lane > lastKnown) {
         this.#acknowledge(sender, { received: 0, acknowledged: 0, credit: 0 });

@@ -37,7 +37,7 @@ export class Flight {
   #solo = false;
   #lastLane = -1;
   #shared = false;
-  #sharedAt = -Infinity;
+  #sharedAt: number | undefined;
   #shortestTripMs = Infinity;
   #pingedAt = -Infinity;
   /** While a ping is out, how much the peer had read when it left. */
@@ -125,7 +125,7 @@ export class Flight {
     );
     if (this.#shared) this.#sharedAt = now;
     this.#shared = false;
-    this.#solo = now - this.#sharedAt >= SOLO_AFTER_MS;
+    this.#solo = now - (this.#sharedAt ?? -Infinity) >= SOLO_AFTER_MS;
   }
 }
 

@@ -10,7 +10,7 @@ import {
   URGENT_FRAME_BYTES,
   WRITE_BYTES,
 } from "../../limits.ts";
-import type { OutFrame } from "../lanes/frame_writer.ts";
+import type { OutFrame } from "../lanes/out_frame.ts";
 import { CALLS_LANE, chargeOf } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
@@ -28,6 +28,8 @@ export const Due = {
   PONG: 32,
   RECEIPT: 64,
   PING: 128,
+  /** The opening `ACK` of a calls lane that has never been used. */
+  NO_CALLS: 256,
 } as const;
 
 /** Stands for either queue while it is empty, since an array that has grown keeps its space. */
@@ -81,7 +83,7 @@ export class Scheduler {
     this.wroteAt = now;
     this.#lanes = lanes;
     for (const receiver of lanes.receivers.values()) this.acknowledge(receiver, true);
-    port.wake(0);
+    this.signal(lanes.receivers.has(CALLS_LANE) ? 0 : Due.NO_CALLS);
   }
 
   get unsentAcks(): number {
@@ -194,6 +196,7 @@ export class Scheduler {
     const lanes = this.#lanes;
     let due = this.#due;
     this.#due = 0;
+    if (due & Due.NO_CALLS) writeFrame(out, FrameType.ACK, [CALLS_LANE, 0, 0, 0]);
     // The order matters. Acknowledgements finish a channel before its name is opened again, and
     // are final by the time that the peer hears of a close.
     const mustAck = due & (Due.ACKS | Due.OPENS | Due.CLOSING | Due.DONE);
@@ -290,12 +293,12 @@ export class Scheduler {
   /** Lets the calls lane try first, so that a small call does not wait for a large frame's turn. */
   #bringCallsForward(): boolean {
     const ready = this.#ready;
-    const calls = this.#lanes.senders.get(CALLS_LANE)!;
-    const frame = calls.scheduled && ready[0] !== calls ? calls.peek() : undefined;
+    const calls = this.#lanes.senders.get(CALLS_LANE);
+    const frame = calls?.scheduled && ready[0] !== calls ? calls.peek() : undefined;
     const size = frame ? frame.end - frame.start : Infinity;
     if (size > URGENT_FRAME_BYTES || this.#overtook >= MAX_OVERTAKING_BYTES) return false;
     this.#overtook += size;
-    ready.unshift(...ready.splice(ready.indexOf(calls), 1));
+    ready.unshift(...ready.splice(ready.indexOf(calls!), 1));
     return true;
   }
 

@@ -97,8 +97,7 @@ Deno.test("values that stand end to end are read one by one, with their sizes", 
   fc.assert(
     fc.property(values, (values) => {
       const encoded = values.map((value) => encode(value));
-      const reader = new ValueReader();
-      reader.load(join(hex("ff"), ...encoded).subarray(1));
+      const reader = new ValueReader(join(hex("ff"), ...encoded).subarray(1));
       const read = values.map(() => [reader.next(), reader.lastSize]);
       assert.deepEqual(read, values.map((value, index) => [value, encoded[index].length]));
       assert.ok(reader.done);

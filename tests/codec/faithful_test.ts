@@ -18,8 +18,9 @@ Deno.test("a string keeps its leading U+FEFF at every length, and so do its neig
     [1, 2].map((marks) => "\ufeff".repeat(marks) + "a".repeat(n))
   );
   const values = texts.flatMap((text) => [...everywhere(text), [hex("efbbbf"), Int16Array.of(1)]]);
-  const reader = new ValueReader();
-  reader.load(join(hex("ff"), ...values.map((value) => encode(value))).subarray(1));
+  const reader = new ValueReader(
+    join(hex("ff"), ...values.map((value) => encode(value))).subarray(1),
+  );
   for (const value of values) {
     assert.deepEqual([reader.next(), reader.lastSize], [value, encode(value).length]);
   }
@@ -42,8 +43,7 @@ Deno.test("every key arrives as an own property, in order, as JSON.parse gives i
   fc.assert(
     fc.property(tree, tree, (first, second) => {
       const sent = [first, second].map((value) => encode(value));
-      const reader = new ValueReader();
-      reader.load(join(...sent));
+      const reader = new ValueReader(join(...sent));
       assert.deepEqual([reader.next(), reader.next()].map((value) => encode(value)), sent);
     }),
     RUNS,

@@ -81,8 +81,7 @@ export class Rogue {
       first: header.first + messagesIn(header, payload.length),
     };
     if ((header.type & ~LOSSY) !== FrameType.MESSAGES) return;
-    const reader = new ValueReader();
-    reader.load(payload);
+    const reader = new ValueReader(payload);
     while (!reader.done) this.#cursor = reader.next()?.cursor ?? this.#cursor;
   }
 

@@ -40,7 +40,7 @@ Deno.test("a peer that opens lanes and reads nothing cannot pile up acknowledgem
 
 Deno.test("a peer that reads its acknowledgements may go through any number of lanes", () => {
   const lanes = churnStreams((scheduler) => scheduler.pull(0, false).slab.release());
-  assert.equal(lanes.receivers.size, 2);
+  assert.equal(lanes.receivers.size, 1);
 });
 
 Deno.test("a peer may not end the calls lane, which the session needs for all of its life", () => {
