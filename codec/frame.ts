@@ -29,6 +29,8 @@ export const FrameType = {
 
 /** Set in the type of a data frame whose predecessors may have been dropped. */
 export const LOSSY = 0x20;
+/** Set in the type of a `MESSAGES` frame whose acknowledgement may wait for a heartbeat. */
+export const UNHURRIED = 0x40;
 /** Frames from this type up are skipped by a side that does not know them. */
 export const FIRST_OPTIONAL_TYPE = 0x80;
 
@@ -58,7 +60,8 @@ export interface DataHeader {
 
 export function isData(type: number): boolean {
   const kind = type & ~LOSSY;
-  return kind >= FrameType.MESSAGES && kind <= FrameType.END;
+  return (kind >= FrameType.MESSAGES && kind <= FrameType.END) ||
+    kind === (FrameType.MESSAGES | UNHURRIED);
 }
 
 /** How many messages a data frame completes. */

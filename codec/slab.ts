@@ -1,6 +1,7 @@
 /** The process's pool of scratch space. A slab's bytes must never reach the application. */
 import { POOL_BYTES, SLAB_BYTES } from "../limits.ts";
 
+const SHARED = SLAB_BYTES.length + 1;
 const pools: Slab[][] = SLAB_BYTES.map(() => []);
 
 /** A buffer that goes back to the pool when its last user lets go. It arrives dirty. */
@@ -22,6 +23,15 @@ export class Slab {
     while (sizeClass < SLAB_BYTES.length && SLAB_BYTES[sizeClass] < size) sizeClass++;
     const slab = pools[sizeClass]?.pop() ?? new Slab(SLAB_BYTES[sizeClass] ?? size, sizeClass);
     return slab.retain();
+  }
+
+  /** A slab of just this size, for the frames of many sessions. It never joins the pool. */
+  static shared(size: number): Slab {
+    return new Slab(size, SHARED);
+  }
+
+  get isShared(): boolean {
+    return this.#sizeClass === SHARED;
   }
 
   view(start: number, end: number): Uint8Array {

@@ -1,4 +1,4 @@
-import type { Encoded } from "../codec/encode.ts";
+import type { Broadcast } from "../session/lanes/broadcasts.ts";
 import type { FanOut } from "../server/groups/fan_out.ts";
 import { NotStoredError, type Roster } from "../server/groups/roster.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
@@ -60,7 +60,7 @@ export class FileRoster implements Roster {
     return Promise.resolve([...Array.from(this.#here, (host) => host.id), ...this.#away]);
   }
 
-  async send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number> {
+  async send(broadcast: Broadcast, except: ReadonlySet<string>): Promise<number> {
     // A send that comes while others are held goes behind them.
     if (this.#away.size + this.#heldSends > 0) {
       this.#heldSends++;
@@ -69,10 +69,10 @@ export class FileRoster implements Roster {
       if (this.#away.size > 0) throw this.#notStored("a member cannot be read from the store");
     }
     const earlier = this.#failure;
-    const queued = this.#fanOut.queueAll(this.#here, channel, message, except);
+    const queued = this.#fanOut.queueAll(this.#here, broadcast, except);
     await this.#committed();
     if (this.#failure !== earlier) throw this.#notStored("some members have it, and some may not");
-    await this.#fanOut.pace(this.#here, message.bytes.length);
+    await this.#fanOut.pace(this.#here, broadcast.size);
     return queued;
   }
 

@@ -1,6 +1,6 @@
 import { decode } from "../codec/decode.ts";
-import { Encoded } from "../codec/encode.ts";
 import { PAGE_BYTES } from "../server_limits.ts";
+import { Broadcast } from "../session/lanes/broadcasts.ts";
 import type { Cursor } from "../store/logs/types.ts";
 import type { OpenStore, SharedGroups } from "../store/store.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
@@ -76,7 +76,7 @@ export class SharedRoster implements Roster {
     return this.#shared.members(this.#name);
   }
 
-  async send(channel: string, { bytes }: Encoded, except: ReadonlySet<string>): Promise<number> {
+  async send({ channel, bytes }: Broadcast, except: ReadonlySet<string>): Promise<number> {
     const queued = await this.#shared.publish(this.#name, { channel, except: [...except], bytes });
     if (this.#here.size > 0) await this.#catchUp();
     return queued;
@@ -152,12 +152,12 @@ export class SharedRoster implements Roster {
     );
     let size = 0;
     for (const { channel, except, bytes, cursor } of broadcasts) {
-      const message = new Encoded(bytes);
+      const broadcast = new Broadcast(channel, bytes);
       const skipped = new Set(except);
       size += bytes.length;
       for (const [host, own] of behind) {
         if (own.sequence >= cursor.sequence || skipped.has(host.id)) continue;
-        this.#fanOut.queue(host, channel, message);
+        this.#fanOut.queue(host, broadcast);
       }
     }
     // A session that was suspended meanwhile has not queued these, and must not record that it has.

@@ -78,20 +78,28 @@ export function driverWith(
 
 export const driver: Driver = driverWith();
 
-export const room: Room = {
-  async listen(url) {
-    const server = await serve(url.replace("tcp:", "ws:"), {
-      // An application's server has a loop waiting on each session.
-      onSession: (session) => read(session, () => {}),
-      methods: { join: (_input, { session }) => session.server.group("all").add(session) },
-    });
-    const group = server.group("all");
-    return { url: server.url, broadcast: (message) => group.send(message) };
-  },
+/** With `makesCall`, each member makes one call once it has connected. */
+export function roomWith(makesCall: boolean): Room {
+  return {
+    async listen(url) {
+      const server = await serve(url.replace("tcp:", "ws:"), {
+        // An application's server has a loop waiting on each session.
+        onSession(session) {
+          group.add(session);
+          return read(session, () => {});
+        },
+        methods: { echo: (input: unknown) => input },
+      });
+      const group = server.group("all");
+      return { url: server.url, broadcast: (message) => group.send(message) };
+    },
 
-  async join(url, receive) {
-    const session = await connect(url);
-    read(session, receive);
-    await session.call("join", undefined);
-  },
-};
+    async join(url, receive) {
+      const session = await connect(url);
+      read(session, receive);
+      if (makesCall) await session.call("echo", "hello");
+    },
+  };
+}
+
+export const room: Room = roomWith(false);

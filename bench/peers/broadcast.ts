@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { MAX_ACK_DELAY_MS } from "../../limits.ts";
+import { DEFAULTS, MAX_ACK_DELAY_MS } from "../../limits.ts";
 import { type Entrant, Lane } from "../harness/race.ts";
 import { type Contender, LOOPBACK } from "../harness/workloads.ts";
 import type * as Audience from "../roles/audience.ts";
 
 const AUDIENCE = new URL("../roles/audience.ts", import.meta.url);
 
-/** A paced run is longer, so that it spans several rounds of acknowledgements. */
-const PACED_RUN_FACTOR = 3;
+/** A paced run has too few broadcasts to get its code compiled. */
+const WARM_UP_BROADCASTS = 200;
 
 async function startRoom(lane: Lane, { driver, command, prepare }: Contender, audience: number) {
   await prepare?.(lane);
@@ -17,40 +17,50 @@ async function startRoom(lane: Lane, { driver, command, prepare }: Contender, au
   const url = await server.call("listen", driver.href, LOOPBACK);
   const join = () => clients.call("join", driver.href, url, members);
   await join();
-  return { members, server, clients, join };
+  let total = 0;
+  const send = (count: number) =>
+    Promise.all([clients.call("delivered", total += members * count), server.call("send", count)]);
+  return { members, server, join, send };
 }
 
-/**
- * Bursts of broadcasts, each `pauseMs` after the last has reached everyone. Measures `perSecond`,
- * and the server's `cpuMicroseconds` for each delivery.
- */
-export function broadcast(
-  contender: Contender,
-  audience: number,
-  burst: number,
-  pauseMs = 0,
-): Entrant {
+/** Bursts of broadcasts, each once the last has reached everyone. Measures `perSecond`. */
+export function broadcast(contender: Contender, audience: number, burst: number): Entrant {
   return {
     name: contender.name,
     async start(lane) {
-      const { members, server, clients } = await startRoom(lane, contender, audience);
-      let total = 0;
+      const { members, send } = await startRoom(lane, contender, audience);
       return async (ms) => {
-        const before = { total, cpu: await server.call("cpuMicroseconds") };
         const start = performance.now();
+        let deliveries = 0;
         do {
-          total += members * burst;
-          await Promise.all([clients.call("delivered", total), server.call("send", burst)]);
-          if (pauseMs > 0) await sleep(pauseMs);
-        } while (performance.now() - start < (pauseMs > 0 ? PACED_RUN_FACTOR * ms : ms));
-        const deliveries = total - before.total;
-        const perSecond = deliveries / (performance.now() - start) * 1000;
-        // The last acknowledgements are part of the cost.
-        if (pauseMs > 0 && !lane.settings.short) await sleep(MAX_ACK_DELAY_MS + pauseMs);
-        return {
-          perSecond,
-          cpuMicroseconds: (await server.call("cpuMicroseconds") - before.cpu) / deliveries,
-        };
+          await send(burst);
+          deliveries += members * burst;
+        } while (performance.now() - start < ms);
+        return { perSecond: deliveries / (performance.now() - start) * 1000 };
+      };
+    },
+  };
+}
+
+/**
+ * A broadcast every `everyMs`. Measures the server's `cpuMicroseconds` for each delivery. A run lasts
+ * a heartbeat, so that it has its share of pings and acknowledgements.
+ */
+export function paced(contender: Contender, audience: number, everyMs: number): Entrant {
+  return {
+    name: contender.name,
+    async start(lane) {
+      const { members, server, send } = await startRoom(lane, contender, audience);
+      const { short } = lane.settings;
+      for (let left = short ? 0 : WARM_UP_BROADCASTS; left > 0; left--) await send(1);
+      return async () => {
+        const broadcasts = short ? 1 : DEFAULTS.heartbeatMs / everyMs;
+        const before = await server.call("cpuMicroseconds");
+        for (let left = broadcasts; left > 0; left--) {
+          await Promise.all([send(1), short || sleep(everyMs)]);
+        }
+        const used = await server.call("cpuMicroseconds") - before;
+        return { cpuMicroseconds: used / broadcasts / members };
       };
     },
   };
@@ -63,8 +73,12 @@ export function idleMemory(contender: Contender, audience: number): Entrant {
     async start(lane) {
       await using own = new Lane(lane.label, lane.settings);
       const { members, server, join } = await startRoom(own, contender, audience);
+      // Until then the server keeps the results of calls.
+      const settle = () => sleep(lane.settings.short ? 0 : MAX_ACK_DELAY_MS);
+      await settle();
       const before = await server.call("liveBytes");
       await join();
+      await settle();
       const kibibytes = (await server.call("liveBytes") - before) / members / 1024;
       return () => Promise.resolve({ kibibytes });
     },

@@ -36,17 +36,16 @@ function fromNpm(file: string, name: string) {
 }
 
 /** A library that runs on Node, from bundles, since Node 20 does not run TypeScript. */
-function onNode(file: string, name: string, role: string) {
+function onNode(file: string, role: string, config: string[] = CONFIG) {
   const bundleOf = (source: string) =>
     new URL(source.replace(/^.*\/|\.ts$/g, "") + ".mjs", BUNDLES);
   return {
     program: "node",
-    version: fromNpm(file, name).version,
     driver: bundleOf(file),
     prepare() {
       for (const source of [WORKER, `../../roles/${role}`, file]) {
         const paths = [bundleOf(source), new URL(source, DRIVERS)].map((url) => fileURLToPath(url));
-        execFileSync(Deno.execPath(), ["bundle", "--quiet", ...CONFIG, "--output", ...paths]);
+        execFileSync(Deno.execPath(), ["bundle", "--quiet", ...config, "--output", ...paths]);
       }
       return {};
     },
@@ -84,7 +83,8 @@ export const GRPC: Peer = {
 
 export const ZEROMQ: Peer = {
   name: "ZeroMQ",
-  ...onNode("zeromq.ts", "zeromq", "traffic.ts"),
+  ...fromNpm("zeromq.ts", "zeromq"),
+  ...onNode("zeromq.ts", "traffic.ts"),
   onCut: "Lost",
 };
 
@@ -128,8 +128,20 @@ export const SOCKET_IO_IN_ARRAYS: Peer = {
 
 export const SOCKET_IO_ON_NODE: Peer = {
   ...SOCKET_IO,
-  ...onNode("socket_io.ts", "socket.io", "audience.ts"),
+  ...onNode("socket_io.ts", "audience.ts"),
   name: "Socket.IO on Node",
+};
+
+export const HOLDFAST_ON_NODE: Peer = {
+  ...HOLDFAST,
+  ...onNode("../../drivers/holdfast.ts", "audience.ts", []),
+  name: "Holdfast on Node",
+};
+
+export const HOLDFAST_AFTER_CALL: Peer = {
+  ...HOLDFAST,
+  name: "Holdfast, after a call",
+  driver: new URL("../drivers/holdfast_after_call.ts", import.meta.url),
 };
 
 export const RAW_ROOM: Peer = {

@@ -1,12 +1,14 @@
 /** The races. A new one needs only an entry here: the table and the chart follow. */
 import type { Entrant } from "../harness/race.ts";
 import { calls, roundTrips, storedThroughput, throughput } from "../harness/workloads.ts";
-import { broadcast, idleMemory } from "./broadcast.ts";
+import { broadcast, idleMemory, paced } from "./broadcast.ts";
 import {
   BUN_PUBLISH,
   GRPC,
   HOLDFAST,
+  HOLDFAST_AFTER_CALL,
   HOLDFAST_IN_ARRAYS,
+  HOLDFAST_ON_NODE,
   HOLDFAST_ON_SQLITE,
   JETSTREAM,
   JETSTREAM_ON_FILE,
@@ -132,24 +134,36 @@ function toMembers(name: string, burst: number): Row {
   };
 }
 
-export const BROADCAST_ROWS: Row[] = [
-  toMembers("Broadcast to 1,000, in bursts of 32", 32),
-  toMembers("Broadcast to 1,000, one at a time", 1),
-  {
-    name: "Server CPU for a delivery",
+function cpu(name: string, everyMs: number): Row {
+  return {
+    name,
     headline: true,
     metric: ["cpuMicroseconds", "µs"],
     better: "lower",
-    peers: [HOLDFAST, SOCKET_IO, SOCKET_IO_ON_NODE, RAW_ROOM, BUN_PUBLISH],
-    entrant: (peer) => broadcast(peer, 1000, 1, 20),
-    lead: (peer) => peer === SOCKET_IO_ON_NODE ? 1 / 0.85 : undefined,
-  },
+    peers: [HOLDFAST, HOLDFAST_ON_NODE, SOCKET_IO_ON_NODE, RAW_ROOM, BUN_PUBLISH],
+    entrant: (peer) => paced(peer, 1000, everyMs),
+    lead: (peer) => peer === SOCKET_IO_ON_NODE ? 1 : undefined,
+  };
+}
+
+export const BROADCAST_ROWS: Row[] = [
+  toMembers("Broadcast to 1,000, in bursts of 32", 32),
+  toMembers("Broadcast to 1,000, one at a time", 1),
+  cpu("Server CPU for a delivery, 20 a second", 50),
+  cpu("Server CPU for a delivery, one a second", 1000),
   {
     name: "Server memory for an idle client",
     headline: true,
     metric: ["kibibytes", "KiB"],
     better: "lower",
-    peers: [HOLDFAST, SOCKET_IO, SOCKET_IO_ON_NODE, RAW_ROOM],
+    peers: [
+      HOLDFAST,
+      HOLDFAST_AFTER_CALL,
+      HOLDFAST_ON_NODE,
+      SOCKET_IO,
+      SOCKET_IO_ON_NODE,
+      RAW_ROOM,
+    ],
     entrant: (peer) => idleMemory(peer, 2500),
   },
 ];

@@ -1,4 +1,3 @@
-import type { Encoded } from "../../codec/encode.ts";
 import { count, messageOf } from "../../errors.ts";
 import { WRITE_BYTES } from "../../limits.ts";
 import {
@@ -7,7 +6,7 @@ import {
   BROADCAST_STALL_MS,
 } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
-import { Broadcasts } from "../../session/lanes/broadcasts.ts";
+import type { Broadcast } from "../../session/lanes/broadcasts.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 
@@ -37,34 +36,25 @@ export class FanOut {
   }
 
   /** Returns how many members have the message. */
-  queueAll(
-    members: Members,
-    channel: string,
-    message: Encoded,
-    except: ReadonlySet<string>,
-  ): number {
+  queueAll(members: Members, broadcast: Broadcast, except: ReadonlySet<string>): number {
     let queued = 0;
     for (const host of members.keys()) {
       if (except.size > 0 && except.has(host.id)) continue;
-      if (this.queue(host, channel, message)) queued++;
+      if (this.queue(host, broadcast)) queued++;
     }
     return queued;
   }
 
   /** Returns whether the member has the message. If it could not take it, its session ends. */
-  queue(host: SessionHost, channel: string, message: Encoded): boolean {
+  queue(host: SessionHost, broadcast: Broadcast): boolean {
     const { life } = host;
-    const { lanes } = life;
-    this.#channel = channel;
+    this.#channel = broadcast.channel;
     if (life.outcome || life.closing || life.peerClosing) return false;
     try {
-      const { sender } = lanes.channel(channel);
-      if (sender.ended) return false;
-      const backlog = sender.lossy ? 0 : sender.buffered;
       // Accepted even if it is one too many, so that it is handed back with the others.
-      const size = sender.append(message, Infinity);
-      (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
-      this.#checkLimits(host, size, backlog);
+      const backlog = broadcast.queueOn(life.lanes);
+      if (backlog === undefined) return false;
+      this.#checkLimits(host, broadcast.size, backlog);
       return !life.outcome;
     } catch (cause) {
       const message = `a broadcast could not be queued: ${messageOf(cause)}`;

@@ -1,5 +1,6 @@
 import { messageOf, shutDownError } from "../../errors.ts";
 import { SERVER_DEFAULTS } from "../../server_limits.ts";
+import { Broadcast } from "../../session/lanes/broadcasts.ts";
 import type { Total } from "../../session/lanes/budget.ts";
 import { SmallMap } from "../../session/small_map.ts";
 import { checkName, checkNumber } from "../../endpoint/api/checks.ts";
@@ -158,8 +159,11 @@ export class Groups {
     checkOptions("send", options, ["channel", "except"]);
     const { channel = "", except } = options;
     checkName(channel);
-    const message = encodeMessage(this.#owner.settings, value, channel);
-    return await this.#roster(name).send(channel, message, except ? idsOf(except) : NOBODY);
+    const { bytes } = encodeMessage(this.#owner.settings, value, channel);
+    return await this.#roster(name).send(
+      new Broadcast(channel, bytes),
+      except ? idsOf(except) : NOBODY,
+    );
   }
 
   #dropIfEmpty(name: string): void {

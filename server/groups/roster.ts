@@ -1,4 +1,4 @@
-import type { Encoded } from "../../codec/encode.ts";
+import type { Broadcast } from "../../session/lanes/broadcasts.ts";
 import { HoldfastError } from "../../errors.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 import { RESOLVED } from "../../endpoint/promises.ts";
@@ -14,7 +14,7 @@ export interface Roster {
   /** A session that was suspended goes on elsewhere or later, and so is a member still. */
   delete(host: SessionHost): Promise<unknown>;
   members(): Promise<string[]>;
-  send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number>;
+  send(broadcast: Broadcast, except: ReadonlySet<string>): Promise<number>;
 }
 
 /** The store did not take a broadcast for every member. `onError` has had the cause. */
@@ -47,9 +47,9 @@ export class MemoryRoster implements Roster {
     return Promise.resolve(Array.from(this.#members, (host) => host.id));
   }
 
-  async send(channel: string, message: Encoded, except: ReadonlySet<string>): Promise<number> {
-    const queued = this.#fanOut.queueAll(this.#members, channel, message, except);
-    await this.#fanOut.pace(this.#members, message.bytes.length);
+  async send(broadcast: Broadcast, except: ReadonlySet<string>): Promise<number> {
+    const queued = this.#fanOut.queueAll(this.#members, broadcast, except);
+    await this.#fanOut.pace(this.#members, broadcast.size);
     return queued;
   }
 }

@@ -1,27 +1,76 @@
-import { MAX_BROADCAST_RUNS } from "../../server_limits.ts";
+import { Encoded } from "../../codec/encode.ts";
+import { DATA_HEADER_BYTES } from "../../codec/frame.ts";
+import { Slab } from "../../codec/slab.ts";
+import { MAX_PAYLOAD_BYTES } from "../../limits.ts";
+import { MAX_BROADCAST_RUNS, SHARED_BROADCAST_BYTES } from "../../server_limits.ts";
 import type { Gap } from "./dropper.ts";
+import type { Lanes } from "./lanes.ts";
+
+/** One message for many sessions. If it fits in a frame, their lanes refer to one copy of it. */
+export class Broadcast extends Encoded {
+  readonly channel: string;
+  readonly size: number;
+  #slab: Slab | undefined;
+
+  constructor(channel: string, bytes: Uint8Array) {
+    super(bytes);
+    this.channel = channel;
+    this.size = bytes.length;
+  }
+
+  /** Returns how far behind the peer was, or nothing if this side has ended the channel. */
+  queueOn(lanes: Lanes): number | undefined {
+    const { sender } = lanes.channel(this.channel);
+    if (sender.ended) return;
+    const backlog = sender.lossy ? 0 : sender.buffered;
+    // Small messages that wait together are cheaper as copies in one frame.
+    const isAlone = this.size >= SHARED_BROADCAST_BYTES || sender.exposed === sender.position;
+    if (isAlone && !sender.log && this.size <= MAX_PAYLOAD_BYTES) sender.appendShared(this.#shared);
+    else sender.append(this, Infinity);
+    (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
+    return backlog;
+  }
+
+  get #shared(): Slab {
+    if (this.#slab) return this.#slab;
+    this.#slab = Slab.shared(DATA_HEADER_BYTES + this.size);
+    this.#slab.bytes.set(this.bytes, DATA_HEADER_BYTES);
+    return this.#slab;
+  }
+}
 
 /**
  * Which of a lane's latest messages are broadcasts. Those are for whoever is there, so they are no
  * loss when a member leaves. Any that it has forgotten count as the session's own messages.
  */
 export class Broadcasts {
-  /** The first of each run, and the last plus one. */
-  readonly runs: Gap[];
+  /** The latest run is kept apart from the others, so that adding to it touches nothing else. */
+  #first = 0;
+  #end = 0;
+  #earlier: Gap[] | undefined;
 
-  constructor(runs: Gap[] = []) {
-    this.runs = runs;
+  constructor(runs?: Gap[]) {
+    this.#earlier = runs;
+  }
+
+  /** The first of each run, and the last plus one. */
+  get runs(): Gap[] {
+    const latest: Gap[] = this.#end > 0 ? [[this.#first, this.#end]] : [];
+    return [...this.#earlier ?? [], ...latest];
   }
 
   add(position: number): void {
-    const { runs } = this;
-    const last = runs[runs.length - 1];
-    if (last?.[1] === position) last[1]++;
-    else if (runs.push([position, position + 1]) > MAX_BROADCAST_RUNS) runs.shift();
+    if (position !== this.#end) {
+      if (this.#end > 0) (this.#earlier ??= []).push([this.#first, this.#end]);
+      if (this.#earlier?.length! >= MAX_BROADCAST_RUNS) this.#earlier!.shift();
+      this.#first = position;
+    }
+    this.#end = position + 1;
   }
 
   has(position: number): boolean {
-    return this.runs.some(([first, end]) => first <= position && position < end);
+    const isIn = ([first, end]: Gap): boolean => first <= position && position < end;
+    return isIn([this.#first, this.#end]) || !!this.#earlier?.some(isIn);
   }
 
   /** The runs that the peer has not acknowledged whole. */
@@ -31,8 +80,9 @@ export class Broadcasts {
 
   /** How many are neither acknowledged nor dropped. */
   undelivered(acknowledged: number, dropped: Gap[]): number {
+    const { runs } = this;
     const between = ([from, to]: Gap): number =>
-      this.runs.reduce(
+      runs.reduce(
         (sum, [first, end]) => sum + Math.max(0, Math.min(end, to) - Math.max(first, from)),
         0,
       );

@@ -19,13 +19,19 @@ export class Frames {
   open: OutFrame | undefined;
   /** The open frame does not grow past this point of its slab. */
   frameLimit = 0;
-  /** Both are by offset. */
-  readonly queued: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
-  readonly transmitted: ProducerBuffer<OutFrame> = new ProducerBuffer(NO_EVICTION);
   transmittedBytes = 0;
   /** The offsets of the transmitted frames that this link has yet to carry, last first. */
   resend: number[] | undefined;
   readonly #sender: Sender;
+  #queued: ProducerBuffer<OutFrame> | undefined;
+  /**
+   * The slabs of the broadcasts that were transmitted after `#last`, in the same run. They become
+   * frames again only when one is looked for: a frame for each would be most of a broadcast's cost.
+   */
+  #trail: Slab[] = [];
+  #trailRun: number | undefined;
+  #last: OutFrame | undefined;
+  readonly #transmitted = new ProducerBuffer<OutFrame>(NO_EVICTION);
   #slab: Slab | undefined;
   #slabEnd = 0;
   /** The bytes of a split message that are still to come. */
@@ -35,6 +41,27 @@ export class Frames {
     this.#sender = sender;
   }
 
+  /** By offset, like `transmitted`. */
+  get queued(): ProducerBuffer<OutFrame> {
+    return this.#queued ??= new ProducerBuffer(NO_EVICTION);
+  }
+
+  get transmitted(): ProducerBuffer<OutFrame> {
+    if (this.#trail.length === 0) return this.#transmitted;
+    for (const slab of this.#trail.splice(0)) {
+      const last = this.#last!, { bytes } = slab;
+      const offset = last.offset + costOf(last);
+      this.#last = { ...last, offset, first: last.first + 1, slab, bytes, end: bytes.length };
+      this.#transmitted.push(offset, this.#last);
+    }
+    return this.#transmitted;
+  }
+
+  /** The oldest frame that has never been transmitted. */
+  get next(): OutFrame | undefined {
+    return this.#queued?.oldest ?? this.open;
+  }
+
   /** Starts a message, and returns its first frame. Messages share a frame up to `batchBytes`. */
   begin(size: number, batchBytes: number, run: number): OutFrame {
     let frame = this.open;
@@ -42,22 +69,19 @@ export class Frames {
       const lastRun = frame.laterRuns ? frame.laterRuns.at(-1) : frame.run;
       if (run !== lastRun) (frame.laterRuns ??= []).push(frame.count, run);
       frame.count++;
-    } else {
-      this.seal();
-      if (size > MAX_PAYLOAD_BYTES) {
-        this.#missing = size;
-        frame = this.#open(FrameType.HEAD, size, this.#sender.position, run, MAX_PAYLOAD_BYTES, 0);
-      } else {frame = this.#open(
-          FrameType.MESSAGES,
-          1,
-          this.#sender.position,
-          run,
-          size,
-          batchBytes,
-        );}
-    }
+    } else if (size > MAX_PAYLOAD_BYTES) {
+      frame = this.#open(FrameType.HEAD, this.#missing = size, run, MAX_PAYLOAD_BYTES);
+    } else frame = this.#open(FrameType.MESSAGES, 1, run, size, batchBytes);
     this.#sender.position++;
     return frame;
+  }
+
+  /** Adds a frame of one message, which lies behind room for a header in a slab of many lanes. */
+  share(slab: Slab, run: number): void {
+    this.seal();
+    this.#openAt(slab, 0, FrameType.MESSAGES, 1, run).end = slab.bytes.length;
+    this.frameLimit = 0;
+    this.#sender.position++;
   }
 
   put(source: Uint8Array, start: number, end: number): void {
@@ -68,8 +92,7 @@ export class Frames {
   }
 
   end(broken: boolean): void {
-    this.seal();
-    this.#open(FrameType.END, Number(broken), this.#sender.position, 0, 0, 0);
+    this.#open(FrameType.END, Number(broken), 0, 0);
     this.seal();
   }
 
@@ -83,9 +106,23 @@ export class Frames {
   /** Seals the open frame for a caller that takes it at once, so it need not be queued. */
   sealToSend(frame: OutFrame): void {
     this.open = undefined;
-    writeDataHeader(frame, frame);
     this.#sender.offset += costOf(frame);
+    // Its header is written each time that it is sent.
+    if (frame.slab.isShared) return;
+    writeDataHeader(frame, frame);
     this.#slabEnd = frame.end;
+  }
+
+  /** Makes a frame a transmitted one. It is the oldest queued, or one that was never queued. */
+  transmit(frame: OutFrame): void {
+    if (this.#queued?.size) this.#queued.evict();
+    this.transmittedBytes += costOf(frame);
+    // A lossy lane has gaps between its frames.
+    const run = frame.slab.isShared && !(frame.type & LOSSY) ? frame.run : undefined;
+    if (run !== undefined && run === this.#trailRun) return void this.#trail.push(frame.slab);
+    this.transmitted.push(frame.offset, frame);
+    this.#last = frame;
+    this.#trailRun = run;
   }
 
   /** Lets go of the oldest transmitted frame. */
@@ -133,38 +170,35 @@ export class Frames {
       frame.end += length;
       this.#missing -= length;
       if (frame.end < this.frameLimit) return;
-      this.seal();
-      if (this.#missing === 0) return;
-      const size = Math.min(this.#missing, MAX_PAYLOAD_BYTES);
-      this.#open(FrameType.MORE, this.#missing, frame.first, frame.run, size, 0);
+      if (this.#missing === 0) return this.seal();
+      this.#open(
+        FrameType.MORE,
+        this.#missing,
+        frame.run,
+        Math.min(this.#missing, MAX_PAYLOAD_BYTES),
+      );
     }
   }
 
-  #open(
-    type: number,
-    count: number,
-    first: number,
-    run: number,
-    size: number,
-    batchBytes: number,
-  ): OutFrame {
+  #open(type: number, count: number, run: number, size: number, batchBytes = 0): OutFrame {
+    this.seal();
     const slab = this.#slabFor(DATA_HEADER_BYTES + size);
-    const start = this.#slabEnd;
-    const end = start + DATA_HEADER_BYTES;
-    this.frameLimit = Math.min(
-      slab.bytes.length,
-      MAX_FRAMES_BYTES,
-      end + Math.max(size, batchBytes),
-    );
+    const limit = this.#slabEnd + DATA_HEADER_BYTES + Math.max(size, batchBytes);
+    this.frameLimit = Math.min(slab.bytes.length, MAX_FRAMES_BYTES, limit);
+    return this.#openAt(slab, this.#slabEnd, type, count, run);
+  }
+
+  #openAt(slab: Slab, start: number, type: number, count: number, run: number): OutFrame {
+    const { lossy, lane, offset, position } = this.#sender;
     return this.open = {
-      type: this.#sender.lossy ? type | LOSSY : type,
-      lane: this.#sender.lane,
-      offset: this.#sender.offset,
-      first,
+      type: lossy ? type | LOSSY : type,
+      lane,
+      offset,
+      first: type === FrameType.MORE ? position - 1 : position,
       count,
       bytes: slab.bytes,
       start,
-      end,
+      end: start + DATA_HEADER_BYTES,
       slab: slab.retain(),
       run,
       laterRuns: undefined,

@@ -72,6 +72,8 @@ export class Receiver {
   /** The sender waits to hear that this many messages have been taken. */
   #wanted: number | undefined;
   #announcedCredit = 0;
+  /** The offset after the last frame that was not marked `UNHURRIED`. */
+  #hurriedTo = 0;
   /** Up to this position, taking a message needs no check and is news to nobody. */
   #plainUntil = 0;
   /** Present from a frame's arrival until the lane is quiet. */
@@ -112,6 +114,11 @@ export class Receiver {
     return this.log.isOpen && (this.position < arrived || (endArrived && !this.ended));
   }
 
+  /** Whether all that it has yet to acknowledge may wait for a heartbeat. */
+  get isUnhurried(): boolean {
+    return this.#announcedCredit >= this.#hurriedTo;
+  }
+
   /** In a transform, a copy of its message's bytes. */
   copyLast(): Uint8Array {
     const { consumed, lastSize } = this.#values!;
@@ -133,12 +140,13 @@ export class Receiver {
   }
 
   /** Takes a data frame from the link, and returns whether it was new. */
-  accept(header: DataHeader, frame: RawFrame): boolean {
+  accept(header: DataHeader, frame: RawFrame, isHurried: boolean): boolean {
     const previous = this.arrivals.received;
     if (header.offset + costOf(frame) <= previous || this.#stopped) return false;
     this.#check(header, frame);
     this.#hold(chargeOf(header, frame));
     this.arrivals.add(header, frame);
+    if (isHurried) this.#hurriedTo = this.arrivals.received;
     if (this.log) this.log.add(header, frame, previous);
     else {
       this.enqueue(header, frame);

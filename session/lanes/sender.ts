@@ -6,7 +6,8 @@ import {
   isBytePayload,
 } from "../../codec/encode.ts";
 import type { Run } from "../../codec/encoded_run.ts";
-import { FrameType } from "../../codec/frame.ts";
+import { DATA_HEADER_BYTES, FrameType } from "../../codec/frame.ts";
+import type { Slab } from "../../codec/slab.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Broadcasts } from "./broadcasts.ts";
@@ -186,6 +187,16 @@ export class Sender implements Destination {
     return true;
   }
 
+  /** Accepts a message that is stored once for many lanes. The lane must have no log. */
+  appendShared(slab: Slab): void {
+    const size = slab.bytes.length - DATA_HEADER_BYTES;
+    this.#admit(size);
+    this.frames.share(slab, this.#run());
+    this.#count(size, size + FRAME_COST);
+    this.#dropper?.shed(this.budget.agreed.windowBytes);
+    this.#lanes.sendable(this, size);
+  }
+
   /** Accepts every message of a run, or throws and changes nothing. */
   appendRun(run: Run): void {
     const { ends } = run;
@@ -280,12 +291,9 @@ export class Sender implements Destination {
     this.#setUnreadAtPeer(this.#unreadAtPeer + this.#reach - from);
   }
 
-  /** Makes a frame a transmitted one. It is the oldest queued, or one that was never queued. */
+  /** From now on the peer may have seen the frame, so it is never dropped. */
   expose(frame: OutFrame): void {
-    const { frames } = this;
-    if (frames.queued.size > 0) frames.queued.evict();
-    frames.transmitted.push(frame.offset, frame);
-    frames.transmittedBytes += costOf(frame);
+    this.frames.transmit(frame);
     this.#exposedOffset = Math.max(this.#exposedOffset, frame.offset + costOf(frame));
     this.exposed = Math.max(this.exposed, lastOf(frame));
   }
@@ -434,20 +442,22 @@ export class Sender implements Destination {
   }
 
   #begin(size: number): void {
-    const budget = this.budget;
-    const { frames } = this;
-    if (budget.lastLane !== this.lane && this.kind === "channel") {
-      budget.lastLane = this.lane;
-      budget.run++;
-    }
-    const open = frames.open;
-    const frame = frames.begin(size, this.#batchBytes, budget.run);
+    const { frames, frames: { open } } = this;
+    const frame = frames.begin(size, this.#batchBytes, this.#run());
     this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
+  }
+
+  /** The session's `run` for a message on this lane. */
+  #run(): number {
+    const { budget } = this;
+    if (budget.lastLane === this.lane || this.kind !== "channel") return budget.run;
+    budget.lastLane = this.lane;
+    return ++budget.run;
   }
 
   /** The oldest frame that has never been transmitted. */
   #nextQueued(): OutFrame | undefined {
-    if (!this.log) return this.#frames?.queued.oldest ?? this.#frames?.open;
+    if (!this.log) return this.#frames?.next;
     // After a restart, the peer may have some of the queued frames already.
     for (let frame; (frame = this.#frames?.queued.oldest);) {
       if (frame.offset >= this.#received) return frame;

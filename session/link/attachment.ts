@@ -9,6 +9,7 @@ import {
   readDataHeader,
   readField,
   typeOf,
+  UNHURRIED,
 } from "../../codec/frame.ts";
 import { ProtocolError } from "../../errors.ts";
 import { HEARTBEAT_SLOTS, MAX_CALLS, MAX_CHANNELS, MISSED_HEARTBEATS } from "../../limits.ts";
@@ -40,6 +41,9 @@ export interface Port {
 /**
  * A session on one link. It takes the link's frames, and watches for silence. Any bytes prove life,
  * so a busy link cannot time out.
+ *
+ * A side pings once it has heard nothing for a heartbeat. A client waits a little longer, so that
+ * usually only the server does: its pings leave together, and their answers come back together.
  */
 export class Attachment {
   readonly scheduler: Scheduler;
@@ -84,7 +88,7 @@ export class Attachment {
     this.#silentBeats = 0;
     this.worked ||= this.#beats > 0;
     // On a slow link the peer's ping is stuck behind its own data, so it is answered unasked.
-    if (now - scheduler.wroteAt > this.#peerHeartbeatMs / 2) scheduler.signal(Due.RECEIPT);
+    if (now - scheduler.wroteAt > 0.75 * this.#peerHeartbeatMs) scheduler.signal(Due.RECEIPT);
   }
 
   /** Takes one frame from the link. Throws `ProtocolError` if the peer should not have sent it. */
@@ -140,13 +144,16 @@ export class Attachment {
     const deadAt = Math.ceil(this.heardAt + MISSED_HEARTBEATS * heartbeatMs);
     // Beats are counted as well as time, because after a blocked event loop or a sleep the timer
     // fires before the bytes that are waiting have been read.
-    if (++this.#silentBeats >= MISSED_HEARTBEATS && now >= deadAt) {
+    const quietAt = this.#nextBeat(this.heardAt + (life.owner.isServer ? 0 : heartbeatMs / 4));
+    const isQuiet = now >= quietAt;
+    if (isQuiet && ++this.#silentBeats >= MISSED_HEARTBEATS && now >= deadAt) {
       return life.dropLink("the link went silent");
     }
-    this.#beatAt = Math.min(this.#nextBeat(now), now < deadAt ? deadAt : Infinity);
-    const isQuiet = now - this.heardAt >= heartbeatMs / 2;
-    if (++this.#beats % BEATS_PER_MEASUREMENT !== 0 && !isQuiet) return;
-    this.scheduler.signal(Due.PING);
+    this.#beatAt = isQuiet
+      ? Math.min(this.#nextBeat(now), now < deadAt ? deadAt : Infinity)
+      : quietAt;
+    if (isQuiet) this.scheduler.signal(Due.PING);
+    if (++this.#beats % BEATS_PER_MEASUREMENT === 0) this.scheduler.signalAlong(Due.PING);
     this.#lanes.rest();
   }
 
@@ -156,11 +163,14 @@ export class Attachment {
   }
 
   #receiveData(frame: RawFrame): void {
+    const isHurried = !(typeOf(frame) & UNHURRIED);
+    // The mark is for this link alone, and must not reach a store.
+    frame.bytes[frame.start + 4] &= ~UNHURRIED;
     const header = readDataHeader(frame);
     if (header.lane > this.#lanes.lastHeardOf) {
       throw new ProtocolError(`the peer sent data on lane ${header.lane} before opening it`);
     }
-    if (this.#receiverOf(header.lane)?.accept(header, frame)) this.#progressed();
+    if (this.#receiverOf(header.lane)?.accept(header, frame, isHurried)) this.#progressed();
   }
 
   #receiveAck(frame: RawFrame): void {

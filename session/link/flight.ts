@@ -22,10 +22,15 @@ const ONE_FRAME = MAX_PAYLOAD_BYTES + 1024;
  * that a long, fast link is still kept full. It has a floor, which is lower on a slow link.
  */
 export class Flight {
-  /** The latest measurement. */
-  roundTripMs: number | undefined;
   #written = 0;
   #readByPeer = 0;
+  /** The greater of the floor and the cap that applies. */
+  #limit: number;
+  #solo = false;
+  #lastLane = -1;
+  #shared = false;
+  /** The latest measurement. */
+  roundTripMs: number | undefined;
   readonly #lowestFloor: number;
   #floor: number;
   /** When the last large write left, and whether the cap has held any frame back since. */
@@ -34,9 +39,6 @@ export class Flight {
   #cap = 0;
   /** Receipts are costly on a fast link, and a lane that has it to itself delays nobody. */
   #soloCap = 0;
-  #solo = false;
-  #lastLane = -1;
-  #shared = false;
   #sharedAt: number | undefined;
   #shortestTripMs = Infinity;
   #pingedAt = -Infinity;
@@ -46,7 +48,7 @@ export class Flight {
 
   /** Only a peer that has promised `fastReceipts` can be held to one frame. */
   constructor(fastReceipts = false) {
-    this.#floor = this.#lowestFloor = fastReceipts ? ONE_FRAME : MIN_FLIGHT_BYTES;
+    this.#limit = this.#floor = this.#lowestFloor = fastReceipts ? ONE_FRAME : MIN_FLIGHT_BYTES;
   }
 
   /** How many more bytes may be written. It can be negative, as control frames never wait. */
@@ -56,16 +58,12 @@ export class Flight {
 
   /** How often the peer should report, so that the cap never leaves the link empty. */
   get receiptBytes(): number {
-    return Math.floor(this.#limit / 2);
+    return this.#limit >> 1;
   }
 
   /** Whether so little is out that no receipt is due, so that any frame has to be let through. */
   get isLight(): boolean {
     return this.#written - this.#readByPeer < this.receiptBytes;
-  }
-
-  get #limit(): number {
-    return Math.max(this.#floor, this.#solo ? this.#soloCap : this.#cap);
   }
 
   /** Notes that `room` has run out, and returns how far past it a lone lane may go. */
@@ -88,7 +86,7 @@ export class Flight {
   wrote(bytes: number, now: number): void {
     if (bytes >= DIRECT_WRITE_BYTES) this.#wroteAt = now;
     this.#written += bytes;
-    if (this.#shared) this.#solo = false;
+    if (this.#shared && this.#solo) this.#setLimit(false);
   }
 
   receipt(readByPeer: number, now: number): void {
@@ -99,7 +97,8 @@ export class Flight {
     const travelMs = this.#shortestTripMs === Infinity ? 0 : this.#shortestTripMs;
     const rate = more / Math.max(1, now - this.#wroteAt - travelMs);
     const bytes = rate * (travelMs + MAX_QUEUE_MS);
-    this.#floor = Math.min(MIN_FLIGHT_BYTES, Math.max(this.#lowestFloor, bytes));
+    this.#floor = Math.min(MIN_FLIGHT_BYTES, Math.max(this.#lowestFloor, bytes)) | 0;
+    this.#setLimit(this.#solo);
     this.#wasFull = false;
   }
 
@@ -125,10 +124,15 @@ export class Flight {
     );
     if (this.#shared) this.#sharedAt = now;
     this.#shared = false;
-    this.#solo = now - (this.#sharedAt ?? -Infinity) >= SOLO_AFTER_MS;
+    this.#setLimit(now - (this.#sharedAt ?? -Infinity) >= SOLO_AFTER_MS);
+  }
+
+  #setLimit(solo: boolean): void {
+    this.#solo = solo;
+    this.#limit = Math.max(this.#floor, solo ? this.#soloCap : this.#cap);
   }
 }
 
 function bounded(bytes: number): number {
-  return Math.min(MAX_FLIGHT_BYTES, bytes);
+  return Math.min(MAX_FLIGHT_BYTES, bytes) | 0;
 }

@@ -1,14 +1,15 @@
-import { FrameType, writeFrame } from "../../codec/frame.ts";
+import { FrameType, UNHURRIED, writeDataHeader, writeFrame } from "../../codec/frame.ts";
 import { Scratch } from "../../codec/scratch.ts";
 import type { Chunk } from "../../codec/slab.ts";
 import {
   ACK_DELAY_MS,
   DIRECT_WRITE_BYTES,
   MAX_ACK_DELAY_MS,
+  MAX_FRAMES_BYTES,
   MAX_OVERTAKING_BYTES,
   SHARED_WRITES_PER_ACK_DELAY,
+  UNHURRIED_BYTES,
   URGENT_FRAME_BYTES,
-  WRITE_BYTES,
 } from "../../limits.ts";
 import type { OutFrame } from "../lanes/out_frame.ts";
 import { CALLS_LANE, chargeOf } from "../lanes/lane.ts";
@@ -120,13 +121,18 @@ export class Scheduler {
     if (urgent) this.signal(Due.ACKS);
     // If the acknowledgement leaves with other data, the deadline stays. That is cheaper than a new
     // one for every message.
-    else if (this.ackAt === undefined) this.#delayAcks();
+    else if (this.ackAt === undefined && !receiver.isUnhurried) this.#delayAcks();
   }
 
   /** Sends control frames, which are given as bits of `Due`. */
   signal(due: number): void {
     this.#due |= due;
     this.port.wake(0);
+  }
+
+  /** Like `signal`, with whatever the link writes next. */
+  signalAlong(due: number): void {
+    this.#due |= due;
   }
 
   reportEvery(bytes: number): void {
@@ -199,7 +205,8 @@ export class Scheduler {
     if (due & Due.NO_CALLS) writeFrame(out, FrameType.ACK, [CALLS_LANE, 0, 0, 0]);
     // The order matters. Acknowledgements finish a channel before its name is opened again, and
     // are final by the time that the peer hears of a close.
-    const mustAck = due & (Due.ACKS | Due.OPENS | Due.CLOSING | Due.DONE);
+    const mustAck = due & (Due.ACKS | Due.OPENS | Due.CLOSING | Due.DONE) ||
+      this.ackAt === undefined;
     if (this.#acks.length > 0 && (mustAck || this.#sharedWrites++ < SHARED_WRITES_PER_ACK_DELAY)) {
       for (let receiver; (receiver = this.#acks.pop());) {
         receiver.scheduled = false;
@@ -255,12 +262,15 @@ export class Scheduler {
         if (this.#bringCallsForward()) continue;
         break;
       }
-      const large = size >= DIRECT_WRITE_BYTES;
-      const joinsRun = first
-        ? frame.slab === first.slab && frame.start === runEnd
-        : total === 0 && (large || this.#ready.length === 1);
+      const { isShared } = frame.slab;
+      const large = size >= DIRECT_WRITE_BYTES && !isShared;
+      const joinsRun = !isShared &&
+        (first
+          ? frame.slab === first.slab && frame.start === runEnd
+          : total === 0 && (large || this.#ready.length === 1));
       // One copy is cheaper than a system call, so a large frame may still join a few small ones.
-      if (!joinsRun && (first || total >= (large ? DIRECT_WRITE_BYTES : WRITE_BYTES))) {
+      const isFull = large ? total >= DIRECT_WRITE_BYTES : total + size > MAX_FRAMES_BYTES;
+      if (!joinsRun && (first || isFull)) {
         this.backlog = true;
         break;
       }
@@ -273,7 +283,8 @@ export class Scheduler {
       if (joinsRun) {
         first ??= frame;
         runEnd = frame.end;
-      } else out.put(frame.bytes, frame.start, frame.end);
+      } else if (isShared) putShared(out, frame, sender);
+      else out.put(frame.bytes, frame.start, frame.end);
       total += size;
     }
     return first && { slab: first.slab.retain(), start: first.start, end: runEnd };
@@ -320,6 +331,12 @@ export class Scheduler {
       else this.#ready = NONE;
     }
   }
+}
+
+function putShared(out: Scratch, frame: OutFrame, { budget, buffered }: Sender): void {
+  writeDataHeader(frame, frame);
+  if (budget.revision > 0 && buffered <= UNHURRIED_BYTES) frame.bytes[4] |= UNHURRIED;
+  out.put(frame.bytes);
 }
 
 function added<T>(queue: T[], item: T): T[] {

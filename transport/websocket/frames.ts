@@ -45,7 +45,7 @@ export function encodeFrame(
 export class FrameDecoder {
   /** Whether the peer has sent its close frame. */
   closed = false;
-  /** The payload of the latest ping that has no answer yet. */
+  /** The payload of the latest ping, until the link takes it. */
   ping: Uint8Array | undefined;
 
   readonly #expectsMask: boolean;

@@ -19,6 +19,8 @@ export class WebSocketLink implements Link, LinkOwner {
   readonly #decoder: FrameDecoder;
   #owner: LinkOwner | undefined;
   #isWriting = false;
+  /** The payload of the latest ping that has no answer yet. */
+  #ping: Uint8Array | undefined;
   /** A frame that came while a pong or an HTTP head was being written. */
   #next: Scratch | undefined;
   /** Once it reads no more: why, and whether its socket has ended too. */
@@ -94,6 +96,8 @@ export class WebSocketLink implements Link, LinkOwner {
     } catch (cause) {
       return this.fail(cause);
     }
+    this.#ping = this.#decoder.ping ?? this.#ping;
+    this.#decoder.ping = undefined;
     if (length > 0) this.#owner!.received(bytes, length);
     if (this.#decoder.closed) this.fail();
     else this.#sendPong();
@@ -118,7 +122,7 @@ export class WebSocketLink implements Link, LinkOwner {
   }
 
   #sendPong(): void {
-    if (this.#isWriting || !this.#decoder.ping) return;
+    if (this.#isWriting || !this.#ping) return;
     const out = new Scratch();
     this.#answerPing(out);
     this.#send(out);
@@ -126,9 +130,8 @@ export class WebSocketLink implements Link, LinkOwner {
 
   /** Only the latest ping is answered, so a flood of them queues nothing. */
   #answerPing(out: Scratch): void {
-    const { ping } = this.#decoder;
-    this.#decoder.ping = undefined;
-    if (ping) encodeFrame(out, this.#side, OPCODE.pong, ping);
+    if (this.#ping) encodeFrame(out, this.#side, OPCODE.pong, this.#ping);
+    this.#ping = undefined;
   }
 
   #send(out: Scratch): boolean {

@@ -1,0 +1,4 @@
+import type { Room } from "./driver.ts";
+import { roomWith } from "./holdfast.ts";
+
+export const room: Room = roomWith(true);
