@@ -128,12 +128,14 @@ export const MAX_COPIED_BYTES = 256;
 /** A batch stops growing at this encoded size, because its messages are all decoded at once. */
 export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
-export const SLAB_BYTES = [256, 1 * KiB, 4 * KiB, 16 * KiB, 65 * KiB, 260 * KiB] as const;
+export const SLAB_BYTES: readonly number[] = [0.25, 1, 2, 4, 8, 16, 65, 260].map((n) =>
+  n * KiB
+);
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
 /** Frames leave the end of such a slab free, so that they fit in another with WebSocket's headers. */
 export const MAX_FRAMES_BYTES = MAX_SLAB_BYTES - 256;
 /** The unused scratch space of each size that the process keeps. */
-export const POOL_BYTES = [1 * MiB, 2 * MiB, 4 * MiB, 2 * MiB, 2 * MiB, 8 * MiB] as const;
+export const POOL_BYTES: readonly number[] = [1, 2, 2, 4, 4, 2, 2, 8].map((n) => n * MiB);
 /** cbor-x's working buffer is given up once a message has grown it past this. */
 export const MAX_ARENA_BYTES = 5 * MiB;
 /** Heartbeats fall on this many instants of a period, so that a crowd's share a wake-up. */

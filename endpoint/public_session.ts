@@ -24,6 +24,7 @@ export class PublicSession extends GuardedTarget {
   readonly user: string | undefined;
   readonly server: unknown;
   readonly #host: SessionHost;
+  #mainChannel: OpenChannel | undefined;
 
   constructor(
     host: SessionHost,
@@ -41,7 +42,7 @@ export class PublicSession extends GuardedTarget {
   }
 
   get #main(): OpenChannel {
-    return this.#host.channels.main;
+    return this.#mainChannel ??= this.#host.channels.main;
   }
 
   get state(): SessionState {

@@ -60,7 +60,7 @@ export class SocketLink implements Link {
     this.#recentRead = Math.max(length, this.#recentRead >> 2);
     if (length < size && this.#recentRead * 32 >= size) return this.#read(slab);
     slab.release();
-    this.#read(Slab.take(length < size ? size / 5 : Math.min(size + 1, MAX_SLAB_BYTES)));
+    this.#read(Slab.take(length < size ? size / 5 : Math.min(4 * size, MAX_SLAB_BYTES)));
   }
 
   #end(slab: Slab, cause?: unknown): void {

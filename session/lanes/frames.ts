@@ -1,6 +1,6 @@
 import { DATA_HEADER_BYTES, FrameType, LOSSY, writeDataHeader } from "../../codec/frame.ts";
 import { copyBytes, Slab } from "../../codec/slab.ts";
-import { MAX_FRAMES_BYTES, MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
+import { FRAME_COST, MAX_FRAMES_BYTES, MAX_PAYLOAD_BYTES, MAX_SLAB_BYTES } from "../../limits.ts";
 import { costOf } from "./lane.ts";
 import type { OutFrame } from "./out_frame.ts";
 import { ProducerBuffer } from "./producer_buffer.ts";
@@ -125,6 +125,16 @@ export class Frames {
     this.#trailRun = run;
   }
 
+  /** Every transmitted frame is acknowledged, so the trail need not become frames. Returns its cost. */
+  forgetTrail(): number {
+    let cost = 0;
+    for (const { bytes } of this.#trail) cost += FRAME_COST + bytes.length - DATA_HEADER_BYTES;
+    this.transmittedBytes -= cost;
+    this.#trail = [];
+    this.#trailRun = undefined;
+    return cost;
+  }
+
   /** Lets go of the oldest transmitted frame. */
   evict(frame: OutFrame): void {
     this.transmitted.evict();
@@ -208,7 +218,7 @@ export class Frames {
   #slabFor(size: number): Slab {
     const old = this.#slab;
     if (old && this.#slabEnd + size <= Math.min(old.bytes.length, MAX_FRAMES_BYTES)) return old;
-    const hint = old ? old.bytes.length + 1 : this.#sender.slabHint;
+    const hint = old ? 4 * old.bytes.length : this.#sender.slabHint;
     this.rest();
     this.#slabEnd = 0;
     this.#slab = Slab.take(Math.max(size, Math.min(hint, MAX_SLAB_BYTES)));

@@ -1,9 +1,6 @@
 import { DEFAULTS } from "../../limits.ts";
 
 const FIRST_RING_LENGTH = 8;
-/** Shared by every buffer that has never held anything, of which each session has several. */
-const NO_RING = new Float64Array(0);
-const NO_ITEMS = new Map<number, never>();
 
 /**
  * The most recent items of a producer, by ID. It is a `Map` of the items and a compact ring of their
@@ -19,9 +16,9 @@ const NO_ITEMS = new Map<number, never>();
  */
 export class ProducerBuffer<T> implements Iterable<T> {
   readonly #capacity: number;
-  #items: Map<number, T> = NO_ITEMS;
+  readonly #items = new Map<number, T>();
   /** Grows with use, so that a large capacity costs nothing until it is needed. */
-  #ring: Float64Array = NO_RING;
+  #ring: number[] = [];
   #oldest = 0;
 
   /** `capacity` is how many items it holds before it evicts. */
@@ -76,13 +73,9 @@ export class ProducerBuffer<T> implements Iterable<T> {
   }
 
   #grow(): void {
-    if (this.#ring === NO_RING) this.#items = new Map();
-    const ring = new Float64Array(
-      Math.min(this.#capacity, this.#ring.length * 2 || FIRST_RING_LENGTH),
-    );
-    ring.set(this.#ring.subarray(this.#oldest));
-    ring.set(this.#ring.subarray(0, this.#oldest), this.#ring.length - this.#oldest);
-    this.#ring = ring;
+    const ring = this.#ring;
+    const room = Math.min(this.#capacity - ring.length, ring.length || FIRST_RING_LENGTH);
+    this.#ring = ring.slice(this.#oldest).concat(ring.slice(0, this.#oldest), new Array(room).fill(0));
     this.#oldest = 0;
   }
 }

@@ -470,6 +470,7 @@ export class Sender implements Destination {
 
   #freeAcknowledged(): void {
     const frames = this.#frames;
+    if (frames && this.acknowledged === this.exposed) this.#hold(-frames.forgetTrail());
     for (let frame; (frame = frames?.transmitted.oldest) && this.#isAcknowledged(frame);) {
       frames!.evict(frame);
       this.free(frame);

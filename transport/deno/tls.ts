@@ -82,7 +82,13 @@ function streamOf(link: Link): Duplex {
     },
   });
   link.start({
-    received: (bytes, length) => stream.push(new Uint8Array(bytes.subarray(0, length))),
+    received(bytes, length) {
+      // TLS takes a copy of what it is given, so only what has to wait needs one from here.
+      const isTaken = stream.readableFlowing && stream.readableDidRead &&
+        stream.readableLength === 0;
+      if (isTaken) stream.emit("data", bytes.subarray(0, length));
+      else stream.push(bytes.slice(0, length));
+    },
     drained: () => written!(),
     writeFailed: (cause) => written!(cause as Error),
     ended: (cause) => cause ? stream.destroy(cause as Error) : stream.push(null),
