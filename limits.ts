@@ -128,9 +128,7 @@ export const MAX_COPIED_BYTES = 256;
 /** A batch stops growing at this encoded size, because its messages are all decoded at once. */
 export const MAX_BATCH_BYTES = 256 * KiB;
 /** The sizes of pooled scratch space. The last two hold one and four full frames. */
-export const SLAB_BYTES: readonly number[] = [0.25, 1, 2, 4, 8, 16, 65, 260].map((n) =>
-  n * KiB
-);
+export const SLAB_BYTES: readonly number[] = [0.25, 1, 2, 4, 8, 16, 65, 260].map((n) => n * KiB);
 export const MAX_SLAB_BYTES = SLAB_BYTES[SLAB_BYTES.length - 1];
 /** Frames leave the end of such a slab free, so that they fit in another with WebSocket's headers. */
 export const MAX_FRAMES_BYTES = MAX_SLAB_BYTES - 256;

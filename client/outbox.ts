@@ -119,7 +119,7 @@ export class Outbox {
    * and is sent again or handed back, so the send fails only if a store has not kept it.
    */
   async #accepted(host: SessionHost, channel: string, sending: Promise<void>): Promise<void> {
-    const log = host.life.lanes.channels.get(channel)?.sender.log;
+    const log = host.channels.logOf(channel);
     const commit = log?.nextCommit ?? 0;
     try {
       await sending;
@@ -135,7 +135,7 @@ export class Outbox {
 
   readonly #flush: Step = async (host) => {
     try {
-      await flushAll(host);
+      await host.channels.flushAll();
     } catch (error) {
       if (!(error instanceof SessionLostError)) throw error;
       // A flush fails as soon as the peer starts to close, and that may yet read everything.
@@ -159,14 +159,14 @@ export class Outbox {
   };
 
   #resend(last: SessionHost, next: SessionHost): void {
-    const { outcome, lanes: { channelSenders } } = last.life;
+    const { outcome, lanes } = last.life;
     // The store has done it.
     if (last.storage && !hasLostData(last)) return;
     next.userTag ??= last.userTag;
     if (!isSameUser(last.userTag, next.userTag)) return void (last.loss.isResent = false);
     try {
-      for (const { channel, value } of undelivered(channelSenders)) {
-        next.life.lanes.channel(channel).sender.append(value);
+      for (const { channel, value } of undelivered(lanes)) {
+        next.life.lanes.enqueue(channel, value);
       }
     } catch (cause) {
       const message = `it cannot take what the last session handed back (${outcome!.message})`;
@@ -176,15 +176,9 @@ export class Outbox {
   }
 }
 
-/** Resolves once the peer has acknowledged what every channel has sent so far. */
-export function flushAll({ life, channels }: SessionHost): Promise<unknown> {
-  const unsent = life.lanes.channelSenders.filter(({ undelivered }) => undelivered > 0);
-  return Promise.all(unsent.map(({ name }) => channels.get(name as string).flush()));
-}
-
 /** Whether all that this session handed back can be had again, from memory or from its store. */
 export function canResend(host: SessionHost): boolean {
-  return !hasLostData(host) || host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory);
+  return !hasLostData(host) || host.storage!.isInMemory;
 }
 
 function hasLostData({ storage }: SessionHost): boolean {

@@ -8,7 +8,6 @@ import type { Tabs } from "../store/store.ts";
 import { onAbort } from "../endpoint/abort.ts";
 import { type HeldName, holdName } from "../client/connect.ts";
 import { Dialer, type Target } from "../client/dialer.ts";
-import { flushAll } from "../client/outbox.ts";
 import { isPassing } from "../client/refusals.ts";
 import { rest } from "../endpoint/runtime.ts";
 
@@ -73,7 +72,7 @@ export class ClosedTabs {
     });
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
     const stop = (): void => done.abort();
-    flushAll(host).then(stop, stop);
+    host.channels.flushAll().then(stop, stop);
     const { signal } = this.#stopped;
     if (signal.aborted) return;
     await rest(this.#target.clock, CLOSED_TAB_SEND_MS, done.signal).finally(onAbort(signal, stop));

@@ -22,7 +22,7 @@ export async function resend(lost: SessionStorage, next: SessionStorage): Promis
     try {
       next.host.userTag ??= userTag;
       if (!isSameUser(userTag, next.host.userTag)) throw new RefusedError(OTHER_USER);
-      life.lanes.channel(channel).sender.append(value);
+      life.lanes.enqueue(channel, value);
     } catch (error) {
       // Otherwise the options have been lowered since it was accepted.
       next.host.settings.report(error, lost.host.session);

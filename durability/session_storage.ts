@@ -110,6 +110,10 @@ export class SessionStorage implements StoragePart, Recorded {
     return this.#unfinishedChannels().length > 0;
   }
 
+  get isInMemory(): boolean {
+    return this.host.life.lanes.channelSenders.every(({ log }) => log!.isInMemory);
+  }
+
   get bytesInStoreOnly(): number {
     return this.#logs.bytesInStoreOnly;
   }

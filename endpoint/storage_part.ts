@@ -1,5 +1,6 @@
 import type { Unacknowledged } from "../errors.ts";
 import type { PeerTerms } from "../session/handshake.ts";
+import type { CopyRun } from "../session/lanes/copies.ts";
 import type { Cursor } from "../store/logs/types.ts";
 
 /** A session's record of one of its groups. Its fields are for a group that spans servers. */
@@ -20,7 +21,7 @@ export interface MailPlace {
   /** Those that have been, though the mailbox may not know yet. */
   acknowledged: number[];
   /** Where its latest copies were, delivered or not. */
-  runs?: [lane: number, first: number, end: number][];
+  runs?: CopyRun[];
 }
 
 /** What a store has to do with a session's end. */
@@ -59,6 +60,8 @@ export interface StoragePart {
   readonly released: Promise<void>;
   /** When the session was opened, in milliseconds since 1970. */
   readonly createdAt: number;
+  /** Whether all of its undelivered messages are in memory too. */
+  readonly isInMemory: boolean;
   /** How much of what the session counts is not in memory. */
   readonly bytesInStoreOnly: number;
   /** What it holds while a handler that has had to give way finishes its message. */

@@ -14,7 +14,7 @@ import type { Server, Session } from "../endpoint/api/session_types.ts";
 import type { Settings } from "../endpoint/api/settings.ts";
 import { Groups } from "./groups/groups.ts";
 import { emitFor } from "../endpoint/events.ts";
-import { SessionHost, type Watcher } from "../endpoint/session_host.ts";
+import { type Endpoint, SessionHost, type Watcher } from "../endpoint/session_host.ts";
 import type { Connection } from "../endpoint/connection.ts";
 import { Presence } from "./presence/presence.ts";
 import { SerialQueue } from "../endpoint/promises.ts";
@@ -24,7 +24,7 @@ import type { MethodScope } from "../endpoint/loss.ts";
 import type { AbortsSince } from "./users/abort_log.ts";
 import { Mailboxes } from "./mail/mailboxes.ts";
 import { findUser } from "./users/find_user.ts";
-import { type StoredSessions, Users, type UsersOwner } from "./users/users.ts";
+import { Users } from "./users/users.ts";
 import { MemoryGate } from "./limits/call_gate.ts";
 import { Endings, type LastWords } from "./endings.ts";
 import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
@@ -45,6 +45,8 @@ export const MOVING: Rejection = {
   elsewhere: true,
 };
 
+const NO_HANDLER = "the server has no onSession, so it takes calls and not plain messages";
+
 /** When a shutdown's time is up. That can be brought forward. */
 export interface Deadline {
   readonly at: number;
@@ -52,8 +54,12 @@ export interface Deadline {
 }
 
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
-export interface DirectoryStorage extends StoredSessions {
+export interface DirectoryStorage {
   readonly isShared: boolean;
+  /** The IDs of a user's sessions that no server has. */
+  unownedOf(user: string): Promise<string[]>;
+  /** Takes a session from the store, and from any owner, and runs this before anything else can. */
+  seize<T>(id: string, step: () => T): Promise<T>;
   /** Takes the sessions that have no owner, now and for as long as the server is serving. */
   adopt(): Promise<void>;
   /** Brings a session to this server if it is in the store, or says why the client cannot have it. */
@@ -75,7 +81,7 @@ export interface DirectoryStorage extends StoredSessions {
 }
 
 /** A server's sessions: who gets a new one, who gets one back, and how past ones ended. */
-export class Directory implements UsersOwner {
+export class Directory implements Endpoint {
   readonly server: Server;
   readonly settings: Settings;
   readonly clock: Clock;
@@ -134,13 +140,8 @@ export class Directory implements UsersOwner {
     this.servers = new Servers(clock, this.settings.report);
     this.#takesLinks = this.servers.topic("takes-links", () => this.takesLinks && !this.isDraining);
     this.presence = new Presence(clock, this.servers, options);
-    this.groups = new Groups(this, this.presence, options);
-    this.users = new Users(
-      this,
-      this.servers,
-      (name, host) => this.groups.has(name, host),
-      options,
-    );
+    this.groups = new Groups(this, options);
+    this.users = new Users(this, options);
     this.mailboxes = new Mailboxes(this, options);
   }
 
@@ -323,7 +324,7 @@ export class Directory implements UsersOwner {
 
   runOnSession(host: SessionHost): void {
     const onSession = this.#onSession?.bind(undefined, host.session as Session<Protocol, "server">);
-    if (!onSession) refuseMessages(host);
+    if (!onSession) host.channels.refuseUnread(NO_HANDLER);
     else if (this.storage) this.storage.run(host, onSession);
     else host.runHandler("onSession", onSession);
   }
@@ -388,18 +389,4 @@ function lastWordsOf({ origin, life }: SessionHost): LastWords {
 
 function proofOf({ secret, identityBytes }: SessionHost): Proof {
   return { secret, identity: identityBytes! };
-}
-
-/** With no `onSession`, a message on the default channel would wait unread for ever. */
-function refuseMessages({ life, channels }: SessionHost): void {
-  const receiver = life.lanes.main.receiver!;
-  const { reader } = receiver;
-  const poll = (): void => {
-    // Messages that came from a store were taken by a server that had a use for them.
-    const isRefused = !channels.main.isRead && receiver.hasUnread && life.state === "connected";
-    if (!isRefused) return reader?.poll();
-    const message = "the server has no onSession, so it takes calls and not plain messages";
-    life.end({ reason: "refused", message });
-  };
-  receiver.reader = { poll };
 }

@@ -5,6 +5,8 @@ import { hasToJSON } from "../codec/to_json.ts";
 import { EncodeError, messageOf } from "../errors.ts";
 import { isPlainObject } from "../endpoint/api/checks.ts";
 
+const NO_IDENTITY = encode(undefined);
+
 /** `true` stands for no identity. So does a falsy value in a store, which version 0.1.0 let in. */
 export function identityOf(result: unknown): unknown {
   return result && result !== true ? result : undefined;
@@ -12,6 +14,7 @@ export function identityOf(result: unknown): unknown {
 
 /** It never leaves the server, and the fields that a `toJSON` hides may be what tells two apart. */
 export function encodeIdentity(identity: unknown): Uint8Array {
+  if (identity === undefined) return NO_IDENTITY;
   try {
     return encode(identity, Infinity, false);
   } catch (cause) {

@@ -18,27 +18,27 @@ import { checkConfiguration, checkOptions } from "../../endpoint/api/option_name
 import type { Feed, FeedOptions, FeedReport } from "../../endpoint/api/feed_types.ts";
 import { isDeliberate } from "../../endpoint/calls/failures.ts";
 import { Batcher } from "../upkeep/batcher.ts";
-import type { LogsOwner } from "../upkeep/owner.ts";
+import type { Directory } from "../directory.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
 import { reported, reportedPromise } from "../../endpoint/unawaited.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { encodeFeedEnding } from "./ending.ts";
 import { ReadQueue } from "./read_queue.ts";
-import { FeedReader, type ReaderContext } from "./reader.ts";
+import { FeedReader } from "./reader.ts";
 import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
 import type { Tail } from "./tail.ts";
 
 type AppendOptions = Parameters<Feed["append"]>[1];
 
 /** A server's feeds. One that nobody is reading or writing costs only what its store keeps. */
-export class Feeds implements ReaderContext {
+export class Feeds {
   logs: FeedLogs;
   readonly clock: Clock;
   readonly tails: Map<string, Tail> = new Map();
   readonly reads: ReadQueue = new ReadQueue();
   cachedBytes = 0;
-  readonly #owner: LogsOwner;
+  readonly #directory: Directory;
   readonly #limit: number;
   readonly #tables: MemoryTables;
   readonly #steps: Batcher<Step, string>;
@@ -47,15 +47,15 @@ export class Feeds implements ReaderContext {
   readonly #packer = new Packer();
   #isClosed = false;
 
-  constructor(owner: LogsOwner, random: Random) {
-    const clock = this.clock = owner.clock;
+  constructor(directory: Directory, random: Random) {
+    const clock = this.clock = directory.clock;
     const origin = Array.from(random(new Uint8Array(10)), (byte) => (byte % 32).toString(32));
-    this.#owner = owner;
+    this.#directory = directory;
     this.#tables = new MemoryTables(() => clock.date());
-    this.#limit = owner.ledger.limits.logs;
+    this.#limit = directory.ledger.limits.logs;
     const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
     this.logs = new LocalFeeds(this.#tables, origin.join(""), maxDeletions);
-    this.#sweeper = new Sweeper(owner, () => this.logs.sweep!());
+    this.#sweeper = new Sweeper(directory, () => this.logs.sweep!());
     this.#steps = new Batcher(clock, {
       shares,
       write: async (name, steps) => {
@@ -75,7 +75,7 @@ export class Feeds implements ReaderContext {
   feed(name: string, options: FeedOptions = {}): Feed {
     checkName(name, "feed");
     checkConfiguration("feed", options, ["maxMessages", "maxBytes", "ttlMs"]);
-    const { report } = this.#owner.settings;
+    const { report } = this.#directory.settings;
     const writer: Writer = { rule: ruleOf(options), era: undefined, signal: undefined };
     const makeSignal = () => this.#signal(name, writer);
     return {
@@ -107,7 +107,7 @@ export class Feeds implements ReaderContext {
   }
 
   #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {
-    const { maxMessageBytes, useToJSON, report } = this.#owner.settings;
+    const { maxMessageBytes, useToJSON, report } = this.#directory.settings;
     const { promise, resolve, reject } = reportedPromise<string>(report);
     try {
       checkOptions("append", options, ["after"]);
@@ -126,7 +126,7 @@ export class Feeds implements ReaderContext {
   }
 
   async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
-    const { settings } = this.#owner;
+    const { settings } = this.#directory;
     // Readers are not told what a fault was, so it would otherwise be told to nobody.
     if (error !== undefined && !isDeliberate(error)) settings.report(error);
     const bytes = encodeFeedEnding(error, settings);

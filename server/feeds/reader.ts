@@ -12,18 +12,14 @@ import { NEXT_RUN, type RunSource } from "../../endpoint/calls/streams.ts";
 import { TimeSlice } from "../../endpoint/calls/time_slice.ts";
 import type { Close } from "../../endpoint/channels/inbox.ts";
 import { cursorText, parseCursor, parsePosition } from "./cursor.ts";
+import type { Feeds } from "./feeds.ts";
 import type { Page } from "./page.ts";
-import { Tail, type TailContext, type TailReader } from "./tail.ts";
-
-export interface ReaderContext extends TailContext {
-  /** Throws if the server has shut down. */
-  checkOpen(name: string): void;
-}
+import { Tail } from "./tail.ts";
 
 /** One loop over a feed. It holds a page at most, and asks for the next only when that is used up. */
-export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, TailReader {
+export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
   readonly #name: string;
-  readonly #context: ReaderContext;
+  readonly #feeds: Feeds;
   readonly #options: ReadOptions;
   readonly #slice: TimeSlice;
   #tail: Tail | undefined;
@@ -40,12 +36,12 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
   #idleTimer: Timer | undefined;
   #stopListening: (() => void) | undefined;
 
-  constructor(name: string, context: ReaderContext, options: ReadOptions) {
+  constructor(name: string, feeds: Feeds, options: ReadOptions) {
     checkOptions("read", options, ["after", "last", "idleTimeoutMs", "signal"]);
     this.#name = name;
-    this.#context = context;
+    this.#feeds = feeds;
     this.#options = { ...options };
-    this.#slice = TimeSlice.of(context.clock);
+    this.#slice = TimeSlice.of(feeds.clock);
   }
 
   [Symbol.asyncIterator](): this {
@@ -80,6 +76,7 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     return Promise.resolve({ done: true, value: undefined });
   }
 
+  /** Its next messages are this page's, from an index on. */
   give(page: Page, index: number): void {
     this.#page = page;
     this.#index = index;
@@ -88,6 +85,7 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     this.#wake();
   }
 
+  /** What it gets next comes right after this position. */
   standsAt(position: string): void {
     const follow = this.#follow;
     if (!follow || position === this.#told) return;
@@ -95,10 +93,11 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     if (position !== cursor) follow.tell(this.#told = position, cursor);
   }
 
+  /** It has all that there is, and goes on waiting. */
   caughtUp(): void {
     const { idleTimeoutMs } = this.#options;
     if (idleTimeoutMs === undefined) return;
-    this.#idleTimer ??= this.#context.clock.after(idleTimeoutMs, () => {
+    this.#idleTimer ??= this.#feeds.clock.after(idleTimeoutMs, () => {
       const message = `feed "${this.#name}" had no message for ${count(idleTimeoutMs)} ms`;
       this.close({ error: new FeedError("feed-idle", message) });
     });
@@ -131,12 +130,12 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource, T
     if (idleTimeoutMs !== undefined) checkNumber("idleTimeoutMs", idleTimeoutMs, 0);
     checkSignal(signal);
     signal?.throwIfAborted();
-    this.#context.checkOpen(this.#name);
+    this.#feeds.checkOpen(this.#name);
     this.#stopListening = signal && onAbort(signal, (error) => this.close({ error }));
     this.#follow = (positions.get(this) ?? (signal && positions.get(signal)))?.take(this.#options);
     const position = this.#told = this.#follow?.start;
     const place = position === undefined ? { start } : parsePosition(position);
-    this.#tail = Tail.of(this.#name, this.#context);
+    this.#tail = Tail.of(this.#name, this.#feeds);
     this.#tail.add(this, place);
   }
 

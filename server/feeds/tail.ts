@@ -6,36 +6,17 @@ import {
   FEED_NEWS_MS,
   LOG_PAGE_BYTES,
 } from "../../server_limits.ts";
-import type { Clock } from "../../session/clock.ts";
-import type { Cursor, FeedLogs, FeedPage, FeedStart } from "../../store/logs/types.ts";
+import type { Cursor, FeedPage, FeedStart } from "../../store/logs/types.ts";
 import type { Close } from "../../endpoint/channels/inbox.ts";
 import { Changes } from "./changes.ts";
 import { cursorText, positionText } from "./cursor.ts";
 import { decodeFeedEnding } from "./ending.ts";
+import type { Feeds } from "./feeds.ts";
 import { Page } from "./page.ts";
-import type { ReadQueue } from "./read_queue.ts";
+import type { FeedReader } from "./reader.ts";
 
 /** Starts the key of a place whose readers have just begun. */
 const NEW = "new ";
-
-export interface TailReader {
-  /** Its next messages are this page's, from an index on. */
-  give(page: Page, index: number): void;
-  /** What it gets next comes right after this position. */
-  standsAt(position: string): void;
-  /** It has all that there is, and goes on waiting. */
-  caughtUp(): void;
-  close(close: Close): void;
-}
-
-/** What the tails of one server share. */
-export interface TailContext {
-  readonly logs: FeedLogs;
-  readonly clock: Clock;
-  readonly tails: Map<string, Tail>;
-  readonly reads: ReadQueue;
-  cachedBytes: number;
-}
 
 /** The readers that wait for the same page. */
 interface Place {
@@ -43,7 +24,7 @@ interface Place {
   start: FeedStart;
   /** For those that wait for the feed to be made, the era in which they began to. */
   era: string | undefined;
-  readers: Set<TailReader>;
+  readers: Set<FeedReader>;
   isReading: boolean;
   isCaughtUp: boolean;
 }
@@ -61,9 +42,9 @@ interface Seen {
 /** Reads one feed for all of its readers on this server. Those at the same place share one read. */
 export class Tail {
   readonly #name: string;
-  readonly #context: TailContext;
+  readonly #feeds: Feeds;
   readonly #changes: Changes;
-  readonly #readers = new Map<TailReader, Place | undefined>();
+  readonly #readers = new Map<FeedReader, Place | undefined>();
   readonly #places = new Map<Place["key"], Place>();
   /** The latest pages, for readers that are a little behind. */
   readonly #cache: Page[] = [];
@@ -75,24 +56,24 @@ export class Tail {
   /** The same, for the feed that had this name before. */
   #former: Seen | undefined;
 
-  static of(name: string, context: TailContext): Tail {
-    if (!context.tails.has(name)) context.tails.set(name, new Tail(name, context));
-    return context.tails.get(name)!;
+  static of(name: string, feeds: Feeds): Tail {
+    if (!feeds.tails.has(name)) feeds.tails.set(name, new Tail(name, feeds));
+    return feeds.tails.get(name)!;
   }
 
-  private constructor(name: string, context: TailContext) {
+  private constructor(name: string, feeds: Feeds) {
     this.#name = name;
-    this.#context = context;
-    this.#changes = new Changes(context.logs, name, context.clock, () => {
+    this.#feeds = feeds;
+    this.#changes = new Changes(feeds.logs, name, feeds.clock, () => {
       for (const place of this.#places.values()) if (!place.isReading) this.#queue(place);
     }, () => {
-      if (this.#seen && context.clock.now() >= this.#seen.expiresAt) this.#seen.wasWritten = true;
+      if (this.#seen && feeds.clock.now() >= this.#seen.expiresAt) this.#seen.wasWritten = true;
       else this.#seen = undefined;
     });
   }
 
   /** Gets a new reader its first page. */
-  add(reader: TailReader, { start, era }: { start: FeedStart; era?: string }): void {
+  add(reader: FeedReader, { start, era }: { start: FeedStart; era?: string }): void {
     this.#wait(
       reader,
       `${NEW}${typeof start === "object" ? keyOf(start) : start} ${era}`,
@@ -102,7 +83,7 @@ export class Tail {
   }
 
   /** Gets a reader its next. */
-  next(reader: TailReader, after: Cursor): void {
+  next(reader: FeedReader, after: Cursor): void {
     const key = keyOf(after);
     const isKnown = this.#places.has(key) || key === this.#end?.key;
     const page = isKnown ? undefined : this.#cache.findLast((page) => page.continues(after));
@@ -110,21 +91,21 @@ export class Tail {
     else this.#wait(reader, key, after);
   }
 
-  delete(reader: TailReader): void {
+  delete(reader: FeedReader): void {
     const place = this.#readers.get(reader);
     place?.readers.delete(reader);
     if (place?.readers.size === 0) this.#places.delete(place.key);
     if (!this.#readers.delete(reader) || this.#readers.size > 0) return;
     this.#changes.stop();
-    this.#context.cachedBytes -= this.#cachedBytes;
-    this.#context.tails.delete(this.#name);
+    this.#feeds.cachedBytes -= this.#cachedBytes;
+    this.#feeds.tails.delete(this.#name);
   }
 
   closeAll(error: unknown): void {
     for (const reader of this.#readers.keys()) reader.close({ error });
   }
 
-  #wait(reader: TailReader, key: Place["key"], start: FeedStart, era?: string): void {
+  #wait(reader: FeedReader, key: Place["key"], start: FeedStart, era?: string): void {
     let place = this.#places.get(key);
     if (!place) {
       const isCaughtUp = this.#end?.key === key && this.#end.changes === this.#changes.count;
@@ -139,7 +120,7 @@ export class Tail {
 
   #queue(place: Place): void {
     place.isReading = true;
-    this.#context.reads.add(() => this.#read(place));
+    this.#feeds.reads.add(() => this.#read(place));
   }
 
   async #read(place: Place): Promise<void> {
@@ -150,8 +131,8 @@ export class Tail {
       this.#places.set(place.key = Symbol(), place);
     }
     const changes = this.#changes.count;
-    const startedAt = this.#context.clock.now();
-    const found = await this.#context.logs.read(this.#name, place.start, LOG_PAGE_BYTES)
+    const startedAt = this.#feeds.clock.now();
+    const found = await this.#feeds.logs.read(this.#name, place.start, LOG_PAGE_BYTES)
       .catch((error) => ({ error }));
     place.isReading = false;
     if (this.#places.get(place.key) !== place) return;
@@ -188,7 +169,7 @@ export class Tail {
     });
   }
 
-  #settle(place: Place, tell: (reader: TailReader) => void): void {
+  #settle(place: Place, tell: (reader: FeedReader) => void): void {
     this.#places.delete(place.key);
     for (const reader of place.readers) {
       this.#readers.set(reader, undefined);
@@ -204,7 +185,7 @@ export class Tail {
     if (typeof start !== "object") return false;
     const seen = [this.#seen, this.#former].find((seen) => seen?.key === keyOf(start));
     if (!seen || head?.id === seen.id) return false;
-    const waitedMs = this.#context.clock.now() - (seen.wasWritten ? seen.expiresAt : startedAt);
+    const waitedMs = this.#feeds.clock.now() - (seen.wasWritten ? seen.expiresAt : startedAt);
     return waitedMs < FEED_NEWS_MS && (era === "" || era === seen.era);
   }
 
@@ -228,17 +209,17 @@ export class Tail {
   }
 
   #keep(page: Page): void {
-    const context = this.#context;
+    const feeds = this.#feeds;
     const cache = this.#cache;
     const count = (bytes: number): void => {
       this.#cachedBytes += bytes;
-      context.cachedBytes += bytes;
+      feeds.cachedBytes += bytes;
     };
     cache.push(page);
     count(page.length);
     const isOver = () =>
       this.#readers.size === 1 || cache.length > FEED_CACHE_PAGES ||
-      this.#cachedBytes > FEED_CACHE_BYTES || context.cachedBytes > ALL_FEED_CACHES_BYTES;
+      this.#cachedBytes > FEED_CACHE_BYTES || feeds.cachedBytes > ALL_FEED_CACHES_BYTES;
     while (cache.length > 0 && isOver()) count(-cache.shift()!.length);
   }
 }

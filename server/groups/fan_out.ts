@@ -5,34 +5,27 @@ import {
   BROADCAST_BURST_BYTES,
   BROADCAST_STALL_MS,
 } from "../../server_limits.ts";
-import type { Clock } from "../../session/clock.ts";
 import type { Broadcast } from "../../session/lanes/broadcasts.ts";
-import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
-
-export interface BacklogLimits {
-  maxBacklogBytes: number;
-  /** Whether the server as a whole is within its limit, once heavier users have given way. */
-  makeRoomFor(user: string | undefined): boolean;
-}
+import type { Directory } from "../directory.ts";
 
 type Members = ReadonlySet<SessionHost> | ReadonlyMap<SessionHost, unknown>;
 
 /** Queues one group's broadcasts for its members on this server. */
 export class FanOut {
-  readonly #limits: BacklogLimits;
-  readonly #clock: Clock;
+  readonly #directory: Directory;
+  readonly #maxBacklogBytes: number;
   #burstBytes = 0;
   /** Set when no member was reading, so that none is waited for until one does. */
   #stalled = false;
   /** The channel of the latest broadcast, and how far the members had got on it at the last look. */
   #channel = "";
-  readonly #progress = new WeakMap<Sender, number>();
+  readonly #progress = new WeakMap<SessionHost, number>();
   #resting: Promise<void> | undefined;
 
-  constructor(limits: BacklogLimits, clock: Clock) {
-    this.#limits = limits;
-    this.#clock = clock;
+  constructor(directory: Directory, maxBacklogBytes: number) {
+    this.#directory = directory;
+    this.#maxBacklogBytes = maxBacklogBytes;
   }
 
   /** Returns how many members have the message. */
@@ -71,42 +64,40 @@ export class FanOut {
   pace(members: Members, size: number, onProgress?: () => void): Promise<void> | undefined {
     this.#burstBytes += size;
     const burst = Math.min(WRITE_BYTES, BROADCAST_BURST_BYTES / members.size);
-    if (this.#burstBytes < Math.min(burst, this.#limits.maxBacklogBytes / 4)) return;
+    if (this.#burstBytes < Math.min(burst, this.#maxBacklogBytes / 4)) return;
     return this.#resting ??= this.#rest(members, onProgress);
   }
 
   #checkLimits(host: SessionHost, size: number, backlog: number): void {
     const { maxMessageBytes, windowBytes } = host.life.lanes.budget.agreed;
-    const { maxBacklogBytes, makeRoomFor } = this.#limits;
+    const most = this.#maxBacklogBytes, { ledger } = this.#directory;
     if (size > maxMessageBytes) {
       const limit = count(maxMessageBytes);
       throw new Error(`it is ${count(size)} bytes, and this client's maxMessageBytes is ${limit}`);
     }
-    if (backlog < maxBacklogBytes && (backlog < windowBytes || makeRoomFor(host.session.user))) {
-      return;
-    }
-    const limit = backlog < maxBacklogBytes
+    if (backlog < most && (backlog < windowBytes || ledger.makeRoomFor(host.session.user))) return;
+    const limit = backlog < most
       ? ", and the server holds its limit (maxBufferedBytes)"
-      : `; the limit is ${count(maxBacklogBytes)} (maxBacklogBytes)`;
+      : `; the limit is ${count(most)} (maxBacklogBytes)`;
     throw new Error(`the client is ${count(backlog)} bytes behind${limit}`);
   }
 
   /** Part of a large message counts too, so a member on a slow link is not taken for a stalled one. */
   #anyProgress(members: SessionHost[]): boolean {
     let moved = false;
-    for (const { life } of members) {
-      const sender = life.lanes.channels.get(this.#channel)?.sender;
-      if (!sender || sender.progress === this.#progress.get(sender)) continue;
-      this.#progress.set(sender, sender.progress);
+    for (const host of members) {
+      const progress = host.life.lanes.progressOf(this.#channel);
+      if (progress === this.#progress.get(host)) continue;
+      this.#progress.set(host, progress);
       moved = true;
     }
     return moved;
   }
 
   async #rest(members: Members, onProgress?: () => void): Promise<void> {
-    const clock = this.#clock;
+    const { clock } = this.#directory;
     const share = BROADCAST_AHEAD_BYTES / members.size;
-    const ahead = Math.min(4 * WRITE_BYTES, this.#limits.maxBacklogBytes / 4, share);
+    const ahead = Math.min(4 * WRITE_BYTES, this.#maxBacklogBytes / 4, share);
     let waitedMs = 0;
     let toldAt = clock.now();
     do {
@@ -118,9 +109,7 @@ export class FanOut {
       const keepsUp = connected.some(({ life }) => life.lanes.budget.sending <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
-      for (const { life } of connected) {
-        for (const sender of life.lanes.channelSenders) sender.want();
-      }
+      for (const { life } of connected) life.lanes.wantAll();
       if (this.#anyProgress(connected)) {
         waitedMs = 0;
         this.#stalled = false;

@@ -1,20 +1,19 @@
 import { messageOf, shutDownError } from "../../errors.ts";
 import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import { Broadcast } from "../../session/lanes/broadcasts.ts";
-import type { Total } from "../../session/lanes/budget.ts";
 import { SmallMap } from "../../session/small_map.ts";
 import { checkName, checkNumber } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { BroadcastOptions, Group } from "../../endpoint/api/session_types.ts";
 import type { AnySession } from "../../endpoint/api/settings.ts";
-import type { Endpoint, SessionHost, Watcher } from "../../endpoint/session_host.ts";
-import type { Presence } from "../presence/presence.ts";
+import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
+import type { Directory } from "../directory.ts";
 import { handled } from "../../endpoint/promises.ts";
 import { encodeMessage } from "../../endpoint/channels/encode_message.ts";
 import type { GroupPlace } from "../../endpoint/storage_part.ts";
 import { refusal } from "../../endpoint/unawaited.ts";
-import { type BacklogLimits, FanOut } from "./fan_out.ts";
+import { FanOut } from "./fan_out.ts";
 import { MemoryRoster, NotStoredError, type Roster } from "./roster.ts";
 
 const NOBODY: ReadonlySet<string> = new Set();
@@ -26,33 +25,20 @@ interface Memberships {
   left?: Promise<unknown>;
 }
 
-/** What groups need of their server. */
-export interface GroupsOwner extends Endpoint {
-  readonly ledger: Total & Pick<BacklogLimits, "makeRoomFor">;
-  /** Whether it has begun to let go of sessions that a broadcast would then miss. */
-  readonly isClosing: boolean;
-  hostOf(id: string): SessionHost | undefined;
-}
-
 /** A server's groups. One with no member here costs nothing, so names may come and go freely. */
 export class Groups {
   /** A store replaces this. */
   newRoster = (_name: string, fanOut: FanOut): Roster => new MemoryRoster(fanOut);
-  readonly #owner: GroupsOwner;
-  readonly #presence: Presence;
-  readonly #limits: BacklogLimits;
+  readonly #directory: Directory;
+  readonly #maxBacklogBytes: number;
   readonly #rosters = new Map<string, Roster>();
   readonly #joined = new WeakMap<SessionHost, Memberships>();
   #hasReportedLateBroadcast = false;
 
-  constructor(owner: GroupsOwner, presence: Presence, options: ServeOptions) {
+  constructor(directory: Directory, options: ServeOptions) {
     const maxBacklogBytes = options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes;
-    this.#owner = owner;
-    this.#presence = presence;
-    this.#limits = {
-      maxBacklogBytes: checkNumber("maxBacklogBytes", maxBacklogBytes, 1),
-      makeRoomFor: (user) => owner.ledger.makeRoomFor(user),
-    };
+    this.#directory = directory;
+    this.#maxBacklogBytes = checkNumber("maxBacklogBytes", maxBacklogBytes, 1);
   }
 
   group(name: string): Group {
@@ -64,10 +50,10 @@ export class Groups {
       members: async () => await this.#roster(name).members(),
       presence: (options) => {
         checkOptions("presence", options, ["signal"]);
-        return this.#presence.read(name, options?.signal);
+        return this.#directory.presence.read(name, options?.signal);
       },
       send: (value: unknown, options?: BroadcastOptions) => {
-        if (this.#owner.isClosing) {
+        if (this.#directory.isClosing) {
           const error = shutDownError(`send to group "${name}"`);
           return refusal(error, this.#reportLateBroadcast);
         }
@@ -75,7 +61,7 @@ export class Groups {
           if (!(error instanceof NotStoredError)) throw error;
           // This can happen at any moment and is no mistake, so it must not crash the process.
           handled(sent);
-          throw this.#owner.isDraining ? shutDownError(`send to group "${name}"`) : error;
+          throw this.#directory.isDraining ? shutDownError(`send to group "${name}"`) : error;
         });
         return sent;
       },
@@ -90,7 +76,7 @@ export class Groups {
     host.watch(this.#leaveAtEnd);
     const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));
     joined.joins.set(name, join);
-    if (!place?.leaving) this.#presence.attendance.add(name, host);
+    if (!place?.leaving) this.#directory.presence.attendance.add(name, host);
     return join;
   }
 
@@ -105,12 +91,12 @@ export class Groups {
 
   /** Once the server is closing, the store is expected to fail what still waits for it. */
   readonly report = (error: unknown): void => {
-    if (!this.#owner.isClosing) this.#owner.settings.report(error);
+    if (!this.#directory.isClosing) this.#directory.settings.report(error);
   };
 
   /** A timer that broadcasts would otherwise report at every tick. */
   readonly #reportLateBroadcast = (error: unknown): void => {
-    if (!this.#hasReportedLateBroadcast) this.#owner.settings.report(error);
+    if (!this.#hasReportedLateBroadcast) this.#directory.settings.report(error);
     this.#hasReportedLateBroadcast = true;
   };
 
@@ -125,26 +111,26 @@ export class Groups {
     session: AnySession,
     change: (host: SessionHost) => Promise<unknown>,
   ): Promise<void> {
-    if (session?.server !== this.#owner.server) {
+    if (session?.server !== this.#directory.server) {
       throw new TypeError("a group's member must be a session of the same server");
     }
-    const host = this.#owner.hostOf(session.id);
+    const host = this.#directory.hostOf(session.id);
     if (host?.session !== session || host.life.outcome) return;
     await change(host).catch((error) => {
       // The session has been suspended, and its next owner finishes the change.
-      if (!this.#owner.isClosing) throw error;
+      if (!this.#directory.isClosing) throw error;
     });
   }
 
   #roster(name: string): Roster {
-    const { clock } = this.#owner;
-    return this.#rosters.get(name) ?? this.newRoster(name, new FanOut(this.#limits, clock));
+    return this.#rosters.get(name) ??
+      this.newRoster(name, new FanOut(this.#directory, this.#maxBacklogBytes));
   }
 
   async #leave(name: string, host: SessionHost): Promise<void> {
     const joins = this.#joined.get(host)?.joins;
     const join = joins?.get(name);
-    this.#presence.attendance.delete(name, host);
+    this.#directory.presence.attendance.delete(name, host);
     await this.#rosters.get(name)?.delete(host);
     // Unless it has been added again in the meantime.
     if (joins?.get(name) === join) joins?.delete(name);
@@ -159,7 +145,7 @@ export class Groups {
     checkOptions("send", options, ["channel", "except"]);
     const { channel = "", except } = options;
     checkName(channel);
-    const { bytes } = encodeMessage(this.#owner.settings, value, channel);
+    const { bytes } = encodeMessage(this.#directory.settings, value, channel);
     return await this.#roster(name).send(
       new Broadcast(channel, bytes),
       except ? idsOf(except) : NOBODY,

@@ -80,7 +80,7 @@ export class Abandoned {
 export function dropUnread({ life, storage, channels, loss: { error } }: SessionHost): void {
   if (storage || !error || life.lanes.budget.unread === 0) return;
   channels.interrupt({ error });
-  for (const receiver of life.lanes.receivers.values()) receiver.stop();
+  life.lanes.dropUnread();
 }
 
 /** A store has the messages of its own sessions, and counts them until they are parked. */

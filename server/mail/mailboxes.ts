@@ -17,11 +17,11 @@ import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { MailOptions } from "../../endpoint/api/user_types.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
 import { Batcher, type Pending } from "../upkeep/batcher.ts";
-import type { LogsOwner } from "../upkeep/owner.ts";
+import type { Directory } from "../directory.ts";
 import { pause } from "../../endpoint/runtime.ts";
 import { encodeMessage } from "../../endpoint/channels/encode_message.ts";
 import { reportedPromise } from "../../endpoint/unawaited.ts";
-import { type LetterContents, type MailContext, Member } from "./member.ts";
+import { type LetterContents, Member } from "./member.ts";
 import { Overdue } from "./overdue.ts";
 
 interface Post extends Pending<void> {
@@ -31,14 +31,10 @@ interface Post extends Pending<void> {
 
 type Update = Pending<boolean> & Partial<MailUpdate>;
 
-interface MailOwner extends LogsOwner {
-  readonly users: { isHere(user: string): boolean };
-}
-
 /** A server's mailboxes, and the sessions that read them. */
-export class Mailboxes implements MailContext {
+export class Mailboxes {
   logs: MailLogs;
-  readonly #owner: MailOwner;
+  readonly #directory: Directory;
   readonly #limits: MailLimits;
   readonly #posts: Batcher<Post, void>;
   readonly #updates: Batcher<Update, boolean>;
@@ -48,8 +44,8 @@ export class Mailboxes implements MailContext {
   #isInMemory = true;
   #isClosed = false;
 
-  constructor(owner: MailOwner, options: ServeOptions) {
-    const { clock, ledger } = this.#owner = owner;
+  constructor(directory: Directory, options: ServeOptions) {
+    const { clock, ledger } = this.#directory = directory;
     this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()), MEMORY_MAIL_BYTES);
     this.#limits = {
       maxBytes: options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes,
@@ -57,7 +53,7 @@ export class Mailboxes implements MailContext {
     };
     this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });
     this.#updates = new Batcher(clock, { write: (user, updates) => this.#update(user, updates) });
-    this.#overdue = new Overdue(owner, this, options.onUndelivered);
+    this.#overdue = new Overdue(directory, this, options.onUndelivered);
   }
 
   /** Keeps them in a store, and not in memory. Others may post to it, so it is looked at this often. */
@@ -80,7 +76,7 @@ export class Mailboxes implements MailContext {
     position: number,
     contents: LetterContents,
   ): Promise<void> | undefined {
-    if (this.#isClosed || !this.#members.get(host)?.wasLetter(lane, position)) return;
+    if (this.#isClosed || !this.#members.get(host)?.copies.has(lane, position)) return;
     const bytes = encode(contents);
     return new Promise((resolve, reject) =>
       this.#posts.add(host.session.user!, { bytes, size: bytes.length, ttlMs: 0, resolve, reject })
@@ -103,7 +99,7 @@ export class Mailboxes implements MailContext {
   }
 
   send(user: string, value: unknown, options?: MailOptions): Promise<void> {
-    const { settings, ledger } = this.#owner;
+    const { settings, ledger } = this.#directory;
     const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
       checkOptions("send", options, ["channel", "ttlMs"]);
@@ -115,7 +111,7 @@ export class Mailboxes implements MailContext {
       const size = bytes.length;
       const { logs: limit } = ledger.limits;
       const free = keptFree(this.#posts.bytesOf(user), limit) +
-        (this.#owner.users.isHere(user) ? 0 : ONLINE_MAIL_SHARE * limit);
+        (this.#directory.users.isHere(user) ? 0 : ONLINE_MAIL_SHARE * limit);
       if (this.#posts.bytes + size + free > limit) throw this.#full(user, "all-full", limit);
       this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });
     } catch (error) {
@@ -132,7 +128,7 @@ export class Mailboxes implements MailContext {
 
   /** Once the server has closed, the store is expected to fail what still waits for it. */
   report(error: unknown): void {
-    if (!this.#isClosed) this.#owner.settings.report(error);
+    if (!this.#isClosed) this.#directory.settings.report(error);
   }
 
   /** Resolves once what was accepted is stored, or with no store has been reported as undelivered. */
@@ -174,7 +170,7 @@ export class Mailboxes implements MailContext {
       } catch (error) {
         if (this.#isClosed) throw error;
         if (tries === 1) this.report(error);
-        await pause(this.#owner.clock, LOG_RETRY_MS, this.#closing.promise);
+        await pause(this.#directory.clock, LOG_RETRY_MS, this.#closing.promise);
       }
     }
   }

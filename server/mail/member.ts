@@ -1,31 +1,18 @@
 import { decode } from "../../codec/decode.ts";
-import { Encoded } from "../../codec/encode.ts";
-import { BufferFullError, HoldfastError, messageOf } from "../../errors.ts";
-import {
-  LOG_PAGE_BYTES,
-  LOG_RETRY_MS,
-  MAX_COPIES,
-  STORED_LETTER_RUNS,
-} from "../../server_limits.ts";
+import { HoldfastError, messageOf } from "../../errors.ts";
+import { LOG_PAGE_BYTES, LOG_RETRY_MS, STORED_LETTER_RUNS } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { Sender } from "../../session/lanes/sender.ts";
+import { Copies } from "../../session/lanes/copies.ts";
 import type { Transition } from "../../session/lifecycle.ts";
-import type { Letter, MailLogs, MailUpdate } from "../../store/logs/types.ts";
+import type { Letter } from "../../store/logs/types.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 import type { MailPlace, StoragePart } from "../../endpoint/storage_part.ts";
-import { LaneCopies } from "./copies.ts";
+import type { Mailboxes } from "./mailboxes.ts";
 
 export type LetterContents = [channel: string, message: Uint8Array];
 
 /** Letters are numbered from 1. */
 const NO_LETTER = 0;
-
-export interface MailContext {
-  readonly logs: MailLogs;
-  /** Tries until the server closes, and resolves to whether it was stored. */
-  update(user: string, update: Partial<MailUpdate>): Promise<boolean>;
-  report(error: unknown): void;
-}
 
 /**
  * One session's place in its user's mailbox. It copies letters onto the session's lanes, and tells
@@ -36,27 +23,25 @@ export class Member {
   /** Resolves once letters are owed to it, and once it has ended and left. Neither rejects. */
   readonly joined: Promise<void>;
   left: Promise<unknown> | undefined;
-  readonly #context: MailContext;
+  readonly copies: Copies;
+  readonly #mailboxes: Mailboxes;
   readonly #host: SessionHost;
   readonly #user: string;
   /** The last letter that it has copied or passed. Absent until it has joined. */
   #cursor: number | undefined;
-  /** The lanes that have copies. */
-  #senders: Sender[] = [];
   /** Letters whose acknowledgement the mailbox has yet to store. */
   #acknowledged: number[] = [];
-  /** Where its latest copies were. A rejection comes after the acknowledgement, and names only that. */
-  #runs: NonNullable<MailPlace["runs"]> = [];
   #unwatch: (() => void) | undefined;
   #retry: Timer | undefined;
   #mayHaveMail = true;
   #isReading = false;
   #hasReported = false;
 
-  constructor(context: MailContext, host: SessionHost, user: string, place: MailPlace | undefined) {
-    this.#context = context;
+  constructor(mailboxes: Mailboxes, host: SessionHost, user: string, place: MailPlace | undefined) {
+    this.#mailboxes = mailboxes;
     this.#host = host;
     this.#user = user;
+    this.copies = new Copies(host.life.lanes, this.#moved);
     if (place) this.#restore(place);
     this.joined = this.#join();
   }
@@ -74,24 +59,19 @@ export class Member {
     user: this.#user,
     cursor: this.#cursor,
     acknowledged: this.#acknowledged,
-    copies: this.#senders.map(({ lane, copies }) => [lane, [...copies!.positions]]),
-    runs: this.#runs.slice(-STORED_LETTER_RUNS),
+    copies: this.copies.undelivered,
+    runs: this.copies.runs.slice(-STORED_LETTER_RUNS),
   });
 
-  wasLetter(lane: number, position: number): boolean {
-    return this.#runs.some((run) => run[0] === lane && run[1] <= position && position < run[2]);
-  }
-
   #restore({ user, cursor, acknowledged, copies, runs = [] }: MailPlace): void {
-    this.#runs = runs;
-    const { id, life: { lanes } } = this.#host;
+    this.copies.runs = runs;
     // After a change to `userOf`, what it has of the old mailbox stays owed to others.
     const isSame = user === this.#user;
     if (isSame) this.#cursor = cursor;
-    else this.#context.update(user, { left: [id] });
+    else this.#mailboxes.update(user, { left: [this.#host.id] });
     for (const [lane, positions] of copies) {
       for (const [position, number] of positions) {
-        this.#copiesOf(lanes.senders.get(lane)!).set(position, isSame ? number : NO_LETTER);
+        this.copies.mark(lane, position, isSame ? number : NO_LETTER);
       }
     }
     if (isSame) this.#moved(acknowledged);
@@ -99,7 +79,7 @@ export class Member {
 
   async #join(): Promise<void> {
     const { id, life, storage } = this.#host;
-    const { logs } = this.#context;
+    const { logs } = this.#mailboxes;
     try {
       if (this.#cursor === undefined) {
         // The session's record comes first, so that whoever owns it next knows to leave.
@@ -107,7 +87,7 @@ export class Member {
         if (storage && (!await storage.committed() || life.outcome)) return;
         await logs.join(this.#user, id);
         this.#cursor = 0;
-        if (storage) this.#confirmJoin(storage).catch((error) => this.#context.report(error));
+        if (storage) this.#confirmJoin(storage).catch((error) => this.#mailboxes.report(error));
       }
       if (life.outcome) return;
       this.#unwatch = logs.watch(this.#user, () => {
@@ -124,24 +104,20 @@ export class Member {
   async #confirmJoin(storage: StoragePart): Promise<void> {
     storage.setMail(this.place);
     if (await storage.committed() || await storage.goesOnElsewhere()) return;
-    await this.#context.update(this.#user, { left: [this.#host.id] });
+    await this.#mailboxes.update(this.#user, { left: [this.#host.id] });
   }
 
   async #leave(): Promise<void> {
     const { id, storage } = this.#host;
     await this.joined;
     if (storage && !await storage.committed() && storage.mayHaveNewOwner) return;
-    await this.#context.update(this.#user, { left: [id] });
+    await this.#mailboxes.update(this.#user, { left: [id] });
   }
 
   get #hasRoom(): boolean {
     const { state, closing, peerClosing } = this.#host.life;
-    if (state !== "connected" || closing || peerClosing || !this.#unwatch || this.#retry) {
-      return false;
-    }
-    const copies = this.#senders.reduce((sum, { copies }) => sum + copies!.positions.size, 0);
-    return copies + this.#acknowledged.length < MAX_COPIES &&
-      this.#senders.every((sender) => sender.hasRoom);
+    const isReady = state === "connected" && !closing && !peerClosing && !!this.#unwatch;
+    return isReady && !this.#retry && this.copies.hasRoomFor(this.#acknowledged.length + 1);
   }
 
   async #read(): Promise<void> {
@@ -159,7 +135,7 @@ export class Member {
     const { id, life, storage } = this.#host;
     const before = this.#cursor!;
     this.#mayHaveMail = false;
-    const page = await this.#context.logs.read(this.#user, id, before, LOG_PAGE_BYTES);
+    const page = await this.#mailboxes.logs.read(this.#user, id, before, LOG_PAGE_BYTES);
     if (page === "not-a-member") {
       // A server that was paused may have lost the session without knowing. A commit finds that out.
       storage?.setMail(this.place);
@@ -172,25 +148,21 @@ export class Member {
     this.#mayHaveMail = true;
     if (life.outcome || life.closing || life.peerClosing) return;
     if (page.letters.every((letter) => this.#copy(letter))) this.#cursor = page.through;
-    for (const sender of this.#senders) sender.want();
+    this.copies.want();
     storage?.setMail(this.place, page.letters.length > 0);
     if (storage && !await storage.committed()) return;
-    await this.#context.update(this.#user, { cursors: [[id, this.#cursor!]] });
+    await this.#mailboxes.update(this.#user, { cursors: [[id, this.#cursor!]] });
   }
 
   /** Returns whether it can go on to the next. */
   #copy({ number, bytes }: Letter): boolean {
-    const { id, life: { lanes, clock }, settings, session } = this.#host;
+    const { id, life: { clock }, settings, session } = this.#host;
     const [channel, message] = decode(bytes) as LetterContents;
     try {
-      const { sender } = lanes.channel(channel);
-      if (sender.ended) throw new Error(`this side has ended channel "${channel}"`);
-      if (!appendIfRoom(sender, message, lanes.budget.agreed.windowBytes)) {
+      if (!this.copies.add(channel, message, number)) {
         this.#retry = clock.after(LOG_RETRY_MS, this.#tryAgain);
         return false;
       }
-      this.#copiesOf(sender).set(sender.position - 1, number);
-      this.#remember(sender);
     } catch (cause) {
       const why = `a message for user "${this.#user}" stays in the mailbox, because session ` +
         `${id} cannot take it: ${messageOf(cause)}`;
@@ -201,33 +173,18 @@ export class Member {
     return true;
   }
 
-  #remember({ lane, position }: Sender): void {
-    const runs = this.#runs, last = runs.at(-1);
-    if (last?.[0] === lane && last[2] === position - 1) last[2] = position;
-    else if (runs.push([lane, position - 1, position]) > MAX_COPIES) runs.shift();
-  }
-
   readonly #tryAgain = (): void => {
     this.#retry?.cancel();
     this.#retry = undefined;
     this.#read();
   };
 
-  #copiesOf(sender: Sender): Map<number, number> {
-    if (!sender.copies) this.#senders.push(sender);
-    return (sender.copies ??= new LaneCopies(this.#moved)).positions;
-  }
-
   readonly #moved = async (acknowledged: number[]): Promise<void> => {
     const { storage } = this.#host;
-    this.#senders = this.#senders.filter((sender) => {
-      if (sender.copies!.positions.size === 0) sender.copies = undefined;
-      return sender.copies;
-    });
     this.#acknowledged.push(...acknowledged);
     storage?.setMail(this.place);
     if (acknowledged.length > 0) {
-      if (!await this.#context.update(this.#user, { acknowledged })) return;
+      if (!await this.#mailboxes.update(this.#user, { acknowledged })) return;
       const stored = new Set(acknowledged);
       this.#acknowledged = this.#acknowledged.filter((number) => !stored.has(number));
       storage?.setMail(this.place);
@@ -241,19 +198,6 @@ export class Member {
     const { life } = this.#host;
     if (life.outcome) return;
     life.end({ reason: "aborted", message: "its mailbox cannot be read", cause });
-    this.#context.report(cause);
-  }
-}
-
-function appendIfRoom(sender: Sender, message: Uint8Array, windowBytes: number): boolean {
-  // A lossy lane would make room by dropping earlier letters, which would then come late.
-  const { lossy, buffered } = sender;
-  if (lossy && buffered > 0 && buffered + message.length > windowBytes / 2) return false;
-  try {
-    sender.append(new Encoded(message));
-    return true;
-  } catch (error) {
-    if (error instanceof BufferFullError) return false;
-    throw error;
+    this.#mailboxes.report(cause);
   }
 }

@@ -5,16 +5,17 @@ import { HAND_OVER_GRACE_MS, MAIL_LEASE_MS } from "../../server_limits.ts";
 import type { Letter } from "../../store/logs/types.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { UndeliveredMessage } from "../../endpoint/api/user_types.ts";
-import type { LogsOwner } from "../upkeep/owner.ts";
+import type { Directory } from "../directory.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
 import { pause } from "../../endpoint/runtime.ts";
-import type { LetterContents, MailContext } from "./member.ts";
+import type { Mailboxes } from "./mailboxes.ts";
+import type { LetterContents } from "./member.ts";
 
 /** Reports the letters that nobody acknowledged in time. One is deleted only once it is reported. */
 export class Overdue {
   everyMs = Infinity;
-  readonly #owner: LogsOwner;
-  readonly #context: MailContext;
+  readonly #directory: Directory;
+  readonly #mailboxes: Mailboxes;
   readonly #onUndelivered: (message: UndeliveredMessage) => unknown;
   readonly #sweeper: Sweeper;
   /** Ends the wait for the handlers that are running. */
@@ -24,18 +25,21 @@ export class Overdue {
   readonly #running = new Set<Promise<void>>();
 
   constructor(
-    owner: LogsOwner,
-    context: MailContext,
+    directory: Directory,
+    mailboxes: Mailboxes,
     onUndelivered: ServeOptions["onUndelivered"],
   ) {
-    this.#owner = owner;
-    this.#context = context;
+    this.#directory = directory;
+    this.#mailboxes = mailboxes;
     this.#onUndelivered = onUndelivered ?? (({ user, channel }) => {
       const message = `a message for user "${user}" on channel "${channel}" was never ` +
         "acknowledged, or was rejected (onUndelivered would get its value)";
-      owner.settings.report(new HoldfastError(message));
+      directory.settings.report(new HoldfastError(message));
     });
-    this.#sweeper = new Sweeper(owner, async () => Math.min(await this.#sweep(0), this.everyMs));
+    this.#sweeper = new Sweeper(
+      directory,
+      async () => Math.min(await this.#sweep(0), this.everyMs),
+    );
   }
 
   within(ms: number): void {
@@ -55,18 +59,18 @@ export class Overdue {
   async reportAll(): Promise<void> {
     while (await this.#sweep(MAX_TTL_MS + MAIL_LEASE_MS) <= 0);
     const running = this.#running;
-    await pause(this.#owner.clock, HAND_OVER_GRACE_MS, Promise.all(running));
+    await pause(this.#directory.clock, HAND_OVER_GRACE_MS, Promise.all(running));
     if (running.size === 0) return;
     const message = "the shutdown's time was up before onUndelivered had finished with " +
       `${count(running.size)} letters, which no store has (raise timeoutMs)`;
-    this.#owner.settings.report(new HoldfastError(message));
+    this.#directory.settings.report(new HoldfastError(message));
   }
 
   async #sweep(aheadMs: number): Promise<number> {
-    const { letters, nextMs, lost } = await this.#context.logs.takeOverdue(aheadMs);
+    const { letters, nextMs, lost } = await this.#mailboxes.logs.takeOverdue(aheadMs);
     if (lost) {
       const message = `the store has lost ${count(lost)} of the messages in users' mailboxes`;
-      this.#owner.settings.report(new HoldfastError(message));
+      this.#directory.settings.report(new HoldfastError(message));
     }
     if (letters.length === 0) return nextMs;
     const reported = Promise.all(letters.map((letter) => {
@@ -78,7 +82,7 @@ export class Overdue {
     }));
     if (this.#isLate) return 0;
     await pause(
-      this.#owner.clock,
+      this.#directory.clock,
       MAIL_LEASE_MS,
       new Promise<unknown>((resolve) => {
         this.#stopWaiting = () => resolve(undefined);
@@ -93,9 +97,9 @@ export class Overdue {
     try {
       const [channel, message] = decode(bytes) as LetterContents;
       await this.#onUndelivered({ user, channel, value: decode(message.slice()) });
-      await this.#context.update(user, { expired: [number] });
+      await this.#mailboxes.update(user, { expired: [number] });
     } catch (error) {
-      this.#owner.settings.report(error);
+      this.#directory.settings.report(error);
     }
   }
 }

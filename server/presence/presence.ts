@@ -11,13 +11,13 @@ import type { PresenceChange } from "../../endpoint/api/user_types.ts";
 import { atEndOfTurn, pause } from "../../endpoint/runtime.ts";
 import type { Servers, Topic } from "../other_servers.ts";
 import { Attendance, type Stay } from "./attendance.ts";
-import { PresenceReader, type Views } from "./reader.ts";
+import { PresenceReader } from "./reader.ts";
 import { NetChanges } from "./tally.ts";
 import { View } from "./view.ts";
 
 type News = PresenceChange & { group: string };
 
-export class Presence implements Views {
+export class Presence {
   readonly attendance: Attendance;
   readonly #clock: Clock;
   readonly #servers: Servers;
@@ -67,6 +67,7 @@ export class Presence implements Views {
     return view;
   }
 
+  /** A loop has left the group's view. */
   left(group: string): void {
     const view = this.#views.get(group)!;
     if (view.loops.size > 0) return;

@@ -3,19 +3,14 @@ import { checkSignal } from "../../endpoint/api/checks.ts";
 import type { PresenceChange } from "../../endpoint/api/user_types.ts";
 import { atEndOfTurn } from "../../endpoint/runtime.ts";
 import type { Close } from "../../endpoint/channels/inbox.ts";
+import type { Presence } from "./presence.ts";
 import { NetChanges } from "./tally.ts";
 import type { View } from "./view.ts";
-
-export interface Views {
-  open(group: string): View;
-  /** A loop has left the group's view. */
-  left(group: string): void;
-}
 
 /** One loop over a group's presence. However slow it is, it holds one change for each user at most. */
 export class PresenceReader implements AsyncIterableIterator<PresenceChange> {
   readonly #group: string;
-  readonly #views: Views;
+  readonly #presence: Presence;
   readonly #signal: AbortSignal | undefined;
   readonly #changes = new NetChanges();
   #view: View | undefined;
@@ -24,10 +19,10 @@ export class PresenceReader implements AsyncIterableIterator<PresenceChange> {
   #woken: PromiseWithResolvers<void> | undefined;
   #stopListening: (() => void) | undefined;
 
-  constructor(group: string, views: Views, signal: AbortSignal | undefined) {
+  constructor(group: string, presence: Presence, signal: AbortSignal | undefined) {
     checkSignal(signal);
     this.#group = group;
-    this.#views = views;
+    this.#presence = presence;
     this.#signal = signal;
   }
 
@@ -58,7 +53,7 @@ export class PresenceReader implements AsyncIterableIterator<PresenceChange> {
 
   #start(): void {
     this.#signal?.throwIfAborted();
-    const view = this.#view = this.#views.open(this.#group);
+    const view = this.#view = this.#presence.open(this.#group);
     view.loops.add(this.#fail);
     this.#stopListening = this.#signal && onAbort(this.#signal, this.#fail);
     view.ready.then(() => {
@@ -83,7 +78,7 @@ export class PresenceReader implements AsyncIterableIterator<PresenceChange> {
     this.#close ??= close;
     this.#stopListening?.();
     this.#view?.tally.listeners.delete(this.#hear);
-    if (this.#view?.loops.delete(this.#fail)) this.#views.left(this.#group);
+    if (this.#view?.loops.delete(this.#fail)) this.#presence.left(this.#group);
     this.#wake();
   }
 }

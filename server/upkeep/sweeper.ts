@@ -1,10 +1,10 @@
 import { LOG_RETRY_MS } from "../../server_limits.ts";
 import type { Timer } from "../../session/clock.ts";
-import type { LogsOwner } from "./owner.ts";
+import type { Directory } from "../directory.ts";
 
 /** Runs a sweep whenever something falls due. It holds no timer while nothing will. */
 export class Sweeper {
-  readonly #owner: LogsOwner;
+  readonly #directory: Directory;
   readonly #sweep: () => Promise<number>;
   #dueAt = Infinity;
   #timer: Timer | undefined;
@@ -13,14 +13,14 @@ export class Sweeper {
   #isClosed = false;
 
   /** `sweep` resolves to when it has more to do. */
-  constructor(owner: LogsOwner, sweep: () => Promise<number>) {
-    this.#owner = owner;
+  constructor(directory: Directory, sweep: () => Promise<number>) {
+    this.#directory = directory;
     this.#sweep = sweep;
   }
 
   /** Makes sure of a sweep this soon. */
   within(ms: number): void {
-    const dueAt = this.#owner.clock.now() + ms;
+    const dueAt = this.#directory.clock.now() + ms;
     if (dueAt >= this.#dueAt) return;
     this.#dueAt = dueAt;
     if (!this.#running) this.#wait();
@@ -34,7 +34,7 @@ export class Sweeper {
   }
 
   #wait(): void {
-    const { clock } = this.#owner;
+    const { clock } = this.#directory;
     this.#timer?.cancel();
     if (this.#isClosed || this.#dueAt === Infinity) return;
     const ms = Math.max(1, Math.ceil(this.#dueAt - clock.now()));
@@ -44,7 +44,7 @@ export class Sweeper {
   async #run(): Promise<void> {
     this.#dueAt = Infinity;
     const nextMs = await this.#sweep().then((ms) => (this.#hasFailed = false, ms), (error) => {
-      if (!this.#hasFailed && !this.#isClosed) this.#owner.settings.report(error);
+      if (!this.#hasFailed && !this.#isClosed) this.#directory.settings.report(error);
       this.#hasFailed = true;
       return LOG_RETRY_MS;
     });

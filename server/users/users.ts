@@ -1,30 +1,15 @@
 import { count, messageOf } from "../../errors.ts";
 import { MAX_NAME_LENGTH, MAX_REASON_LENGTH } from "../../limits.ts";
-import type { Clock } from "../../session/clock.ts";
 import { checkName, checkNumber, checkUserName } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { SessionSummary } from "../../endpoint/api/user_types.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
 import { SerialQueue } from "../../endpoint/promises.ts";
-import type { Servers, Topic } from "../other_servers.ts";
+import type { Directory } from "../directory.ts";
+import type { Topic } from "../other_servers.ts";
 import { AbortLog } from "./abort_log.ts";
 import { byId, Listing, type SessionFilter } from "./listing.ts";
-
-/** What users need of their server. */
-export interface UsersOwner {
-  readonly clock: Clock;
-  /** The sessions that have not ended. */
-  readonly open: ReadonlyMap<string, SessionHost>;
-  readonly storage: StoredSessions | undefined;
-}
-
-export interface StoredSessions {
-  /** The IDs of a user's sessions that no server has. */
-  unownedOf(user: string): Promise<string[]>;
-  /** Takes a session from the store, and from any owner, and runs this before anything else can. */
-  seize<T>(id: string, step: () => T): Promise<T>;
-}
 
 type Rank = { id: string; createdAt: number; hasLink: boolean };
 type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string; by?: string });
@@ -32,8 +17,7 @@ type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string; b
 /** Finds and ends sessions, by user or by ID, on whichever server. */
 export class Users {
   readonly aborts: AbortLog = new AbortLog();
-  readonly #owner: UsersOwner;
-  readonly #servers: Servers;
+  readonly #directory: Directory;
   readonly #maxSessions: number;
   /** Each user's sessions here, with when they were opened. */
   readonly #hosts = new Map<string, Map<SessionHost, number>>();
@@ -44,23 +28,18 @@ export class Users {
   readonly #ranks: Topic<string, Rank[]>;
   readonly #refuse: Topic<WhomToRefuse, string[]>;
 
-  constructor(
-    owner: UsersOwner,
-    servers: Servers,
-    isInGroup: (group: string, host: SessionHost) => boolean,
-    { maxSessionsPerUser, userOf }: ServeOptions,
-  ) {
+  constructor(directory: Directory, { maxSessionsPerUser, userOf }: ServeOptions) {
+    const { servers, groups } = directory;
     if (maxSessionsPerUser !== undefined && !userOf) {
       throw new TypeError("maxSessionsPerUser needs userOf, which says whose a session is");
     }
-    this.#owner = owner;
-    this.#servers = servers;
+    this.#directory = directory;
     this.#maxSessions = Math.floor(
       checkNumber("maxSessionsPerUser", maxSessionsPerUser ?? Infinity, 1),
     );
     this.#listing = new Listing(servers, ({ user, group }) => {
-      const hosts = user === undefined ? owner.open.values() : this.#hostsOf(user);
-      return group === undefined ? hosts : [...hosts].filter((host) => isInGroup(group, host));
+      const hosts = user === undefined ? directory.open.values() : this.#hostsOf(user);
+      return group === undefined ? hosts : [...hosts].filter((host) => groups.has(group, host));
     });
     this.#ranks = servers.topic("sessions/ranks", (user) => this.#ranksOf(user));
     this.#refuse = servers.topic("sessions/refuse", (whom) => this.#refuseHere(whom));
@@ -69,7 +48,7 @@ export class Users {
   add(host: SessionHost): void {
     const { session: { user }, storage } = host;
     if (user === undefined) return;
-    const createdAt = storage?.createdAt ?? this.#owner.clock.date();
+    const createdAt = storage?.createdAt ?? this.#directory.clock.date();
     this.#hosts.set(user, (this.#hosts.get(user) ?? new Map()).set(host, createdAt));
     host.watch(this.#forget);
   }
@@ -81,7 +60,9 @@ export class Users {
   /** Ends the oldest sessions of a user who has just opened one too many. */
   limit({ session: { user } }: SessionHost): void {
     if (user === undefined || this.#maxSessions === Infinity) return;
-    if (!this.#servers.isShared) return void this.#refuseHere(this.#surplus(this.#ranksOf(user)));
+    if (!this.#directory.servers.isShared) {
+      return void this.#refuseHere(this.#surplus(this.#ranksOf(user)));
+    }
     // One round that has yet to start serves for every session that opens before it does.
     if (this.#unlimited.has(user)) return;
     this.#unlimited.add(user);
@@ -91,7 +72,7 @@ export class Users {
       const ranks = (await this.#ranks.askAll(user)).flat().sort(byId);
       const surplus = this.#surplus(ranks.filter(({ id }, at) => id !== ranks[at - 1]?.id));
       if (surplus.ids.length > 0) await this.#refuse.askAll(surplus);
-    }).catch(this.#servers.report);
+    }).catch(this.#directory.servers.report);
   }
 
   list(filter: SessionFilter = {}): AsyncIterableIterator<SessionSummary> {
@@ -108,7 +89,9 @@ export class Users {
     }
     const message = wordsFor(reason);
     if (id.length > MAX_NAME_LENGTH) return 0;
-    if (this.#owner.open.has(id)) return (await this.#refuseHere({ ids: [id], message })).length;
+    if (this.#directory.open.has(id)) {
+      return (await this.#refuseHere({ ids: [id], message })).length;
+    }
     return (await this.#seize(id, message)).length;
   }
 
@@ -116,10 +99,10 @@ export class Users {
     const message = wordsFor(reason);
     const whom = { user, message, by: this.aborts.author };
     const ended = await this.#refuse.askAll(whom);
-    const unowned = await this.#owner.storage?.unownedOf(user) ?? [];
+    const unowned = await this.#directory.storage?.unownedOf(user) ?? [];
     ended.push(...await Promise.all(unowned.map((id) => this.#seize(id, message))));
     // One may have been on its way from a server to the store, or from the store to a server.
-    if (this.#owner.storage) ended.push(...await this.#refuse.askAll(whom));
+    if (this.#directory.storage) ended.push(...await this.#refuse.askAll(whom));
     return new Set(ended.flat()).size;
   }
 
@@ -127,14 +110,14 @@ export class Users {
   async #seize(id: string, message: string): Promise<string[]> {
     const whom = { ids: [id], message };
     if ((await this.#refuse.askAll(whom)).flat().length > 0) return [id];
-    return await this.#owner.storage?.seize(id, () => this.#refuseHere(whom)) ?? [];
+    return await this.#directory.storage?.seize(id, () => this.#refuseHere(whom)) ?? [];
   }
 
   /** Ends them at once. Resolves to their IDs when a restart would remember. */
   async #refuseHere(whom: WhomToRefuse): Promise<string[]> {
     if ("user" in whom) this.aborts.add(whom.user, whom.message, whom.by);
     const hosts = "ids" in whom
-      ? whom.ids.flatMap((id) => this.#owner.open.get(id) ?? [])
+      ? whom.ids.flatMap((id) => this.#directory.open.get(id) ?? [])
       : this.#hostsOf(whom.user);
     for (const { life } of hosts) life.end({ reason: "refused", message: whom.message });
     const stored = await Promise.all(hosts.map((host) => host.storage?.committed() ?? true));

@@ -46,7 +46,7 @@ export class Dropper {
       this.#lane.free(frame);
     }
     this.#lane.dropped += last - first;
-    this.#lane.copies?.drop(first, last);
+    this.#lane.copies?.owner.settle(this.#lane, first, last, false);
     const gap = this.gaps.at(-1);
     if (gap?.[1] === first) gap[1] = last;
     else this.gaps.push([first, last]);

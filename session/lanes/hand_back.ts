@@ -89,7 +89,7 @@ interface Run {
 
 /** The undelivered messages of these channels, in the order in which they were sent. */
 export function handBack(senders: Sender[]): Unacknowledged {
-  const messages = undelivered(senders);
+  const messages = undelivered({ channelSenders: senders });
   return {
     length: senders.reduce((sum, sender) => sum + sender.returnable, 0),
     async *[Symbol.asyncIterator](): AsyncGenerator<UnacknowledgedMessage> {
@@ -99,7 +99,9 @@ export function handBack(senders: Sender[]): Unacknowledged {
 }
 
 /** The same, for a caller that cannot wait between them. */
-export function undelivered(senders: Sender[]): Iterable<UnacknowledgedMessage> {
+export function undelivered(
+  { channelSenders: senders }: { channelSenders: Sender[] },
+): Iterable<UnacknowledgedMessage> {
   const kept = senders.filter((sender) => sender.returnable > 0).map((sender) => ({
     ...returnsOf(sender),
     // Retained for good, because the session may still be running.

@@ -93,6 +93,27 @@ export class Lanes {
     );
   }
 
+  /** Accepts a message as it is, with no hook and no wait for room. */
+  enqueue(channel: string, value: unknown): void {
+    this.channel(channel).sender.append(value);
+  }
+
+  /** Asks the peer not to delay its acknowledgements on any channel. */
+  wantAll(): void {
+    for (const sender of this.channelSenders) sender.want();
+  }
+
+  /** Grows whenever the peer has received or read more of a channel. */
+  progressOf(channel: string): number {
+    const sender = this.channels.get(channel)?.sender;
+    return sender ? sender.received + sender.acknowledged + sender.credit : 0;
+  }
+
+  /** Forgets what has arrived and is unread. */
+  dropUnread(): void {
+    for (const receiver of this.receivers.values()) receiver.stop();
+  }
+
   /** Opens a lane toward the peer. */
   open(name: string | number): Sender {
     const sender = this.addSender(++this.lastOpened, name);

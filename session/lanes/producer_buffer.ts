@@ -75,7 +75,10 @@ export class ProducerBuffer<T> implements Iterable<T> {
   #grow(): void {
     const ring = this.#ring;
     const room = Math.min(this.#capacity - ring.length, ring.length || FIRST_RING_LENGTH);
-    this.#ring = ring.slice(this.#oldest).concat(ring.slice(0, this.#oldest), new Array(room).fill(0));
+    this.#ring = ring.slice(this.#oldest).concat(
+      ring.slice(0, this.#oldest),
+      new Array(room).fill(0),
+    );
     this.#oldest = 0;
   }
 }

@@ -12,6 +12,7 @@ import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Broadcasts } from "./broadcasts.ts";
 import type { Budget } from "./budget.ts";
+import type { Copies } from "./copies.ts";
 import { droppedIn, Dropper } from "./dropper.ts";
 import { Frames } from "./frames.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane } from "./lane.ts";
@@ -20,15 +21,6 @@ import type { Lanes } from "./lanes.ts";
 import type { SavedSender, SenderLog } from "./logs.ts";
 import { lastOf, markLossy, type OutFrame } from "./out_frame.ts";
 import { StreamShare } from "./stream_share.ts";
-
-/** The messages of a lane that are copies. Their originals are kept elsewhere, so none is handed back. */
-export interface Copies {
-  /** Those that are undelivered, in order, each with the number of its original. */
-  readonly positions: Map<number, number>;
-  /** The messages before `end` have been delivered, or these have been dropped. */
-  acknowledge(end: number): void;
-  drop(first: number, end: number): void;
-}
 
 /** The sending end of a lane. It keeps each frame until its last message is acknowledged. */
 export class Sender implements Destination {
@@ -69,9 +61,9 @@ export class Sender implements Destination {
   readonly name: LaneName;
   /** Is told when `hasRoom`, `acknowledged` or `finished` may have changed. */
   writer: { progressed(): void } | undefined;
-  copies: Copies | undefined;
+  copies: { owner: Copies; positions: Map<number, number> } | undefined;
   /** The peer's positions, as `Positions` has them. */
-  #received = 0;
+  received = 0;
   acknowledged = 0;
   credit = 0;
   /** Someone waits for this many messages to be acknowledged. */
@@ -94,11 +86,6 @@ export class Sender implements Destination {
 
   get frames(): Frames {
     return this.#frames ??= new Frames(this);
-  }
-
-  /** Grows whenever the peer has received or read more. */
-  get progress(): number {
-    return this.#received + this.acknowledged + this.credit;
   }
 
   /** Messages that are neither acknowledged nor dropped. */
@@ -130,8 +117,8 @@ export class Sender implements Destination {
   /** What its oldest undelivered message waits for, on a live link. */
   get obstacle(): "reader" | "store" | "link" {
     const { unreadAtPeer, sessionBytes } = this.budget;
-    if (this.#received > this.credit) return "reader";
-    if (this.log && this.log.sendableTo <= this.#received) return "store";
+    if (this.received > this.credit) return "reader";
+    if (this.log && this.log.sendableTo <= this.received) return "store";
     // Other lanes' unread messages can leave no room for this one's.
     return unreadAtPeer + this.largest + FRAME_COST > sessionBytes ? "reader" : "link";
   }
@@ -312,9 +299,9 @@ export class Sender implements Destination {
       const where = `offset ${count(received)} on lane ${this.lane}`;
       throw new ProtocolError(`the peer's "received" is ${where}, which is inside a frame`);
     }
-    const moved = received > this.#received || acknowledged > this.acknowledged ||
+    const moved = received > this.received || acknowledged > this.acknowledged ||
       credit > this.credit;
-    this.#received = received;
+    this.received = received;
     this.acknowledged = acknowledged;
     this.credit = credit;
     this.#frames?.skipTo(received);
@@ -324,7 +311,7 @@ export class Sender implements Destination {
     this.finished = this.ended && credit === this.offset;
     this.#dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
-    this.copies?.acknowledge(acknowledged);
+    this.copies?.owner.settle(this, 0, acknowledged, true);
     if (this.#dropsLater) this.dropOldest();
     if (moved) this.log?.changed(false);
     if (this.peek()) this.#lanes.sendable(this, 0);
@@ -341,7 +328,7 @@ export class Sender implements Destination {
 
   /** Starts a new link from where the peer's last acknowledgement says that it stands. */
   rewind(): void {
-    this.#frames?.rewind(this.#received);
+    this.#frames?.rewind(this.received);
     this.#reachFromReceived();
     this.scheduled = false;
   }
@@ -460,7 +447,7 @@ export class Sender implements Destination {
     if (!this.log) return this.#frames?.next;
     // After a restart, the peer may have some of the queued frames already.
     for (let frame; (frame = this.#frames?.queued.oldest);) {
-      if (frame.offset >= this.#received) return frame;
+      if (frame.offset >= this.received) return frame;
       this.expose(frame);
       this.#freeAcknowledged();
     }
@@ -489,8 +476,8 @@ export class Sender implements Destination {
   #reachFromReceived(): void {
     // Offsets count dropped frames too, which take no space at the peer.
     const most = this.lossy ? this.budget.agreed.windowBytes : Infinity;
-    this.#reach = this.#received;
-    this.#setUnreadAtPeer(Math.min(most, this.#received - this.credit));
+    this.#reach = this.received;
+    this.#setUnreadAtPeer(Math.min(most, this.received - this.credit));
   }
 
   #setUnreadAtPeer(bytes: number): void {

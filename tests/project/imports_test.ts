@@ -117,18 +117,26 @@ Deno.test("the command and the examples use only the public entry points", () =>
   check(PROGRAMS, (from, to) => !isOurs(to) || partOf(to) === partOf(from) || open.includes(to));
 });
 
-Deno.test("the codec and the session logic touch no socket, real timer or random source", () => {
+Deno.test("the codec and the session logic have no socket, timer, promise or random source", () => {
   check(["codec", "session"], (_, to) => isOurs(to) || to.startsWith("npm:cbor-x@"));
   const outside = new Set([
     ...["Deno", "process", "globalThis", "fetch", "WebSocket", "MessageChannel", "crypto"],
     ...["setTimeout", "setInterval", "setImmediate", "performance", "Temporal"],
+    ...["Promise", "queueMicrotask"],
   ]);
-  const calls = /^(Date\.now\(\)|new Date\(\)|Math\.random\(\)|AbortSignal\.timeout\()/;
+  const calls =
+    /^(Date\.now\(\)|new Date\(\)|Math\.random\(\)|AbortSignal\.timeout\(|[\w.#]*clock\.after\()/;
   const isOutside = (text, { type }) =>
     type === "Identifier" ? outside.has(text) : calls.test(text);
   assert.equal(usesIn("sample.ts", isOutside, "setTimeout(() => Date.now()); // Deno").length, 2);
   const files = ["codec", "session"].flatMap(filesOf);
   assert.deepEqual(files.flatMap((file) => usesIn(file, isOutside)), []);
+});
+
+Deno.test("the client and the server hold no end of a lane", () => {
+  const isEnd = (text) => /^(sender|receiver|senders|receivers|channelSenders)$/.test(text);
+  const files = ["client", "server", "telemetry"].flatMap(filesOf);
+  assert.deepEqual(files.flatMap((file) => usesIn(file, isEnd)), []);
 });
 
 Deno.test("only one folder of the library calls on Deno", () => {
