@@ -83,8 +83,6 @@ export const STREAM_WINDOW_BYTES = 512 * KiB;
 export const ACK_DELAY_MS = 10;
 /** That wait doubles, up to this, while messages keep coming and nothing goes the other way. */
 export const MAX_ACK_DELAY_MS = 640;
-/** A broadcast is acknowledged with the next heartbeat, unless its lane holds more than this. */
-export const UNHURRIED_BYTES = 32 * KiB;
 /** In one such wait, no more than this many writes carry an acknowledgement that nobody waits for. */
 export const SHARED_WRITES_PER_ACK_DELAY = 8;
 /** While it works through a run of requests, a side sends its answers after this many. */

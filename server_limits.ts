@@ -79,6 +79,8 @@ export const BROADCAST_AHEAD_BYTES = 64 * MiB;
 export const BROADCAST_STALL_MS = 1_000;
 /** How many runs of broadcasts a lane tells from the session's own messages between them. */
 export const MAX_BROADCAST_RUNS = 64;
+/** A broadcast is acknowledged with the next heartbeat, unless its session holds more than this. */
+export const UNHURRIED_BYTES = 32 * KiB;
 /** A broadcast of this size is stored once for all members, even if others are waiting with it. */
 export const SHARED_BROADCAST_BYTES = 2 * KiB;
 /** A client says so once its store holds this many ended sessions for their unread messages. */

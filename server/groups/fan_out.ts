@@ -23,9 +23,9 @@ export class FanOut {
   readonly #progress = new WeakMap<SessionHost, number>();
   #resting: Promise<void> | undefined;
 
-  constructor(directory: Directory, maxBacklogBytes: number) {
+  constructor(directory: Directory) {
     this.#directory = directory;
-    this.#maxBacklogBytes = maxBacklogBytes;
+    this.#maxBacklogBytes = directory.ledger.limits.backlog;
   }
 
   /** Returns how many members have the message. */

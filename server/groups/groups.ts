@@ -1,10 +1,8 @@
 import { messageOf, shutDownError } from "../../errors.ts";
-import { SERVER_DEFAULTS } from "../../server_limits.ts";
 import { Broadcast } from "../../session/lanes/broadcasts.ts";
 import { SmallMap } from "../../session/small_map.ts";
-import { checkName, checkNumber } from "../../endpoint/api/checks.ts";
+import { checkName } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
-import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { BroadcastOptions, Group } from "../../endpoint/api/session_types.ts";
 import type { AnySession } from "../../endpoint/api/settings.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
@@ -30,15 +28,12 @@ export class Groups {
   /** A store replaces this. */
   newRoster = (_name: string, fanOut: FanOut): Roster => new MemoryRoster(fanOut);
   readonly #directory: Directory;
-  readonly #maxBacklogBytes: number;
   readonly #rosters = new Map<string, Roster>();
   readonly #joined = new WeakMap<SessionHost, Memberships>();
   #hasReportedLateBroadcast = false;
 
-  constructor(directory: Directory, options: ServeOptions) {
-    const maxBacklogBytes = options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes;
+  constructor(directory: Directory) {
     this.#directory = directory;
-    this.#maxBacklogBytes = checkNumber("maxBacklogBytes", maxBacklogBytes, 1);
   }
 
   group(name: string): Group {
@@ -124,7 +119,7 @@ export class Groups {
 
   #roster(name: string): Roster {
     return this.#rosters.get(name) ??
-      this.newRoster(name, new FanOut(this.#directory, this.#maxBacklogBytes));
+      this.newRoster(name, new FanOut(this.#directory));
   }
 
   async #leave(name: string, host: SessionHost): Promise<void> {

@@ -11,6 +11,7 @@ import {
   MAX_HELD_BACK_SESSIONS,
   SERVER_DEFAULTS,
   SHED_TO,
+  UNHURRIED_BYTES,
   USUAL_SESSIONS,
 } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
@@ -28,6 +29,8 @@ export interface Limits {
   sessions: number;
   buffered: number;
   memory: number;
+  /** How far behind a member of a group may fall, and what one mailbox holds. */
+  backlog: number;
   /** The stored sessions that have ended and are in memory. */
   ended: number;
   /** Other ended sessions that a handler or a method keeps in memory. One user may have half. */
@@ -138,6 +141,11 @@ export class Ledger implements Total {
     return this.#shared.buffered.makeRoomFor(user);
   }
 
+  get unhurriedBytes(): number {
+    const { buffered, backlog } = this.limits;
+    return this.bytes > buffered / 4 ? 0 : Math.min(UNHURRIED_BYTES, backlog / 8);
+  }
+
   get isFullOfEnded(): boolean {
     return this.#endedBytes >= this.limits.ended;
   }
@@ -193,6 +201,11 @@ function limitsOf(options: ServeOptions): Limits {
     sessions: read("maxSessions", 0),
     buffered,
     memory,
+    backlog: checkNumber(
+      "maxBacklogBytes",
+      options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes,
+      1,
+    ),
     ended: memory / 2,
     abandoned: memory / 2,
     leftovers: Math.max(stored, MAX_SESSION_BYTES),

@@ -5,7 +5,6 @@ import {
   MAIL_TTL_MS,
   MEMORY_MAIL_BYTES,
   ONLINE_MAIL_SHARE,
-  SERVER_DEFAULTS,
 } from "../../server_limits.ts";
 import { LocalMailboxes } from "../../store/logs/local_mailboxes.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
@@ -48,7 +47,7 @@ export class Mailboxes {
     const { clock, ledger } = this.#directory = directory;
     this.logs = new LocalMailboxes(new MemoryTables(() => clock.date()), MEMORY_MAIL_BYTES);
     this.#limits = {
-      maxBytes: options.maxBacklogBytes ?? SERVER_DEFAULTS.maxBacklogBytes,
+      maxBytes: ledger.limits.backlog,
       maxTotalBytes: ledger.limits.mail,
     };
     this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });

@@ -9,6 +9,8 @@ export interface Total {
   /** While `bytes` is over this, each growth is told to `grew`. */
   readonly limit: number;
   grew(bytes: number): void;
+  /** The most that a session may hold while its broadcasts wait for a heartbeat to be acknowledged. */
+  readonly unhurriedBytes: number;
 }
 
 export function sessionBytes({ windowBytes, maxMessageBytes, maxSessionBytes }: Terms): number {
@@ -65,6 +67,12 @@ export class Budget {
 
   get heldBytes(): number {
     return this.sending + this.unread + this.overhead + this.spare;
+  }
+
+  /** Whether the peer may put off acknowledging a broadcast, with no limit coming near. */
+  get isUnhurried(): boolean {
+    const most = Math.min(this.#total?.unhurriedBytes ?? 0, this.sessionBytes / 8);
+    return this.revision > 0 && this.sending <= most;
   }
 
   addSending(bytes: number): void {

@@ -8,7 +8,6 @@ import {
   MAX_FRAMES_BYTES,
   MAX_OVERTAKING_BYTES,
   SHARED_WRITES_PER_ACK_DELAY,
-  UNHURRIED_BYTES,
   URGENT_FRAME_BYTES,
 } from "../../limits.ts";
 import type { OutFrame } from "../lanes/out_frame.ts";
@@ -333,9 +332,9 @@ export class Scheduler {
   }
 }
 
-function putShared(out: Scratch, frame: OutFrame, { budget, buffered }: Sender): void {
+function putShared(out: Scratch, frame: OutFrame, { budget }: Sender): void {
   writeDataHeader(frame, frame);
-  if (budget.revision > 0 && buffered <= UNHURRIED_BYTES) frame.bytes[4] |= UNHURRIED;
+  if (budget.isUnhurried) frame.bytes[4] |= UNHURRIED;
   out.put(frame.bytes);
 }
 
