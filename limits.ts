@@ -91,7 +91,7 @@ export const CALLS_PER_WRITE = 64;
 export const BATCH_DELAY_MS = 1;
 /** The same, when other links are being written to all that time. */
 export const MAX_BATCH_DELAY_MS = 250;
-/** How many links are written to before their scratch space comes back, to be used while it is warm. */
+/** The driver yields after writing to this many links, so that the next ones reuse their slabs. */
 export const LINKS_PER_FLUSH = 32;
 /** What a side keeps of the frames that come while it is still deciding on the handshake. */
 export const MAX_EARLY_BYTES = { client: 4 * MiB, server: 64 * KiB } as const;

@@ -11,8 +11,19 @@ import { Driver } from "./driver.ts";
 import type { SessionHost } from "./session_host.ts";
 import { WritePump } from "./write_pump.ts";
 
-/** `"leaving"` is `"lingering"` with a farewell on its way, and `"left"` is after that. */
-type Phase = "greeting" | "deciding" | "attached" | "lingering" | "leaving" | "left" | "closed";
+type Phase =
+  /** It waits for the peer's first frame. */
+  | "greeting"
+  /** It has that frame, and waits to be given a session or turned away. */
+  | "deciding"
+  | "attached"
+  /** It has no session any more, and waits to be given this side's last bytes. */
+  | "lingering"
+  /** It is writing those bytes. */
+  | "leaving"
+  /** It has written them, and waits for the peer's farewell. */
+  | "left"
+  | "closed";
 
 /** Takes one link through the handshake, a session, and the goodbye. */
 export class Connection extends WritePump implements Port, LinkOwner {
@@ -29,6 +40,8 @@ export class Connection extends WritePump implements Port, LinkOwner {
   /** The frames that have come between the peer's first and the end of the handshake. */
   #early: { frames: RawFrame[]; bytes: number } | undefined;
   #timer: Timer | undefined;
+  #hasRejected = false;
+  /** Whether the link has called `ended`, which may be before or after `close`. */
   #hasEnded = false;
   #closed: PromiseWithResolvers<unknown> | undefined;
   readonly #onClosed: ((connection: Connection) => void) | undefined;
@@ -54,8 +67,8 @@ export class Connection extends WritePump implements Port, LinkOwner {
   }
 
   /**
-   * Starts the link, a client's with its `hello`. Resolves to the peer's first frame, or to `undefined` if the link closes before
-   * it. The link keeps no hold on the result, which has the client's credentials.
+   * Starts the link. A client passes its `hello`. Resolves to the peer's first frame, or to `undefined`
+   * if the link closes first. The link keeps no hold on the result, which has the client's credentials.
    */
   greeting(hello?: Uint8Array): Promise<RawFrame | undefined> {
     return new Promise((resolve) => {
@@ -65,7 +78,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
     });
   }
 
-  /** Writes this side's first frame. */
+  /** Writes this side's first frame. That may close the link. */
   greet(bytes: Uint8Array): void {
     this.hasSpoken = true;
     if (!this.isClosed) this.write(bytes);
@@ -77,10 +90,12 @@ export class Connection extends WritePump implements Port, LinkOwner {
     if (!this.isClosed) this.#timer = this.driver.clock.after(ms, () => this.close(cause));
   }
 
-  /** Writes a rejection, and hangs up. There will be no farewell to wait for. */
+  /** Writes a rejection, and hangs up. */
   reject(bytes: Uint8Array): void {
-    this.hasSpoken = this.heardBye = true;
-    this.finish(bytes);
+    this.hasSpoken = this.#hasRejected = true;
+    this.#early = undefined;
+    if (this.#hasEnded) this.close(this.cause);
+    else this.finish(bytes);
   }
 
   /** Ends the handshake. The link must not be closed. */
@@ -123,7 +138,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
     this.#phase = "closed";
     this.#stopTimer();
     this.link.close();
-    this.#greet(undefined);
+    this.#resolveGreeting(undefined);
     if (host?.connection === this) host.inOwnContext(() => host.life.awaitLink());
     if (hadEnded) this.#settle();
   }
@@ -132,10 +147,10 @@ export class Connection extends WritePump implements Port, LinkOwner {
     this.isAnswering = true;
     try {
       this.#reader.read(bytes, length, this);
+      this.#host?.life.heard(this.driver.clock.now());
     } catch (cause) {
       this.#breakOff(cause);
     }
-    this.#host?.life.heard(this.driver.clock.now());
     if (this.link.needsReplies) this.scheduler?.signal(Due.RECEIPT);
   }
 
@@ -144,7 +159,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
     if (this.#early || this.#phase === "deciding") return this.#keepEarly(frame);
     if (this.#phase === "greeting") {
       this.#phase = "deciding";
-      return this.#greet(frameOf(copyTail(frame, 0)));
+      return this.#resolveGreeting(frameOf(copyTail(frame, 0)));
     }
     if (typeOf(frame) === FrameType.BYE) this.heardBye = true;
     try {
@@ -156,7 +171,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
   }
 
   /** A peer that has hung up may have said farewell first, so what has arrived is still read. */
-  writeFailed(cause: unknown): void {
+  override writeFailed(cause: unknown): void {
     if (!this.#host) return this.close(cause);
     this.cause = cause;
     this.expire(LAST_READ_MS, cause);
@@ -172,7 +187,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
   protected override written(): void {
     if (this.#phase !== "leaving") return;
     this.#phase = "left";
-    if (this.heardBye) this.close();
+    if (this.heardBye || this.#hasRejected) this.close();
   }
 
   #breakOff(cause: unknown): void {
@@ -182,6 +197,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
 
   #keepEarly(frame: RawFrame): void {
     const early = this.#early ??= { frames: [], bytes: 0 };
+    // Until the handshake is over, only a client has spoken.
     const limit = MAX_EARLY_BYTES[this.hasSpoken ? "client" : "server"];
     early.frames.push(frameOf(copyTail(frame, 0)));
     if ((early.bytes += FRAME_COST + frame.end - frame.start) <= limit) return;
@@ -200,7 +216,7 @@ export class Connection extends WritePump implements Port, LinkOwner {
     });
   }
 
-  #greet(frame: RawFrame | undefined): void {
+  #resolveGreeting(frame: RawFrame | undefined): void {
     this.#onGreeting?.(frame);
     this.#onGreeting = undefined;
   }

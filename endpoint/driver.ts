@@ -9,6 +9,7 @@ import { atEndOfTurn } from "./runtime.ts";
 import type { SessionHost } from "./session_host.ts";
 import type { WritePump } from "./write_pump.ts";
 
+/** One timer, and the sessions that are due when it fires. */
 export interface Slot {
   at: number;
   hosts: Set<SessionHost>;
@@ -40,26 +41,26 @@ export class Driver {
   }
 
   /** Whether any link waits for the application to yield. */
-  get isGathering(): boolean {
+  get hasLater(): boolean {
     return this.#later.length > 0;
   }
 
-  /** Whether no link has been written to for a while. If so, the caller has to write. */
+  /** Whether no link has been written to for a while. If so, it records the caller's write as the latest. */
   claimWrite(now: number): boolean {
     if (now - this.#lastWriteAt < BATCH_DELAY_MS) return false;
     this.#lastWriteAt = now;
     return true;
   }
 
-  writeSoon(pump: WritePump): void {
+  addSoon(pump: WritePump): void {
     if (this.#soon.push(pump) === 1) RESOLVED.then(this.#microtask);
   }
 
-  writeLater(pump: WritePump): void {
+  addLater(pump: WritePump): void {
     if (this.#later.push(pump) === 1) atEndOfTurn(this.#turnEnded);
   }
 
-  /** Has the session ticked at its deadline, in place of any earlier one. */
+  /** Moves the session to the timer of its deadline. */
   schedule(host: SessionHost): void {
     const at = Math.ceil(host.life.deadline);
     const old = host.slot;
@@ -73,7 +74,7 @@ export class Driver {
     const pumps = this.#soon;
     const now = this.#lastWriteAt = this.clock.now();
     this.#soon = [];
-    for (const pump of pumps) pump.writeEarly(now);
+    for (const pump of pumps) pump.writeSoon(now);
   };
 
   readonly #turnEnded = (): void => {
@@ -85,7 +86,7 @@ export class Driver {
   #writeFrom(pumps: WritePump[], start: number): void {
     const now = this.#lastWriteAt = this.clock.now();
     const end = Math.min(pumps.length, start + LINKS_PER_FLUSH);
-    for (let index = start; index < end; index++) pumps[index].writeGathered(now);
+    for (let index = start; index < end; index++) pumps[index].writeLater(now);
     if (end < pumps.length) RESOLVED.then(() => this.#writeFrom(pumps, end));
   }
 

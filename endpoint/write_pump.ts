@@ -20,8 +20,9 @@ export abstract class WritePump {
   /** Bytes that go before the scheduler's, or after it has gone. */
   #own: Scratch | undefined;
   #isWriting = false;
-  /** Whether there may be something to write, and whether it waits only for the pending write. */
+  /** Whether the scheduler may have something to write. */
   #isWoken = false;
+  /** Whether to write again as soon as the link has taken the pending write. */
   #isDue = false;
   /** Whether it is in each of the driver's lists. */
   #isSoon = false;
@@ -43,18 +44,18 @@ export abstract class WritePump {
     if (bytes > 0) this.#wakes++;
     this.#readyBytes += bytes;
     if (this.#isSoon) return;
-    if (bytes === 0 || !this.#isPressing()) return this.#awaitTurn();
+    if (bytes === 0 || !this.#shouldWriteSoon()) return this.#awaitTurn();
     this.#isSoon = true;
-    this.driver.writeSoon(this);
+    this.driver.addSoon(this);
   }
 
-  writeEarly(now: number): void {
+  writeSoon(now: number): void {
     this.#isSoon = false;
     this.#flush(now, this.#readyBytes >= WRITE_BYTES && this.#readyBytes < 2 * WRITE_BYTES);
     if (this.#isMidBurst) this.#awaitTurn();
   }
 
-  writeGathered(now: number): void {
+  writeLater(now: number): void {
     this.#isLater = false;
     if (this.#isWoken || this.scheduler?.backlog) this.#flush(now, false);
   }
@@ -75,31 +76,44 @@ export abstract class WritePump {
     this.flush();
   }
 
+  abstract writeFailed(cause: unknown): void;
+
   /** There is no scheduler, and the link has taken all the other bytes. */
   protected abstract written(): void;
 
-  #isPressing(): boolean {
+  #shouldWriteSoon(): boolean {
     const { driver } = this;
     if (this.isAnswering && this.#lastWriteWakes <= LONE_WAKES) return true;
     if (this.#readyBytes >= WRITE_BYTES) return true;
     // Reading the clock for each link of a fan-out would be slow.
-    if (this.#wakes === 1 && !this.#isLater && driver.isGathering) return false;
+    if (this.#wakes === 1 && !this.#isLater && driver.hasLater) return false;
     const now = driver.clock.now();
     this.#waitingSince ??= Math.floor(now);
     return now - this.#waitingSince >= MAX_BATCH_DELAY_MS || driver.claimWrite(now);
   }
 
   #awaitTurn(): void {
-    if (!this.#isLater) this.driver.writeLater(this);
+    if (!this.#isLater) this.driver.addLater(this);
     this.#isLater = true;
   }
 
   #flush(now: number, isMidBurst: boolean): void {
-    while (!(this.#isDue = this.#isWriting) && this.#own) {
+    try {
+      this.#writeReady(now, isMidBurst);
+    } catch (cause) {
+      // The driver has other links to write to.
+      this.#isWriting = true;
+      this.writeFailed(cause);
+    }
+  }
+
+  #writeReady(now: number, isMidBurst: boolean): void {
+    if (this.#own && !this.#isWriting) {
       const chunk = this.#own.toChunk();
       this.#own = undefined;
       this.#isWriting = !this.link.write(chunk);
     }
+    this.#isDue = this.#isWriting;
     if (this.#isWriting) return;
     if (!this.scheduler) return this.written();
     if (this.#wakes > 0) this.#lastWriteWakes = this.#wakes;

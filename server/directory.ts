@@ -285,10 +285,9 @@ export class Directory implements Endpoint {
         await Promise.all([storage.welcomed(hello.terms), this.mailboxes.memberOf(host)?.joined]);
       }
       if (life.outcome) return MOVING;
-      if (!connection.isClosed) {
-        connection.greet(writeWelcome(this.settings, host.origin, tag));
-        connection.attach(host, hello.terms);
-      } else if (life.state === "connecting") life.awaitLink();
+      connection.greet(writeWelcome(this.settings, host.origin, tag));
+      if (!connection.isClosed) connection.attach(host, hello.terms);
+      else if (life.state === "connecting") life.awaitLink();
       if (known) return;
       emitFor(host, "session-opened");
       this.users.limit(host);

@@ -88,6 +88,8 @@ export class Lifecycle {
   /** Since when it has waited for a link. Absent while it has one, and before its first. */
   linkLostAt: number | undefined;
   reconnects = 0;
+  /** Whether this side has declined a call, which makes `createClient` close and go elsewhere. */
+  hasDeclined = false;
   /** Once it has ended: how, and what a peer that resumes has to be told. */
   outcome: Outcome | undefined;
   farewell: Uint8Array | undefined;
@@ -120,10 +122,11 @@ export class Lifecycle {
     return this.#peer !== "open";
   }
 
-  /** Whether the peer has closed or is closing, or was a page that is gone. */
+  /** Whether the peer has closed or is closing of its own accord, or was a page that is gone. */
   get hasPeerLeft(): boolean {
     const { outcome } = this;
-    return outcome ? outcome.reason === "closed" || !!outcome.unloaded : this.peerClosing;
+    const hasClosed = outcome ? outcome.reason === "closed" : this.peerClosing;
+    return (hasClosed && !this.hasDeclined) || !!outcome?.unloaded;
   }
 
   /** When it next needs a `tick`. */

@@ -54,7 +54,10 @@ export interface Link {
   close(): void;
 }
 
-/** What a link tells whoever started it. None of these may throw. */
+/**
+ * What a link tells whoever started it. None of these may throw. `writeFailed` and `ended` may be
+ * called from inside the link's own methods.
+ */
 export interface LinkOwner {
   /** The first `length` bytes have arrived. They are the owner's until this returns. */
   received(bytes: Uint8Array, length: number): void;

@@ -77,7 +77,7 @@ export class Callee {
     if (call.follows) this.#follows++;
     this.#openWeight += weight;
     this.#budget.addOverhead(heldBytes);
-    if (declined) this.#conclude(call, [Kind.DECLINED, id]);
+    if (declined) this.#decline(call);
     else if (this.#queued.length === 0 && this.#mayRun(call)) this.#run(call);
     else this.#queued.push(call);
   }
@@ -132,7 +132,7 @@ export class Callee {
     const { throttle, life } = this.#exchange.context;
     if (!throttle?.isWaiting || life.outcome || this.#exchange.mayBeCalled) return;
     // They could hold up the close until its deadline, when their caller could not tell what had run.
-    for (const call of this.#queued.splice(0)) this.#conclude(call, [Kind.DECLINED, call.id]);
+    for (const call of this.#queued.splice(0)) this.#decline(call);
   }
 
   /** Returns whether a call wants this lane. */
@@ -203,6 +203,11 @@ export class Callee {
   #turnEnded(): void {
     this.#startsThisTurn = 0;
     if (this.#queued.length > 0) this.proceed();
+  }
+
+  #decline(call: IncomingCall): void {
+    this.#exchange.context.life.hasDeclined = true;
+    this.#conclude(call, [Kind.DECLINED, call.id]);
   }
 
   #conclude(call: IncomingCall, verdict: Envelope): void {

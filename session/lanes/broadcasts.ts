@@ -24,10 +24,12 @@ export class Broadcast extends Encoded {
     if (sender.ended) return;
     const backlog = sender.lossy ? 0 : sender.buffered;
     // Small messages that wait together are cheaper as copies in one frame.
-    const isAlone = this.size >= SHARED_BROADCAST_BYTES || sender.exposed === sender.position;
-    if (isAlone && !sender.log && this.size <= MAX_PAYLOAD_BYTES) sender.appendShared(this.#shared);
+    const shares = this.size >= SHARED_BROADCAST_BYTES || sender.exposed === sender.position;
+    if (shares && !sender.log && this.size <= MAX_PAYLOAD_BYTES) sender.appendShared(this.#shared);
     else sender.append(this, Infinity);
     (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
+    // The peer hurries only for one lane's window, and many lanes together can fill the session.
+    if (lanes.budget.sending > lanes.budget.sessionBytes / 4) sender.want();
     return backlog;
   }
 

@@ -72,7 +72,7 @@ export class Budget {
   /** Whether the peer may put off acknowledging a broadcast, with no limit coming near. */
   get isUnhurried(): boolean {
     const most = Math.min(this.#total?.unhurriedBytes ?? 0, this.sessionBytes / 8);
-    return this.revision > 0 && this.sending <= most;
+    return this.revision > 0 && this.agreed.heartbeatMs < Infinity && this.sending <= most;
   }
 
   addSending(bytes: number): void {

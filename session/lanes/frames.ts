@@ -28,8 +28,8 @@ export class Frames {
    * The slabs of the broadcasts that were transmitted after `#last`, in the same run. They become
    * frames again only when one is looked for: a frame for each would be most of a broadcast's cost.
    */
-  #trail: Slab[] = [];
-  #trailRun: number | undefined;
+  #shared: Slab[] = [];
+  #sharedRun: number | undefined;
   #last: OutFrame | undefined;
   readonly #transmitted = new ProducerBuffer<OutFrame>(NO_EVICTION);
   #slab: Slab | undefined;
@@ -46,9 +46,10 @@ export class Frames {
     return this.#queued ??= new ProducerBuffer(NO_EVICTION);
   }
 
+  /** Reading this turns `#shared` into frames. */
   get transmitted(): ProducerBuffer<OutFrame> {
-    if (this.#trail.length === 0) return this.#transmitted;
-    for (const slab of this.#trail.splice(0)) {
+    if (this.#shared.length === 0) return this.#transmitted;
+    for (const slab of this.#shared.splice(0)) {
       const last = this.#last!, { bytes } = slab;
       const offset = last.offset + costOf(last);
       this.#last = { ...last, offset, first: last.first + 1, slab, bytes, end: bytes.length };
@@ -76,7 +77,7 @@ export class Frames {
     return frame;
   }
 
-  /** Adds a frame of one message, which lies behind room for a header in a slab of many lanes. */
+  /** Adds a broadcast's frame. Other lanes use its slab too, which has room for a header at its start. */
   share(slab: Slab, run: number): void {
     this.seal();
     this.#openAt(slab, 0, FrameType.MESSAGES, 1, run).end = slab.bytes.length;
@@ -119,19 +120,19 @@ export class Frames {
     this.transmittedBytes += costOf(frame);
     // A lossy lane has gaps between its frames.
     const run = frame.slab.isShared && !(frame.type & LOSSY) ? frame.run : undefined;
-    if (run !== undefined && run === this.#trailRun) return void this.#trail.push(frame.slab);
+    if (run !== undefined && run === this.#sharedRun) return void this.#shared.push(frame.slab);
     this.transmitted.push(frame.offset, frame);
     this.#last = frame;
-    this.#trailRun = run;
+    this.#sharedRun = run;
   }
 
-  /** Every transmitted frame is acknowledged, so the trail need not become frames. Returns its cost. */
-  forgetTrail(): number {
+  /** Every transmitted frame is acknowledged, so `#shared` need not become frames. Returns their cost. */
+  forgetShared(): number {
     let cost = 0;
-    for (const { bytes } of this.#trail) cost += FRAME_COST + bytes.length - DATA_HEADER_BYTES;
+    for (const { bytes } of this.#shared) cost += FRAME_COST + bytes.length - DATA_HEADER_BYTES;
     this.transmittedBytes -= cost;
-    this.#trail = [];
-    this.#trailRun = undefined;
+    this.#shared = [];
+    this.#sharedRun = undefined;
     return cost;
   }
 

@@ -457,7 +457,7 @@ export class Sender implements Destination {
 
   #freeAcknowledged(): void {
     const frames = this.#frames;
-    if (frames && this.acknowledged === this.exposed) this.#hold(-frames.forgetTrail());
+    if (frames && this.acknowledged === this.exposed) this.#hold(-frames.forgetShared());
     for (let frame; (frame = frames?.transmitted.oldest) && this.#isAcknowledged(frame);) {
       frames!.evict(frame);
       this.free(frame);

@@ -179,7 +179,7 @@ export class Scheduler {
     return this.#acks;
   }
 
-  /** It is `ackAt`. */
+  /** Called when `ackAt` is reached. */
   ackOverdue(now: number): void {
     const areWaiting = this.#acks.length > 0;
     this.ackAt = undefined;

@@ -44,7 +44,7 @@ function inRoom({ seed = 0, faultRate = 0, size = 1, options, limits }, story) {
       });
     }
     await world.sleep(100);
-    await story({ world, network, group, members });
+    await story({ world, network, server, group, members });
     for (const { client } of members) client.abort();
     await server.shutdown({ timeoutMs: 0 });
   };
@@ -121,8 +121,8 @@ Deno.test("a broadcast is acknowledged with a heartbeat, and a session's own mes
     assert.equal(peer.stats.bufferedBytes, 0);
   }));
 
-Deno.test("with no heartbeats, a member's unacknowledged broadcasts stay few", () =>
-  inRoom({ options: { heartbeatMs: Infinity } }, async ({ world, group, members: [{ peer }] }) => {
+Deno.test("with rare heartbeats, a member's unacknowledged broadcasts stay few", () =>
+  inRoom({ options: { heartbeatMs: 600_000 } }, async ({ world, group, members: [{ peer }] }) => {
     for (const id of range(500)) {
       await group.send(id);
       await world.sleep(50);
@@ -146,6 +146,35 @@ for (
       }
     }));
 }
+
+Deno.test("with no heartbeats, a broadcast is acknowledged as any message is", () =>
+  inRoom({ options: { heartbeatMs: Infinity } }, async ({ world, group, members: [{ peer }] }) => {
+    await group.send("to all");
+    await world.sleep(30);
+    assert.equal(peer.stats.bufferedBytes, 0);
+  }));
+
+Deno.test("broadcasts on many channels do not fill a small session that reads them", () =>
+  inRoom(
+    { limits: { maxSessionBytes: 32_768 } },
+    async ({ world, group, members: [{ client }] }) => {
+      for (const name of range(30)) Array.fromAsync(client.channel(`${name}`)).catch(() => {});
+      for (const id of range(240)) {
+        assert.equal(await group.send("x".repeat(1_000), { channel: `${id % 30}` }), 1);
+        await world.sleep(5);
+      }
+    },
+  ));
+
+Deno.test("a member that closes because its call was declined has its broadcasts handed back", () =>
+  inRoom({}, async ({ server, group, members: [{ client, peer }] }) => {
+    await group.send("missed", { channel: "unread" });
+    server.shutdown();
+    await assert.rejects(client.call("anything"), { outcome: "not-started" });
+    await client.close();
+    const back = await Array.fromAsync((await peer.closed).unacknowledged);
+    assert.deepEqual(back, [{ channel: "unread", value: "missed" }]);
+  }));
 
 Deno.test("a client that names no revision gets only the frames of the first release", async () => {
   using watch = watchFrames();

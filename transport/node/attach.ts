@@ -49,6 +49,7 @@ export function attach(
     // The stream may hold bytes that follow these, and gives them up as soon as the link starts.
     if (early.length > 0) stream.unshift(early);
     acceptor.link(link);
+    // An empty read has the request answered, now that the link has an owner.
     link.received(early, 0);
   });
   return () => {

@@ -55,7 +55,7 @@ export function requestUpgrade(
     } else return resolve();
     link.fail();
   });
-  const received = (): void => link.fail(new Error("it spoke before the client had"));
+  const received = (): void => link.fail(new Error("it sent data before the client had sent any"));
   link.start({ received, drained() {}, writeFailed: hungUp, ended: hungUp });
   link.writeHead(headOf(`GET ${url.pathname}${url.search} HTTP/1.1`, {
     host: url.host,
