@@ -7,6 +7,7 @@ import { InHand } from "./in_hand.ts";
 import type { Recorded } from "./journal.ts";
 import type { LaneLogs } from "./lane_logs.ts";
 import { RECEIVER_PREFIX } from "./records.ts";
+import { saveReceiver } from "./saved_lanes.ts";
 
 /**
  * A receiver's record and frames in the store. A message is acknowledged, and offered to the
@@ -135,7 +136,7 @@ export class InLog implements ReceiverLog, Recorded {
     const { life, committer: { journal } } = this.#context;
     const positions = this.positions();
     const { credit } = positions;
-    const saved = { ...receiver.save(), position: this.#position, dropped: this.#dropped };
+    const saved = { ...saveReceiver(receiver), position: this.#position, dropped: this.#dropped };
     journal.record(name, this.forgotten ? undefined : saved);
     if (credit > this.#recordedCredit) journal.remove(name, this.#recordedCredit, credit);
     this.#recordedCredit = credit;

@@ -1,6 +1,5 @@
 import { ALL_PAGES_BYTES, PAGE_BYTES } from "../server_limits.ts";
 import type { LanesLog } from "../session/lanes/lanes.ts";
-import type { SavedLanes, SavedSender } from "../session/lanes/logs.ts";
 import type { Receiver } from "../session/lanes/receiver.ts";
 import { Sender } from "../session/lanes/sender.ts";
 import type { Lifecycle } from "../session/lifecycle.ts";
@@ -10,6 +9,7 @@ import type { Recorded } from "./journal.ts";
 import { OutLog } from "./out_log.ts";
 import type { SavedSession } from "./load.ts";
 import { LANES_RECORD } from "./records.ts";
+import { restoreReceiver, restoreSender, type SavedLanes } from "./saved_lanes.ts";
 
 /** Keeps the lanes of one session in the store. */
 export class LaneLogs implements LanesLog, Recorded {
@@ -20,6 +20,7 @@ export class LaneLogs implements LanesLog, Recorded {
   lastOpened = 0;
   /** Present once the loops are paused. It hears whenever one may have stopped working. */
   onLoopRested: (() => void) | undefined;
+  #isRestoring = false;
 
   constructor(life: Lifecycle, committer: Committer, spoolBytes: number) {
     this.life = life;
@@ -30,13 +31,21 @@ export class LaneLogs implements LanesLog, Recorded {
 
   restore({ lanes: { lastOpened, lastHeardOf }, senders, receivers }: SavedSession): void {
     const { lanes } = this.life;
+    this.#isRestoring = true;
     lanes.lastOpened = this.lastOpened = lastOpened;
     lanes.lastHeardOf = lastHeardOf;
     for (const { lane, saved, pages } of senders) {
-      const log = lanes.addSender(lane, saved.name, saved).log as OutLog;
+      const sender = lanes.addSender(lane, saved.name);
+      restoreSender(sender, saved);
+      const log = sender.log = new OutLog(sender, this);
       for (const page of pages) log.load(page);
     }
-    for (const [lane, saved] of receivers) lanes.addReceiver(lane, saved.name, saved);
+    for (const [lane, saved] of receivers) {
+      const receiver = lanes.addReceiver(lane, saved.name);
+      restoreReceiver(receiver, saved);
+      receiver.log = new InLog(receiver, this);
+    }
+    this.#isRestoring = false;
     for (const sender of lanes.senders.values()) lanes.acknowledged(sender);
     for (const receiver of lanes.receivers.values()) lanes.moved(receiver, true);
   }
@@ -74,10 +83,10 @@ export class LaneLogs implements LanesLog, Recorded {
     return promise;
   }
 
-  add(end: Sender | Receiver, saved?: SavedSender): void {
-    const log = end instanceof Sender ? new OutLog(end, this, saved) : new InLog(end, this);
+  add(end: Sender | Receiver): void {
+    if (this.#isRestoring) return;
+    const log = end instanceof Sender ? new OutLog(end, this) : new InLog(end, this);
     end.log = log;
-    if (saved) return;
     log.changed(true);
     this.committer.journal.touch(this, true);
   }

@@ -1,7 +1,7 @@
 import { frameOf, readDataHeader } from "../codec/frame.ts";
 import { PAGE_BYTES } from "../server_limits.ts";
 import { costOf } from "../session/lanes/lane.ts";
-import type { SavedLanes, SavedReceiver, SavedSender } from "../session/lanes/logs.ts";
+import type { SavedLanes, SavedReceiver, SavedSender } from "./saved_lanes.ts";
 import type { Claim } from "../store/store.ts";
 import type { Committer } from "./committer.ts";
 import { LANES_RECORD, readLanes, readRecord, RECEIVER_PREFIX } from "./records.ts";

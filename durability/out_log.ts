@@ -1,13 +1,13 @@
 import { readDataHeader } from "../codec/frame.ts";
 import { Slab } from "../codec/slab.ts";
-import { Broadcasts } from "../session/lanes/broadcasts.ts";
-import type { OutFrame } from "../session/lanes/out_frame.ts";
+import { markLossy, type OutFrame } from "../session/lanes/out_frame.ts";
 import { costOf } from "../session/lanes/lane.ts";
-import type { SavedSender, SenderLog } from "../session/lanes/logs.ts";
+import type { SenderLog } from "../session/lanes/logs.ts";
 import type { Sender } from "../session/lanes/sender.ts";
 import type { Recorded } from "./journal.ts";
 import type { LaneLogs } from "./lane_logs.ts";
 import { SENDER_PREFIX } from "./records.ts";
+import { saveSender } from "./saved_lanes.ts";
 
 /** A sender's record and frames in the store. It reads them back a page at a time. */
 export class OutLog implements SenderLog, Recorded {
@@ -25,15 +25,13 @@ export class OutLog implements SenderLog, Recorded {
   /** The latest commit that it has asked for urgently. */
   #urgentCommit = 0;
 
-  constructor(sender: Sender, context: LaneLogs, saved?: SavedSender) {
+  constructor(sender: Sender, context: LaneLogs) {
     this.name = SENDER_PREFIX + sender.lane;
     this.#sender = sender;
     this.#context = context;
-    if (!saved) return;
-    if (saved.broadcasts) sender.broadcasts = new Broadcasts(saved.broadcasts);
-    this.#addedTo = this.#committedTo = saved.offset;
-    this.#loadedTo = saved.buffered === 0 ? saved.offset : 0;
-    this.sendableTo = saved.exposedOffset;
+    this.#addedTo = this.#committedTo = sender.offset;
+    this.#loadedTo = sender.buffered === 0 ? sender.offset : 0;
+    this.sendableTo = sender.exposedOffset;
   }
 
   get nextCommit(): number {
@@ -107,9 +105,7 @@ export class OutLog implements SenderLog, Recorded {
   checkpoint(): () => void {
     const { life, committer } = this.#context;
     const sender = this.#sender;
-    const saved = sender.save();
-    const broadcasts = sender.broadcasts?.after(saved.acknowledged);
-    if (broadcasts?.length) saved.broadcasts = broadcasts;
+    const saved = saveSender(sender);
     if (!this.isInMemory) sender.rest();
     // A restart never drops a frame that the peer may have seen. With a link, that is any of them.
     // With none, a lossy lane records how far it has really gone, and goes no further until it has
@@ -140,6 +136,7 @@ export class OutLog implements SenderLog, Recorded {
 
   /** Gives the sender the next frames from the store. */
   load(entries: Uint8Array[]): void {
+    const sender = this.#sender;
     const slab = Slab.take(entries.reduce((sum, entry) => sum + entry.length, 0));
     let start = 0;
     for (const entry of entries) {
@@ -147,7 +144,11 @@ export class OutLog implements SenderLog, Recorded {
       const raw = { bytes: slab.bytes, start, end: start += entry.length };
       const header = readDataHeader(raw);
       this.#loadedTo = header.offset + costOf(raw);
-      this.#sender.load({ ...header, ...raw, slab: slab.retain(), run: 0, laterRuns: undefined });
+      const frame = { ...header, ...raw, slab: slab.retain(), run: 0, laterRuns: undefined };
+      if (sender.lossy) markLossy(frame);
+      sender.frames.queued.push(frame.offset, frame);
+      // What an earlier process may have transmitted must not be dropped.
+      if (sender.lossy && frame.offset < sender.exposedOffset) sender.expose(frame);
     }
     slab.release();
   }

@@ -2,7 +2,7 @@
 import { droppedIn } from "../session/lanes/dropper.ts";
 import { decode } from "../codec/decode.ts";
 import type { LossReason } from "../errors.ts";
-import type { SavedReceiver, SavedSender } from "../session/lanes/logs.ts";
+import type { SavedReceiver, SavedSender } from "./saved_lanes.ts";
 import {
   CLIENT_PREFIX,
   GROUP_PREFIX,

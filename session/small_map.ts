@@ -1,5 +1,5 @@
-/** A `Map` in a third of the memory, for as long as it has two entries at most. No value is `undefined`. */
-export class SmallMap<Key, Value> {
+/** A `Map` in a third of the memory, for as long as it has two entries at most. */
+export class SmallMap<Key, Value extends object> {
   #firstKey: Key | undefined;
   #first: Value | undefined;
   #secondKey: Key | undefined;
@@ -23,38 +23,38 @@ export class SmallMap<Key, Value> {
 
   set(key: Key, value: Value): void {
     if (this.#map) this.#map.set(key, value);
-    else if (key === this.#firstKey || this.size === 0) {
-      [this.#firstKey, this.#first] = [key, value];
-    } else if (key === this.#secondKey || this.size === 1) {
-      [this.#secondKey, this.#second] = [key, value];
-    } else {
-      this.#map = new Map([...this.#entries, [key, value]]);
-      this.#firstKey =
-        this.#first =
-        this.#secondKey =
-        this.#second =
-          undefined;
+    else if (key === this.#firstKey || this.size === 0) this.#setFirst(key, value);
+    else if (key === this.#secondKey || this.size === 1) this.#setSecond(key, value);
+    else {
+      this.#map = new Map([...this.keys()].map((kept) => [kept, this.get(kept)!])).set(key, value);
+      this.#setFirst();
+      this.#setSecond();
     }
   }
 
   delete(key: Key): boolean {
     if (this.#map || !this.has(key)) return this.#map?.delete(key) ?? false;
-    if (key === this.#firstKey) [this.#firstKey, this.#first] = [this.#secondKey, this.#second];
-    this.#secondKey = this.#second = undefined;
+    if (key === this.#firstKey) this.#setFirst(this.#secondKey, this.#second);
+    this.#setSecond();
     return true;
   }
 
   /** In the order of insertion. A change during the loop may or may not show. */
   keys(): Iterable<Key> {
-    return this.#map?.keys() ?? this.#entries.map(([key]) => key);
+    return this.#map?.keys() ?? [this.#firstKey!, this.#secondKey!].slice(0, this.size);
   }
 
   values(): Iterable<Value> {
     return this.#map?.values() ?? [this.#first!, this.#second!].slice(0, this.size);
   }
 
-  get #entries(): [Key, Value][] {
-    const entries = [[this.#firstKey, this.#first], [this.#secondKey, this.#second]];
-    return entries.slice(0, this.size) as [Key, Value][];
+  #setFirst(key?: Key, value?: Value): void {
+    this.#firstKey = key;
+    this.#first = value;
+  }
+
+  #setSecond(key?: Key, value?: Value): void {
+    this.#secondKey = key;
+    this.#second = value;
   }
 }

@@ -5,7 +5,6 @@ import { Due, type Scheduler } from "../link/scheduler.ts";
 import { SmallMap } from "../small_map.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
-import type { SavedReceiver, SavedSender } from "./logs.ts";
 import { Receiver } from "./receiver.ts";
 import { Sender } from "./sender.ts";
 
@@ -23,8 +22,8 @@ export interface ChannelLanes {
 export interface LanesLog {
   /** The last lane that the store knows this side to have opened. */
   readonly lastOpened: number;
-  /** Gives one end of a lane its log. */
-  add(end: Sender | Receiver, saved?: SavedSender | SavedReceiver): void;
+  /** Gives one end of a new lane its log. */
+  add(end: Sender | Receiver): void;
   /** The session has forgotten this end, so the store does too. */
   remove(end: Sender | Receiver): void;
   afterCommit(callback: () => void): void;
@@ -215,13 +214,12 @@ export class Lanes {
     if (lane > CALLS_LANE) this.budget.addOverhead(sign * bytes);
   }
 
-  /** Makes one end of a lane, new or as it was saved. A channel's sender comes before its receiver. */
-  addSender(lane: number, name: LaneName, saved?: SavedSender): Sender {
+  /** Makes one end of a lane. A channel's sender comes before its receiver. */
+  addSender(lane: number, name: LaneName): Sender {
     const sender = new Sender(lane, name, this);
-    if (saved) sender.restore(saved);
     this.senders.set(lane, sender);
     this.#count(sender, 1);
-    this.log?.add(sender, saved);
+    this.log?.add(sender);
     if (sender.kind !== "channel") return sender;
     const channel = { name: name as string, sender, receiver: undefined, namedByPeer: false };
     this.channels.set(channel.name, channel);
@@ -229,12 +227,11 @@ export class Lanes {
     return sender;
   }
 
-  addReceiver(lane: number, name: LaneName, saved?: SavedReceiver): Receiver {
+  addReceiver(lane: number, name: LaneName): Receiver {
     const receiver = new Receiver(lane, name, this);
-    if (saved) receiver.restore(saved);
     this.receivers.set(lane, receiver);
     this.#count(receiver, 1);
-    this.log?.add(receiver, saved);
+    this.log?.add(receiver);
     if (receiver.kind === "calls") receiver.reader = this.life.owner;
     if (receiver.kind === "stream") this.#streams++;
     if (receiver.kind === "channel") this.channels.get(name as string)!.receiver = receiver;

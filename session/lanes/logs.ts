@@ -2,10 +2,9 @@
  * The optional part of a lane that keeps it in a store. A frame goes to the store before it goes to
  * the peer or the application, and only about a window of frames stays in memory.
  */
-import type { Gap } from "./dropper.ts";
 import type { DataHeader, RawFrame } from "../../codec/frame.ts";
 import type { OutFrame } from "./out_frame.ts";
-import type { LaneName, Positions } from "./lane.ts";
+import type { Positions } from "./lane.ts";
 
 export interface SenderLog {
   /** The commit that will hold a message accepted now, and the last that has succeeded. */
@@ -51,45 +50,4 @@ export interface ReceiverLog {
   /** Marks the messages that have been taken as finished, up to any that the loop still has. */
   finishTaken(): void;
   loadMore(): void;
-}
-
-/** These three are part of the stores' format. */
-export interface SavedLanes {
-  lastOpened: number;
-  lastHeardOf: number;
-  /** Whether this side is closing. */
-  stopped: boolean;
-}
-
-export interface SavedSender {
-  name: LaneName;
-  position: number;
-  offset: number;
-  acknowledged: number;
-  exposedOffset: number;
-  buffered: number;
-  largest: number;
-  lossy: boolean;
-  dropped: number;
-  gaps: Gap[];
-  /** The runs of unacknowledged messages that are broadcasts, if there are any. */
-  broadcasts?: Gap[];
-  ended: boolean;
-  finished: boolean;
-}
-
-export interface SavedReceiver {
-  name: LaneName;
-  received: number;
-  arrived: number;
-  nextFirst: number;
-  missing: number;
-  largest?: number;
-  endArrived: boolean;
-  broken: boolean;
-  /** The messages that the application has finished with, and the dropped ones among them. */
-  position: number;
-  dropped: number;
-  credit: number;
-  unread: number;
 }

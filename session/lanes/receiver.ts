@@ -13,7 +13,7 @@ import { type Budget, sessionBytes } from "./budget.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane, payloadBytes } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
 import type { Lanes } from "./lanes.ts";
-import type { ReceiverLog, SavedReceiver } from "./logs.ts";
+import type { ReceiverLog } from "./logs.ts";
 import { ReceiveBuffer } from "./receive_buffer.ts";
 import { Recycler } from "./recycler.ts";
 
@@ -144,7 +144,7 @@ export class Receiver {
     const previous = this.arrivals.received;
     if (header.offset + costOf(frame) <= previous || this.#stopped) return false;
     this.#check(header, frame);
-    this.#hold(chargeOf(header, frame));
+    this.hold(chargeOf(header, frame));
     this.arrivals.add(header, frame);
     if (isHurried) this.#hurriedTo = this.arrivals.received;
     if (this.log) this.log.add(header, frame, previous);
@@ -283,23 +283,10 @@ export class Receiver {
     if (!this.log) {
       this.ended = true;
       this.unload();
-      this.#hold(-this.#unread);
+      this.hold(-this.#unread);
       this.#lanes.moved(this, true);
     }
     this.reader?.poll();
-  }
-
-  save(): SavedReceiver {
-    const { name, position, dropped, credit } = this;
-    return { name, ...this.arrivals, position, dropped, credit, unread: this.#unread };
-  }
-
-  /** The frames come later, through `enqueue`. */
-  restore({ name: _, position, dropped, credit, unread, ...arrivals }: SavedReceiver): void {
-    Object.assign(this.arrivals, arrivals);
-    Object.assign(this, { position, dropped, credit });
-    this.#hold(unread);
-    this.ended = this.finished;
   }
 
   /** Forgets the messages in memory, and returns the offset of the first frame that it needs back. */
@@ -351,7 +338,7 @@ export class Receiver {
 
   /** Gives a batch's share of the window back. */
   #finishBatch(batch: Batch): void {
-    this.#hold(-batch.charge);
+    this.hold(-batch.charge);
     this.credit = batch.end;
     this.#reachEnd();
   }
@@ -410,7 +397,7 @@ export class Receiver {
     return this.#current = batch;
   }
 
-  #hold(bytes: number): void {
+  hold(bytes: number): void {
     this.#unread += bytes;
     this.#budget.addUnread(bytes);
   }

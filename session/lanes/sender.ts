@@ -18,7 +18,7 @@ import { Frames } from "./frames.ts";
 import { chargeOf, costOf, dataTypeOf, kindOfLane } from "./lane.ts";
 import type { LaneKind, LaneName, Positions } from "./lane.ts";
 import type { Lanes } from "./lanes.ts";
-import type { SavedSender, SenderLog } from "./logs.ts";
+import type { SenderLog } from "./logs.ts";
 import { lastOf, markLossy, type OutFrame } from "./out_frame.ts";
 import { StreamShare } from "./stream_share.ts";
 
@@ -40,7 +40,7 @@ export class Sender implements Destination {
   largest = 0;
   /** The messages of which the peer may have seen any part, and the offset after their frames. */
   exposed = 0;
-  #exposedOffset = 0;
+  exposedOffset = 0;
   /** The offset up to which the peer has set space aside, and no less than it holds unread. */
   #reach = 0;
   #unreadAtPeer = 0;
@@ -54,7 +54,7 @@ export class Sender implements Destination {
   /** Present if it is a stream. */
   readonly share: StreamShare | undefined;
   /** Present if it is lossy. */
-  #dropper: Dropper | undefined;
+  dropper: Dropper | undefined;
   /** Called just before a frame is transmitted for the first time, when it may still be changed. */
   onFirstSend: ((frame: OutFrame) => void) | undefined;
 
@@ -90,13 +90,13 @@ export class Sender implements Destination {
 
   /** Messages that are neither acknowledged nor dropped. */
   get undelivered(): number {
-    return this.position - this.acknowledged - droppedIn(this.#dropper?.gaps ?? []);
+    return this.position - this.acknowledged - droppedIn(this.dropper?.gaps ?? []);
   }
 
   /** Those of them that it would hand back. */
   get returnable(): number {
     return this.undelivered - (this.copies?.positions.size ?? 0) -
-      (this.unwanted?.undelivered(this.acknowledged, this.#dropper?.gaps ?? []) ?? 0);
+      (this.unwanted?.undelivered(this.acknowledged, this.dropper?.gaps ?? []) ?? 0);
   }
 
   /** The broadcasts, if the peer has left of its own accord. */
@@ -105,7 +105,7 @@ export class Sender implements Destination {
   }
 
   get lossy(): boolean {
-    return this.#dropper !== undefined;
+    return this.dropper !== undefined;
   }
 
   get hasRoom(): boolean {
@@ -134,7 +134,7 @@ export class Sender implements Destination {
     this.#dropsLater = this.log?.isInMemory === false;
     if (this.#dropsLater) return;
     this.seal();
-    this.#dropper ??= new Dropper(this);
+    this.dropper ??= new Dropper(this);
     for (const frame of this.#frames?.queued ?? []) markLossy(frame);
     this.log?.changed(true);
   }
@@ -146,7 +146,7 @@ export class Sender implements Destination {
     const before = budget.sentBytes;
     encodeInto(value, this, maxBytes, budget.own.useToJSON);
     const size = budget.sentBytes - before;
-    this.#dropper?.shed(budget.agreed.windowBytes);
+    this.dropper?.shed(budget.agreed.windowBytes);
     this.#untoldBytes += size;
     if (!frame || frame !== this.frames.open || isRound(frame.count)) this.#tell();
     this.log?.changed(true);
@@ -180,7 +180,7 @@ export class Sender implements Destination {
     this.#admit(size);
     this.frames.share(slab, this.#run());
     this.#count(size, size + FRAME_COST);
-    this.#dropper?.shed(this.budget.agreed.windowBytes);
+    this.dropper?.shed(this.budget.agreed.windowBytes);
     this.#lanes.sendable(this, size);
   }
 
@@ -202,7 +202,7 @@ export class Sender implements Destination {
       while (next < ends.length && ends[next] - start <= room) next++;
       this.#join(frame, next - first - 1, ends[next - 1] - ends[first]);
       this.frames.put(bytes, start, ends[next - 1]);
-      this.#dropper?.shed(this.budget.agreed.windowBytes);
+      this.dropper?.shed(this.budget.agreed.windowBytes);
     }
     this.largest = Math.max(this.largest, run.largest);
     this.#untoldBytes += run.length;
@@ -281,7 +281,7 @@ export class Sender implements Destination {
   /** From now on the peer may have seen the frame, so it is never dropped. */
   expose(frame: OutFrame): void {
     this.frames.transmit(frame);
-    this.#exposedOffset = Math.max(this.#exposedOffset, frame.offset + costOf(frame));
+    this.exposedOffset = Math.max(this.exposedOffset, frame.offset + costOf(frame));
     this.exposed = Math.max(this.exposed, lastOf(frame));
   }
 
@@ -292,10 +292,10 @@ export class Sender implements Destination {
         `the peer has lost messages that it acknowledged on lane ${this.lane}`,
       );
     }
-    if (acknowledged > this.exposed || received > this.#exposedOffset || credit > received) {
+    if (acknowledged > this.exposed || received > this.exposedOffset || credit > received) {
       throw new ProtocolError(`the peer acknowledged more than was sent on lane ${this.lane}`);
     }
-    if (received < this.#exposedOffset && this.#frames?.isInside(received)) {
+    if (received < this.exposedOffset && this.#frames?.isInside(received)) {
       const where = `offset ${count(received)} on lane ${this.lane}`;
       throw new ProtocolError(`the peer's "received" is ${where}, which is inside a frame`);
     }
@@ -309,7 +309,7 @@ export class Sender implements Destination {
     if (received > this.#reach) this.#reachFromReceived();
     else this.#setUnreadAtPeer(Math.min(this.#unreadAtPeer, this.#reach - credit));
     this.finished = this.ended && credit === this.offset;
-    this.#dropper?.acknowledge(acknowledged);
+    this.dropper?.acknowledge(acknowledged);
     this.#freeAcknowledged();
     this.copies?.owner.settle(this, 0, acknowledged, true);
     if (this.#dropsLater) this.dropOldest();
@@ -344,33 +344,6 @@ export class Sender implements Destination {
     this.#frames?.seal();
   }
 
-  save(): SavedSender {
-    this.seal();
-    const { name, acknowledged, buffered, largest, dropped, ended, finished } = this;
-    const { position, offset, lossy } = this;
-    const written = { position, offset, lossy, exposedOffset: this.#exposedOffset };
-    const state = { name, acknowledged, buffered, largest, dropped, ended, finished };
-    return { ...state, ...written, gaps: this.#dropper?.gaps ?? [] };
-  }
-
-  /** The frames come later, through `load`. */
-  restore(saved: SavedSender): void {
-    const { position, offset, acknowledged, largest, dropped, ended, finished } = saved;
-    Object.assign(this, { position, offset, acknowledged, largest, dropped, ended, finished });
-    this.exposed = position;
-    this.#exposedOffset = saved.exposedOffset;
-    if (saved.lossy) (this.#dropper = new Dropper(this)).gaps = saved.gaps;
-    this.#hold(saved.buffered);
-  }
-
-  /** Takes back a frame from the log. */
-  load(frame: OutFrame): void {
-    if (this.lossy) markLossy(frame);
-    this.frames.queued.push(frame.offset, frame);
-    // What an earlier process may have transmitted must not be dropped.
-    if (this.lossy && frame.offset < this.#exposedOffset) this.expose(frame);
-  }
-
   /** Lets go of spare space. No frame may be open. */
   rest(): void {
     this.#frames?.rest();
@@ -385,7 +358,7 @@ export class Sender implements Destination {
   /** Takes a frame that no more messages will join. */
   sealed(frame: OutFrame): void {
     const { queued } = this.frames;
-    if (dataTypeOf(frame) !== FrameType.MESSAGES) this.#hold(FRAME_COST);
+    if (dataTypeOf(frame) !== FrameType.MESSAGES) this.hold(FRAME_COST);
     const ahead = frame.offset - (queued.oldest ?? frame).offset;
     const fits = this.lossy || ahead < this.budget.agreed.windowBytes;
     if (this.log?.add(frame, fits) ?? true) queued.push(frame.offset, frame);
@@ -394,7 +367,7 @@ export class Sender implements Destination {
 
   free(frame: OutFrame): void {
     this.log?.remove(frame.offset, frame.offset + costOf(frame));
-    this.#hold(-costOf(frame));
+    this.hold(-costOf(frame));
     frame.slab.release();
   }
 
@@ -423,7 +396,7 @@ export class Sender implements Destination {
   #join(frame: OutFrame, messages: number, bytes: number): void {
     frame.count += messages;
     this.position += messages;
-    this.#hold(bytes);
+    this.hold(bytes);
     this.budget.sentMessages += messages;
     this.budget.sentBytes += bytes;
   }
@@ -457,14 +430,14 @@ export class Sender implements Destination {
 
   #freeAcknowledged(): void {
     const frames = this.#frames;
-    if (frames && this.acknowledged === this.exposed) this.#hold(-frames.forgetShared());
+    if (frames && this.acknowledged === this.exposed) this.hold(-frames.forgetShared());
     for (let frame; (frame = frames?.transmitted.oldest) && this.#isAcknowledged(frame);) {
       frames!.evict(frame);
       this.free(frame);
     }
     if (this.finished && this.buffered > 0) {
       // The peer had finished before a restart, so these frames need not be read back.
-      this.#hold(-this.buffered);
+      this.hold(-this.buffered);
       this.log?.remove(0, this.offset);
     }
     if (this.buffered > 0) return;
@@ -486,7 +459,7 @@ export class Sender implements Destination {
     this.#unreadAtPeer = bytes;
   }
 
-  #hold(bytes: number): void {
+  hold(bytes: number): void {
     this.buffered += bytes;
     this.budget.addSending(bytes);
     this.share?.hold(bytes);
@@ -499,7 +472,7 @@ export class Sender implements Destination {
   }
 
   #count(size: number, cost: number): void {
-    this.#hold(cost);
+    this.hold(cost);
     if (size > this.largest) this.largest = size;
     this.budget.sentMessages++;
     this.budget.sentBytes += size;
