@@ -22,6 +22,7 @@ const OPTIONS = { heartbeatMs: 500, windowBytes: 20_000 };
 class PlantedError extends Error {}
 
 export class ResendingStory {
+  #clientProcesses = [];
   failure = Promise.withResolvers();
   #isStormy = true;
   #disk;
@@ -98,7 +99,7 @@ export class ResendingStory {
 
   #faults() {
     const { network, world } = this, { chance } = world;
-    const { server } = this.#server, { client, process } = this.#client;
+    const { server } = this.#server, { client } = this.#client;
     const restart = (stop, start) => async () => {
       await stop();
       await world.sleep(chance.scale(1_000));
@@ -123,7 +124,7 @@ export class ResendingStory {
         },
       },
       ...this.#disk && {
-        "client crash": restart(() => (process.crash(), lossesInHand.clear()), this.#startClient),
+        "client crash": restart(() => this.#crashClients(), this.#startClient),
         "client suspend": restart(() => client.suspend(), this.#startClient),
       },
     };
@@ -173,8 +174,15 @@ export class ResendingStory {
     }
   }
 
+  /** A client that was suspended shares a program with the next, and its `onLost` may still be running. */
+  #crashClients() {
+    for (const process of this.#clientProcesses.splice(0)) process.crash();
+    lossesInHand.clear();
+  }
+
   #startClient() {
     const process = new Process(this.world, this.network);
+    this.#clientProcesses.push(process);
     const foreign = new Set();
     let welcomed;
     const client = createClientOn(process.runtime, `tcp://${HOST}`, {
