@@ -22,8 +22,8 @@ export const CALL_BYTES = 3 * KiB;
 export const DECODED_BYTES = { number: 16, string: 32, key: 64, object: 64, builtIn: 192 } as const;
 /** A request of fewer values is not looked through, and each counts as an object. */
 export const MIN_WEIGHED_ITEMS = 32;
-/** About what a session takes when it holds no message. */
-export const IDLE_SESSION_BYTES = 20 * KiB;
+/** About what a stored session takes when it holds no message. Any other takes half of that or less. */
+export const IDLE_SESSION_BYTES = 16 * KiB;
 /** The same for a stored one that has ended, and what that takes in its store. */
 export const ENDED_SESSION_BYTES = 32 * KiB;
 export const STORED_SESSION_BYTES = 1 * KiB;

@@ -12,6 +12,7 @@ import { undelivered } from "../session/lanes/hand_back.ts";
 import type { Settings } from "../endpoint/api/settings.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
 import { RESOLVED } from "../endpoint/promises.ts";
+import { flushAll, logOf } from "../endpoint/channels/all_channels.ts";
 import { encodeMessage } from "../endpoint/channels/encode_message.ts";
 import { goesToOnLost } from "../endpoint/loss.ts";
 import { reported } from "../endpoint/unawaited.ts";
@@ -119,7 +120,7 @@ export class Outbox {
    * and is sent again or handed back, so the send fails only if a store has not kept it.
    */
   async #accepted(host: SessionHost, channel: string, sending: Promise<void>): Promise<void> {
-    const log = host.channels.logOf(channel);
+    const log = logOf(host, channel);
     const commit = log?.nextCommit ?? 0;
     try {
       await sending;
@@ -135,7 +136,7 @@ export class Outbox {
 
   readonly #flush: Step = async (host) => {
     try {
-      await host.channels.flushAll();
+      await flushAll(host);
     } catch (error) {
       if (!(error instanceof SessionLostError)) throw error;
       // A flush fails as soon as the peer starts to close, and that may yet read everything.

@@ -9,6 +9,7 @@ import { onAbort } from "../endpoint/abort.ts";
 import { type HeldName, holdName } from "../client/connect.ts";
 import { Dialer, type Target } from "../client/dialer.ts";
 import { isPassing } from "../client/refusals.ts";
+import { flushAll } from "../endpoint/channels/all_channels.ts";
 import { rest } from "../endpoint/runtime.ts";
 
 export class ClosedTabs {
@@ -72,7 +73,7 @@ export class ClosedTabs {
     });
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
     const stop = (): void => done.abort();
-    host.channels.flushAll().then(stop, stop);
+    flushAll(host).then(stop, stop);
     const { signal } = this.#stopped;
     if (signal.aborted) return;
     await rest(this.#target.clock, CLOSED_TAB_SEND_MS, done.signal).finally(onAbort(signal, stop));

@@ -5,7 +5,7 @@ import { FRAME_COST, LAST_READ_MS, LINGER_MS, MAX_EARLY_BYTES } from "../limits.
 import type { Clock, Timer } from "../session/clock.ts";
 import type { PeerTerms } from "../session/handshake.ts";
 import type { Port } from "../session/link/attachment.ts";
-import { Due } from "../session/link/scheduler.ts";
+import * as Due from "../session/link/due.ts";
 import type { Link, LinkOwner } from "../transport/link.ts";
 import { Driver } from "./driver.ts";
 import type { SessionHost } from "./session_host.ts";

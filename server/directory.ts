@@ -13,6 +13,7 @@ import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Server, Session } from "../endpoint/api/session_types.ts";
 import type { Settings } from "../endpoint/api/settings.ts";
 import { Groups } from "./groups/groups.ts";
+import { refuseMessages } from "../endpoint/channels/all_channels.ts";
 import { emitFor } from "../endpoint/events.ts";
 import { type Endpoint, SessionHost, type Watcher } from "../endpoint/session_host.ts";
 import type { Connection } from "../endpoint/connection.ts";
@@ -44,8 +45,6 @@ export const MOVING: Rejection = {
   message: "the session is moving or ending",
   elsewhere: true,
 };
-
-const NO_HANDLER = "the server has no onSession, so it takes calls and not plain messages";
 
 /** When a shutdown's time is up. That can be brought forward. */
 export interface Deadline {
@@ -323,7 +322,7 @@ export class Directory implements Endpoint {
 
   runOnSession(host: SessionHost): void {
     const onSession = this.#onSession?.bind(undefined, host.session as Session<Protocol, "server">);
-    if (!onSession) host.channels.refuseUnread(NO_HANDLER);
+    if (!onSession) refuseMessages(host);
     else if (this.storage) this.storage.run(host, onSession);
     else host.runHandler("onSession", onSession);
   }

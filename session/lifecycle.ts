@@ -27,7 +27,8 @@ import { largestKept } from "./lanes/hand_back.ts";
 import { type ChannelLanes, Lanes } from "./lanes/lanes.ts";
 import type { Receiver } from "./lanes/receiver.ts";
 import { Attachment, type Port } from "./link/attachment.ts";
-import { Due, writeAck } from "./link/scheduler.ts";
+import * as Due from "./link/due.ts";
+import { writeAck } from "./link/scheduler.ts";
 
 export type SessionState = "connecting" | "connected" | "reconnecting" | "closed";
 

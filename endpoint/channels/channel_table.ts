@@ -1,6 +1,5 @@
 import { UNREAD_ENDS_KEPT } from "../../limits.ts";
 import type { ChannelLanes } from "../../session/lanes/lanes.ts";
-import type { SenderLog } from "../../session/lanes/logs.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
 import { checkName } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
@@ -62,31 +61,6 @@ export class ChannelTable {
         hasReader: (name === "" ? this.main : this.#named?.get(lanes))?.hasReader ?? false,
       };
     });
-  }
-
-  /** Resolves once the peer has acknowledged what every channel has sent so far. */
-  flushAll(): Promise<unknown> {
-    const unsent = this.#context.life.lanes.channelSenders.filter(({ undelivered }) =>
-      undelivered > 0
-    );
-    return Promise.all(unsent.map(({ name }) => this.get(name as string).flush()));
-  }
-
-  /** Present with a store. */
-  logOf(name: string): SenderLog | undefined {
-    return this.#context.life.lanes.channels.get(name)?.sender.log;
-  }
-
-  /** Ends the session if a message comes on the default channel before anything has read that. */
-  refuseUnread(message: string): void {
-    const { life } = this.#context, receiver = life.lanes.main.receiver!, { reader } = receiver;
-    const poll = (): void => {
-      // Messages that came from a store were taken by a server that had a use for them.
-      const isRefused = !this.main.isRead && receiver.hasUnread && life.state === "connected";
-      if (isRefused) life.end({ reason: "refused", message });
-      else reader?.poll();
-    };
-    receiver.reader = { poll };
   }
 
   opened(receiver: Receiver, name: string): void {

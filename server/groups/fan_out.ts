@@ -5,7 +5,7 @@ import {
   BROADCAST_BURST_BYTES,
   BROADCAST_STALL_MS,
 } from "../../server_limits.ts";
-import type { Broadcast } from "../../session/lanes/broadcasts.ts";
+import { type Broadcast, progressOf, wantAll } from "../../session/lanes/broadcasts.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 import type { Directory } from "../directory.ts";
 
@@ -86,7 +86,7 @@ export class FanOut {
   #anyProgress(members: SessionHost[]): boolean {
     let moved = false;
     for (const host of members) {
-      const progress = host.life.lanes.progressOf(this.#channel);
+      const progress = progressOf(host.life.lanes, this.#channel);
       if (progress === this.#progress.get(host)) continue;
       this.#progress.set(host, progress);
       moved = true;
@@ -109,7 +109,7 @@ export class FanOut {
       const keepsUp = connected.some(({ life }) => life.lanes.budget.sending <= ahead);
       if (keepsUp) this.#stalled = false;
       if (keepsUp || connected.length === 0) break;
-      for (const { life } of connected) life.lanes.wantAll();
+      for (const { life } of connected) wantAll(life.lanes);
       if (this.#anyProgress(connected)) {
         waitedMs = 0;
         this.#stalled = false;

@@ -5,6 +5,7 @@
  */
 import { ABANDONED_MS, IDLE_SESSION_BYTES, REST_FACTOR } from "../../server_limits.ts";
 import type { Clock } from "../../session/clock.ts";
+import { stopReading } from "../../endpoint/channels/all_channels.ts";
 import type { SessionHost } from "../../endpoint/session_host.ts";
 import { UserTotals } from "./user_totals.ts";
 
@@ -77,10 +78,9 @@ export class Abandoned {
 }
 
 /** With no store, a lost session's unread messages have been handed back to their sender. */
-export function dropUnread({ life, storage, channels, loss: { error } }: SessionHost): void {
-  if (storage || !error || life.lanes.budget.unread === 0) return;
-  channels.interrupt({ error });
-  life.lanes.dropUnread();
+export function dropUnread(host: SessionHost): void {
+  const { life, storage, loss: { error } } = host;
+  if (!storage && error && life.lanes.budget.unread > 0) stopReading(host, error);
 }
 
 /** A store has the messages of its own sessions, and counts them until they are parked. */

@@ -1,10 +1,11 @@
 import { Encoded } from "../../codec/encode.ts";
-import { DATA_HEADER_BYTES } from "../../codec/frame.ts";
+import { DATA_HEADER_BYTES, FrameType } from "../../codec/frame.ts";
 import { Slab } from "../../codec/slab.ts";
-import { MAX_PAYLOAD_BYTES } from "../../limits.ts";
+import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import { MAX_BROADCAST_RUNS, SHARED_BROADCAST_BYTES } from "../../server_limits.ts";
 import type { Gap } from "./dropper.ts";
 import type { Lanes } from "./lanes.ts";
+import type { Sender } from "./sender.ts";
 
 /** One message for many sessions. If it fits in a frame, their lanes refer to one copy of it. */
 export class Broadcast extends Encoded {
@@ -25,7 +26,7 @@ export class Broadcast extends Encoded {
     const backlog = sender.lossy ? 0 : sender.buffered;
     // Small messages that wait together are cheaper as copies in one frame.
     const shares = this.size >= SHARED_BROADCAST_BYTES || sender.exposed === sender.position;
-    if (shares && !sender.log && this.size <= MAX_PAYLOAD_BYTES) sender.appendShared(this.#shared);
+    if (shares && !sender.log && this.size <= MAX_PAYLOAD_BYTES) this.#share(lanes, sender);
     else sender.append(this, Infinity);
     (sender.broadcasts ??= new Broadcasts()).add(sender.position - 1);
     // The peer hurries only for one lane's window, and many lanes together can fill the session.
@@ -33,11 +34,21 @@ export class Broadcast extends Encoded {
     return backlog;
   }
 
-  get #shared(): Slab {
-    if (this.#slab) return this.#slab;
-    this.#slab = Slab.shared(DATA_HEADER_BYTES + this.size);
-    this.#slab.bytes.set(this.bytes, DATA_HEADER_BYTES);
-    return this.#slab;
+  /** Gives the lane a frame in the shared slab, which has room for a header at its start. */
+  #share(lanes: Lanes, sender: Sender): void {
+    const { size } = this, { frames } = sender;
+    if (!this.#slab) {
+      this.#slab = Slab.shared(DATA_HEADER_BYTES + size);
+      this.#slab.bytes.set(this.bytes, DATA_HEADER_BYTES);
+    }
+    sender.admit(size);
+    frames.seal();
+    frames.openAt(this.#slab, 0, FrameType.MESSAGES, 1, sender.nextRun()).end += size;
+    frames.frameLimit = 0;
+    sender.position++;
+    sender.count(size, size + FRAME_COST);
+    sender.dropper?.shed(lanes.budget.agreed.windowBytes);
+    lanes.sendable(sender, size);
   }
 }
 
@@ -90,4 +101,15 @@ export class Broadcasts {
       );
     return dropped.reduce((left, gap) => left - between(gap), between([acknowledged, Infinity]));
   }
+}
+
+/** Asks the peer not to delay its acknowledgements on any channel. */
+export function wantAll(lanes: Lanes): void {
+  for (const sender of lanes.channelSenders) sender.want();
+}
+
+/** Grows whenever the peer has received or read more of a channel. */
+export function progressOf(lanes: Lanes, channel: string): number {
+  const sender = lanes.channels.get(channel)?.sender;
+  return sender ? sender.received + sender.acknowledged + sender.credit : 0;
 }

@@ -77,14 +77,6 @@ export class Frames {
     return frame;
   }
 
-  /** Adds a broadcast's frame. Other lanes use its slab too, which has room for a header at its start. */
-  share(slab: Slab, run: number): void {
-    this.seal();
-    this.#openAt(slab, 0, FrameType.MESSAGES, 1, run).end = slab.bytes.length;
-    this.frameLimit = 0;
-    this.#sender.position++;
-  }
-
   put(source: Uint8Array, start: number, end: number): void {
     if (this.#missing > 0) return this.#putSplit(source, start, end);
     const frame = this.open!;
@@ -196,10 +188,11 @@ export class Frames {
     const slab = this.#slabFor(DATA_HEADER_BYTES + size);
     const limit = this.#slabEnd + DATA_HEADER_BYTES + Math.max(size, batchBytes);
     this.frameLimit = Math.min(slab.bytes.length, MAX_FRAMES_BYTES, limit);
-    return this.#openAt(slab, this.#slabEnd, type, count, run);
+    return this.openAt(slab, this.#slabEnd, type, count, run);
   }
 
-  #openAt(slab: Slab, start: number, type: number, count: number, run: number): OutFrame {
+  /** Opens a frame with nothing in it yet. None may be open. */
+  openAt(slab: Slab, start: number, type: number, count: number, run: number): OutFrame {
     const { lossy, lane, offset, position } = this.#sender;
     return this.open = {
       type: lossy ? type | LOSSY : type,

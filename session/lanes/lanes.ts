@@ -1,7 +1,8 @@
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { LANE_END_BYTES, MAX_CALLS, MAX_CHANNELS, MAX_NAME_LENGTH } from "../../limits.ts";
 import type { Lifecycle } from "../lifecycle.ts";
-import { Due, type Scheduler } from "../link/scheduler.ts";
+import * as Due from "../link/due.ts";
+import type { Scheduler } from "../link/scheduler.ts";
 import { SmallMap } from "../small_map.ts";
 import type { Budget } from "./budget.ts";
 import { CALLS_LANE, DEFAULT_LANE, type LaneName } from "./lane.ts";
@@ -95,22 +96,6 @@ export class Lanes {
   /** Accepts a message as it is, with no hook and no wait for room. */
   enqueue(channel: string, value: unknown): void {
     this.channel(channel).sender.append(value);
-  }
-
-  /** Asks the peer not to delay its acknowledgements on any channel. */
-  wantAll(): void {
-    for (const sender of this.channelSenders) sender.want();
-  }
-
-  /** Grows whenever the peer has received or read more of a channel. */
-  progressOf(channel: string): number {
-    const sender = this.channels.get(channel)?.sender;
-    return sender ? sender.received + sender.acknowledged + sender.credit : 0;
-  }
-
-  /** Forgets what has arrived and is unread. */
-  dropUnread(): void {
-    for (const receiver of this.receivers.values()) receiver.stop();
   }
 
   /** Opens a lane toward the peer. */

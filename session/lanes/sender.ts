@@ -6,8 +6,7 @@ import {
   isBytePayload,
 } from "../../codec/encode.ts";
 import type { Run } from "../../codec/encoded_run.ts";
-import { DATA_HEADER_BYTES, FrameType } from "../../codec/frame.ts";
-import type { Slab } from "../../codec/slab.ts";
+import { FrameType } from "../../codec/frame.ts";
 import { BufferFullError, count, ProtocolError } from "../../errors.ts";
 import { FRAME_COST, MAX_PAYLOAD_BYTES } from "../../limits.ts";
 import type { Broadcasts } from "./broadcasts.ts";
@@ -168,20 +167,10 @@ export class Sender implements Destination {
     const size = encodeBytesAt(value, frame.bytes, frame.end);
     frame.end += size;
     this.position++;
-    this.#count(size, size);
+    this.count(size, size);
     this.#untoldBytes += size;
     if (isRound(++frame.count)) this.#tell();
     return true;
-  }
-
-  /** Accepts a message that is stored once for many lanes. The lane must have no log. */
-  appendShared(slab: Slab): void {
-    const size = slab.bytes.length - DATA_HEADER_BYTES;
-    this.#admit(size);
-    this.frames.share(slab, this.#run());
-    this.#count(size, size + FRAME_COST);
-    this.dropper?.shed(this.budget.agreed.windowBytes);
-    this.#lanes.sendable(this, size);
   }
 
   /** Accepts every message of a run, or throws and changes nothing. */
@@ -190,7 +179,7 @@ export class Sender implements Destination {
     const bytes = run.view();
     // Any two frames in a row hold more than one could.
     const frames = Math.min(ends.length, 2 * run.length / this.#batchBytes);
-    this.#admit(run.length + Math.floor(frames) * FRAME_COST);
+    this.admit(run.length + Math.floor(frames) * FRAME_COST);
     for (let next = 0, start = 0; next < ends.length; start = ends[next - 1]) {
       this.#begin(ends[next] - start);
       const first = next++;
@@ -215,9 +204,9 @@ export class Sender implements Destination {
     if (frame !== undefined && this.#followsIn(frame, size)) {
       frame.count++;
       this.position++;
-      return this.#count(size, size);
+      return this.count(size, size);
     }
-    this.#admit(size);
+    this.admit(size);
     this.#begin(size);
   }
 
@@ -379,7 +368,7 @@ export class Sender implements Destination {
   }
 
   /** Throws if the session holds too much for the lane to take this much more. */
-  #admit(size: number): void {
+  admit(size: number): void {
     const { sending, streamBytes, sessionBytes, agreed } = this.budget;
     // Calls and streams wait for room before they append, and have no way to report a refusal.
     if (sending - streamBytes + size <= sessionBytes || this.kind !== "channel") return;
@@ -403,12 +392,12 @@ export class Sender implements Destination {
 
   #begin(size: number): void {
     const { frames, frames: { open } } = this;
-    const frame = frames.begin(size, this.#batchBytes, this.#run());
-    this.#count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
+    const frame = frames.begin(size, this.#batchBytes, this.nextRun());
+    this.count(size, frame === open || size > MAX_PAYLOAD_BYTES ? size : size + FRAME_COST);
   }
 
   /** The session's `run` for a message on this lane. */
-  #run(): number {
+  nextRun(): number {
     const { budget } = this;
     if (budget.lastLane === this.lane || this.kind !== "channel") return budget.run;
     budget.lastLane = this.lane;
@@ -471,7 +460,8 @@ export class Sender implements Destination {
     this.#untoldBytes = 0;
   }
 
-  #count(size: number, cost: number): void {
+  /** Counts a message that it has accepted. */
+  count(size: number, cost: number): void {
     this.hold(cost);
     if (size > this.largest) this.largest = size;
     this.budget.sentMessages++;

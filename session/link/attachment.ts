@@ -18,7 +18,8 @@ import { CALLS_LANE, type Positions } from "../lanes/lane.ts";
 import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import type { Sender } from "../lanes/sender.ts";
-import { Due, Scheduler } from "./scheduler.ts";
+import * as Due from "./due.ts";
+import { Scheduler } from "./scheduler.ts";
 
 /** A peer that waits to hear that its lanes have finished can never cause more than this. */
 const MAX_UNSENT_ACKS = 4 * (MAX_CHANNELS + 2 * MAX_CALLS);

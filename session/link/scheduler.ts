@@ -16,21 +16,8 @@ import type { Lanes } from "../lanes/lanes.ts";
 import type { Receiver } from "../lanes/receiver.ts";
 import type { Sender } from "../lanes/sender.ts";
 import type { Port } from "./attachment.ts";
+import * as Due from "./due.ts";
 import { FIRST_RECEIPT_BYTES, Flight } from "./flight.ts";
-
-/** The control frames that are due, as bits. */
-export const Due = {
-  ACKS: 1,
-  SYNC: 2,
-  OPENS: 4,
-  CLOSING: 8,
-  DONE: 16,
-  PONG: 32,
-  RECEIPT: 64,
-  PING: 128,
-  /** The opening `ACK` of a calls lane that has never been used. */
-  NO_CALLS: 256,
-} as const;
 
 /** Stands for either queue while it is empty, since an array that has grown keeps its space. */
 const NONE: never[] = [];
@@ -123,7 +110,7 @@ export class Scheduler {
     else if (this.ackAt === undefined && !receiver.isUnhurried) this.#delayAcks();
   }
 
-  /** Sends control frames, which are given as bits of `Due`. */
+  /** Sends control frames, which are given as bits of `due.ts`. */
   signal(due: number): void {
     this.#due |= due;
     this.port.wake(0);

@@ -130,6 +130,6 @@ test("the default limits fit the heap and half of the memory, and never grow", (
   const fitted = (heap, total) =>
     Object.values(fittedDefaults({ heap: heap * MiB, total: total * MiB }));
   assert.deepEqual(fitted(Infinity, 64_000), [2048 * MiB, 1024 * MiB, 100_000]);
-  assert.deepEqual(fitted(512, 64_000), [256 * MiB, 128 * MiB, 13_107]);
-  assert.deepEqual(fitted(4096, 512), [128 * MiB, 64 * MiB, 6_553]);
+  assert.deepEqual(fitted(512, 64_000), [256 * MiB, 128 * MiB, 16_384]);
+  assert.deepEqual(fitted(4096, 512), [128 * MiB, 64 * MiB, 8_192]);
 });
