@@ -74,8 +74,10 @@ for (const [option, [limit, frames]] of Object.entries(PAST_LIMITS)) {
     await using t = await stage({ [option]: limit, methods, onSession });
     using conn = await dial(t.server);
     lastWords(conn);
-    await conn.write(join(hello(), OPENING, ...frames));
-    const { reason, message } = await (await accepted).closed;
+    await conn.write(hello());
+    const session = await accepted;
+    await conn.write(join(OPENING, ...frames));
+    const { reason, message } = await session.closed;
     assert.equal(reason, "protocol");
     assert.match(message, new RegExp(option));
   });
