@@ -7,9 +7,10 @@
  * yet read them. The rest are parked.
  */
 import { HoldfastError } from "../errors.ts";
+import type { Directory } from "../server/directory.ts";
+import type { StoredEnded } from "../server/limits/ledger.ts";
 import { ABANDONED_MS, IDLE_ENDED_SESSIONS, PUT_OFF_MS } from "../server_limits.ts";
 import type { Timer } from "../session/clock.ts";
-import type { Directory } from "../server/directory.ts";
 import { Leftovers } from "./leftovers.ts";
 import type { ParkedSessions } from "./parked_sessions.ts";
 import { type Leftover, nextDeadlineOf } from "./records.ts";
@@ -22,7 +23,7 @@ interface Entry {
   busyUntil: number;
 }
 
-export class EndedSessions {
+export class EndedSessions implements StoredEnded {
   readonly #directory: Directory;
   readonly #parked: ParkedSessions;
   readonly #here = new Map<SessionStorage, Entry>();
@@ -34,9 +35,7 @@ export class EndedSessions {
   constructor(directory: Directory, parked: ParkedSessions) {
     this.#directory = directory;
     this.#parked = parked;
-    directory.ledger.unreadOf = (user) => this.#storedOf({ user, hasUnread: true });
-    directory.ledger.parkIdle = () => this.#parkIdle();
-    directory.ledger.parkFailing = () => this.#parkFailing();
+    directory.ledger.storedEnded = this;
   }
 
   /** Takes a session that has ended, each time that it has been used. */
@@ -72,22 +71,21 @@ export class EndedSessions {
     for (const storage of this.#here.keys()) this.#forget(storage);
   }
 
-  /** Parks those whose messages are not being handled, oldest first, until there is room. */
-  #parkIdle(): void {
-    const { ledger, clock } = this.#directory;
-    const now = clock.now();
-    for (const [storage, { busyUntil }] of this.#here) {
-      if (!ledger.isFullOfEnded) return;
-      if (busyUntil <= now) this.#park(storage);
-    }
+  unreadOf(user: string): number {
+    return this.#storedOf({ user, hasUnread: true });
   }
 
-  /** A handler that has thrown will probably throw again, so a newcomer goes before its next try. */
-  #parkFailing(): void {
-    this.#parkIdle();
-    for (const storage of this.#here.keys()) {
-      if (!this.#directory.ledger.isFullOfEnded) return;
-      if (storage.record.failures) this.#park(storage);
+  /**
+   * Those whose messages are not being handled go first, oldest first. A handler that has thrown will
+   * probably throw again, so a newcomer goes before its next try.
+   */
+  makeRoom(isForNewcomer: boolean): void {
+    const { ledger, clock } = this.#directory;
+    for (const failingToo of isForNewcomer ? [false, true] : [false]) {
+      for (const [storage, { busyUntil }] of this.#here) {
+        if (!ledger.isFullOfEnded) return;
+        if (failingToo ? storage.record.failures : busyUntil <= clock.now()) this.#park(storage);
+      }
     }
   }
 

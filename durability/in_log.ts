@@ -3,7 +3,6 @@ import { copyBytes, Slab } from "../codec/slab.ts";
 import { costOf, type Positions } from "../session/lanes/lane.ts";
 import type { ReceiverLog } from "../session/lanes/logs.ts";
 import type { Receiver } from "../session/lanes/receiver.ts";
-import { InHand } from "./in_hand.ts";
 import type { Recorded } from "./journal.ts";
 import type { LaneLogs } from "./lane_logs.ts";
 import { RECEIVER_PREFIX } from "./records.ts";
@@ -12,11 +11,15 @@ import { saveReceiver } from "./saved_lanes.ts";
 /**
  * A receiver's record and frames in the store. A message is acknowledged, and offered to the
  * application, once it is committed. Credit moves only when the application has finished with it.
+ *
+ * A channel's loop has finished a message when it asks for the next. Leaving the loop does not finish
+ * it, since that may be a throw.
  */
 export class InLog implements ReceiverLog, Recorded {
   readonly name: string;
   readonly receiver: Receiver;
-  readonly loops: InHand | undefined;
+  /** Whether a channel's loop is working on a message. */
+  isWorking = false;
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   committed: Positions;
@@ -24,6 +27,8 @@ export class InLog implements ReceiverLog, Recorded {
   /** The receiver's `position` and `dropped` after the last message that was finished. */
   #position: number;
   #dropped: number;
+  /** The same, just before the message that the loop has. */
+  #inHand: { position: number; dropped: number } | undefined;
   /** Frames from here on are in the store alone. */
   #loadedTo: number;
   #loading = false;
@@ -34,7 +39,6 @@ export class InLog implements ReceiverLog, Recorded {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
     this.#context = context;
-    if (receiver.kind === "channel") this.loops = new InHand(receiver, context);
     this.committed = this.positions();
     this.#position = receiver.position;
     this.#dropped = receiver.dropped;
@@ -43,6 +47,10 @@ export class InLog implements ReceiverLog, Recorded {
 
   get isOpen(): boolean {
     return this.#context.committer.active;
+  }
+
+  get isPaused(): boolean {
+    return this.receiver.kind === "channel" && this.#context.onLoopRested !== undefined;
   }
 
   get hasUnfinished(): boolean {
@@ -78,9 +86,32 @@ export class InLog implements ReceiverLog, Recorded {
     if (this.#loadedTo === previous) this.#enqueue(header, frame);
   }
 
+  took(): void {
+    const { kind, position, dropped } = this.receiver;
+    if (kind !== "channel") return;
+    this.#inHand = { position: position - 1, dropped };
+    this.isWorking = true;
+  }
+
+  left(): void {
+    this.isWorking = false;
+    this.#context.onLoopRested?.();
+  }
+
+  /** Leaves the loop's message unfinished. */
+  putBack(): void {
+    this.#inHand = undefined;
+    this.left();
+  }
+
+  finishAll(): void {
+    this.putBack();
+    this.finishTaken();
+  }
+
   finishTaken(): void {
     const { receiver } = this;
-    const { position, dropped } = this.loops?.mark ?? receiver;
+    const { position, dropped } = this.#inHand ?? receiver;
     if (this.#position === position) return;
     this.#position = position;
     this.#dropped = dropped;
@@ -92,7 +123,7 @@ export class InLog implements ReceiverLog, Recorded {
 
   /** Offers the unfinished messages again, decoded afresh from the store. */
   retake(): void {
-    this.loops?.forget();
+    this.putBack();
     if (this.#position === this.receiver.position) return;
     this.#loadedTo = this.receiver.rewind(this.#position, this.#dropped);
   }

@@ -74,7 +74,7 @@ export class LaneLogs implements LanesLog, Recorded {
   /** Gives the loops no more messages, and resolves once they are done with those that they have. */
   pauseLoops(): Promise<void> {
     const { promise, resolve } = Promise.withResolvers<void>();
-    const working = this.channelLogs.map(({ loops }) => loops!);
+    const working = this.channelLogs;
     this.onLoopRested = () => {
       while (working.at(-1)?.isWorking === false) working.pop();
       if (working.length === 0) resolve();

@@ -2,11 +2,11 @@
  * Takes the sessions off a server that is shutting down, at a moment when that interrupts nothing.
  * New requests wait for the next server, and the calls in progress deliver their results first.
  */
-import { HAND_OVER_GRACE_MS } from "../server_limits.ts";
-import type { OpenStore } from "../store/store.ts";
 import { pause } from "../endpoint/runtime.ts";
-import type { Deadline, Directory } from "../server/directory.ts";
+import type { Deadline } from "../server/directory.ts";
+import { HAND_OVER_GRACE_MS } from "../server_limits.ts";
 import { Departures } from "./departures.ts";
+import type { ServerStorage } from "./server_storage.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 /**
@@ -15,7 +15,7 @@ import type { SessionStorage } from "./session_storage.ts";
  */
 export async function move(
   storages: SessionStorage[],
-  { store, endpoint: directory }: { store: OpenStore; endpoint: Directory },
+  { store, endpoint: directory, isShared }: ServerStorage,
   deadline: Deadline,
   workDone: () => Promise<void>,
 ): Promise<void> {
@@ -24,7 +24,7 @@ export async function move(
     return exchange.drain();
   });
   const departures = new Departures(store, directory, deadline);
-  const left = !store.groups
+  const left = !isShared
     ? Promise.all(drains).then(workDone).then(() => {
       directory.enter("closing");
       for (const storage of storages) if (!storage.host.life.outcome) storage.suspend();

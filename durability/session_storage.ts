@@ -87,7 +87,7 @@ export class SessionStorage implements StoragePart, Recorded {
     committer.onFailure = (error) => this.#storeFailed(error);
     // A loop that waits for a commit or a page has to find out that none will come.
     committer.stopped.then(() => {
-      for (const { loops } of this.#logs.channelLogs) loops!.forget();
+      for (const log of this.#logs.channelLogs) log.putBack();
       for (const receiver of host.life.lanes.receivers.values()) receiver.reader?.poll();
     });
     if (!("lanes" in start)) this.save();
@@ -130,7 +130,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   get finishingBytes(): number {
     const isWorking = this.isParking &&
-      this.#logs.channelLogs.some(({ loops }) => loops!.isWorking);
+      this.#logs.channelLogs.some((log) => log.isWorking);
     return isWorking ? this.endedBytes : 0;
   }
 
@@ -221,7 +221,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
-    for (const { loops } of this.#logs.channelLogs) loops!.clear();
+    for (const log of this.#logs.channelLogs) log.finishAll();
   }
 
   aborting(): void {

@@ -143,7 +143,7 @@ export class Inbox {
 
   leave(loop: Loop): void {
     this.#endWaits(loop);
-    if (loop === this.#only) this.#receiver?.log?.loops?.left();
+    if (loop === this.#only) this.#receiver?.log?.left();
     this.#owner.left?.();
   }
 
@@ -176,7 +176,7 @@ export class Inbox {
       if (this.#isTaken) return Promise.reject(this.#owner.secondLoop!());
       this.#only = loop;
     }
-    if (loop === this.#only) this.#receiver?.log?.loops?.clear();
+    if (loop === this.#only) this.#receiver?.log?.finishAll();
     if (signal?.aborted) {
       this.#endWaits(loop);
       return Promise.resolve(DONE);
@@ -259,7 +259,7 @@ export class Inbox {
 
   #takeOrSkip(loop: Loop): unknown {
     const receiver = this.#receiver;
-    if (!receiver || this.#failure || receiver.log?.loops?.isPaused) return NOTHING;
+    if (!receiver || this.#failure || receiver.log?.isPaused) return NOTHING;
     const { throttle } = this;
     if (
       throttle && receiver.hasUnread &&
@@ -277,7 +277,7 @@ export class Inbox {
       this.hasSkippedAhead = false;
       throttle?.tookMessages(1, receiver.lastSize);
       if (value === SKIP) return value;
-      receiver.log?.loops?.took();
+      receiver.log?.took();
       if (loop.batch === undefined) return value;
       const most = Math.min(loop.batch, 1 + (throttle?.messages ?? Infinity));
       const mostBytes = Math.min(MAX_BATCH_BYTES, throttle?.bytes ?? Infinity);

@@ -50,6 +50,14 @@ export interface EndedHolding {
   giveWay(): void;
 }
 
+/** The stored sessions that have ended, wherever they are. */
+export interface StoredEnded {
+  /** What those of a user that have unread messages take in the store. */
+  unreadOf(user: string): number;
+  /** Leaves some of those in memory to the store, until there is room. */
+  makeRoom(isForNewcomer: boolean): void;
+}
+
 export class Ledger implements Total {
   /** What the open sessions hold. This includes backlogs that are in a store and not in memory. */
   bytes = 0;
@@ -59,12 +67,8 @@ export class Ledger implements Total {
   readonly abandoned: Abandoned;
   /** Ended sessions whose messages `rateLimit` is holding back. */
   readonly heldBack: UserTotals = new UserTotals();
-  /** What a user's ended sessions that have unread messages take in the store. */
-  unreadOf = (_user: string): number => 0;
-  /** Leaves ended sessions that nothing is handling to the store, until there is room. */
-  parkIdle = (): void => {};
-  /** The same, and then those whose handlers have thrown and are being tried again. */
-  parkFailing = (): void => {};
+  /** Present with a store. */
+  storedEnded: StoredEnded | undefined;
   readonly #open: ReadonlyMap<string, SessionHost>;
   readonly #ended = new Map<SessionHost, EndedHolding>();
   #endedBytes = 0;
@@ -101,7 +105,7 @@ export class Ledger implements Total {
       }),
       ended: new SharedLimit(clock, {
         hosts: () => this.#ended.keys(),
-        isFull: () => this.#endedBytes >= ended,
+        isFull: () => this.isFullOfEnded,
         sizeOf: (host) => this.#ended.get(host)!.size,
         isUnusual: ({ ofUser, isOnly }) => !isOnly && ofUser > ended / 4,
         giveWay: ({ host }) => this.#ended.get(host)?.giveWay(),
@@ -119,11 +123,11 @@ export class Ledger implements Total {
       } ended sessions whose messages are held back (rateLimit)`;
     }
     // With no user to charge, this would let one client keep all the others out for weeks.
-    if (user !== undefined && this.unreadOf(user) >= leftovers) {
+    if (user !== undefined && (this.storedEnded?.unreadOf(user) ?? 0) >= leftovers) {
       return "its user has ended sessions whose unread messages fill their limit of " +
         `${count(leftovers)} bytes in the store (maxBufferedBytes)`;
     }
-    if (this.isFullOfEnded) this.parkFailing();
+    this.storedEnded?.makeRoom(true);
     if (this.abandoned.isOverLimit(user) || !this.makeRoomForEnded(user)) {
       return "too many sessions have ended while their handlers or methods are still busy " +
         "(maxMemoryBytes)";
@@ -152,7 +156,7 @@ export class Ledger implements Total {
 
   /** Whether one more of a user's ended sessions may be in memory, once others have given way. */
   makeRoomForEnded(user: string | undefined): boolean {
-    if (this.isFullOfEnded) this.parkIdle();
+    this.storedEnded?.makeRoom(false);
     return this.#shared.ended.makeRoomFor(user);
   }
 

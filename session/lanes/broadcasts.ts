@@ -74,8 +74,8 @@ export class Broadcasts {
 
   add(position: number): void {
     if (position !== this.#end) {
-      if (this.#end > 0) (this.#earlier ??= []).push([this.#first, this.#end]);
-      if (this.#earlier?.length! >= MAX_BROADCAST_RUNS) this.#earlier!.shift();
+      const earlier = this.#end > 0 ? (this.#earlier ??= []) : undefined;
+      if (earlier && earlier.push([this.#first, this.#end]) >= MAX_BROADCAST_RUNS) earlier.shift();
       this.#first = position;
     }
     this.#end = position + 1;

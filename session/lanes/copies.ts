@@ -78,8 +78,10 @@ export class Copies {
       if (position >= end) break;
       if (position >= first && positions.delete(position)) numbers.push(number);
     }
-    if (positions.size === 0) sender.copies = undefined;
-    this.#senders = this.#senders.filter(({ copies }) => copies);
+    if (positions.size === 0) {
+      sender.copies = undefined;
+      this.#senders = this.#senders.filter((other) => other !== sender);
+    }
     if (wereDelivered || numbers.length > 0) this.#onMoved(wereDelivered ? numbers : []);
   }
 }

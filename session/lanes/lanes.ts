@@ -122,7 +122,7 @@ export class Lanes {
   stop(): void {
     for (const { sender, receiver } of this.channels.values()) {
       sender.end();
-      receiver?.log?.loops?.clear();
+      receiver?.log?.finishAll();
       receiver?.stop();
     }
   }

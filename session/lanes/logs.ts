@@ -26,25 +26,19 @@ export interface SenderLog {
   loadMore(): void;
 }
 
-/** Hears what the loop of a stored channel does, to know which message is still being worked on. */
-export interface LoopWatcher {
+export interface ReceiverLog {
   /** Whether the messages that have not been taken are for the session's next owner. */
   readonly isPaused: boolean;
-  took(): void;
-  left(): void;
-  /** The application is done with every message that it has taken. */
-  clear(): void;
-}
-
-export interface ReceiverLog {
-  /** Present on a channel. */
-  readonly loops: LoopWatcher | undefined;
   /** Where the lane would stand after a restart, and so all that the peer may be told. */
   readonly committed: Positions;
   /** Whether it can still commit and read. */
   readonly isOpen: boolean;
   /** Takes a new frame, before which the lane stood at offset `previous`. */
   add(header: DataHeader, frame: RawFrame, previous: number): void;
+  /** A loop has taken a message, has been left, or is done with all that it has taken. */
+  took(): void;
+  left(): void;
+  finishAll(): void;
   /** Offers the unfinished messages again. */
   retake(): void;
   /** Marks the messages that have been taken as finished, up to any that the loop still has. */

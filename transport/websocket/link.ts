@@ -135,8 +135,9 @@ export class WebSocketLink implements Link, LinkOwner {
   }
 
   #send(out: Scratch): boolean {
+    // A write that fails can close this link before it returns.
     this.#isWriting = true;
-    const isTaken = this.#socket.write(out.toChunk());
-    return !(this.#isWriting = !isTaken);
+    this.#isWriting = !this.#socket.write(out.toChunk());
+    return !this.#isWriting;
   }
 }
