@@ -22,9 +22,9 @@ import type { Random } from "./clock.ts";
 const VERSION = 1;
 /**
  * What this side knows of beyond the first release. 1 is rejected messages, follows that have a
- * position and a limit of their own, the user's tag and `renew`.
+ * position and a limit of their own, the user's tag and `renew`. 2 is the `UNHURRIED` mark.
  */
-const REVISION = 1;
+const REVISION = 2;
 const ID_BYTES = 16;
 const SECRET_BYTES = 32;
 

@@ -1,4 +1,4 @@
-import { MAX_CALLS, MAX_CHANNELS, MAX_SESSION_BYTES } from "../../limits.ts";
+import { DEFAULTS, MAX_CALLS, MAX_CHANNELS, MAX_SESSION_BYTES } from "../../limits.ts";
 import type { PeerTerms, Terms } from "../handshake.ts";
 
 /** What all of a server's sessions hold. */
@@ -69,10 +69,11 @@ export class Budget {
     return this.sending + this.unread + this.overhead + this.spare;
   }
 
-  /** Whether the peer may put off acknowledging a broadcast, with no limit coming near. */
+  /** Whether the peer may put off acknowledging a broadcast, until this side's next ping. */
   get isUnhurried(): boolean {
     const most = Math.min(this.#total?.unhurriedBytes ?? 0, this.sessionBytes / 8);
-    return this.revision > 0 && this.agreed.heartbeatMs < Infinity && this.sending <= most;
+    return this.revision > 1 && this.sending <= most &&
+      this.own.heartbeatMs <= 2 * DEFAULTS.heartbeatMs;
   }
 
   addSending(bytes: number): void {

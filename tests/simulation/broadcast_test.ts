@@ -176,19 +176,22 @@ Deno.test("a member that closes because its call was declined has its broadcasts
     assert.deepEqual(back, [{ channel: "unread", value: "missed" }]);
   }));
 
-Deno.test("a client that names no revision gets only the frames of the first release", async () => {
+Deno.test("a broadcast waits for a heartbeat only if the client agrees, and one is near", async () => {
   using watch = watchFrames();
   const { agree } = Budget.prototype;
-  const marks = async () => {
+  const marks = async (limits) => {
     watch.frames.length = 0;
-    await inRoom({}, ({ world, group }) => group.send("to all").then(() => world.sleep(50)));
+    await inRoom({ limits }, ({ world, group }) => group.send("all").then(() => world.sleep(50)));
     return watch.frames.filter(([, type]) => type & UNHURRIED).length;
   };
   assert.equal(await marks(), 1);
-  Budget.prototype.agree = function (peer) {
-    agree.call(this, { ...peer, revision: undefined });
-  };
-  assert.equal(await marks().finally(() => Budget.prototype.agree = agree), 0);
+  for (const heartbeatMs of [60_000, Infinity]) assert.equal(await marks({ heartbeatMs }), 0);
+  for (const revision of [undefined, 1]) {
+    Budget.prototype.agree = function (peer) {
+      agree.call(this, { ...peer, revision });
+    };
+    assert.equal(await marks().finally(() => Budget.prototype.agree = agree), 0);
+  }
 });
 
 Deno.test("on an idle link the server pings once a heartbeat, and the client only to measure", async () => {
