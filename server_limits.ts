@@ -171,6 +171,10 @@ export const MAX_ASKS = 120;
 /** How long a group's first presence waits for a server that does not answer. */
 export const PRESENCE_WAIT_MS = 1_000;
 export const SESSIONS_PER_PAGE = 1_000;
+/** How often a sender that is far ahead of a group's members looks again. */
+export const GROUP_PACE_MS = 10;
+/** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
+export const MAX_GROUP_LOG_BYTES = 64 * MiB;
 
 // The SQLite store.
 
@@ -256,7 +260,3 @@ export const VALKEY_STEP = 1_000;
 export const VALKEY_MAIL_SHARE = 1 / 2;
 /** What a letter takes there beyond its cost, if it is alone in its mailbox. */
 export const VALKEY_LETTER_BYTES = 512;
-/** How often a sender that is far ahead of a group's members looks again. */
-export const VALKEY_PACE_MS = 10;
-/** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
-export const MAX_GROUP_LOG_BYTES = 64 * MiB;

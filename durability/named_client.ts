@@ -1,13 +1,13 @@
+import type { HeldName } from "../client/connect.ts";
+import type { Target } from "../client/dialer.ts";
+import { emitOutages } from "../endpoint/events.ts";
+import { lossesInHand } from "../endpoint/loss.ts";
+import type { SessionHost } from "../endpoint/session_host.ts";
 import { HoldfastError } from "../errors.ts";
 import { DEFAULTS } from "../limits.ts";
 import { UNREAD_SESSIONS } from "../server_limits.ts";
 import { newTicket } from "../session/handshake.ts";
-import { isTakeover, type OpenStore } from "../store/store.ts";
-import type { HeldName } from "../client/connect.ts";
-import type { Target } from "../client/dialer.ts";
-import { emitOutages } from "../endpoint/events.ts";
-import type { SessionHost } from "../endpoint/session_host.ts";
-import { lossesInHand } from "../endpoint/loss.ts";
+import { isShared, isTakeover, type OpenStore } from "../store/store.ts";
 import { ClosedTabs } from "./closed_tabs.ts";
 import type { Committer } from "./committer.ts";
 import type { Recorded } from "./journal.ts";
@@ -144,8 +144,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
   async #claimName(): Promise<void> {
     // On a shared store, the last owner may be a process that died with its lease still running. In
     // a browser it is this tab's turn, and the last page may not have let go of everything yet.
-    const { adoptEveryMs, tabs } = this.store;
-    const committer = await own(this, this.#key, adoptEveryMs !== Infinity || tabs !== undefined);
+    const committer = await own(this, this.#key, isShared(this.store) || !!this.store.tabs);
     if (!committer) {
       throw new HoldfastError(
         `the stored session "${this.#name}" is in use (suspend it first, or pass another name)`,

@@ -4,7 +4,7 @@ import { SessionClosedError } from "../errors.ts";
 import { ENDED_SESSIONS_STEP, KEEP_LOST_MS, MOVE_POLL_MS, STAY_WAIT_MS } from "../server_limits.ts";
 import type { Random, Timer } from "../session/clock.ts";
 import type { Hello, Rejection } from "../session/handshake.ts";
-import { isTakeover, type OpenStore } from "../store/store.ts";
+import { isShared, isTakeover, type OpenStore } from "../store/store.ts";
 import type { Groups } from "../server/groups/groups.ts";
 import { emitOutages } from "../endpoint/events.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
@@ -77,7 +77,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   }
 
   get isShared(): boolean {
-    return this.store.groups !== undefined;
+    return isShared(this.store);
   }
 
   async adopt(): Promise<void> {

@@ -108,6 +108,11 @@ export function storeClosedError(): HoldfastError {
   return new HoldfastError("the store is closed");
 }
 
+/** Whether several processes can have it open. */
+export function isShared(store: OpenStore): boolean {
+  return store.groups !== undefined;
+}
+
 export function isTakeover(error: unknown): boolean {
   return error instanceof ClaimEndedError && error.reason === "taken";
 }

@@ -1,5 +1,10 @@
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
 import { Packer } from "../../codec/packer.ts";
+import { checkName, checkNumber, checkTtl } from "../../endpoint/api/checks.ts";
+import type { Feed, FeedOptions, FeedReport } from "../../endpoint/api/feed_types.ts";
+import { checkConfiguration, checkOptions } from "../../endpoint/api/option_names.ts";
+import { isDeliberate } from "../../endpoint/calls/failures.ts";
+import { reported, reportedPromise } from "../../endpoint/unawaited.ts";
 import { count, FeedError, shutDownError } from "../../errors.ts";
 import { MAX_DEPTH } from "../../limits.ts";
 import {
@@ -9,18 +14,14 @@ import {
   FEED_SIGNAL_BYTES,
 } from "../../server_limits.ts";
 import type { Clock, Random } from "../../session/clock.ts";
-import { FEED_PREFIX, LocalFeeds } from "../../store/logs/local_feeds.ts";
+import { FEED_PREFIX } from "../../store/logs/feed_rules.ts";
+import { LocalFeeds } from "../../store/logs/local_feeds.ts";
 import { MemoryTables } from "../../store/logs/memory_tables.ts";
 import { keptFree } from "../../store/logs/room.ts";
 import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
-import { checkName, checkNumber, checkTtl } from "../../endpoint/api/checks.ts";
-import { checkConfiguration, checkOptions } from "../../endpoint/api/option_names.ts";
-import type { Feed, FeedOptions, FeedReport } from "../../endpoint/api/feed_types.ts";
-import { isDeliberate } from "../../endpoint/calls/failures.ts";
-import { Batcher } from "../upkeep/batcher.ts";
 import type { Directory } from "../directory.ts";
+import { Batcher } from "../upkeep/batcher.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
-import { reported, reportedPromise } from "../../endpoint/unawaited.ts";
 import { cursorText, parseCursor } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { encodeFeedEnding } from "./ending.ts";

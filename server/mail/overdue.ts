@@ -1,13 +1,13 @@
 import { decode } from "../../codec/decode.ts";
+import type { ServeOptions } from "../../endpoint/api/option_types.ts";
+import type { UndeliveredMessage } from "../../endpoint/api/user_types.ts";
+import { pause } from "../../endpoint/runtime.ts";
 import { count, HoldfastError } from "../../errors.ts";
 import { MAX_TTL_MS } from "../../limits.ts";
 import { HAND_OVER_GRACE_MS, MAIL_LEASE_MS } from "../../server_limits.ts";
-import type { Letter } from "../../store/logs/types.ts";
-import type { ServeOptions } from "../../endpoint/api/option_types.ts";
-import type { UndeliveredMessage } from "../../endpoint/api/user_types.ts";
+import type { OverdueLetter } from "../../store/logs/types.ts";
 import type { Directory } from "../directory.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
-import { pause } from "../../endpoint/runtime.ts";
 import type { Mailboxes } from "./mailboxes.ts";
 import type { LetterContents } from "./member.ts";
 
@@ -93,7 +93,7 @@ export class Overdue {
   }
 
   /** After a throw, the letter comes due again. */
-  async #report({ user, number, bytes }: Letter & { user: string }): Promise<void> {
+  async #report({ user, number, bytes }: OverdueLetter): Promise<void> {
     try {
       const [channel, message] = decode(bytes) as LetterContents;
       await this.#onUndelivered({ user, channel, value: decode(message.slice()) });

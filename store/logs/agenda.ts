@@ -1,7 +1,7 @@
 import { type LocalTables, Rows } from "./tables.ts";
 
 const KEY = "due";
-const SLOTS_PER_MS = 1024;
+export const SLOTS_PER_MS = 1024;
 
 /** The names of what falls due, in the order of time. Each has a slot, which is its time made unique. */
 export class Agenda<About extends unknown[]> {

@@ -1,53 +1,28 @@
-/**
- * Mailboxes in memory or in SQLite. A mailbox's key is `mailbox/USER`, with the records `head` and
- * `member:ID`, and three logs by the letters' numbers: their `bodies`, their `labels`, and those that
- * are `acknowledged`.
- */
-import { decode } from "../../codec/decode.ts";
+import { PAGE_BYTES } from "../../server_limits.ts";
 import {
-  LETTER_COST,
-  LOG_SWEEP_STEP,
-  MAIL_LEASE_MS,
-  ONLINE_MAIL_SHARE,
-  PAGE_BYTES,
-} from "../../server_limits.ts";
-import { Agenda } from "./agenda.ts";
-import { keptFree } from "./room.ts";
-import { getRecord, type LocalTables, Rows, setRecord, type TablesAccess } from "./tables.ts";
-import type { Letter, MailLimits, MailLogs, MailUpdate } from "./types.ts";
+  allAcknowledged,
+  keepsTooMuch,
+  type Mailbox,
+  MailRules,
+  type Surcharges,
+  totalsIn,
+} from "./mailbox.ts";
+import type { LocalTables, TablesAccess } from "./tables.ts";
+import type { MailLimits, MailLogs, MailUpdate, PostResult } from "./types.ts";
 import { Watchers } from "./watchers.ts";
 
-const PREFIX = "mailbox/";
-const HEAD = "head";
-const MEMBER = "member:";
-/**
- * The key whose `head` has what all letters cost, what the acknowledged ones do, and the last tick.
- * Its log `acknowledged` has those letters by the tick of their acknowledgement.
- */
-const ALL = "mailboxes";
-
-type Member = { cursor: number; joinedAt: number };
-type Totals = { cost: number; acknowledged: number; tick: number };
-type Overdue = Agenda<[user: string, number: number]>;
-
-/** What the total counts beyond the letters' costs, for a letter and for a mailbox with no member. */
-type Surcharges = { letter: number; mailbox: number };
-
+/** Mailboxes in a database that one process has to itself: memory, or SQLite. */
 export class LocalMailboxes implements MailLogs {
   readonly #access: TablesAccess;
+  readonly #rules: MailRules;
   readonly #watchers = new Watchers();
-  readonly #agenda: Overdue = new Agenda("letters");
-  readonly #surcharges: Surcharges;
 
-  /** `surcharges` have to stay the same for as long as the tables last. */
-  constructor(access: TablesAccess, surcharges: Surcharges = { letter: 0, mailbox: 0 }) {
-    this.#surcharges = surcharges;
+  constructor(access: TablesAccess, surcharges?: Surcharges) {
     this.#access = access;
+    this.#rules = new MailRules(surcharges);
   }
 
-  async post(
-    ...[user, letters, limits]: Parameters<MailLogs["post"]>
-  ): ReturnType<MailLogs["post"]> {
+  async post(...[user, letters, limits]: Parameters<MailLogs["post"]>): Promise<PostResult[]> {
     const add = (box: Mailbox) => letters.map(({ bytes, ttlMs }) => box.add(bytes, ttlMs, limits));
     const results = await this.#access.write((tables) => this.#change(tables, user, add));
     this.#watchers.wake(user);
@@ -58,259 +33,40 @@ export class LocalMailboxes implements MailLogs {
     return this.#access.write((tables) => this.#change(tables, user, (box) => box.join(member)));
   }
 
-  read(
-    user: string,
-    member: string,
-    after: number,
-    maxBytes: number,
-  ): ReturnType<MailLogs["read"]> {
-    return this.#access.read((tables) => this.#open(tables, user).read(member, after, maxBytes));
+  read(user: string, ...page: Parameters<Mailbox["read"]>): ReturnType<MailLogs["read"]> {
+    const access = this.#access;
+    return access.read((tables) => this.#rules.open(tables, user, access.date()).read(...page));
   }
 
   update(user: string, update: MailUpdate, limits: MailLimits): Promise<void> {
     return this.#access.write((tables) => {
       this.#change(tables, user, (box) => box.update(update, limits.maxBytes));
-      while (totalsIn(tables).acknowledged > limits.maxTotalBytes / 2) {
-        const all = allAcknowledged(tables);
-        const [tick, owner, number] = all.first()!;
-        if (!all.first(tick + 1)) return;
-        this.#change(tables, owner, (box) => box.evict(number, limits.maxBytes));
+      const all = allAcknowledged(tables);
+      while (
+        keepsTooMuch(totalsIn(tables).acknowledged, limits) && all.first(all.first()![0] + 1)
+      ) {
+        this.#rules.evictOldest(tables, this.#access.date(), limits.maxBytes);
       }
     });
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const access = this.#access;
-    const agenda = this.#agenda;
-    const nextMs = (tables: LocalTables) => agenda.next(tables) - access.date() - aheadMs;
+    const rules = this.#rules;
+    const nextMs = (tables: LocalTables) => rules.agenda.next(tables) - access.date() - aheadMs;
     const waitMs = await access.read(nextMs);
     if (waitMs > 0) return { letters: [], nextMs: waitMs };
-    return await access.write((tables) => {
-      const until = access.date() + aheadMs;
-      const letters: (Letter & { user: string })[] = [];
-      let room = PAGE_BYTES;
-      for (let left = LOG_SWEEP_STEP, due; left-- > 0 && room > 0;) {
-        if (!(due = agenda.take(tables, until))) break;
-        const [user, number] = due;
-        const bytes = this.#change(tables, user, (box) => box.lease(number, until + MAIL_LEASE_MS));
-        if (bytes) letters.push({ user, number, bytes });
-        room -= bytes?.length ?? 0;
-      }
-      return { letters, nextMs: nextMs(tables) };
-    });
+    return await access.write((tables) => ({
+      letters: rules.takeOverdue(tables, access.date(), aheadMs, PAGE_BYTES),
+      nextMs: nextMs(tables),
+    }));
   }
 
   watch(user: string, onChange: () => void): () => void {
     return this.#watchers.add(user, onChange);
   }
 
-  #open(tables: LocalTables, user: string): Mailbox {
-    return new Mailbox(tables, user, this.#agenda, this.#access.date(), this.#surcharges);
-  }
-
   #change<T>(tables: LocalTables, user: string, change: (box: Mailbox) => T): T {
-    const box = this.#open(tables, user);
-    const result = change(box);
-    box.save();
-    return result;
-  }
-}
-
-function totalsIn(tables: LocalTables): Totals {
-  return { cost: 0, acknowledged: 0, tick: 0, ...getRecord(tables, ALL, HEAD) };
-}
-
-function allAcknowledged(tables: LocalTables): Rows<[tick: number, user: string, number: number]> {
-  return new Rows(tables, ALL, "acknowledged");
-}
-
-/** One mailbox, for the length of one transaction. */
-class Mailbox {
-  readonly #tables: LocalTables;
-  readonly #user: string;
-  readonly #key: string;
-  readonly #agenda: Overdue;
-  readonly #now: number;
-  readonly #surcharges: Surcharges;
-  readonly #ownSurcharge: number;
-  /**
-   * The cost of the letters that wait for an acknowledgement, and of those that have had one.
-   * `slowest` was the member furthest behind at the last look.
-   */
-  readonly #head: { waiting: number; acknowledged: number; members: number; slowest?: string };
-  readonly #all: Totals;
-  readonly #bodies: Rows<[number: number, bytes: Uint8Array]>;
-  readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
-  readonly #acknowledged: Rows<[number: number, tick: number]>;
-
-  constructor(
-    tables: LocalTables,
-    user: string,
-    agenda: Overdue,
-    now: number,
-    surcharges: Surcharges,
-  ) {
-    const key = this.#key = PREFIX + user;
-    this.#tables = tables;
-    this.#user = user;
-    this.#agenda = agenda;
-    this.#now = now;
-    this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
-    this.#all = totalsIn(tables);
-    this.#surcharges = surcharges;
-    this.#ownSurcharge = this.#surcharge;
-    this.#bodies = new Rows(tables, key, "bodies");
-    this.#labels = new Rows(tables, key, "labels");
-    this.#acknowledged = new Rows(tables, key, "acknowledged");
-  }
-
-  save(): void {
-    const { waiting, acknowledged, members } = this.#head;
-    if (waiting + acknowledged + members === 0) this.#tables.erase(this.#key);
-    else setRecord(this.#tables, this.#key, HEAD, this.#head);
-    this.#all.cost += this.#surcharge - this.#ownSurcharge;
-    setRecord(this.#tables, ALL, HEAD, this.#all);
-  }
-
-  add(
-    bytes: Uint8Array,
-    ttlMs: number,
-    limits: MailLimits,
-  ): "stored" | "mailbox-full" | "all-full" {
-    const cost = bytes.length + LETTER_COST;
-    const { waiting, members } = this.#head;
-    const { maxTotalBytes } = limits;
-    if (waiting > 0 && waiting + cost > limits.maxBytes) return "mailbox-full";
-    const free = keptFree(waiting, maxTotalBytes) +
-      (members > 0 ? 0 : ONLINE_MAIL_SHARE * maxTotalBytes);
-    if (this.#all.cost + cost + free > maxTotalBytes) return "all-full";
-    const number = ++this.#all.tick;
-    const expiresAt = this.#now + ttlMs;
-    const slot = this.#agenda.add(this.#tables, expiresAt, this.#user, number);
-    this.#bodies.add([number, bytes]);
-    this.#labels.add([number, cost, expiresAt, slot]);
-    this.#head.waiting += cost;
-    this.#all.cost += cost + this.#surcharges.letter;
-    return "stored";
-  }
-
-  join(id: string): void {
-    if (this.#member(id)) return;
-    this.#setMember(id, { cursor: 0, joinedAt: ++this.#all.tick });
-    this.#head.members++;
-  }
-
-  read(id: string, after: number, maxBytes: number): Awaited<ReturnType<MailLogs["read"]>> {
-    const member = this.#member(id);
-    if (!member) return "not-a-member";
-    const letters: Letter[] = [];
-    let through = after;
-    for (let label; maxBytes > 0 && (label = this.#labels.first(through + 1));) {
-      const [number, cost, expiresAt] = label;
-      const isOwed = (this.#acknowledged.get(number)?.[1] ?? Infinity) > member.joinedAt;
-      if (isOwed && expiresAt > this.#now) letters.push({ number, bytes: this.#body(number) });
-      through = number;
-      maxBytes -= cost;
-    }
-    return { letters, through };
-  }
-
-  update({ acknowledged, expired, cursors, left }: MailUpdate, maxBytes: number): void {
-    for (const number of expired) this.#remove(number);
-    for (const [id, cursor] of cursors) {
-      const member = this.#member(id);
-      if (member && member.cursor < cursor) this.#setMember(id, { ...member, cursor });
-    }
-    for (const id of left) this.#leave(id);
-    for (const number of acknowledged) {
-      const label = this.#labels.get(number);
-      if (!label || this.#acknowledged.get(number)) continue;
-      const tick = ++this.#all.tick;
-      this.#acknowledged.add([number, tick]);
-      allAcknowledged(this.#tables).add([tick, this.#user, number]);
-      this.#all.acknowledged += label[1] + this.#surcharges.letter;
-      this.#head.waiting -= label[1];
-      this.#head.acknowledged += label[1];
-    }
-    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
-  }
-
-  /** Deletes an acknowledged letter, and drops the members that it is still owed to. */
-  evict(number: number, maxBytes: number): void {
-    const [, tick] = this.#acknowledged.get(number)!;
-    for (const { id, cursor, joinedAt } of this.#members()) {
-      if (cursor < number && joinedAt < tick) this.#leave(id);
-    }
-    this.#remove(number);
-    if (this.#head.acknowledged > 0) this.#trim(maxBytes);
-  }
-
-  /** Returns a letter that is due and has not been acknowledged, and makes it due again later. */
-  lease(number: number, until: number): Uint8Array | undefined {
-    if (this.#acknowledged.get(number)) return void this.#remove(number);
-    const [, cost, expiresAt] = this.#labels.get(number)!;
-    const slot = this.#agenda.add(this.#tables, until, this.#user, number);
-    this.#labels.remove(number);
-    this.#labels.add([number, cost, expiresAt, slot]);
-    return this.#body(number);
-  }
-
-  /** A mailbox that has a member is part of what that session costs. */
-  get #surcharge(): number {
-    const { waiting, members } = this.#head;
-    return waiting > 0 && members === 0 ? this.#surcharges.mailbox : 0;
-  }
-
-  #trim(maxBytes: number): void {
-    const { slowest, acknowledged } = this.#head;
-    const behind = slowest !== undefined && this.#member(slowest);
-    if (behind && behind.cursor < this.#acknowledged.first()![0] && acknowledged <= maxBytes) {
-      return;
-    }
-    const fastestFirst = this.#members().sort((a, b) => b.cursor - a.cursor);
-    this.#head.slowest = fastestFirst.at(-1)?.id;
-    for (let oldest; (oldest = this.#acknowledged.first()?.[0]);) {
-      if (oldest <= (fastestFirst.at(-1)?.cursor ?? Infinity)) this.#remove(oldest);
-      else if (this.#head.acknowledged <= maxBytes || !this.#acknowledged.first(oldest + 1)) return;
-      else this.#leave(fastestFirst.pop()!.id);
-    }
-  }
-
-  #remove(number: number): void {
-    const label = this.#labels.get(number);
-    if (!label) return;
-    const [, cost, , slot] = label;
-    const tick = this.#acknowledged.get(number)?.[1];
-    this.#head[tick ? "acknowledged" : "waiting"] -= cost;
-    if (tick) {
-      this.#all.acknowledged -= cost + this.#surcharges.letter;
-      allAcknowledged(this.#tables).remove(tick);
-    }
-    this.#all.cost -= cost + this.#surcharges.letter;
-    this.#agenda.remove(this.#tables, slot);
-    for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
-  }
-
-  #leave(id: string): void {
-    if (!this.#member(id)) return;
-    this.#setMember(id, undefined);
-    this.#head.members--;
-  }
-
-  #body(number: number): Uint8Array {
-    return this.#bodies.get(number)![1];
-  }
-
-  #members(): (Member & { id: string })[] {
-    return [...this.#tables.records(this.#key)].filter(([name]) => name.startsWith(MEMBER))
-      .map(([name, bytes]) => ({ id: name.slice(MEMBER.length), ...decode(bytes) as Member }));
-  }
-
-  #member(id: string): Member | undefined {
-    return getRecord(this.#tables, this.#key, MEMBER + id);
-  }
-
-  #setMember(id: string, member: Member | undefined): void {
-    setRecord(this.#tables, this.#key, MEMBER + id, member);
+    return this.#rules.change(tables, user, this.#access.date(), change);
   }
 }

@@ -42,17 +42,10 @@ export class MemoryTables implements LocalTables, TablesAccess {
     return this.#keys.get(key)?.records ?? new Map();
   }
 
-  entries(key: string, log: string, from: number, maxBytes: number): Uint8Array[] {
+  first(key: string, log: string, from: number): Uint8Array | undefined {
     const blocks = this.#keys.get(key)?.logs.get(log) ?? [];
-    const found: Uint8Array[] = [];
-    for (let [block, at] = locate(blocks, from); block < blocks.length; block++, at = 0) {
-      for (; at < blocks[block].length; at++) {
-        const { bytes } = blocks[block][at];
-        found.push(bytes);
-        if ((maxBytes -= bytes.length) <= 0) return found;
-      }
-    }
-    return found;
+    const [block, at] = locate(blocks, from);
+    return blocks[block]?.[at].bytes;
   }
 
   bytesOf(key: string): number {

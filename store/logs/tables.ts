@@ -1,4 +1,4 @@
-/** What feeds and mailboxes need of a database that one process has to itself. */
+/** What the rules of feeds, mailboxes and groups need of a database, inside one transaction. */
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import type { Change } from "../store.ts";
@@ -7,8 +7,8 @@ import type { Change } from "../store.ts";
 export interface LocalTables {
   record(key: string, name: string): Uint8Array | undefined;
   records(key: string): ReadonlyMap<string, Uint8Array>;
-  /** From offset `from` on, stopping once they have reached `maxBytes`. */
-  entries(key: string, log: string, from: number, maxBytes: number): Uint8Array[];
+  /** The first entry at or after an offset. */
+  first(key: string, log: string, from: number): Uint8Array | undefined;
   /** An entry may go anywhere in its log. */
   apply(key: string, change: Change): void;
   erase(key: string): void;
@@ -45,12 +45,9 @@ export class Rows<Row extends [offset: number, ...rest: unknown[]]> {
     this.#log = log;
   }
 
-  from(offset: number, maxBytes: number): Row[] {
-    return this.#tables.entries(this.#key, this.#log, offset, maxBytes).map(decode) as Row[];
-  }
-
   first(offset: number = 0): Row | undefined {
-    return this.from(offset, 1)[0];
+    const bytes = this.#tables.first(this.#key, this.#log, offset);
+    return bytes && decode(bytes) as Row;
   }
 
   get(offset: number): Row | undefined {

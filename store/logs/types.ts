@@ -38,6 +38,8 @@ export interface FeedWrite {
   after?: Cursor | null;
 }
 
+export type WriteResult = { last: Cursor; era: string } | "conflict" | "ended";
+
 /** Where a read starts: after a cursor, before the last so many messages, or before the first. */
 export type FeedStart = Cursor | number | "first";
 
@@ -64,16 +66,15 @@ export interface FeedPage extends FeedState {
 
 export interface FeedLogs extends Watched {
   /** All of a write's messages have the stamp of its `last`. */
-  write(
-    name: string,
-    write: FeedWrite,
-  ): Promise<{ last: Cursor; era: string } | "conflict" | "ended">;
+  write(name: string, write: FeedWrite): Promise<WriteResult>;
   /** Stops once the messages, at their size plus `FEED_MESSAGE_COST`, have reached `maxBytes`. */
   read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage>;
   /** Counts as a write. The deletion is remembered for the feed's `ttlMs`, or this if there is none. */
   delete(name: string, ttlMs: number): Promise<void>;
   /** Frees some expired feeds, unless the database does that. Resolves to when it has more to do. */
   sweep?(): Promise<number>;
+  /** Present where the application's data is in the same database. Both are as of one moment. */
+  snapshot?<T>(name: string, take: (transaction: never) => T): Promise<[FeedState, Awaited<T>]>;
 }
 
 /** A message in a mailbox. Numbers only grow, and are never used again. */
@@ -81,6 +82,8 @@ export interface Letter {
   number: number;
   bytes: Uint8Array;
 }
+
+export type OverdueLetter = Letter & { user: string };
 
 export interface MailLimits {
   /** For one mailbox's unacknowledged letters, and again for its acknowledged ones. */
@@ -136,5 +139,5 @@ export interface MailLogs extends Watched {
    */
   takeOverdue(
     aheadMs: number,
-  ): Promise<{ letters: (Letter & { user: string })[]; nextMs: number; lost?: number }>;
+  ): Promise<{ letters: OverdueLetter[]; nextMs: number; lost?: number }>;
 }

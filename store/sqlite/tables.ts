@@ -82,6 +82,10 @@ export class Tables {
     return entries;
   }
 
+  first(key: string, log: string, from: number): Uint8Array | undefined {
+    return this.entries(key, log, from, 1)[0];
+  }
+
   /** The token of the connection that opened the file last, unless that has closed. */
   get opener(): string | undefined {
     return this.#query.opener.get()?.token as string | undefined;

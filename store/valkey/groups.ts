@@ -3,14 +3,8 @@
  * receiving. `members` has the members by cursor.
  */
 import { Buffer } from "node:buffer";
-import { setTimeout as sleep } from "node:timers/promises";
-import {
-  BROADCAST_STALL_MS,
-  MAX_GROUP_LOG_BYTES,
-  VALKEY_IDLE_MS,
-  VALKEY_PACE_MS,
-  VALKEY_STEP,
-} from "../../server_limits.ts";
+import { MAX_GROUP_LOG_BYTES, VALKEY_IDLE_MS, VALKEY_STEP } from "../../server_limits.ts";
+import { GroupPace } from "../logs/group_pace.ts";
 import type { Cursor } from "../logs/types.ts";
 import type { Broadcast, SharedGroups } from "../store.ts";
 import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
@@ -119,7 +113,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
   /** The numbers of the broadcasts that await an answer, and the latest of them in each group. */
   readonly #unanswered = new Set<number>();
   readonly #latest = new Map<string, number>();
-  readonly #stalledAt = new Map<string, number>();
+  readonly #pace = new GroupPace((group) => this.run(LEAD, group, []));
   #published = 0;
 
   constructor(opening: Opening) {
@@ -140,24 +134,10 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
     return (await this.run<Buffer[]>(MEMBERS, group, [])).map(String);
   }
 
-  /**
-   * Holds the sender to the pace of the fastest member, wherever that is, or the log would outgrow
-   * its limit. Members that have all stopped are waited for once.
-   */
   async publish(group: string, broadcast: Broadcast): Promise<number> {
-    let [count, progress, lead, hasMore] = await this.#append(group, broadcast);
+    const [count, progress, lead, hasMore] = await this.#append(group, broadcast);
     await this.trim(TRIM, group, hasMore);
-    for (let since = performance.now(); lead > MAX_GROUP_LOG_BYTES / 8;) {
-      if (this.#stalledAt.get(group) === progress) return count;
-      await sleep(VALKEY_PACE_MS);
-      const before = progress;
-      [progress, lead] = await this.run<[number, number]>(LEAD, group, []);
-      if (progress !== before) since = performance.now();
-      else if (performance.now() - since > 2 * BROADCAST_STALL_MS) {
-        this.#stalledAt.set(group, progress);
-      }
-    }
-    this.#stalledAt.delete(group);
+    await this.#pace.wait(group, [progress, lead]);
     return count;
   }
 

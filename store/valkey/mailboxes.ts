@@ -28,7 +28,7 @@ import {
   VALKEY_MAIL_SHARE,
   VALKEY_STEP,
 } from "../../server_limits.ts";
-import type { Letter, MailLimits, MailLogs, MailUpdate } from "../logs/types.ts";
+import type { MailLimits, MailLogs, MailUpdate, OverdueLetter } from "../logs/types.ts";
 import { LOG, type Opening, ValkeyLogs } from "./logs.ts";
 import { type Argument, finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
@@ -386,7 +386,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
         "the store has lost its index of letters, so onUndelivered will miss those of users who stay away",
       );
     }
-    const letters: (Letter & { user: string })[] = [];
+    const letters: OverdueLetter[] = [];
     let room = PAGE_BYTES;
     for (const name of names) {
       const [number, user] = parseName(name);
