@@ -171,6 +171,9 @@ export const MAX_ASKS = 120;
 /** How long a group's first presence waits for a server that does not answer. */
 export const PRESENCE_WAIT_MS = 1_000;
 export const SESSIONS_PER_PAGE = 1_000;
+export const MIN_LEASE_MS = 100;
+export const MAX_LEASE_MS = 10 * 60_000;
+export const RENEWALS_PER_LEASE = 4;
 /** How often a sender that is far ahead of a group's members looks again. */
 export const GROUP_PACE_MS = 10;
 /** A group's log drops its oldest broadcasts past this, and members that needed them find a gap. */
@@ -212,9 +215,6 @@ export const INDEXEDDB_READ_ENTRIES = 32;
 // The Valkey store.
 
 export const VALKEY_DEFAULTS = { prefix: "holdfast:", leaseMs: 10_000 } as const;
-export const VALKEY_MIN_LEASE_MS = 100;
-export const VALKEY_MAX_LEASE_MS = 10 * 60_000;
-export const VALKEY_RENEWALS_PER_LEASE = 4;
 /** A connection that owes an answer and stays silent this long is given up. */
 export const VALKEY_SILENCE_MS = 5_000;
 /** How many times it is checked in that time. Each check pings a socket that is idle. */
@@ -260,3 +260,32 @@ export const VALKEY_STEP = 1_000;
 export const VALKEY_MAIL_SHARE = 1 / 2;
 /** What a letter takes there beyond its cost, if it is alone in its mailbox. */
 export const VALKEY_LETTER_BYTES = 512;
+
+// The Postgres store.
+
+export const POSTGRES_DEFAULTS = { schema: "holdfast", leaseMs: 10_000 } as const;
+/** How long a connection has to open, and at first a request to be answered. Each silence doubles that. */
+export const POSTGRES_CONNECT_MS = 5_000;
+export const POSTGRES_SILENCE_MS = 10_000;
+export const POSTGRES_RETRY_MS = 250;
+/** How long closing waits for Postgres to confirm the releases. */
+export const POSTGRES_CLOSE_MS = 1_000;
+/** The connections that a server has for reads and claims. */
+export const POSTGRES_READ_CONNECTIONS = 3;
+/** A server looks for news this soon after some, and then less and less often, down to the second. */
+export const POSTGRES_POLL_MS = { busy: 10, idle: 100 } as const;
+/** The most that one transaction takes: of keys or logs, of their steps, and about how many bytes. */
+export const POSTGRES_BATCH = { names: 256, steps: 1_000, bytes: 4 * MiB } as const;
+/** How long a connection waits in line for a log that a transaction holds. */
+export const POSTGRES_LOCK_MS = 1_000;
+/** A log that a transaction has held for this long is reported. */
+export const POSTGRES_LOCKED_MS = 10_000;
+/** The first page of a log that is read. Each further one is four times as large. */
+export const POSTGRES_PAGE = { rows: 256, readBytes: 256 * KiB, writeBytes: 16 * KiB } as const;
+/** How often what has expired is deleted, and how old the mailboxes' total may be. */
+export const POSTGRES_TIDY_MS = 60_000;
+export const POSTGRES_TOTALS_MS = 1_000;
+/** How long `once` keeps a result. */
+export const ONCE_KEPT_MS = 30 * 24 * 3_600_000;
+/** The longest JSON that the SQL functions take. It cannot hold more than `MAX_ITEMS`. */
+export const MAX_SQL_VALUE_BYTES = 1 * MiB;

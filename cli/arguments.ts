@@ -16,6 +16,7 @@ const FLAGS = {
   store: { type: "string" },
   stream: { type: "boolean" },
   prefix: { type: "string" },
+  schema: { type: "string" },
   cluster: { type: "boolean" },
   sentinel: { type: "string" },
   json: { type: "boolean" },
@@ -23,6 +24,8 @@ const FLAGS = {
   help: { type: "boolean", short: "h" },
   version: { type: "boolean", short: "V" },
 } as const;
+
+export const POSTGRES_URL = /^postgres(ql)?:\//i;
 
 const CLIENT_FLAGS = ["resume-timeout", "heartbeat", "wait", "ca"];
 const SERVER_FLAGS = ["resume-timeout", "heartbeat", "cert", "key", "origin"];
@@ -34,7 +37,7 @@ const COMMANDS = {
   "demo server": { flags: [...SERVER_FLAGS, "store"], maxOperands: 1 },
   "demo client": { flags: [...CLIENT_FLAGS, "store"], maxOperands: Infinity },
   "demo": { flags: [] as string[], maxOperands: 0 },
-  "inspect": { flags: ["json", "prefix", "cluster", "sentinel", "ca"], maxOperands: 1 },
+  "inspect": { flags: ["json", "schema", "prefix", "cluster", "sentinel", "ca"], maxOperands: 1 },
 };
 
 export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["values"];
@@ -42,7 +45,7 @@ export type Flags = ReturnType<typeof parseArgs<{ options: typeof FLAGS }>>["val
 export interface Command {
   name: keyof typeof COMMANDS | "help" | "version";
   urls: string[];
-  /** What `inspect` looks at, unless that is a Valkey URL. */
+  /** What `inspect` looks at, unless that is a URL. */
   file?: string;
   /** What `call` calls, and its input. */
   method?: string;
@@ -87,15 +90,22 @@ export function parseCommand(args: string[]): Command {
 }
 
 function inspectOperand(store: string | undefined, flags: Flags): Pick<Command, "urls" | "file"> {
-  if (!store) throw usageError("inspect needs the file of a store, or a valkey:// URL");
+  if (!store) {
+    throw usageError("inspect needs the file of a store, or a postgres:// or valkey:// URL");
+  }
   if (flags.ca && !/^(valkeys|rediss):\//i.test(store)) {
     throw usageError("--ca needs a valkeys:// or rediss:// URL");
   }
   // A mistyped URL must not pass for a path, which errors repeat with any password in it.
-  if (/:\/\/|^(valkey|redis)s?:\//i.test(store)) return { urls: [store] };
+  const isPostgres = POSTGRES_URL.test(store);
+  if (flags.schema !== undefined && !isPostgres) {
+    throw usageError("--schema needs a postgres:// URL");
+  }
+  if (!isPostgres && /:\/\/|^(valkey|redis)s?:\//i.test(store)) return { urls: [store] };
   for (const name of ["prefix", "cluster", "sentinel"] as const) {
     if (flags[name] !== undefined) throw usageError(`--${name} needs a valkey:// URL`);
   }
+  if (isPostgres) return { urls: [store] };
   return { urls: [], file: store };
 }
 

@@ -8,7 +8,7 @@ Usage:
   holdfast demo                Stream through a link that keeps being cut, and check the result
   holdfast demo server [url]   Run an echo server, with a live page for a browser
   holdfast demo client [url]   Send lines to the echo server
-  holdfast inspect <store>     List the sessions in a SQLite file or at a valkey:// URL
+  holdfast inspect <store>     List the sessions in a SQLite file, or at a postgres:// or valkey:// URL
 
 URLs:
   host:port  tcp://host:port  tls://host:port  unix:///path  ws://host:port/path  wss://...
@@ -24,6 +24,7 @@ Options:
   --store <file>               demo server, demo client: keep sessions through restarts
   --stream                     call: the method streams; print a line for each item
   --json                       inspect: print JSON
+  --schema <name>              inspect: the schema in Postgres (default holdfast)
   --prefix <text>              inspect: what the Valkey keys start with (default holdfast:)
   --cluster                    inspect: the URL is a node of a Valkey Cluster
   --sentinel <name>            inspect: the URL is a Sentinel of the primary of this name

@@ -1,6 +1,6 @@
 /** `holdfast inspect`: lists the sessions in a store. */
 import { inspectStore, type StoredSession } from "../store/sqlite.ts";
-import type { Command } from "./arguments.ts";
+import { type Command, POSTGRES_URL } from "./arguments.ts";
 import { opening } from "./failure.ts";
 import { formatBytes, formatCount, formatDuration } from "./format.ts";
 import { aborted } from "./interrupt.ts";
@@ -38,7 +38,13 @@ export async function inspectCommand(command: Command, signal: AbortSignal): Pro
 
 async function sessionsIn({ file, urls: [url], flags }: Command): Promise<StoredSession[]> {
   if (file) return inspectStore(file, { identities: true });
-  // Loading the Valkey client would slow the start of every other command.
+  // Loading a database's client would slow the start of every other command.
+  if (POSTGRES_URL.test(url)) {
+    const { inspectPostgresStore } = await import("../store/postgres.ts");
+    return await opening(() =>
+      inspectPostgresStore(url, { schema: flags.schema, identities: true })
+    );
+  }
   const { inspectValkeyStore } = await import("../store/valkey.ts");
   const tls = flags.ca && { caCerts: flags.ca.map(readAuthority) };
   const { prefix, cluster, sentinel } = flags;

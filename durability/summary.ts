@@ -1,8 +1,7 @@
 /** Describes the sessions in a store from their records, without reading any message. */
-import { droppedIn } from "../session/lanes/dropper.ts";
 import { decode } from "../codec/decode.ts";
 import type { LossReason } from "../errors.ts";
-import type { SavedReceiver, SavedSender } from "./saved_lanes.ts";
+import { droppedIn } from "../session/lanes/dropper.ts";
 import {
   CLIENT_PREFIX,
   GROUP_PREFIX,
@@ -14,6 +13,8 @@ import {
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
+import type { SavedReceiver, SavedSender } from "./saved_lanes.ts";
+import { CALLS_KEY, callsIn } from "./stored_calls.ts";
 
 /** One session as of its last commit. It holds no secret or message. */
 export interface StoredSession {
@@ -52,6 +53,17 @@ export function summarize(keys: Map<string, Records>, options: InspectOptions): 
   return [...keys].filter(([, records]) => records.has(SESSION_RECORD))
     .map(([key, records]) => describe(key, records, options))
     .sort((a, b) => a.createdAt.getTime() - b.createdAt.getTime());
+}
+
+/** For each client that has queued calls, how many are waiting and how many have failed. */
+export function countCalls(
+  keys: Map<string, Records>,
+): { name: string; waiting: number; failed: number }[] {
+  return [...keys].filter(([key]) => key.endsWith(CALLS_KEY)).map(([key, records]) => {
+    const calls = callsIn(records), failed = calls.filter(({ failure }) => failure).length;
+    const name = decodeURIComponent(key.slice(CLIENT_PREFIX.length, -CALLS_KEY.length));
+    return { name, waiting: calls.length - failed, failed };
+  });
 }
 
 function describe(key: string, records: Records, { identities }: InspectOptions): StoredSession {

@@ -24,10 +24,13 @@ export abstract class GuardedTarget extends EventTarget {
 
   #guardOf(listener: Listener): EventListener {
     this.#guards ??= new WeakMap();
+    // On Deno, `@types/node` makes a second type that is called `Event`.
     const guard: EventListener = this.#guards.get(listener) ??
-      ((event) =>
+      ((event: unknown) =>
         this.runListener(() =>
-          typeof listener === "function" ? listener.call(this, event) : listener.handleEvent(event)
+          typeof listener === "function"
+            ? listener.call(this, event as never)
+            : listener.handleEvent(event as never)
         ));
     this.#guards.set(listener, guard);
     return guard;

@@ -3,13 +3,14 @@
  *
  * @module
  */
-import { HoldfastError } from "../errors.ts";
-import { checkConfiguration } from "../endpoint/api/option_names.ts";
 import type { ClientStore } from "../client/connect.ts";
 import { NamedClient } from "../durability/named_client.ts";
-import { summarize } from "../durability/summary.ts";
+import { countCalls, summarize } from "../durability/summary.ts";
+import { checkConfiguration } from "../endpoint/api/option_names.ts";
+import { HoldfastError } from "../errors.ts";
 import { OpenIndexedDb } from "./indexeddb/open_store.ts";
-import type { Store } from "./store.ts";
+import type { TabSession } from "./indexeddb/tabs.ts";
+import type { RecordsByKey, Store } from "./store.ts";
 
 /** Options of {@linkcode indexedDbStore}. */
 export interface IndexedDbStoreOptions {
@@ -37,11 +38,19 @@ export function indexedDbStore(database: string, options: IndexedDbStoreOptions)
   }
   return {
     open(): Promise<ClientStore> {
-      const store = new OpenIndexedDb(database, user, (keys) => summarize(keys, {}));
+      const store = new OpenIndexedDb(database, user, leftIn);
       const holdName: ClientStore["holdName"] = (...args) => NamedClient.hold(store, ...args);
       return Promise.resolve(Object.assign(store, { holdName }));
     },
   };
+}
+
+/** A waiting call needs to be sent, as a message does, and a failed one to be seen. */
+function leftIn(keys: RecordsByKey): TabSession[] {
+  const calls = countCalls(keys).map(({ name, waiting, failed }) => (
+    { name, state: "open", unacknowledged: waiting, unread: failed }
+  ));
+  return [...summarize(keys, {}), ...calls];
 }
 
 function checkText(value: unknown, what: string): void {

@@ -5,7 +5,7 @@
 import { HoldfastError } from "../errors.ts";
 import type { Cursor, FeedLogs, MailLogs, Watched } from "./logs/types.ts";
 
-/** What `sqliteStore`, `valkeyStore` and `indexedDbStore` give. Its members are not for applications. */
+/** What `sqliteStore`, `valkeyStore`, `postgresStore` and `indexedDbStore` give. Its members are not for applications. */
 export interface Store {
   /** Each client or server opens the store for itself. The database is held for as long as any has it open. */
   open(): Promise<OpenStore>;
@@ -21,6 +21,8 @@ export interface OpenStore {
   /** Present if several servers can share the store. */
   readonly groups?: SharedGroups;
   readonly servers?: SharedServers;
+  /** Present where the logs can be written inside a transaction of the application's. */
+  within?(transaction: unknown): TransactionLogs;
   /** Present in a browser. */
   readonly tabs?: Tabs;
   /**
@@ -49,6 +51,13 @@ export interface OpenStore {
   claim(key: string, options: ClaimOptions): Promise<Claim | undefined>;
   /** Ends its claims as `release` does, without waiting for a database that is down. */
   close(): Promise<void>;
+}
+
+/** Each write resolves once it is part of the transaction, and happens if that commits. */
+export interface TransactionLogs {
+  feeds: FeedLogs;
+  mailboxes: Pick<MailLogs, "post">;
+  groups: Pick<SharedGroups, "publish">;
 }
 
 export interface ClaimOptions {
@@ -128,7 +137,7 @@ export interface Tabs {
     signal: AbortSignal | undefined,
     report: (error: Error) => void,
   ): Promise<string>;
-  /** The names of closed tabs that have messages to send. */
+  /** The names of closed tabs that have messages or queued calls to send. */
   withUnsent(): Promise<string[]>;
   /** Runs `use`, unless another tab is borrowing the name. `onWanted` hears if its own tab returns. */
   borrow(name: string, onWanted: () => void, use: () => Promise<void>): Promise<void>;

@@ -4,12 +4,13 @@
  * @module
  */
 import { inspect } from "node:util";
-import { count, HoldfastError, messageOf } from "../errors.ts";
-import { VALKEY_DEFAULTS, VALKEY_MAX_LEASE_MS, VALKEY_MIN_LEASE_MS } from "../server_limits.ts";
-import { checkConfiguration, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
 import { withSessions } from "../durability/with_sessions.ts";
+import { checkConfiguration, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
+import { HoldfastError, messageOf } from "../errors.ts";
+import { VALKEY_DEFAULTS } from "../server_limits.ts";
 import { checkRuntime } from "../versions.ts";
+import { checkLease } from "./lease.ts";
 import type { Store } from "./store.ts";
 import { parseAddress } from "./valkey/address.ts";
 import { layoutOf, type LayoutOptions } from "./valkey/layouts.ts";
@@ -52,14 +53,7 @@ export async function valkeyStore(
   if (replicas !== undefined && !(Number.isSafeInteger(replicas) && replicas >= 0)) {
     throw new RangeError(`replicas must be a whole number, at least 0, not ${inspect(replicas)}`);
   }
-  if (
-    !Number.isInteger(leaseMs) || leaseMs < VALKEY_MIN_LEASE_MS || leaseMs > VALKEY_MAX_LEASE_MS
-  ) {
-    throw new RangeError(
-      `leaseMs must be a whole number from ${VALKEY_MIN_LEASE_MS} to ` +
-        `${count(VALKEY_MAX_LEASE_MS)}, not ${inspect(leaseMs)}`,
-    );
-  }
+  checkLease(leaseMs);
   const where = readLayout(url, options);
   const store: Store = {
     open: () => OpenValkey.open(layoutOf(where), leaseMs, replicas).then(withSessions),

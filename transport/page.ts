@@ -11,7 +11,7 @@ export const page: Page = {
   watch(callback) {
     const controller = new AbortController();
     const { signal } = controller;
-    const onHide = (event: Event): void => {
+    const onHide = (event: { isTrusted: boolean }): void => {
       const isCached = Reflect.get(event, "persisted") === true;
       if (isCached) pageReturn ??= nextPageShow().then(() => pageReturn = undefined);
       if (!event.isTrusted || document.visibilityState === "hidden") callback(!isCached);

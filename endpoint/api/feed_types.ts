@@ -18,6 +18,21 @@ export interface FeedItem<Value = unknown> {
   value: Value;
 }
 
+/** What `read({ snapshot })` yields in place of the messages that came before it. */
+export interface FeedSnapshot<Snapshot = unknown> {
+  /** Opaque text. Pass it as `after` to read on from here. */
+  cursor: string;
+  /** What `snapshot` returned. */
+  snapshot: Snapshot;
+}
+
+/** A `pg` client inside a `BEGIN`. With a `postgresStore`, a write that is given one commits with it. */
+export interface Transaction {
+  /** Runs one statement, with `$1`, `$2` and so on for its values. */
+  // deno-lint-ignore no-explicit-any -- As in `pg`, only the application knows its rows.
+  query(text: string, values?: unknown[]): Promise<{ rows: any[] }>;
+}
+
 /** Where `read` starts, and when it gives up. */
 export interface ReadOptions {
   /** Starts after this cursor. */
@@ -50,16 +65,26 @@ export interface Feed<Value = unknown> {
    * Resolves to the message's cursor once it is stored. With `after`, it rejects as `"feed-conflict"`
    * unless that is the last cursor, or is `null` and there is none.
    */
-  append(value: Value, options?: { after?: string | null }): Promise<string>;
+  append(
+    value: Value,
+    options?: { after?: string | null; transaction?: Transaction },
+  ): Promise<string>;
   /**
    * Takes no more messages. Readers finish, or throw, once they have read the rest. They get the text
    * only of a `RemoteError`, `FeedError` or `RefusedError`. Any other error goes to `onError`.
    */
-  end(error?: unknown): Promise<void>;
+  end(error?: unknown, options?: { transaction?: Transaction }): Promise<void>;
   /** Removes the feed. Its writers get `"feed-ended"`, and its readers `"feed-gap"`. */
   delete(): Promise<void>;
   /** How it stands in the store now. */
   inspect(): Promise<FeedReport>;
+  /**
+   * With no cursor, or in place of a `"feed-gap"`, it yields what `snapshot` returns, and then the
+   * messages after that. Only on Postgres does `snapshot` get a transaction, which is read-only.
+   */
+  read<Snapshot, Client extends Transaction = Transaction>(
+    options: Omit<ReadOptions, "last"> & { snapshot: (transaction: Client) => Snapshot },
+  ): AsyncIterableIterator<FeedItem<Value> | FeedSnapshot<Awaited<Snapshot>>>;
   /** Yields stored messages, and then new ones as they come. It waits for a feed that is not made yet. */
   read(options?: ReadOptions): AsyncIterableIterator<FeedItem<Value>>;
 }

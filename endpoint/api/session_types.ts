@@ -1,7 +1,7 @@
 /** The public shape of sessions and servers, each of which leads to the other. */
 import type { SessionLostError } from "../../errors.ts";
 import type { HttpServer } from "../../transport/link.ts";
-import type { Feed, FeedOptions } from "./feed_types.ts";
+import type { Feed, FeedOptions, Transaction } from "./feed_types.ts";
 import type {
   ChannelMessage,
   Channels,
@@ -232,7 +232,7 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   /**
    * Takes no new sessions or calls, lets running calls finish, closes every session, and aborts
    * what is left after `timeoutMs` (default 10,000). Stored sessions are suspended instead, and on
-   * Valkey each moves to another server as soon as it is idle.
+   * a shared store each moves to another server as soon as it is idle.
    */
   shutdown(options?: { timeoutMs?: number }): Promise<void>;
   /** Makes `shutdown` keep the store open for this work, up to its deadline. `onError` gets a rejection. */
@@ -245,9 +245,11 @@ export interface BroadcastOptions<Name extends string = string> {
   channel?: Name;
   /** Sessions, or their IDs, that do not get it. */
   except?: string | { readonly id: string } | Iterable<string | { readonly id: string }>;
+  /** With a `postgresStore`, it is sent if and when this transaction commits. */
+  transaction?: Transaction;
 }
 
-/** Sessions that get the same messages. With Valkey it spans all the servers on the store. */
+/** Sessions that get the same messages. With Valkey or Postgres it spans all the servers on the store. */
 export interface Group<P extends Protocol = Protocol> {
   /** What `server.group` was given. */
   readonly name: string;

@@ -1,4 +1,5 @@
 /** The public shape of users, their mailboxes and their presence. */
+import type { Transaction } from "./feed_types.ts";
 import type { ChannelMessage, Channels, Protocol, SentBy } from "./protocol_types.ts";
 
 /** Where a mailbox's message goes, and how long it waits. */
@@ -7,6 +8,8 @@ export interface MailOptions<Name extends string = string> {
   channel?: Name;
   /** With no acknowledgement in this time, it goes to `onUndelivered`. Default 7 days. */
   ttlMs?: number;
+  /** With a `postgresStore`, it is sent if and when this transaction commits. */
+  transaction?: Transaction;
 }
 
 /** A person or device, who may have several sessions or none. */

@@ -1,5 +1,4 @@
 /** Moves the items of a call's streams on and off their lanes. */
-import { Encoded } from "../../codec/encode.ts";
 import type { Run } from "../../codec/encoded_run.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
@@ -11,9 +10,12 @@ import { TimeSlice } from "./time_slice.ts";
 export interface RunSource extends AsyncIterator<unknown> {
   /**
    * Once it has items, it offers a `Run` of those that are at most `maxBytes` each, or else one
-   * `Encoded` item. What `take` does not accept is offered again. Resolves to whether it has ended.
+   * item. What `take` does not accept is offered again. Resolves to whether it has ended.
    */
-  [NEXT_RUN](maxBytes: number, take: (items: Run | Encoded) => boolean): Promise<boolean>;
+  [NEXT_RUN](
+    maxBytes: number,
+    take: (items: unknown, isRun?: boolean) => boolean,
+  ): Promise<boolean>;
 }
 
 export const NEXT_RUN: unique symbol = Symbol();
@@ -109,10 +111,10 @@ export class StreamWriter {
   }
 
   /** The room may have filled while many streams waited for the same items. */
-  readonly #takeRun = (items: Run | Encoded): boolean => {
+  readonly #takeRun = (items: unknown, isRun?: boolean): boolean => {
     if (this.#stopped || this.#room.isFull) return false;
-    if (items instanceof Encoded) this.#append(items);
-    else this.#sender.appendRun(items);
+    if (isRun) this.#sender.appendRun(items as Run);
+    else this.#append(items);
     return true;
   };
 

@@ -4,6 +4,7 @@ import type { Cursor, FeedStart } from "../../store/logs/types.ts";
 
 const FORM = /^([0-9a-z]{1,32})\.([1-9][0-9]{0,14})$/;
 const BEFORE = "before ";
+const BEFORE_FORM = /^before [0-9a-z]{0,32}$/;
 const SHOWN_LENGTH = 60;
 
 export function cursorText(stamp: string, sequence: number): string {
@@ -27,7 +28,15 @@ export function positionText(after: Cursor | undefined, era: string): string {
   return after?.sequence ? cursorText(after.stamp, after.sequence) : BEFORE + era;
 }
 
-export function parsePosition(text: string): { start: FeedStart; era?: string } {
-  if (text.startsWith(BEFORE)) return { start: "first", era: text.slice(BEFORE.length) };
-  return { start: parseCursor(text) };
+export function parsePosition(text: unknown): { start: FeedStart; era?: string } {
+  const isBefore = typeof text === "string" && BEFORE_FORM.test(text);
+  return isBefore
+    ? { start: "first", era: text.slice(BEFORE.length) }
+    : { start: parseCursor(text) };
+}
+
+/** The message that a position is right after. A snapshot of an empty feed is after none. */
+export function lastCursorOf(text: unknown): Cursor | null {
+  const { start } = parsePosition(text);
+  return typeof start === "object" ? start : null;
 }

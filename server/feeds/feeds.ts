@@ -1,6 +1,6 @@
 import { inspect, inspectedItems } from "../../codec/inspect.ts";
 import { Packer } from "../../codec/packer.ts";
-import { checkName, checkNumber, checkTtl } from "../../endpoint/api/checks.ts";
+import { checkName, checkNumber, checkTtl, isPlainObject } from "../../endpoint/api/checks.ts";
 import type { Feed, FeedOptions, FeedReport } from "../../endpoint/api/feed_types.ts";
 import { checkConfiguration, checkOptions } from "../../endpoint/api/option_names.ts";
 import { isDeliberate } from "../../endpoint/calls/failures.ts";
@@ -22,7 +22,7 @@ import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Directory } from "../directory.ts";
 import { Batcher } from "../upkeep/batcher.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
-import { cursorText, parseCursor } from "./cursor.ts";
+import { cursorText, lastCursorOf } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { encodeFeedEnding } from "./ending.ts";
 import { ReadQueue } from "./read_queue.ts";
@@ -30,6 +30,7 @@ import { FeedReader } from "./reader.ts";
 import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
 import type { Tail } from "./tail.ts";
 
+type TransactionOption = Parameters<Feed["end"]>[1];
 type AppendOptions = Parameters<Feed["append"]>[1];
 
 /** A server's feeds. One that nobody is reading or writing costs only what its store keeps. */
@@ -85,10 +86,10 @@ export class Feeds {
         return writer.signal ??= makeSignal();
       },
       append: (value, options) => this.#append(name, writer, value, options),
-      end: (error) => reported(this.#finish(name, writer, "end", error), report),
+      end: (error, options) => reported(this.#finish(name, writer, "end", error, options), report),
       delete: () => reported(this.#finish(name, writer, "delete"), report),
       inspect: () => this.#inspect(name),
-      read: (options = {}) => new FeedReader(name, this, options),
+      read: ((options = {}) => new FeedReader(name, this, options)) as Feed["read"],
     };
   }
 
@@ -111,34 +112,52 @@ export class Feeds {
     const { maxMessageBytes, useToJSON, report } = this.#directory.settings;
     const { promise, resolve, reject } = reportedPromise<string>(report);
     try {
-      checkOptions("append", options, ["after"]);
+      checkOptions("append", options, ["after", "transaction"]);
       const text = options?.after;
-      const after = text === undefined || text === null ? text : parseCursor(text);
+      const after = text === undefined || text === null ? text : lastCursorOf(text);
       const most = Math.max(0, maxMessageBytes - FEED_ITEM_BYTES);
       const bytes = this.#packer.encode(value, most, useToJSON);
       // Its readers get it one level deeper, which could be past a limit.
       if (inspectedItems() >= MAX_DEPTH) inspect({ cursor: "", value }, useToJSON);
       const size = bytes.length;
-      this.#add(name, { kind: "append", writer, bytes, size, after, resolve, reject });
+      this.#add(name, { kind: "append", writer, bytes, size, after, resolve, reject }, options);
     } catch (error) {
       reject(error);
     }
     return promise;
   }
 
-  async #finish(name: string, writer: Writer, kind: Step["kind"], error?: unknown): Promise<void> {
+  async #finish(
+    name: string,
+    writer: Writer,
+    kind: Step["kind"],
+    error?: unknown,
+    options?: TransactionOption,
+  ): Promise<void> {
+    checkOptions(kind, options, ["transaction"]);
+    if (isPlainObject(error) && "transaction" in (error as object)) {
+      throw new TypeError("end takes its options second, as in end(undefined, { transaction })");
+    }
     const { settings } = this.#directory;
     // Readers are not told what a fault was, so it would otherwise be told to nobody.
     if (error !== undefined && !isDeliberate(error)) settings.report(error);
     const bytes = encodeFeedEnding(error, settings);
     const { promise, resolve, reject } = Promise.withResolvers<string>();
-    this.#add(name, { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject });
+    this.#add(
+      name,
+      { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject },
+      options,
+    );
     await promise;
     await this.#endWatches.get(name)?.check();
   }
 
-  #add(name: string, step: Step): void {
+  #add(name: string, step: Step, { transaction }: TransactionOption = {}): void {
     this.checkOpen(name);
+    if (transaction !== undefined) {
+      const written = writeSteps(this.#directory.within(transaction).feeds, name, [step]);
+      return void written.then(([cursor]) => step.resolve(cursor), step.reject);
+    }
     const limit = this.#limit;
     const own = this.#tables.bytesOf(FEED_PREFIX + name) + this.#steps.bytesOf(name);
     // A writer that finds no room must still be able to tell its readers.

@@ -1,30 +1,33 @@
-import type { Encoded } from "../../codec/encode.ts";
-import type { Run } from "../../codec/encoded_run.ts";
-import { count, FeedError } from "../../errors.ts";
-import type { Timer } from "../../session/clock.ts";
-import type { Cursor, FeedStart } from "../../store/logs/types.ts";
 import { onAbort } from "../../endpoint/abort.ts";
 import { checkNumber, checkSignal } from "../../endpoint/api/checks.ts";
+import type { FeedSnapshot, ReadOptions } from "../../endpoint/api/feed_types.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
-import type { FeedItem, ReadOptions } from "../../endpoint/api/feed_types.ts";
-import { type FollowPosition, positions } from "../../endpoint/calls/follow_position.ts";
+import { type FollowPosition, takePosition } from "../../endpoint/calls/follow_position.ts";
 import { NEXT_RUN, type RunSource } from "../../endpoint/calls/streams.ts";
 import { TimeSlice } from "../../endpoint/calls/time_slice.ts";
 import type { Close } from "../../endpoint/channels/inbox.ts";
-import { cursorText, parseCursor, parsePosition } from "./cursor.ts";
+import { count, FeedError } from "../../errors.ts";
+import type { Timer } from "../../session/clock.ts";
+import type { Cursor } from "../../store/logs/types.ts";
+import { cursorText, parsePosition, positionText } from "./cursor.ts";
 import type { Feeds } from "./feeds.ts";
 import type { Page } from "./page.ts";
 import { Tail } from "./tail.ts";
 
+type Options = ReadOptions & { snapshot?: (transaction: never) => unknown };
+
 /** One loop over a feed. It holds a page at most, and asks for the next only when that is used up. */
-export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
+export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
   readonly #name: string;
   readonly #feeds: Feeds;
-  readonly #options: ReadOptions;
+  readonly #options: Options;
   readonly #slice: TimeSlice;
   #tail: Tail | undefined;
   #page: Page | undefined;
   #index = 0;
+  /** A snapshot that it has yet to yield, and where it reads from when it next needs its tail. */
+  #snapshot: FeedSnapshot | undefined;
+  #place: ReturnType<typeof parsePosition> | "snapshot" | undefined;
   /** Where its latest page ends. */
   #after: Cursor | undefined;
   /** Present if it reads for a follow. */
@@ -36,8 +39,8 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
   #idleTimer: Timer | undefined;
   #stopListening: (() => void) | undefined;
 
-  constructor(name: string, feeds: Feeds, options: ReadOptions) {
-    checkOptions("read", options, ["after", "last", "idleTimeoutMs", "signal"]);
+  constructor(name: string, feeds: Feeds, options: Options) {
+    checkOptions("read", options, ["after", "last", "idleTimeoutMs", "signal", "snapshot"]);
     this.#name = name;
     this.#feeds = feeds;
     this.#options = { ...options };
@@ -48,20 +51,28 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
     return this;
   }
 
-  async next(): Promise<IteratorResult<FeedItem>> {
+  async next(): Promise<IteratorResult<unknown>> {
     // Its first step never waits, or it could miss what is appended or deleted right after.
     if (this.#tail && this.#slice.isUsedUp()) await this.#slice.next();
-    while (!this.#page && !this.#close) await this.#more();
+    while (this.#isEmpty) await this.#more();
+    if (this.#snapshot) return { done: false, value: this.#takeSnapshot() };
     if (!this.#page) return this.#finish();
     return { done: false, value: this.#page.item(this.#advance(1)) };
   }
 
-  async [NEXT_RUN](maxBytes: number, take: (items: Run | Encoded) => boolean): Promise<boolean> {
-    while (!this.#page && !this.#close) await this.#more();
+  async [NEXT_RUN](
+    maxBytes: number,
+    take: (items: unknown, isRun?: boolean) => boolean,
+  ): Promise<boolean> {
+    while (this.#isEmpty) await this.#more();
+    if (this.#snapshot) {
+      if (take(this.#snapshot)) this.#takeSnapshot();
+      return false;
+    }
     const page = this.#page;
     if (!page) return this.#finish().done;
     const isWhole = this.#index === 0 && page.largest <= maxBytes;
-    if (take(isWhole ? page : page.encoded(this.#index))) {
+    if (take(isWhole ? page : page.encoded(this.#index), isWhole)) {
       this.#advance(isWhole ? page.ends.length : 1);
     } else {
       // A page that it held while it waited would be outside every limit.
@@ -71,7 +82,7 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
     return false;
   }
 
-  return(): Promise<IteratorResult<FeedItem>> {
+  return(): Promise<IteratorResult<unknown>> {
     this.close("done");
     return Promise.resolve({ done: true, value: undefined });
   }
@@ -103,40 +114,76 @@ export class FeedReader implements AsyncIterableIterator<FeedItem>, RunSource {
     });
   }
 
+  /** Messages that it needs are gone. */
+  missed(error: FeedError): void {
+    if (!this.#options.snapshot) return this.close({ error });
+    this.#tail!.delete(this);
+    this.#tail = this.#after = undefined;
+    this.#place = "snapshot";
+    this.#wake();
+  }
+
   close(close: Close): void {
     this.#close ??= close;
-    this.#page = undefined;
+    this.#page = this.#snapshot = undefined;
     this.#tail?.delete(this);
     this.#stopListening?.();
     this.#wake();
+  }
+
+  get #isEmpty(): boolean {
+    return !this.#page && !this.#snapshot && !this.#close;
   }
 
   #more(): Promise<void> {
     if (this.#waiting) return this.#waiting.promise;
     const { promise } = this.#waiting = Promise.withResolvers();
     try {
+      const place = this.#place ??= this.#start();
+      this.#feeds.checkOpen(this.#name);
       if (this.#tail) this.#tail.next(this, this.#after!);
-      else this.#start();
+      else if (place === "snapshot") this.#readSnapshot().catch((error) => this.close({ error }));
+      else (this.#tail = Tail.of(this.#name, this.#feeds)).add(this, place);
     } catch (error) {
       this.close({ error });
     }
     return promise;
   }
 
-  #start(): void {
-    const { after, last, idleTimeoutMs, signal } = this.#options;
-    let start: FeedStart = last === undefined ? "first" : Math.floor(checkNumber("last", last, 1));
-    if (after !== undefined && after !== null) start = parseCursor(after);
+  #start(): ReturnType<typeof parsePosition> | "snapshot" {
+    const { after, last, idleTimeoutMs, signal, snapshot } = this.#options;
+    const start = last === undefined ? "first" : Math.floor(checkNumber("last", last, 1));
+    const place = after === undefined || after === null ? { start } as const : parsePosition(after);
     if (idleTimeoutMs !== undefined) checkNumber("idleTimeoutMs", idleTimeoutMs, 0);
+    if (snapshot !== undefined && (typeof snapshot !== "function" || last !== undefined)) {
+      throw new TypeError("snapshot must be a function, and cannot go with last");
+    }
     checkSignal(signal);
     signal?.throwIfAborted();
-    this.#feeds.checkOpen(this.#name);
     this.#stopListening = signal && onAbort(signal, (error) => this.close({ error }));
-    this.#follow = (positions.get(this) ?? (signal && positions.get(signal)))?.take(this.#options);
+    // With no message to vouch for it, a position cannot show that a feed has come and gone since.
+    if (snapshot) return typeof place.start === "object" ? place : "snapshot";
+    this.#follow = takePosition(this, this.#options);
     const position = this.#told = this.#follow?.start;
-    const place = position === undefined ? { start } : parsePosition(position);
-    this.#tail = Tail.of(this.#name, this.#feeds);
-    this.#tail.add(this, place);
+    return position === undefined ? place : parsePosition(position);
+  }
+
+  /** Where the two cannot be read as of one moment the feed comes first, so that no change is missed. */
+  async #readSnapshot(): Promise<void> {
+    const { logs } = this.#feeds, take = this.#options.snapshot!;
+    const [{ head, era }, snapshot] = await logs.snapshot?.(this.#name, take) ??
+      [await logs.read(this.#name, "first", 0), await take(undefined as never)];
+    if (this.#close) return;
+    const cursor = positionText(head?.last, era);
+    this.#snapshot = { cursor, snapshot };
+    this.#place = parsePosition(cursor);
+    this.#wake();
+  }
+
+  #takeSnapshot(): FeedSnapshot {
+    const snapshot = this.#snapshot!;
+    this.#snapshot = undefined;
+    return snapshot;
   }
 
   /** Returns the index of the first of these messages. */

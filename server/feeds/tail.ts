@@ -145,6 +145,7 @@ export class Tail {
       });
     }
     const close = this.#closeOf(place, found);
+    if (close instanceof FeedError) return this.#settle(place, (reader) => reader.missed(close));
     if (close) return this.#settle(place, (reader) => reader.close(close));
     if (head) this.#changes.expiresIn(head.expiresInMs);
     const key = head ? keyOf(head.last) : `before ${era}`;
@@ -189,11 +190,10 @@ export class Tail {
     return waitedMs < FEED_NEWS_MS && (era === "" || era === seen.era);
   }
 
-  #closeOf({ start, era }: Place, found: FeedPage): Close | undefined {
+  #closeOf({ start, era }: Place, found: FeedPage): Close | FeedError | undefined {
     const { head, after, messages } = found;
-    const gap = (why: string): Close => ({
-      error: new FeedError("feed-gap", `cannot read feed "${this.#name}": ${why}`),
-    });
+    const gap = (why: string) =>
+      new FeedError("feed-gap", `cannot read feed "${this.#name}": ${why}`);
     if (era !== undefined && found.era !== "" && found.era !== era) return gap("it was deleted");
     if (!head) return typeof start === "object" ? gap("it has expired or was deleted") : undefined;
     if (after) {

@@ -137,14 +137,16 @@ export class Groups {
     value: unknown,
     options: BroadcastOptions = {},
   ): Promise<number> {
-    checkOptions("send", options, ["channel", "except"]);
-    const { channel = "", except } = options;
+    checkOptions("send", options, ["channel", "except", "transaction"]);
+    const { channel = "", except, transaction } = options;
     checkName(channel);
     const { bytes } = encodeMessage(this.#directory.settings, value, channel);
-    return await this.#roster(name).send(
-      new Broadcast(channel, bytes),
-      except ? idsOf(except) : NOBODY,
-    );
+    const ids = except ? idsOf(except) : NOBODY;
+    if (transaction === undefined) {
+      return await this.#roster(name).send(new Broadcast(channel, bytes), ids);
+    }
+    const { groups } = this.#directory.within(transaction);
+    return await groups.publish(name, { channel, except: [...ids], bytes });
   }
 
   #dropIfEmpty(name: string): void {

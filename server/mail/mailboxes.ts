@@ -101,18 +101,24 @@ export class Mailboxes {
     const { settings, ledger } = this.#directory;
     const { promise, resolve, reject } = reportedPromise(settings.report);
     try {
-      checkOptions("send", options, ["channel", "ttlMs"]);
-      const { channel = "", ttlMs = MAIL_TTL_MS } = options ?? {};
+      checkOptions("send", options, ["channel", "ttlMs", "transaction"]);
+      const { channel = "", ttlMs = MAIL_TTL_MS, transaction } = options ?? {};
       checkName(channel);
       if (this.#isClosed) throw shutDownError(`send to user "${user}"`);
       const contents: LetterContents = [channel, encodeMessage(settings, value, channel).bytes];
       const bytes = encode(contents);
       const size = bytes.length;
+      const post = { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject };
+      if (transaction !== undefined) {
+        this.#post(user, [post], this.#directory.within(transaction).mailboxes)
+          .then(([error]) => error ? reject(error) : resolve(), reject);
+        return promise;
+      }
       const { logs: limit } = ledger.limits;
       const free = keptFree(this.#posts.bytesOf(user), limit) +
         (this.#directory.users.isHere(user) ? 0 : ONLINE_MAIL_SHARE * limit);
       if (this.#posts.bytes + size + free > limit) throw this.#full(user, "all-full", limit);
-      this.#posts.add(user, { bytes, size, ttlMs: checkTtl(ttlMs), resolve, reject });
+      this.#posts.add(user, post);
     } catch (error) {
       reject(error);
     }
@@ -148,8 +154,12 @@ export class Mailboxes {
 
   readonly #follow: Watcher = (host, transition) => this.#members.get(host)!.changed(transition);
 
-  async #post(user: string, posts: Post[]): Promise<(void | Error)[]> {
-    const results = await this.logs.post(user, posts, this.#limits);
+  async #post(
+    user: string,
+    posts: Post[],
+    logs: Pick<MailLogs, "post"> = this.logs,
+  ): Promise<(void | Error)[]> {
+    const results = await logs.post(user, posts, this.#limits);
     this.#overdue.within(Math.min(...posts.map(({ ttlMs }) => ttlMs)));
     return results.map((result) => result === "stored" ? undefined : this.#full(user, result));
   }

@@ -114,7 +114,7 @@ function locate(blocks: Entry[][], from: number): [block: number, at: number] {
 }
 
 /** The index of the first item that passes a test, which every later one passes too. */
-function search<T>(items: T[], passes: (item: T) => boolean): number {
+export function search<T>(items: T[], passes: (item: T) => boolean): number {
   let [low, high] = [0, items.length];
   while (low < high) {
     const middle = (low + high) >>> 1;

@@ -1,10 +1,6 @@
 /** One opening of a Valkey store. It passes each request to the partition that has its name. */
 import { HoldfastError, messageOf } from "../../errors.ts";
-import {
-  VALKEY_RENEWALS_PER_LEASE,
-  VALKEY_RETRY_MS,
-  VALKEY_SILENCE_MS,
-} from "../../server_limits.ts";
+import { RENEWALS_PER_LEASE, VALKEY_RETRY_MS, VALKEY_SILENCE_MS } from "../../server_limits.ts";
 import type { FeedLogs, MailLogs } from "../logs/types.ts";
 import type { Claim, ClaimOptions, OpenStore, SharedGroups, SharedServers } from "../store.ts";
 import type { Layout } from "./layouts.ts";
@@ -45,7 +41,7 @@ export class OpenValkey implements OpenStore {
   }
 
   private constructor(layout: Layout, leaseMs: number, replicas: number | undefined) {
-    const everyMs = this.adoptEveryMs = leaseMs / VALKEY_RENEWALS_PER_LEASE;
+    const everyMs = this.adoptEveryMs = leaseMs / RENEWALS_PER_LEASE;
     const retryMs = Math.min(VALKEY_RETRY_MS, everyMs / 2);
     const id = crypto.randomUUID();
     this.#router = new Router(layout, { retryMs, silenceMs: VALKEY_SILENCE_MS, replicas });

@@ -1,14 +1,15 @@
 /** One partition of an open store, and the one lease that covers all of its claims there. */
 import { Buffer } from "node:buffer";
 import {
+  RENEWALS_PER_LEASE,
   VALKEY_CLOSE_MS,
   VALKEY_REFRESH_MS,
-  VALKEY_RENEWALS_PER_LEASE,
   VALKEY_SILENCE_MS,
   VALKEY_STEP,
 } from "../../server_limits.ts";
 import type { Claim, ClaimOptions } from "../store.ts";
 import { type KeySet, ValkeyClaim } from "./claim.ts";
+import { within } from "../lease.ts";
 import { ValkeyFeeds } from "./feeds.ts";
 import { ValkeyGroups } from "./groups.ts";
 import { ValkeyMailboxes } from "./mailboxes.ts";
@@ -100,7 +101,7 @@ export class Partition {
     route.onReconnect = () => this.#renew();
     route.onUnavailable = (cause) => this.#setStatus(cause);
     this.#timers.push(
-      setInterval(() => this.#renew(), this.#leaseMs / VALKEY_RENEWALS_PER_LEASE),
+      setInterval(() => this.#renew(), this.#leaseMs / RENEWALS_PER_LEASE),
       setInterval(() => this.#confirmAll(), VALKEY_REFRESH_MS),
     );
   }
@@ -260,16 +261,5 @@ export class Partition {
       () => [this.#prefix, this.#id, this.#leaseMs, ...args()],
       others ? [...this.#indexes, ...others] : this.#indexes,
     );
-  }
-}
-
-/** Whether the work was done in time. */
-async function within(ms: number, work: Promise<unknown>): Promise<boolean> {
-  const late = Promise.withResolvers<boolean>();
-  const timer = setTimeout(() => late.resolve(false), ms);
-  try {
-    return await Promise.race([work.then(() => true), late.promise]);
-  } finally {
-    clearTimeout(timer);
   }
 }
