@@ -179,3 +179,8 @@ export const QUIET_LINK_MS = 1_000;
 
 /** Connections that may wait to be accepted, as when every client redials at once. */
 export const LISTEN_BACKLOG = 4096;
+
+/** How many queued calls a client has on their way, and beyond the first how many bytes of them. */
+export const QUEUED_AHEAD = { calls: 32, bytes: 1 * MiB } as const;
+/** How long a queued call whose method keeps failing is tried for. */
+export const QUEUED_RETRY_MS = 10 * 60_000;

@@ -58,9 +58,11 @@ export type {
   FeedItem,
   FeedOptions,
   FeedReport,
+  FeedSnapshot,
   ReadOptions,
+  Transaction,
 } from "./endpoint/api/feed_types.ts";
-export type { Client } from "./endpoint/api/client_types.ts";
+export type { Client, QueuedCall } from "./endpoint/api/client_types.ts";
 export type { Protocol, Side } from "./endpoint/api/protocol_types.ts";
 export type { HoldfastEvent, SessionReport } from "./endpoint/api/report_types.ts";
 export type { Store } from "./store/store.ts";

@@ -1,6 +1,6 @@
 import { checkBoolean, checkName, checkSignal } from "../endpoint/api/checks.ts";
+import type { Client, QueuedCall } from "../endpoint/api/client_types.ts";
 import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../endpoint/api/option_names.ts";
-import type { Client } from "../endpoint/api/client_types.ts";
 import type { ClientOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type {
@@ -13,9 +13,9 @@ import type {
 import { Follow } from "../endpoint/calls/follow.ts";
 import { OutgoingCall } from "../endpoint/calls/outgoing_call.ts";
 import { GuardedTarget } from "../endpoint/guarded_target.ts";
-import { guard } from "../endpoint/promises.ts";
+import { coalesced, guard } from "../endpoint/promises.ts";
 import { realRuntime, type Runtime } from "../endpoint/runtime.ts";
-import { refusal } from "../endpoint/unawaited.ts";
+import { refusal, reported } from "../endpoint/unawaited.ts";
 import { targetOf } from "./connect.ts";
 import { readSeries } from "./messages.ts";
 import { Series } from "./series.ts";
@@ -48,6 +48,7 @@ class PublicClient extends GuardedTarget implements Client {
     super();
     this.#series = series;
     series.wake("start");
+    series.onQueueChanged = coalesced(() => this.dispatchEvent(new Event("outboxchange")));
     let announced = series.state;
     // Later, because a change comes in the middle of the move from one session to the next.
     series.watchers.add(() =>
@@ -66,6 +67,16 @@ class PublicClient extends GuardedTarget implements Client {
   get stats(): SessionStats {
     return this.#series.stats;
   }
+
+  get outbox(): readonly QueuedCall[] {
+    return this.#series.queue.list;
+  }
+
+  readonly enqueue =
+    ((name: string, input?: unknown) =>
+      reported(this.#series.queue.add(name, input), this.#series.outbox.reportUnawaited)) as Client[
+        "enqueue"
+      ];
 
   readonly call = (name: string, input?: unknown, options?: CallOptions): Promise<unknown> =>
     new OutgoingCall(this.#series, name).call(input, options);

@@ -1,18 +1,19 @@
-import { messageOf } from "../errors.ts";
-import { newTicket, writeHello } from "../session/handshake.ts";
-import type { OpenStore } from "../store/store.ts";
-import { parseClientUrl } from "../transport/network.ts";
-import { checkRuntime } from "../versions.ts";
 import { checkName, checkNumber } from "../endpoint/api/checks.ts";
 import { checkConfiguration, CONNECT_OPTIONS, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
 import type { ConnectOptions, SessionOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Session } from "../endpoint/api/session_types.ts";
 import { settingsOf } from "../endpoint/api/settings.ts";
-import { SessionHost } from "../endpoint/session_host.ts";
 import { realRuntime, type Runtime } from "../endpoint/runtime.ts";
+import { SessionHost } from "../endpoint/session_host.ts";
+import { messageOf } from "../errors.ts";
+import { newTicket, writeHello } from "../session/handshake.ts";
+import type { OpenStore } from "../store/store.ts";
+import { parseClientUrl } from "../transport/network.ts";
+import { checkRuntime } from "../versions.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import { toHeaders } from "./headers.ts";
+import type { CallStore } from "./queue/call_queue.ts";
 import { Refusals } from "./refusals.ts";
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
@@ -25,6 +26,8 @@ export interface ClientStore extends OpenStore {
 export interface HeldName {
   /** Those that were over when they came from the store. */
   readonly ended: SessionHost[];
+  /** Present for `createClient`. */
+  readonly calls: CallStore | undefined;
   /** The session that `connect` goes on with. The name is released when that is. */
   onlySession(): Promise<SessionHost>;
   /** A session that has not ended. It has taken over what lost ones handed back, unless refused. */

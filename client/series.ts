@@ -4,22 +4,23 @@
  * With no store the next session is there at once. A store takes a moment, during which messages wait
  * in the outbox and calls in the waiting room.
  */
-import { HoldfastError, SessionClosedError } from "../errors.ts";
-import { LINGER_MS, OWNER_WAIT_MS } from "../limits.ts";
-import { Backoff } from "../session/backoff.ts";
-import type { Timer } from "../session/clock.ts";
-import { newTicket } from "../session/handshake.ts";
 import { onAbort } from "../endpoint/abort.ts";
 import { timeoutOf } from "../endpoint/api/option_names.ts";
 import type { ClientOptions } from "../endpoint/api/option_types.ts";
 import type { Session, SessionStats } from "../endpoint/api/session_types.ts";
 import type { CallOwner, CallRouter } from "../endpoint/calls/outgoing_call.ts";
 import { WaitingRoom } from "../endpoint/calls/waiting_room.ts";
-import { SessionHost } from "../endpoint/session_host.ts";
 import { RESOLVED } from "../endpoint/promises.ts";
 import { pause } from "../endpoint/runtime.ts";
+import { SessionHost } from "../endpoint/session_host.ts";
+import { HoldfastError, SessionClosedError, SessionLostError } from "../errors.ts";
+import { LINGER_MS, OWNER_WAIT_MS } from "../limits.ts";
+import { Backoff } from "../session/backoff.ts";
+import type { Timer } from "../session/clock.ts";
+import { newTicket } from "../session/handshake.ts";
 import { Dialer, type Target } from "./dialer.ts";
 import { canResend, Outbox } from "./outbox.ts";
+import { CallQueue, type CallStore } from "./queue/call_queue.ts";
 import { isPassing } from "./refusals.ts";
 import { StoredSource } from "./stored_source.ts";
 import { totalOf } from "./totals.ts";
@@ -40,6 +41,9 @@ type Phase = keyof typeof PHASES;
 export class Series implements CallRouter {
   readonly target: Target;
   readonly outbox: Outbox;
+  readonly queue: CallQueue;
+  /** Hears that the list of queued calls has been replaced. */
+  onQueueChanged = (): void => {};
   /** The sessions that have not ended, or may have something left to read. Oldest first. */
   readonly hosts: Set<SessionHost> = new Set();
   /** Each is called when `state`, `hosts` or `failure` may have changed. */
@@ -71,10 +75,17 @@ export class Series implements CallRouter {
     this.outbox = new Outbox(settings);
     this.#room = new WaitingRoom(settings, clock);
     this.#backoff = new Backoff(random);
+    this.queue = new CallQueue(target, {
+      changed: () => this.onQueueChanged(),
+      declined: (host) => this.next(host),
+      wake: (verb) => this.wake(verb),
+      store: store && (() => this.#callStore()),
+    });
     if (!store) return;
     this.#source = new StoredSource(this.target, (name) => {
       // A loss is offered to one client at a time, and the next start can do more with it.
       if (!this.#isSuspended) name.ended.forEach((host) => this.#add(host));
+      this.queue.load(name.calls!.saved);
       name.sendForClosedTabs(() => this.state === "connected");
     });
     this.#stopListening = signal &&
@@ -161,6 +172,14 @@ export class Series implements CallRouter {
     const deadline = clock.now() + (timeoutMs ?? 0);
     this.#enter("closing");
     if (this.#source) await this.#finishOpening(timeoutMs);
+    if (!this.queue.isUnused) {
+      const until = timeoutMs === undefined
+        ? clock.now() + this.target.settings.closeTimeoutMs
+        : deadline;
+      await this.queue.finish(() =>
+        this.#mayHaveServer && !this.queue.isHeldUp && clock.now() < until
+      );
+    }
     timeoutMs &&= Math.max(0, Math.ceil(deadline - clock.now()));
     const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;
     this.#stop();
@@ -187,6 +206,7 @@ export class Series implements CallRouter {
     this.#isSuspended = true;
     this.#enter("closing");
     await this.#finishOpening();
+    if (!this.queue.isUnused) await this.queue.finish(() => false);
     this.#stop();
     await this.#release();
   }
@@ -200,6 +220,18 @@ export class Series implements CallRouter {
 
   get #isOver(): boolean {
     return this.#phase === "closed" || this.target.options.signal?.aborted === true;
+  }
+
+  get #mayHaveServer(): boolean {
+    const { state, lastLinkError } = this.#latest?.life ?? {};
+    return state === "connected" || (!!state && state !== "closed" && !lastLinkError);
+  }
+
+  async #callStore(): Promise<CallStore> {
+    const source = this.#source!;
+    while (!source.calls && this.#opening) await this.#opening;
+    if (source.calls) return source.calls;
+    throw this.failure?.error ?? new SessionClosedError("the client is closed");
   }
 
   #open(): void {
@@ -294,16 +326,23 @@ export class Series implements CallRouter {
     this.#userTag = undefined;
     this.#room.abortAll(error);
     this.outbox.giveUp(error);
+    if (this.target.options.signal?.aborted) this.queue.close(error);
+    else if (error instanceof SessionLostError && error.reason === "refused") {
+      this.queue.failAll(error);
+    }
     this.#changed();
   }
 
   #stop(): void {
     this.#enter("closed");
     this.outbox.giveUp(new SessionClosedError("cannot send: the client is closed"));
+    this.queue.close(new SessionClosedError("the client was closed before the call was answered"));
     this.#changed();
   }
 
   #changed(): void {
+    const host = this.#latest?.life.outcome ? undefined : this.#latest;
+    this.queue.use(host, host?.userTag ?? this.#userTag);
     for (const watcher of this.watchers) watcher();
   }
 
@@ -320,6 +359,7 @@ export class Series implements CallRouter {
     source.waits.abort(error);
     this.#stopListening?.();
     this.#opening = undefined;
+    this.queue.close(source.waits.signal.reason);
     if (!this.#latest) this.#fail(source.waits.signal.reason);
     await source.release();
   }

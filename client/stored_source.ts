@@ -1,11 +1,12 @@
+import type { Settings } from "../endpoint/api/settings.ts";
+import { rest } from "../endpoint/runtime.ts";
+import type { SessionHost } from "../endpoint/session_host.ts";
 import { messageOf } from "../errors.ts";
 import { STORED_SESSION_TRIES } from "../limits.ts";
 import { isTakeover } from "../store/store.ts";
-import type { Settings } from "../endpoint/api/settings.ts";
-import type { SessionHost } from "../endpoint/session_host.ts";
-import { rest } from "../endpoint/runtime.ts";
 import { type HeldName, holdName } from "./connect.ts";
 import type { Target } from "./dialer.ts";
+import type { CallStore } from "./queue/call_queue.ts";
 
 /** Gives a client its sessions from a store, under one name. It gives none until the last has ended. */
 export class StoredSource {
@@ -27,6 +28,11 @@ export class StoredSource {
     };
     this.#target = { ...target, settings: { ...target.settings, report } };
     this.#onHeld = onHeld;
+  }
+
+  /** Present while it holds the name. */
+  get calls(): CallStore | undefined {
+    return this.#name?.calls;
   }
 
   /** It takes several commits. After one has failed, it starts again from what the store has. */

@@ -2,15 +2,16 @@
  * Sends what closed tabs have left unsent. A new tab takes over only one of their sessions, and a tab
  * that is open already takes none. So a client borrows each for as long as it takes to send.
  */
+import { type HeldName, holdName } from "../client/connect.ts";
+import { Dialer, type Target } from "../client/dialer.ts";
+import { CallQueue } from "../client/queue/call_queue.ts";
+import { isPassing } from "../client/refusals.ts";
+import { onAbort } from "../endpoint/abort.ts";
+import { flushAll } from "../endpoint/channels/all_channels.ts";
+import { rest } from "../endpoint/runtime.ts";
 import { OWNER_WAIT_MS } from "../limits.ts";
 import { CLOSED_TAB_SEND_MS, CLOSED_TABS_CHECK_MS } from "../server_limits.ts";
 import type { Tabs } from "../store/store.ts";
-import { onAbort } from "../endpoint/abort.ts";
-import { type HeldName, holdName } from "../client/connect.ts";
-import { Dialer, type Target } from "../client/dialer.ts";
-import { isPassing } from "../client/refusals.ts";
-import { flushAll } from "../endpoint/channels/all_channels.ts";
-import { rest } from "../endpoint/runtime.ts";
 
 export class ClosedTabs {
   readonly #tabs: Tabs;
@@ -71,11 +72,19 @@ export class ClosedTabs {
     host.watch((_, transition) => {
       if (transition === "ended" && !isPassing(host)) host.loss.handOver();
     });
+    const store = () => Promise.resolve(held.calls!);
+    const queue = new CallQueue(this.#target, { changed() {}, declined() {}, wake() {}, store });
+    queue.load(held.calls!.saved);
+    host.watch(() => queue.use(host, host.userTag));
     new Dialer(host, this.#target, OWNER_WAIT_MS).keepConnected();
     const stop = (): void => done.abort();
-    flushAll(host).then(stop, stop);
+    const answered = queue.finish(() => !done.signal.aborted && !host.life.outcome);
+    Promise.allSettled([flushAll(host), answered]).then(stop);
     const { signal } = this.#stopped;
-    if (signal.aborted) return;
+    if (signal.aborted) stop();
     await rest(this.#target.clock, CLOSED_TAB_SEND_MS, done.signal).finally(onAbort(signal, stop));
+    stop();
+    await answered;
+    queue.close(done.signal.reason);
   }
 }

@@ -8,8 +8,9 @@
 import { decode } from "../codec/decode.ts";
 import { encode } from "../codec/encode.ts";
 import { inspectedItems } from "../codec/inspect.ts";
-import type { Envelope } from "../endpoint/calls/envelope.ts";
+import { type Envelope, Kind, STREAMS_INPUT, STREAMS_OUTPUT } from "../endpoint/calls/envelope.ts";
 import type { Exchange } from "../endpoint/calls/exchange.ts";
+import type { IncomingCall } from "../endpoint/calls/incoming_call.ts";
 import { breakOff } from "../endpoint/calls/streams.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
 import type { Committer } from "./committer.ts";
@@ -27,13 +28,26 @@ export function handOverCalls(host: SessionHost, { journal }: Committer): void {
   const { callee: { queued }, envelopesRead: read, hasUnread } = host.exchange;
   if (queued.length === 0 && !hasUnread) return;
   try {
-    const calls = queued.map(({ id, request, cancelled }) => (
-      { id, request: encode(request), items: inspectedItems(), cancelled: cancelled !== undefined }
-    ));
+    const calls = queued.map((call) => ({
+      id: call.id,
+      request: encode(requestOf(call)),
+      items: inspectedItems(),
+      cancelled: call.cancelled !== undefined,
+    }));
     journal.record(HAND_OVER_RECORD, { read, calls } satisfies HandOver);
   } catch (error) {
     host.settings.report(error, host.session);
   }
+}
+
+/** The envelope of a call that has not started. */
+function requestOf(
+  { context, form, method, streamsInput, streamsOutput }: IncomingCall,
+): unknown[] {
+  const { input, metadata } = context!;
+  const shape = (streamsInput ? STREAMS_INPUT : 0) | (streamsOutput ? STREAMS_OUTPUT : 0);
+  if (form) return [Kind.REQUEST, shape, form[0], input, metadata, method, ...form[1]];
+  return [Kind.REQUEST, shape, method, input, metadata];
 }
 
 /** Restarts a session's calls. Returns what to call at the next handshake, if they wait for that. */

@@ -1,5 +1,6 @@
 import type { HeldName } from "../client/connect.ts";
 import type { Target } from "../client/dialer.ts";
+import type { CallStore } from "../client/queue/call_queue.ts";
 import { emitOutages } from "../endpoint/events.ts";
 import { lossesInHand } from "../endpoint/loss.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
@@ -15,7 +16,8 @@ import { load } from "./load.ts";
 import { CLIENT_PREFIX, readRecord, SESSION_RECORD } from "./records.ts";
 import { resend } from "./resend.ts";
 import { SessionStorage } from "./session_storage.ts";
-import { own, type StorageContext } from "./storage_context.ts";
+import { claimOptions, own, type StorageContext } from "./storage_context.ts";
+import { CALLS_KEY, callStoreOn } from "./stored_calls.ts";
 
 const NAME_RECORD = "name";
 const UNREAD_ADVICE =
@@ -35,6 +37,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
   readonly endpoint: Target;
   readonly store: OpenStore;
   readonly spoolBytes: number;
+  calls: CallStore | undefined;
   readonly #name: string;
   readonly #key: string;
   #committer!: Committer;
@@ -53,6 +56,10 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
       const ownName = await store.tabs?.take(name, signal, report) ?? name ?? DEFAULTS.name;
       const client = new NamedClient(store, target, ownName);
       await client.#claimName();
+      if (target.resends) {
+        const options = claimOptions(target, true, () => {});
+        client.calls = callStoreOn((await store.claim(client.#key + CALLS_KEY, options))!);
+      }
       for (const id of client.#record.sessions) {
         const storage = lossesInHand.has(id) ? undefined : await client.#restore(id);
         if (storage) client.#sessions.push(storage);

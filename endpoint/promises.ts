@@ -42,10 +42,10 @@ export class SerialQueue<Key> {
  * Wraps `work` so that one run goes at a time. A caller gets a run that starts after its call, and
  * shares it with the others that came before that start.
  */
-export function coalesced(work: () => Promise<unknown>): () => Promise<unknown> {
+export function coalesced(work: () => unknown): () => Promise<unknown> {
   let running: Promise<unknown> = RESOLVED;
   let next: Promise<unknown> | undefined;
-  const start = (): Promise<unknown> => {
+  const start = (): unknown => {
     next = undefined;
     return work();
   };

@@ -11,16 +11,17 @@ import { timeoutOf } from "./api/option_names.ts";
 import type { SessionReport } from "./api/report_types.ts";
 import type { AnySession, Settings } from "./api/settings.ts";
 import { Exchange } from "./calls/exchange.ts";
+import type { IncomingCall } from "./calls/incoming_call.ts";
+import { ChannelTable } from "./channels/channel_table.ts";
 import type { Connection } from "./connection.ts";
 import { Driver, type Slot } from "./driver.ts";
-import { handled } from "./promises.ts";
-import { pause } from "./runtime.ts";
-import { ChannelTable } from "./channels/channel_table.ts";
-import type { StoragePart } from "./storage_part.ts";
-import { Loss, type MethodScope } from "./loss.ts";
-import type { CallGate, Throttle } from "./throttle.ts";
 import { emitTransition } from "./events.ts";
+import { Loss, type MethodScope } from "./loss.ts";
+import { handled } from "./promises.ts";
 import { PublicSession } from "./public_session.ts";
+import { pause } from "./runtime.ts";
+import type { StoragePart } from "./storage_part.ts";
+import type { CallGate, Throttle } from "./throttle.ts";
 
 /** What the sessions of one client or server have in common. Only a server has the optional ones. */
 export interface Endpoint {
@@ -29,6 +30,8 @@ export interface Endpoint {
   readonly server?: unknown;
   readonly ledger?: Total;
   newCallGate?(host: SessionHost): CallGate;
+  /** Runs a queued call once the one before it has finished, and gives its context an ID. */
+  inTurn?(host: SessionHost, call: IncomingCall, place: unknown[], context: object): unknown;
   readonly isDraining?: boolean;
   /** Present where a throw in `onSession` has to spare the loops of methods. */
   readonly methodScope?: MethodScope;

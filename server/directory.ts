@@ -1,3 +1,14 @@
+import type { ServeOptions } from "../endpoint/api/option_types.ts";
+import type { Protocol } from "../endpoint/api/protocol_types.ts";
+import type { Server, Session } from "../endpoint/api/session_types.ts";
+import type { Settings } from "../endpoint/api/settings.ts";
+import { refuseMessages } from "../endpoint/channels/all_channels.ts";
+import type { Connection } from "../endpoint/connection.ts";
+import { emitFor } from "../endpoint/events.ts";
+import type { MethodScope } from "../endpoint/loss.ts";
+import { SerialQueue } from "../endpoint/promises.ts";
+import type { Runtime } from "../endpoint/runtime.ts";
+import { type Endpoint, SessionHost, type Watcher } from "../endpoint/session_host.ts";
 import { RefusedError } from "../errors.ts";
 import { LINGER_MS } from "../limits.ts";
 import type { Clock } from "../session/clock.ts";
@@ -8,30 +19,21 @@ import {
   sameBytes,
   writeWelcome,
 } from "../session/handshake.ts";
-import type { ServeOptions } from "../endpoint/api/option_types.ts";
-import type { Protocol } from "../endpoint/api/protocol_types.ts";
-import type { Server, Session } from "../endpoint/api/session_types.ts";
-import type { Settings } from "../endpoint/api/settings.ts";
+import type { OpenStore, TransactionLogs } from "../store/store.ts";
+import { Endings, type LastWords } from "./endings.ts";
 import { Groups } from "./groups/groups.ts";
-import { refuseMessages } from "../endpoint/channels/all_channels.ts";
-import { emitFor } from "../endpoint/events.ts";
-import { type Endpoint, SessionHost, type Watcher } from "../endpoint/session_host.ts";
-import type { Connection } from "../endpoint/connection.ts";
-import { Presence } from "./presence/presence.ts";
-import { SerialQueue } from "../endpoint/promises.ts";
-import type { Runtime } from "../endpoint/runtime.ts";
-import { Servers, type Topic } from "./other_servers.ts";
-import type { MethodScope } from "../endpoint/loss.ts";
-import type { AbortsSince } from "./users/abort_log.ts";
+import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
+import { MemoryGate } from "./limits/call_gate.ts";
+import { Ledger } from "./limits/ledger.ts";
+import { RateLimit } from "./limits/rate_limit.ts";
 import { Mailboxes } from "./mail/mailboxes.ts";
+import { Servers, type Topic } from "./other_servers.ts";
+import { Presence } from "./presence/presence.ts";
+import { ANOTHER_IDENTITY, checkSecret, type Proof, UNKNOWN_SESSION } from "./proof.ts";
+import { inTurn } from "./turns.ts";
+import type { AbortsSince } from "./users/abort_log.ts";
 import { findUser } from "./users/find_user.ts";
 import { Users } from "./users/users.ts";
-import { MemoryGate } from "./limits/call_gate.ts";
-import { Endings, type LastWords } from "./endings.ts";
-import { decodeIdentity, encodeIdentity, sameIdentity, tagOf } from "./identity.ts";
-import { Ledger } from "./limits/ledger.ts";
-import { ANOTHER_IDENTITY, checkSecret, type Proof, UNKNOWN_SESSION } from "./proof.ts";
-import { RateLimit } from "./limits/rate_limit.ts";
 
 /**
  * A server goes through these in order. Until it is "serving", none of the application's code runs.
@@ -55,6 +57,7 @@ export interface Deadline {
 /** The optional part of a server that keeps its sessions in a store, which others may share. */
 export interface DirectoryStorage {
   readonly isShared: boolean;
+  readonly store: Pick<OpenStore, "within">;
   /** The IDs of a user's sessions that no server has. */
   unownedOf(user: string): Promise<string[]>;
   /** Takes a session from the store, and from any owner, and runs this before anything else can. */
@@ -99,6 +102,7 @@ export class Directory implements Endpoint {
   /** Whether it listens, or has been given links in another way. */
   takesLinks = false;
   readonly hasOnSession: boolean;
+  readonly inTurn: Endpoint["inTurn"] = inTurn;
   #phase: Phase = "starting";
   readonly #started = Promise.withResolvers<void>();
   readonly #open = new Map<string, SessionHost>();
@@ -189,6 +193,13 @@ export class Directory implements Endpoint {
     const others = await this.servers.others();
     const answers = await Promise.all(others.map((id) => this.#takesLinks.ask(id, null)));
     return answers.some((answer) => answer !== false);
+  }
+
+  /** The logs as an application's transaction writes them. */
+  within(transaction: unknown): TransactionLogs {
+    const logs = this.storage?.store.within?.(transaction);
+    if (logs) return logs;
+    throw new TypeError("the option transaction needs a server whose store is a postgresStore");
   }
 
   newCallGate(host: SessionHost): MemoryGate {

@@ -15,7 +15,7 @@ import type { Feed, FeedOptions } from "../endpoint/api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Group, Server, Session } from "../endpoint/api/session_types.ts";
-import { settingsOf } from "../endpoint/api/settings.ts";
+import { checkFunctions, settingsOf } from "../endpoint/api/settings.ts";
 import type { MailOptions, SessionSummary, User } from "../endpoint/api/user_types.ts";
 import { Feeds } from "./feeds/feeds.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../endpoint/runtime.ts";
@@ -47,6 +47,7 @@ export async function serveOn(
 ): Promise<Server> {
   checkRuntime();
   checkConfiguration("serve", options, SERVE_OPTIONS);
+  checkFunctions(options, ["onSession", "authenticate", "userOf", "onUndelivered"]);
   checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
   const addresses = [urls].flat().map(parseUrl);
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {

@@ -22,7 +22,8 @@ import type { Random } from "./clock.ts";
 const VERSION = 1;
 /**
  * What this side knows of beyond the first release. 1 is rejected messages, follows that have a
- * position and a limit of their own, the user's tag and `renew`. 2 is the `UNHURRIED` mark.
+ * position and a limit of their own, the user's tag and `renew`. 2 is the `UNHURRIED` mark, and
+ * queued calls.
  */
 const REVISION = 2;
 const ID_BYTES = 16;

@@ -1,8 +1,40 @@
 /** The public shape of what `createClient` returns. */
-import type { ChannelMessage, Channels, MethodsOf, Protocol, SentBy } from "./protocol_types.ts";
+import type {
+  ChannelMessage,
+  Channels,
+  InputOf,
+  MethodName,
+  MethodsOf,
+  Protocol,
+  ResultOf,
+  SentBy,
+} from "./protocol_types.ts";
 import type { Calls, Session, SessionStats } from "./session_types.ts";
 
-/** A client that outlives any one session. It fires `statechange` whenever `state` changes. */
+/** A call that waits in a client's outbox until it has been answered. */
+export interface QueuedCall<Input = unknown, Result = unknown> {
+  /** Text that is the same after a reload. The method's `context.id` is other text. */
+  readonly id: string;
+  /** What `enqueue` was given. */
+  readonly method: string;
+  /** A copy of the input as it is sent, so after `beforeSend`. */
+  readonly input: Input;
+  /** A failed call stays in the outbox until `retry` or `discard`. */
+  readonly state: "waiting" | "done" | "failed";
+  /** Why it failed, or for one that is waiting why its last try did. */
+  readonly error: unknown;
+  /** The answer. It may be left unread. After `retry` this is a new promise. */
+  readonly result: Promise<Result>;
+  /** Makes a failed call wait again, in its old place. Resolves once a store has that. */
+  retry(): Promise<void>;
+  /** Takes it out of the outbox. One that is on its way may still run. */
+  discard(): Promise<void>;
+}
+
+/**
+ * A client that outlives any one session. It fires `statechange` whenever `state` changes, and
+ * `outboxchange` whenever `outbox` does.
+ */
 export interface Client<P extends Protocol = Protocol>
   extends Calls<MethodsOf<P, "server">>, EventTarget, AsyncDisposable {
   /** It is `"closed"` after `close`, and after a refusal until it is used again. */
@@ -19,6 +51,20 @@ export interface Client<P extends Protocol = Protocol>
     value: ChannelMessage<Channels<P>[Name], "client">,
     options: { channel: Name },
   ): Promise<void>;
+  /** The queued calls that are waiting or have failed, oldest first. It is replaced, never changed. */
+  readonly outbox: readonly QueuedCall[];
+  /**
+   * Resolves once the call is in the outbox. Queued calls run one at a time and in order, through
+   * outages and lost sessions, and with a store through restarts.
+   */
+  enqueue<Name extends MethodName<MethodsOf<P, "server">, false>>(
+    name: Name,
+    ...rest: undefined extends InputOf<MethodsOf<P, "server">[Name]>
+      ? [input?: InputOf<MethodsOf<P, "server">[Name]>]
+      : [input: InputOf<MethodsOf<P, "server">[Name]>]
+  ): Promise<
+    QueuedCall<InputOf<MethodsOf<P, "server">[Name]>, ResultOf<MethodsOf<P, "server">[Name]>>
+  >;
   /** Resolves once a server has acknowledged everything sent so far, on every channel. */
   flush(): Promise<void>;
   /** Reads each session in turn. It ends at `close` or when `signal` aborts, and throws a refusal. */

@@ -40,6 +40,8 @@ export interface CallContext<P extends Protocol = Protocol, S extends Side = "se
   readonly metadata: Record<string, unknown>;
   /** For a `follow`, the cursor of the last item that the caller has, if it has one. */
   readonly after?: string;
+  /** For a queued call, text that is the same each time that it runs, and that no other user can cause. */
+  readonly id?: string;
   /** Aborted when the caller cancels or the session ends. */
   readonly signal: AbortSignal;
   /** Aborted when a shutdown or a close begins. That waits for this call, so it should finish soon. */
@@ -121,7 +123,7 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
   onEvent?(event: HoldfastEvent): unknown;
   /** How long a store keeps an ended session's messages. Default 30 days on a server, else no limit. */
   keepLostMs?: number;
-  /** Keeps sessions through restarts: from `sqliteStore`, `valkeyStore` or `indexedDbStore`. */
+  /** Keeps sessions through restarts: from `sqliteStore`, `valkeyStore`, `postgresStore` or `indexedDbStore`. */
   store?: Store;
   /**
    * Runs when a session is lost, and with a store at every start until `error.discard()`. Unset, a loss

@@ -20,15 +20,11 @@ const HANDLERS = [
   "beforeSend",
   "afterReceive",
   "onError",
-  "onSession",
-  "authenticate",
   "onLost",
   "onRejected",
   "onRefused",
   "onCallError",
   "onEvent",
-  "userOf",
-  "onUndelivered",
 ];
 
 export type AnySession = Session<Protocol, Side>;
@@ -42,7 +38,7 @@ export interface Settings
 }
 
 /** Throws unless each of these options is a function or absent. */
-function checkFunctions(options: object, names: string[], prefix = ""): void {
+export function checkFunctions(options: object, names: string[], prefix = ""): void {
   for (const name of names) {
     const value: unknown = Reflect.get(options, name);
     if (value === undefined || typeof value === "function") continue;
@@ -84,8 +80,8 @@ export function settingsOf(options: SessionOptions): Settings {
   checkFunctions(middleware, Object.keys(middleware), "middleware ");
   if (options.store && typeof options.store.open !== "function") {
     throw new TypeError(
-      "store must be the result of sqliteStore(path) or of await valkeyStore(url), or in a " +
-        "browser of indexedDbStore(database, { user })",
+      "store must be the result of sqliteStore(), indexedDbStore(), await postgresStore() or " +
+        "await valkeyStore()",
     );
   }
   const usualMs = options.store ? DEFAULTS.storedResumeTimeoutMs : DEFAULTS.resumeTimeoutMs;

@@ -130,7 +130,7 @@ export class Caller implements CallOwner {
   receive([kind, id, value, code, data]: Envelope): void {
     const call = this.#started.get(id);
     if (!call) return;
-    if (kind === Kind.POSITION) return call.follow?.standsAt(value, code);
+    if (kind === Kind.POSITION) return call.form?.standsAt?.(value, code);
     if (kind === Kind.READY) return this.#streamInput(call, id);
     this.#remove(call);
     if (kind === Kind.RESULT) call.succeed(value);

@@ -8,7 +8,10 @@ import { ITEM_WEIGHT, MAX_CURSOR_LENGTH } from "../../limits.ts";
 export const Kind = {
   /** A request that was cancelled before it left. */
   VOID: 0,
-  /** `[kind, shape, method, input, metadata?]`, or `[kind, shape, FOLLOW, input, metadata, method, after, start?]` */
+  /**
+   * `[kind, shape, method, input, metadata?]`, or `[kind, shape, FOLLOW, input, metadata, method, after, start?]`,
+   * or `[kind, shape, QUEUED, input, metadata, method, outbox, number, turn, previous turn]`
+   */
   REQUEST: 1,
   /** `[kind, id, value]` */
   RESULT: 2,
@@ -26,7 +29,7 @@ export const Kind = {
   REJECTED: 8,
   /** `[kind, id, start, after]`: for as long as a follow's cursor is `after`, it stands at `start`. */
   POSITION: 9,
-  /** `[kind, id]`: a followed method was stopped, because there was no link. */
+  /** `[kind, id]`: a follow was stopped because there was no link, or a queued call was out of turn. */
   STOPPED: 10,
 } as const;
 
@@ -36,6 +39,8 @@ export const STREAMS_INPUT = 2;
 
 /** Stands where the method's name would, so that a peer that does not implement follows runs nothing. */
 export const FOLLOW = "holdfast/follow";
+/** The same, for a queued call. */
+export const QUEUED = "holdfast/queued";
 
 /** The kind follows a one-byte array head. */
 export const KIND_OFFSET = 1;
@@ -88,9 +93,4 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
   if (typeof value !== "object" || value === null) return false;
   // Safari's streams have no iterator.
   return Symbol.asyncIterator in value || ("getReader" in value && value instanceof ReadableStream);
-}
-
-/** How a follow's request ends. */
-export function placeOf({ after, start }: { after?: string; start?: string }): unknown[] {
-  return start === undefined ? [after] : [after, start];
 }

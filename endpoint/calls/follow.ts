@@ -4,8 +4,8 @@ import { onAbort } from "../abort.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { FollowOptions } from "../api/session_types.ts";
 import { pause } from "../runtime.ts";
-import { faultOfCursor, isAsyncIterable } from "./envelope.ts";
 import type { SessionHost } from "../session_host.ts";
+import { faultOfCursor, FOLLOW, isAsyncIterable } from "./envelope.ts";
 import { isPeersFault } from "./failures.ts";
 import { type CallRouter, OutgoingCall } from "./outgoing_call.ts";
 
@@ -34,9 +34,14 @@ export class Follow implements AsyncIterableIterator<unknown> {
     this.#after = after ?? undefined;
     this.#signal = signal;
     this.#start = () => {
-      const after = this.#after as string | undefined;
+      const after = this.#after;
       const start = this.#position?.after === after ? this.#position?.start : undefined;
-      this.#call = new OutgoingCall(router, method, { after, start, standsAt: this.#standsAt });
+      const place = start === undefined ? [after] : [after, start];
+      this.#call = new OutgoingCall(router, method, {
+        name: FOLLOW,
+        place,
+        standsAt: this.#standsAt,
+      });
       this.#items = this.#call.stream(input, { signal, metadata });
     };
     this.#start();

@@ -7,37 +7,41 @@ import type { Sender } from "../../session/lanes/sender.ts";
 import type { SessionHost } from "../session_host.ts";
 import { Kind } from "./envelope.ts";
 
-export const positions: WeakMap<object, FollowPosition> = new WeakMap();
+/** A call of a follow. Its `place` is its cursor, and where an earlier call's reader stood. */
+export interface FollowedCall {
+  readonly exchange: { context: SessionHost; sender: Sender };
+  readonly id: number;
+  readonly place: unknown[];
+  isTaken?: boolean;
+}
 
-export class FollowPosition {
+export const follows: WeakMap<object, FollowedCall> = new WeakMap();
+
+export interface FollowPosition {
   /** The follow's cursor, and where an earlier call's reader stood at that cursor. */
   readonly after: string | undefined;
   readonly start: string | undefined;
-  readonly #id: number;
-  readonly #host: { context: SessionHost; sender: Sender };
-  #isTaken = false;
+  tell(start: string, after: string | undefined): void;
+}
 
-  constructor(host: { context: SessionHost; sender: Sender }, id: number, request: unknown[]) {
-    const [after, start] = request.slice(6);
-    this.#host = host;
-    this.#id = id;
-    this.after = after as string ?? undefined;
-    this.start = typeof start === "string" ? start : undefined;
-  }
-
-  /** It is for one reader: the first that was given the follow's cursor. */
-  take(options: { after?: unknown }): this | undefined {
-    if (this.#isTaken || !("after" in options) || (options.after ?? undefined) !== this.after) {
-      return;
-    }
-    this.#isTaken = true;
-    return this;
-  }
-
-  tell(start: string, after: string | undefined): void {
-    const { context: { life }, sender } = this.#host;
-    if (life.outcome || life.lanes.budget.revision === 0) return;
-    // Even on a full lane: a follow that is made again with no position would skip messages.
-    sender.append([Kind.POSITION, this.#id, start, after], Infinity);
-  }
+/** A follow's position is for one reader: the first that was given the follow's cursor. */
+export function takePosition(
+  reader: object,
+  options: { after?: unknown; signal?: AbortSignal },
+): FollowPosition | undefined {
+  const call = follows.get(reader) ?? (options.signal && follows.get(options.signal));
+  if (!call || call.isTaken) return;
+  const { exchange: { context: { life }, sender }, id, place: [cursor, start] } = call;
+  const after = cursor as string ?? undefined;
+  if (!("after" in options) || (options.after ?? undefined) !== after) return;
+  call.isTaken = true;
+  return {
+    after,
+    start: typeof start === "string" ? start : undefined,
+    tell(start, after) {
+      if (life.outcome || life.lanes.budget.revision === 0) return;
+      // Even on a full lane: a follow that is made again with no position would skip messages.
+      sender.append([Kind.POSITION, id, start, after], Infinity);
+    },
+  };
 }

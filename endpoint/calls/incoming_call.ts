@@ -1,26 +1,25 @@
 import { HoldfastError, ProtocolError } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Receiver } from "../../session/lanes/receiver.ts";
-import type { SessionHost } from "../session_host.ts";
-import { Inbox } from "../channels/inbox.ts";
 import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
+import { Inbox } from "../channels/inbox.ts";
 import { guard } from "../promises.ts";
-import type { Exchange } from "./exchange.ts";
-import type { StreamRoom } from "./stream_room.ts";
-import { BadCallError, badResult, isAbort, isDeliberate } from "./failures.ts";
+import type { SessionHost } from "../session_host.ts";
 import {
   faultOfCursor,
   FOLLOW,
   isAsyncIterable,
-  Kind,
   outputLane,
-  placeOf,
+  QUEUED,
   STREAMS_INPUT,
   STREAMS_OUTPUT,
 } from "./envelope.ts";
-import { FollowPosition, positions } from "./follow_position.ts";
+import type { Exchange } from "./exchange.ts";
+import { BadCallError, badResult, isAbort, isDeliberate } from "./failures.ts";
+import { type FollowedCall, follows } from "./follow_position.ts";
+import type { StreamRoom } from "./stream_room.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
@@ -53,6 +52,7 @@ class Context implements AnyContext {
   input: unknown;
   readonly metadata: Metadata;
   declare after?: string;
+  declare id?: string;
   readonly #call: IncomingCall;
 
   constructor(call: IncomingCall, session: AnySession, input: unknown, metadata: Metadata) {
@@ -82,19 +82,22 @@ export class IncomingCall {
   readonly streamsOutput: boolean;
   readonly method: string;
   readonly follows: boolean;
+  /** For a follow or a queued call, what stands for its name, and what comes after its method. */
+  readonly form: [name: unknown, place: unknown[]] | undefined;
   /** Where it is in its life. An abandoned call has had its verdict, though its method runs on. */
   stage: "queued" | "running" | "concluded" | "abandoned" = "queued";
   /** Once it is a cancelled stream, how long its method has left to stop. */
   grace: Timer | undefined;
   cancelled: { reason: unknown } | undefined;
-  /** Whether it is a follow that this side has cancelled. */
+  /** Whether it is a follow that this side has cancelled, or a queued call that was out of turn. */
   isStopped = false;
   /** The encoded size of its result, once it has one. */
   resultBytes: number | undefined;
-  readonly #position: FollowPosition | undefined;
+  /** It lets go of this once it has a result. */
+  context: AnyContext | undefined;
+  readonly #follow: FollowedCall | undefined;
   readonly #session: SessionHost;
   readonly #streams: StreamRoom;
-  #context: AnyContext | undefined;
   #controller: AbortController | undefined;
   #draining: AbortController | undefined;
   #inbox: Inbox | undefined;
@@ -105,8 +108,10 @@ export class IncomingCall {
   constructor(exchange: Exchange, id: number, request: unknown[], cost: CallCost) {
     const { context: session, streams } = exchange;
     const [, shape, name, input, metadata = {}] = request;
-    this.follows = request.length > 5 && name === FOLLOW;
-    const method = this.follows ? request[5] : name;
+    const hasForm = request.length > 5 && (name === FOLLOW || name === QUEUED);
+    if (hasForm) this.form = [name, request.slice(6)];
+    this.follows = hasForm && name === FOLLOW;
+    const method = hasForm ? request[5] : name;
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
@@ -119,15 +124,15 @@ export class IncomingCall {
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
-    const context = this.#context = new Context(this, session.session, input, metadata as Metadata);
+    const context = this.context = new Context(this, session.session, input, metadata as Metadata);
     if (!this.follows) return;
-    this.#position = new FollowPosition(exchange, id, request);
-    context.after = this.#position.after;
+    this.#follow = { exchange, id, place: this.form![1] };
+    context.after = request[6] as string ?? undefined;
   }
 
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
-    if (this.#position) positions.set(this.#controller.signal, this.#position);
+    if (this.#follow) follows.set(this.#controller.signal, this.#follow);
     if (this.cancelled) this.#controller.abort(this.cancelled.reason);
     return this.#controller.signal;
   }
@@ -137,25 +142,6 @@ export class IncomingCall {
     this.#draining ??= new AbortController();
     if (isDraining || life.closing || life.peerClosing || life.outcome) this.warn();
     return this.#draining.signal;
-  }
-
-  /** Its envelope, for as long as it has not started. */
-  get request(): unknown[] {
-    const { input, metadata } = this.#context!;
-    const shape = (this.streamsInput ? STREAMS_INPUT : 0) |
-      (this.streamsOutput ? STREAMS_OUTPUT : 0);
-    if (this.#position) {
-      return [
-        Kind.REQUEST,
-        shape,
-        FOLLOW,
-        input,
-        metadata,
-        this.method,
-        ...placeOf(this.#position),
-      ];
-    }
-    return [Kind.REQUEST, shape, this.method, input, metadata];
   }
 
   /** Whether its method, once cancelled, is waiting for something with no way to hear of that. */
@@ -174,15 +160,21 @@ export class IncomingCall {
     const { settings: { onCallError, report }, session } = this.#session;
     if (error instanceof BadCallError || (cancelled && isAbort(error, cancelled.reason))) return;
     // A call whose result had to wait has let go of its input.
-    const context = this.#context ?? new Context(this, session, undefined, {});
+    const context = this.context ?? new Context(this, session, undefined, {});
     if (onCallError) guard(() => onCallError(error, context), (thrown) => report(thrown, session));
     else if (!isDeliberate(error)) console.error(`Holdfast: method "${method}" failed:`, error);
   }
 
   /** Returns the result as it is to be sent, or a promise of it. */
   run(): unknown {
+    const host = this.#session, context = this.context!;
+    const inTurn = this.form?.[0] === QUEUED && host.endpoint.inTurn;
+    return inTurn ? inTurn(host, this, this.form![1], context) : this.runNow();
+  }
+
+  runNow(): unknown {
     const { telemetry } = this.#session.settings;
-    const context = this.#context!;
+    const context = this.context!;
     return telemetry
       ? telemetry.serving(context, async () => await this.#run(context), this.#hasMethod())
       : this.#run(context);
@@ -212,7 +204,7 @@ export class IncomingCall {
   /** The method has returned, and may have left some of its input unread. */
   finish(): void {
     // The verdict may wait on a peer that reads nothing, and a decoded input can be 100 times its size.
-    this.#context = undefined;
+    this.context = undefined;
     if (this.#inbox) this.#closeInput(new HoldfastError("the call has finished"));
   }
 
@@ -277,7 +269,7 @@ export class IncomingCall {
     transform: ((item: unknown) => unknown) | undefined,
   ): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
-    if (this.#position) positions.set(items, this.#position);
+    if (this.#follow) follows.set(items, this.#follow);
     const report = (error: unknown): void => this.report(error);
     const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id), report);
     try {

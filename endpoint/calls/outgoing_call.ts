@@ -6,15 +6,15 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import { onAbort } from "../abort.ts";
 import { checkNumber, isPlainObject } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
-import type { SessionHost } from "../session_host.ts";
-import { type Close, Inbox } from "../channels/inbox.ts";
 import type { CallOptions } from "../api/session_types.ts";
+import { type Close, Inbox } from "../channels/inbox.ts";
+import type { SessionHost } from "../session_host.ts";
 import {
   FOLLOW,
   isAsyncIterable,
   Kind,
   nameFields,
-  placeOf,
+  type QUEUED,
   STREAMS_INPUT,
   STREAMS_OUTPUT,
 } from "./envelope.ts";
@@ -35,12 +35,13 @@ export type Surroundings =
   & Partial<Pick<SessionHost, "session">>
   & { life: { clock: Clock } };
 
-/** Where a follow stands, as one of its calls starts. */
-export interface FollowPlace {
-  after: string | undefined;
-  start: string | undefined;
-  /** Takes what the callee says of that. */
-  standsAt(start: unknown, after: unknown): void;
+/** What makes a call a follow or a queued call. */
+export interface CallForm {
+  /** Stands for the method's name, which then comes after the metadata, before the `place`. */
+  readonly name: typeof FOLLOW | typeof QUEUED;
+  readonly place: unknown[];
+  /** Takes what the callee says of where a follow stands. */
+  standsAt?(start: unknown, after: unknown): void;
 }
 
 /** What has taken a call on: a session, or a waiting room. */
@@ -66,8 +67,8 @@ export interface CallRouter {
 export class OutgoingCall {
   readonly method: string;
   readonly router: CallRouter;
-  /** Present if it is a call of a follow. */
-  readonly follow: FollowPlace | undefined;
+  readonly form: CallForm | undefined;
+  readonly follow: boolean;
   owner!: CallOwner;
   /** The envelope, or its `Encoded` form once it has had to wait. */
   request: unknown;
@@ -88,8 +89,9 @@ export class OutgoingCall {
   #timer: Timer | undefined;
   #observer: ((error?: unknown) => void) | undefined;
 
-  constructor(router: CallRouter, method: string, follow?: FollowPlace) {
-    this.follow = follow;
+  constructor(router: CallRouter, method: string, form?: CallForm) {
+    this.form = form;
+    this.follow = form?.name === FOLLOW;
     this.router = router;
     this.method = method;
   }
@@ -179,11 +181,20 @@ export class OutgoingCall {
       if (this.input) {
         shape |= STREAMS_INPUT;
         input = undefined;
-      } else if (context.settings.beforeSend) {
+      } else if (context.settings.beforeSend && (!this.form || this.follow)) {
+        // A queued call has been through the hook already.
         input = hookFor(context, "beforeSend", this.method)!(input);
       }
-      this.request = this.follow
-        ? [Kind.REQUEST, shape, FOLLOW, input, metadata ?? {}, this.method, ...placeOf(this.follow)]
+      this.request = this.form
+        ? [
+          Kind.REQUEST,
+          shape,
+          this.form.name,
+          input,
+          metadata ?? {},
+          this.method,
+          ...this.form.place,
+        ]
         : metadata
         ? [Kind.REQUEST, shape, this.method, input, metadata]
         : [Kind.REQUEST, shape, this.method, input];

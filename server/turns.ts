@@ -1,0 +1,50 @@
+/**
+ * Runs a session's queued calls one at a time. A client sends several without waiting, and each names
+ * the turn of the one before it. A call runs only if that one was the last to run here, and got its
+ * final answer. Otherwise it is stopped, and the client starts again from its oldest call. So the order
+ * holds through faults, restarts and moves, with nothing stored.
+ */
+import { BadCallError, isDeliberate } from "../endpoint/calls/failures.ts";
+import type { IncomingCall } from "../endpoint/calls/incoming_call.ts";
+import { RESOLVED } from "../endpoint/promises.ts";
+import type { SessionHost } from "../endpoint/session_host.ts";
+import { tagOf } from "./identity.ts";
+
+/** For each session, what resolves to the turn of the last call that got its final answer. */
+const lastTurns = new WeakMap<SessionHost, Promise<unknown>>();
+
+export function inTurn(
+  host: SessionHost,
+  call: IncomingCall,
+  [outbox, number, turn, previous]: unknown[],
+  context: object,
+): Promise<unknown> {
+  if (typeof outbox !== "string" || !Number.isSafeInteger(number) || (number as number) < 1) {
+    throw new BadCallError("the queued call has no valid ID", "bad-id");
+  }
+  Object.assign(context, { id: `${sourceOf(host, outbox)}.${number}` });
+  let isFinal = false;
+  const result = (lastTurns.get(host) ?? RESOLVED).then(async (last) => {
+    // A long queue must not hold up a shutdown or a close.
+    const isLate = previous !== null && (previous !== last || call.draining.aborted);
+    if (call.cancelled || isLate) return void (call.isStopped = true);
+    try {
+      const value = await call.runNow();
+      isFinal = !call.cancelled;
+      return value;
+    } catch (error) {
+      isFinal = !call.cancelled && isDeliberate(error);
+      throw error;
+    }
+  });
+  const finished = (): unknown => isFinal ? turn : undefined;
+  lastTurns.set(host, result.then(finished, finished));
+  return result;
+}
+
+/** A client names its own outbox, so the name is mixed with whose it is. */
+function sourceOf({ session: { user }, identityBytes }: SessionHost, outbox: string): string {
+  const { createHash } = process.getBuiltinModule("node:crypto");
+  const owner = tagOf(user, identityBytes!).split(" ").at(-1);
+  return createHash("sha256").update(`${owner} ${outbox}`).digest("base64url").slice(0, 22);
+}
