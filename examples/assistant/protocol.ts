@@ -8,9 +8,10 @@ export const MAX_QUESTION_LENGTH = 2_000;
 
 export interface Assistant {
   identity: string;
-  /** These are messages and not calls, so they keep their order and outlast the page. */
-  toServer: { ask: Question } | { stop: string };
   serverMethods: {
+    /** The page queues these two, so they keep their order and outlast it. */
+    ask(question: Question): void;
+    stop(id: string): void;
     /** The user's latest questions, and then new ones. One may be listed twice. */
     questions(): AsyncIterable<FeedItem<Question>>;
     /** An answer's tokens. It throws with the code "stopped" or "expired" if it is cut short. */

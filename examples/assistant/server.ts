@@ -13,7 +13,7 @@
 import { once } from "node:events";
 import type { AddressInfo } from "node:net";
 import { parseArgs } from "node:util";
-import { RefusedError, serve, type Session } from "../../mod.ts";
+import { RefusedError, RemoteError, serve, type Session } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { Answer, type Entry } from "./answers.ts";
@@ -58,17 +58,19 @@ const server = await serve<Assistant>([], {
     questions: (_, { session, after, signal }) =>
       questionsOf(session).read({ after, last: SHOWN_QUESTIONS, signal }),
     answer: (id, { session, after, signal }) => answerOf(session, id).read(after, signal),
-  },
-  // A message can come twice, after a crash or a lost session. Both kinds are safe to repeat.
-  async onSession(session) {
-    for await (const message of session) {
-      const { ask, stop } = Object(message);
-      if (isText(stop, 40)) await answerOf(session, stop).stop();
-      else if (isText(ask?.id, 40) && isText(ask.text, MAX_QUESTION_LENGTH)) {
-        await answerOf(session, ask.id).start(ask.text);
-        await questionsOf(session).append({ id: ask.id, text: ask.text });
-      } else session.abort("that is neither a question nor a stop");
-    }
+    // A queued call runs again if its answer may have been lost. Both of these are safe to repeat.
+    async ask(question, { session }) {
+      const { id, text } = Object(question);
+      if (!isText(id, 40) || !isText(text, MAX_QUESTION_LENGTH)) {
+        throw new RemoteError("that is not a question");
+      }
+      await answerOf(session, id).start(text);
+      await questionsOf(session).append({ id, text });
+    },
+    async stop(id, { session }) {
+      if (!isText(id, 40)) throw new RemoteError("that is not a question's ID");
+      await answerOf(session, id).stop();
+    },
   },
 });
 

@@ -143,8 +143,8 @@ inChromium("the assistant example", async (step) => {
     const page = await open(site.url);
     for (const _duringAndAfter of [1, 2]) {
       await using session = await connect(`${site.url}live`, { credentials: "guest" });
-      const message = { ask: { id: "one", text: "Why?" } };
-      await session.sendAll([message, message]);
+      const question = { id: "one", text: "Why?" };
+      await Promise.all([session.call("ask", question), session.call("ask", question)]);
       await assertWhole(page, "Why?");
     }
     await ask(page, "And?");
@@ -161,6 +161,7 @@ inChromium("the assistant example", async (step) => {
     await ask(page, "Anyone?");
     await reaches(page, "waiting");
     await page.reload();
+    await reaches(page, "waiting");
     assert.equal(await page.textContent("li .status"), "Waiting to be sent");
     await site.start();
     await assertWhole(page, "Anyone?");

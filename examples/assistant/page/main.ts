@@ -4,15 +4,13 @@ import { createClient, RemoteError } from "../../../mod.ts";
 import { indexedDbStore } from "../../../store/indexeddb.ts";
 import type { Assistant, Question } from "../protocol.ts";
 import { onAsk, showConnection, showProblem, Turn } from "./view.ts";
-import { WaitingList } from "./waiting.ts";
 
 const user = new URLSearchParams(location.search).get("user") || "guest";
 const turns = new Map<string, Turn>();
-const waiting = new WaitingList(user);
 
 addEventListener("error", ({ error }) => showProblem(error));
 
-// The store keeps what was sent until a server has it, through reloads and closed tabs.
+// The store keeps each queued call until it is answered, through reloads and closed tabs.
 const client = createClient<Assistant>("/live", {
   store: indexedDbStore("assistant", { user }),
   credentials: user,
@@ -21,18 +19,22 @@ const client = createClient<Assistant>("/live", {
 showConnection(user, client.state);
 client.addEventListener("statechange", () => showConnection(user, client.state));
 
-onAsk(async (text) => {
-  const question = { id: crypto.randomUUID(), text };
-  await client.send({ ask: question });
-  // It is safe now. The list is only so that the next page can show it.
-  if (!turnOf(question).isAsked) waiting.add(question);
+// The outbox has the questions that no server has taken yet, those of an earlier page too.
+client.addEventListener("outboxchange", () => {
+  for (const { method, input, state, error, discard } of client.outbox) {
+    const turn = method === "ask" ? turnOf(input as Question) : undefined;
+    if (state !== "failed") continue;
+    turn?.end("failed");
+    showProblem(error);
+    if (client.state !== "closed") discard();
+  }
 });
-waiting.watch(turnOf);
+onAsk((text) => client.enqueue("ask", { id: crypto.randomUUID(), text }));
 followQuestions().catch(showProblem);
 navigator.serviceWorker.register("/offline.js").catch(console.warn);
 
 function turnOf(question: Question): Turn {
-  const stop = () => client.send({ stop: question.id });
+  const stop = () => client.enqueue("stop", question.id);
   if (!turns.has(question.id)) turns.set(question.id, new Turn(question.text, stop));
   return turns.get(question.id)!;
 }
@@ -42,7 +44,6 @@ async function followQuestions(): Promise<void> {
   while (true) {
     try {
       for await (const { value: question } of client.follow("questions")) {
-        waiting.delete(question);
         const turn = turnOf(question);
         if (!turn.isAsked) followAnswer(question, turn);
       }

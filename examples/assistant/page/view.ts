@@ -36,7 +36,7 @@ export function showProblem(error: unknown): void {
 }
 
 /** The text goes back in the box if `ask` fails. */
-export function onAsk(ask: (text: string) => Promise<void>): void {
+export function onAsk(ask: (text: string) => Promise<unknown>): void {
   const form = find<HTMLFormElement>("#composer");
   form.onsubmit = async (event) => {
     event.preventDefault();
@@ -80,7 +80,7 @@ export class Turn {
   #status: keyof typeof STATUSES = "waiting";
   #stall: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(question: string, stop: () => Promise<void>) {
+  constructor(question: string, stop: () => Promise<unknown>) {
     find(".question", this.#item).textContent = question;
     this.#stop.onclick = () => {
       const before = this.#status;
