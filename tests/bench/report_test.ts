@@ -35,6 +35,7 @@ Deno.test("the performance page has a region for each command", () => {
       "cluster",
       "broadcast",
       "valkey",
+      "postgres",
       "scale",
       "restart",
     ]
