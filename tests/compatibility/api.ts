@@ -6,8 +6,8 @@ import { HELP } from "../../cli/help.ts";
 import config from "../../deno.json" with { type: "json" };
 import { declaration } from "./signatures.ts";
 
-/** Applications only pass these on, so their members may change. */
-const OPAQUE = ["Store", "Telemetry"];
+/** Applications only pass these on, or another package defines them, so their members may change. */
+const OPAQUE = ["Store", "Telemetry", "pg"];
 
 const COMMANDS = ["listen x:1", "connect x:1", "demo", "demo server", "demo client", "inspect x"];
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { valkeyStore } from "../../store/valkey.ts";
 import { hasSettled, heartbeats } from "../support/barriers.ts";
-import { clusterTest } from "../support/cluster.ts";
+import { clusterTest, sharedTest } from "../support/cluster.ts";
 import { ANY_PORT, handedBack, range, reaches, sleep, take, until } from "../support/pair.ts";
 import { program } from "../support/programs.ts";
 import { startProxy } from "../support/proxy.ts";
@@ -15,7 +15,7 @@ async function echoOnce(session) {
   await session.close();
 }
 
-clusterTest("a session moves to the server where its client resumes", async ({ at, start }) => {
+sharedTest("a session moves to the server where its client resumes", async ({ at, start }) => {
   const first = await start();
   const client = await at.connect();
   const old = await first.next();
@@ -33,7 +33,7 @@ clusterTest("a session moves to the server where its client resumes", async ({ a
   assert.deepEqual([first.sessions.size, at.errors], [0, []]);
 });
 
-clusterTest("a rolling deploy loses and repeats nothing", async ({ at, start }) => {
+sharedTest("a rolling deploy loses and repeats nothing", async ({ at, start }) => {
   let server = await start({ onSession: echoOnce });
   const client = await at.connect();
   const replies = Array.fromAsync(client);
@@ -93,7 +93,7 @@ clusterTest(
   },
 );
 
-clusterTest(
+sharedTest(
   "a member that keeps moving gets each broadcast of each server once",
   async ({ at, start }) => {
     const servers = [await start(), await start()];
@@ -198,7 +198,7 @@ clusterTest(
   },
 );
 
-clusterTest("a sender keeps to the pace of a member on another server", async ({ at, start }) => {
+sharedTest("a sender keeps to the pace of a member on another server", async ({ at, start }) => {
   const sender = await start();
   const owner = await start();
   const client = await at.connect();
@@ -217,7 +217,7 @@ clusterTest("a sender keeps to the pace of a member on another server", async ({
   await sending;
 });
 
-clusterTest(
+sharedTest(
   "changes of membership take effect in the order of the calls",
   async ({ at, start }) => {
     const server = await start();

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { createClient, serve } from "../../mod.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { hasSettled } from "../support/barriers.ts";
-import { clusterTest } from "../support/cluster.ts";
+import { clusterTest, sharedTest } from "../support/cluster.ts";
 import { aborted, ANY_PORT, MiB, range, rejection, take, until } from "../support/pair.ts";
 
 const NO_HURRY = { timeoutMs: 600_000 };
@@ -38,7 +38,7 @@ async function midDeploy({ at, start }, shutdownOptions = NO_HURRY) {
   return { old, next, client, slow, finish, stopped, ran, arrived };
 }
 
-clusterTest("an idle session moves at once, and a busy one when it is idle", async (cluster) => {
+sharedTest("an idle session moves at once, and a busy one when it is idle", async (cluster) => {
   const { at, start } = cluster;
   const { methods, started, finish } = methodsOf("old");
   const old = await start({ methods });
@@ -55,7 +55,7 @@ clusterTest("an idle session moves at once, and a busy one when it is idle", asy
   assert.deepEqual([old.state, at.errors], ["closed", []]);
 });
 
-clusterTest("calls that wait for a move run on the next server, in order", async (cluster) => {
+sharedTest("calls that wait for a move run on the next server, in order", async (cluster) => {
   const { client, finish, ran, arrived } = await midDeploy(cluster);
   const calls = range(20).map((number) => client.call("note", number));
   const items = Array.fromAsync(client.stream("twice", new Date(5)));
@@ -69,7 +69,7 @@ clusterTest("calls that wait for a move run on the next server, in order", async
   assert.deepEqual(cluster.at.errors, []);
 });
 
-clusterTest("a call that is cancelled while it waits for a move never runs", async (cluster) => {
+sharedTest("a call that is cancelled while it waits for a move never runs", async (cluster) => {
   const { client, finish, ran, arrived } = await midDeploy(cluster);
   const late = rejection(client.call("note", "late", { timeoutMs: 1 }));
   const kept = client.call("note", "kept");
@@ -79,7 +79,7 @@ clusterTest("a call that is cancelled while it waits for a move never runs", asy
   assert.deepEqual([await kept, ran], ["new", [["new", "kept"]]]);
 });
 
-clusterTest("a shutdown that times out loses only the call that was running", async (cluster) => {
+sharedTest("a shutdown that times out loses only the call that was running", async (cluster) => {
   const { old, client, slow, ran, arrived } = await midDeploy(cluster);
   const [lost, waiting] = [rejection(slow), client.call("note", 1)];
   await arrived();
@@ -107,7 +107,7 @@ clusterTest("a waiting call outlasts a server that its client never reached", as
   assert.deepEqual([await waiting, ran], ["last", [["last", 1]]]);
 });
 
-clusterTest(
+sharedTest(
   "a server that adopts unread messages runs onSession before a call",
   async (cluster) => {
     const { at, start } = cluster;
@@ -159,7 +159,7 @@ for (const comesBack of [true, false]) {
   });
 }
 
-clusterTest("the last server delivers its results before it goes", async ({ at, start }) => {
+sharedTest("the last server delivers its results before it goes", async ({ at, start }) => {
   const bytes = new Uint8Array(3 * MiB);
   const started = Promise.withResolvers();
   const big = (_, { draining }) => (started.resolve(), aborted(draining).then(() => bytes));
@@ -171,7 +171,7 @@ clusterTest("the last server delivers its results before it goes", async ({ at, 
   assert.deepEqual(await result, bytes);
 });
 
-clusterTest("a call that was passed on does not run again after a crash", async (cluster) => {
+sharedTest("a call that was passed on does not run again after a crash", async (cluster) => {
   const { start } = cluster;
   const { client, finish, arrived } = await midDeploy(cluster);
   const second = methodsOf("second");
@@ -187,7 +187,7 @@ clusterTest("a call that was passed on does not run again after a crash", async 
   assert.equal(await hasSettled(third.started), false);
 });
 
-clusterTest("a method can call its caller, who calls back, during a move", async (cluster) => {
+sharedTest("a method can call its caller, who calls back, during a move", async (cluster) => {
   const { at, start } = cluster;
   const started = Promise.withResolvers();
   const methods = {
@@ -206,7 +206,7 @@ clusterTest("a method can call its caller, who calls back, during a move", async
   assert.equal(await result, "answered");
 });
 
-clusterTest("a move waits for the message in hand, and takes no more", async ({ at, start }) => {
+sharedTest("a move waits for the message in hand, and takes no more", async ({ at, start }) => {
   const handled = [];
   const finished = Promise.withResolvers();
   const handler = (name) => async (session) => {
@@ -227,7 +227,7 @@ clusterTest("a move waits for the message in hand, and takes no more", async ({ 
   assert.deepEqual(handled, [["old", 1], ["new", 2]]);
 });
 
-clusterTest("a client that vanished during a stream holds up no other", async ({ at, start }) => {
+sharedTest("a client that vanished during a stream holds up no other", async ({ at, start }) => {
   const finished = Promise.withResolvers();
   const methods = {
     async *two() {
@@ -246,7 +246,7 @@ clusterTest("a client that vanished during a stream holds up no other", async ({
   assert.equal(await other.call("note"), "new");
 });
 
-clusterTest("createClient keeps its session and its broadcasts", async ({ at, start }) => {
+sharedTest("createClient keeps its session and its broadcasts", async ({ at, start }) => {
   const { methods, started, finish } = methodsOf("old");
   const onSession = (session) => session.server.group("all").add(session);
   const old = await start({ methods, onSession });
@@ -266,7 +266,7 @@ clusterTest("createClient keeps its session and its broadcasts", async ({ at, st
   assert.deepEqual([await take(sessions[0], 20), sessions.length], [range(20), 1]);
 });
 
-clusterTest("waitUntil keeps the store open, and holds up no move", async ({ at, start }) => {
+sharedTest("waitUntil keeps the store open, and holds up no move", async ({ at, start }) => {
   const old = await start();
   const client = await at.connect();
   await old.group("all").add(await old.next());

@@ -2,12 +2,12 @@
 import assert from "node:assert/strict";
 import { MAX_MOVE_BATCH_MS, MOVE_BATCH } from "../../server_limits.ts";
 import { valkeyStore } from "../../store/valkey.ts";
-import { clusterTest } from "../support/cluster.ts";
+import { clusterTest, sharedTest } from "../support/cluster.ts";
 import { range, reaches, until } from "../support/pair.ts";
 import { site } from "../support/site.ts";
 import { SteadyClock } from "../support/steady_clock.ts";
 
-clusterTest("reconnect loses no running call when the link leads elsewhere", async (given) => {
+sharedTest("reconnect loses no running call when the link leads elsewhere", async (given) => {
   const { at, start } = given;
   const gate = Promise.withResolvers();
   let runs = 0;
@@ -27,7 +27,7 @@ clusterTest("reconnect loses no running call when the link leads elsewhere", asy
   assert.deepEqual([runs, (await second.next()).id, at.errors], [61, client.id, []]);
 });
 
-clusterTest("a session does not stay for a server that has gone", async ({ at, start }) => {
+sharedTest("a session does not stay for a server that has gone", async ({ at, start }) => {
   const first = await start({ methods: { stuck: () => new Promise(() => {}) } });
   const client = await at.connect();
   const peer = await first.next();

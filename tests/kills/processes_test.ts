@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { statSync, writeFileSync } from "node:fs";
 import { connect } from "../../mod.ts";
 import { PATIENCE_MS, range, sleep, take, test, until } from "../support/pair.ts";
+import { postgresMissing, startPostgres } from "../support/postgres.ts";
 import { program, seeded, unusedUrl } from "../support/programs.ts";
 import { tempFolder } from "../support/runtime.ts";
 import { startValkey, valkeyMissing } from "../support/valkey.ts";
@@ -14,20 +15,31 @@ const KILLS_PER_ROUND = 50;
 const LOGS = ["handled", "echoed", "mailed", "followed"];
 const leaseMs = 1_000;
 
-/** The browsers have the last tenth of the kills. `start` gives a round its Valkey, if it has one. */
+/** The browsers have the last tenth of the kills. `start` gives a round its database, if it has one. */
 const STORES = {
-  "SQLite": { share: 0.4, servers: 1 },
+  "SQLite": { share: 0.3, servers: 1 },
   "Valkey": {
-    share: 0.3,
+    share: 0.2,
     servers: 2,
+    isMissing: valkeyMissing,
     async start(stack) {
       const valkey = stack.use(await startValkey());
       return { urls: valkey.url, options: { leaseMs }, kill: () => valkey.restart() };
     },
   },
+  "Postgres": {
+    share: 0.2,
+    servers: 2,
+    isMissing: postgresMissing,
+    async start(stack) {
+      const postgres = stack.use(await startPostgres());
+      return { postgres: postgres.url, options: { leaseMs }, kill: () => postgres.restart() };
+    },
+  },
   "Valkey Cluster": {
     share: 0.2,
     servers: 2,
+    isMissing: valkeyMissing,
     async start(stack, random) {
       const cluster = stack.use(await ValkeyCluster.start());
       const kill = async () =>
@@ -40,7 +52,7 @@ const STORES = {
 for (const [name, store] of Object.entries(STORES)) {
   for (const [round, kills] of rounds(store.share, KILLS_PER_ROUND).entries()) {
     const title = `nothing is lost or reordered in ${kills} kills on ${name} (round ${round})`;
-    if (store.start && valkeyMissing) Deno.test.ignore(title, () => {});
+    if (store.isMissing) Deno.test.ignore(title, () => {});
     else test(title, () => play(store, kills, seeded(1000 * SEED + round)), 10 * PATIENCE_MS);
   }
 }
@@ -48,14 +60,14 @@ for (const [name, store] of Object.entries(STORES)) {
 async function play(store, kills, random) {
   using folder = tempFolder();
   await using stack = new AsyncDisposableStack();
-  const valkey = await store.start?.(stack, random);
+  const database = await store.start?.(stack, random);
   const urls = range(store.servers).map(unusedUrl);
   const linesOf = (log) => readLines(`${folder.path}/${log}`);
   for (const log of [...LOGS, "accepted"]) writeFileSync(`${folder.path}/${log}`, "");
 
   const starters = [
     () => ["client", { urls: random() < 0.5 ? urls : urls.toReversed() }],
-    ...urls.map((url) => () => ["server", { url, valkey }]),
+    ...urls.map((url) => () => ["server", { url, database }]),
   ];
   function start(at) {
     const [role, setUp] = starters[at]();
@@ -78,8 +90,8 @@ async function play(store, kills, random) {
       await until(() => size() > before);
       await sleep(100 * random());
     }
-    // A server that finds no Valkey at its start exits.
-    if (valkey && random() < 0.1) await listening().then(valkey.kill);
+    // A server that finds no database at its start exits.
+    if (database && random() < 0.1) await listening().then(database.kill);
     else {
       const at = Math.floor(random() * running.length);
       if (at === 0 && random() < 0.5) await running[0].write("\n").then(() => running[0].done);

@@ -2,9 +2,14 @@
 import { serve } from "../../mod.ts";
 import { appendLine } from "./log.ts";
 
-const { url, folder, valkey } = JSON.parse(process.argv[2]);
-const store = valkey
-  ? await (await import("../../store/valkey.ts")).valkeyStore(valkey.urls, valkey.options)
+const { url, folder, database } = JSON.parse(process.argv[2]);
+const store = database?.postgres
+  ? await (await import("../../store/postgres.ts")).postgresStore(
+    database.postgres,
+    database.options,
+  )
+  : database
+  ? await (await import("../../store/valkey.ts")).valkeyStore(database.urls, database.options)
   : (await import("../../store/sqlite.ts")).sqliteStore(`${folder}/server.db`);
 
 const server = await serve(url, {

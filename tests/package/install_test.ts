@@ -113,5 +113,7 @@ Deno.test("the tarball that deno pack builds has the library", { ignore: without
   using app = await newApp([`${clone.path}/holdfast.tgz`], FILES);
   assert.match(await run(app.path, DENO, "run", "--check", "-A", "main.ts"), GREETING);
   const installed = readFileSync(`${app.path}/node_modules/${manifest.name}/package.json`, "utf8");
-  assert.deepEqual(npmManifest.dependencies, JSON.parse(installed).dependencies);
+  // `deno pack` lists no package that only has types.
+  const { "@types/pg": _, ...loaded } = npmManifest.dependencies;
+  assert.deepEqual(loaded, JSON.parse(installed).dependencies);
 });

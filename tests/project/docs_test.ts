@@ -61,6 +61,7 @@ Deno.test("the tables of options and limits agree with limits.ts", () => {
   );
   assert.ok(page.includes(`default capacity is ${producerBufferCapacity}.`));
   assert.equal(tabled(topic("Feeds")).maxBytes, limits.FEED_DEFAULTS.maxBytes);
+  assert.deepEqual(tabled(topic("Postgres")), limits.POSTGRES_DEFAULTS);
   assert.equal(tabled(topic("Valkey")).leaseMs, limits.VALKEY_DEFAULTS.leaseMs);
 });
 

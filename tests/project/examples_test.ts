@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { serve } from "../../mod.ts";
 import { findProgram, Running } from "../support/cli.ts";
+import { postgresTest } from "../support/cluster.ts";
 import { ANY_PORT, MiB, pattern, sleep, test } from "../support/pair.ts";
-import { program, unusedUrl } from "../support/programs.ts";
+import { program, ROOT, run, unusedUrl } from "../support/programs.ts";
 import { startProxy } from "../support/proxy.ts";
 import { tempFolder } from "../support/runtime.ts";
 import { startValkey, valkeyMissing } from "../support/valkey.ts";
@@ -244,4 +246,20 @@ test("the tunnel's client exits if the server refuses it", async () => {
   const { code, stderr } = await client.done;
   assert.match(stderr, /refused/);
   assert.equal(code, 1);
+});
+
+postgresTest("the page on Postgres leads with a short program that runs", async ({ postgres }) => {
+  const [, source] = /```ts ignore\n(.*?)```/s.exec(
+    readFileSync(new URL("docs/postgres.md", ROOT), "utf8"),
+  );
+  assert.ok(source.trimEnd().split("\n").length < 40);
+  const whole = `// @ts-types="npm:@types/pg@^8.15.0"\n${source}`.replace(
+    '"pg"',
+    '"npm:pg@^8.16.0"',
+  )
+    .replace("@holdfast/holdfast/store/postgres", new URL("store/postgres.ts", ROOT))
+    .replace("@holdfast/holdfast", new URL("mod.ts", ROOT))
+    .replace("process.env.DATABASE_URL", JSON.stringify(postgres.url));
+  const output = await run(whole, ["--check", "--allow-env"]);
+  assert.match(output, /snapshot: \[\].*id: 1, text: "The printer.*value: \{ id: 1, /s);
 });

@@ -158,5 +158,5 @@ Deno.test("the library names each npm package in one place", () => {
   const packages = imports
     .filter(([from, to]) => LAYERS.includes(partOf(from)) && to.startsWith("npm:"))
     .map(([, to]) => /^npm:\/?(@?[^@]+)/.exec(to)[1]);
-  assert.deepEqual(packages.sort(), ["@opentelemetry/api", "@redis/client", "cbor-x", "idb"]);
+  assert.deepEqual(packages.sort(), ["@opentelemetry/api", "@redis/client", "cbor-x", "idb", "pg"]);
 });

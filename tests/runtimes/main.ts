@@ -13,6 +13,7 @@ import { makeMirror } from "../../tools/mirror.ts";
 const BY_RUNTIME = [
   ...["codec", "transport", "telemetry", "cli/pipe_test.ts", "cli/blocking_test.ts"],
   ...["store/sqlite_test.ts", "store/valkey_test.ts", "store/valkey_settings_test.ts"],
+  "store/postgres_test.ts",
   ...["endpoint/field_failures_test.ts", "endpoint/reports_test.ts"],
 ];
 /** The rest is the same code on every runtime, so several runtimes may share it out. */

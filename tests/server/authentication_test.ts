@@ -4,7 +4,7 @@ import { encode } from "../../codec/encode.ts";
 import { MAX_REDIAL_MS } from "../../limits.ts";
 import { RefusedError } from "../../mod.ts";
 import { hasSettled } from "../support/barriers.ts";
-import { BY_NAME, STORED, storesTest } from "../support/cluster.ts";
+import { BY_NAME, SHARED_KINDS, STORED, storesTest } from "../support/cluster.ts";
 import { captureConsole } from "../support/console.ts";
 import {
   echo,
@@ -203,7 +203,7 @@ for (const staysOut of [true, false]) {
     `a handshake that began before an abort is checked again, and ${staysOut ? "fails" : "passes"}`,
     async ({ at, start, kind }) => {
       const { users, asked, answer, options } = slowDatabase();
-      const other = kind === "valkey" && await start(BY_NAME);
+      const other = SHARED_KINDS.includes(kind) && await start(BY_NAME);
       const server = await start(options);
       const connecting = at.connect({ credentials: "ada" });
       await asked;

@@ -1,27 +1,40 @@
 import { createClient, SessionLostError } from "../../mod.ts";
 import { valkeyStore } from "../../store/valkey.ts";
 import { test } from "./pair.ts";
+import { postgresStore } from "../../store/postgres.ts";
+import { postgresMissing, startPostgres } from "./postgres.ts";
 import { site } from "./site.ts";
 import { startValkey, valkeyMissing } from "./valkey.ts";
 
-/** Runs `body` with a way to start servers that share one Valkey. */
-export function clusterTest(name, body) {
-  if (valkeyMissing) return Deno.test.ignore(name, () => {});
+const SHARED = {
+  valkey: { isMissing: valkeyMissing, start: startValkey, storeAt: valkeyStore },
+  postgres: { isMissing: postgresMissing, start: startPostgres, storeAt: postgresStore },
+};
+
+/** Runs `body` with a way to start servers that share one `database`, which is also under its kind. */
+export function clusterTest(name, body, kind = "valkey") {
+  const { isMissing, start: startDatabase, storeAt } = SHARED[kind];
+  if (isMissing) return Deno.test.ignore(name, () => {});
   test(name, async () => {
-    await using valkey = await startValkey();
+    await using database = await startDatabase();
     await using at = site();
-    const start = async (options) => at.serve({ store: await valkeyStore(valkey.url), ...options });
-    await body({ at, valkey, start });
+    const newStore = (options, url = database.url) => storeAt(url, options);
+    const start = async (options) => at.serve({ store: await newStore(), ...options });
+    await body({ at, [kind]: database, database, newStore, start, kind });
   });
 }
 
+export const postgresTest = (name, body) => clusterTest(name, body, "postgres");
+export const SHARED_KINDS = Object.keys(SHARED);
+export const sharedTest = (name, body) => storesTest(name, body, SHARED_KINDS);
+
 /**
- * Runs `body` with no store, on SQLite and on Valkey, or on those of `kinds`. Each `start` gives a
- * server on the test's one store.
+ * Runs `body` with no store and on each of a server's stores, or on those of `kinds`. Each `start`
+ * gives a server on the test's one store.
  */
-export function storesTest(name, body, kinds = ["memory", "sqlite", "valkey"]) {
+export function storesTest(name, body, kinds = ["memory", ...STORED]) {
   for (const kind of kinds) {
-    if (kind === "valkey") clusterTest(`${name} (valkey)`, (given) => body({ ...given, kind }));
+    if (kind in SHARED) clusterTest(`${name} (${kind})`, body, kind);
     else {
       test(`${name} (${kind})`, async () => {
         await using at = site();
@@ -33,7 +46,7 @@ export function storesTest(name, body, kinds = ["memory", "sqlite", "valkey"]) {
   }
 }
 
-export const STORED = ["sqlite", "valkey"];
+export const STORED = ["sqlite", "valkey", "postgres"];
 /** Server options under which a client's `credentials` are its user's name, if it has any. */
 export const BY_NAME = { authenticate: (name) => name ?? true, userOf: (name) => name };
 
@@ -41,12 +54,8 @@ export const BY_NAME = { authenticate: (name) => name ?? true, userOf: (name) =>
 export function clientsTest(name, body, kinds) {
   for (const hasStore of [false, true]) {
     storesTest(`${name}, ${hasStore ? "with a" : "with no"} store on the client`, async (given) => {
-      const { at, valkey } = given;
-      const store = !hasStore
-        ? undefined
-        : valkey
-        ? await valkeyStore(valkey.url)
-        : at.store("client");
+      const { at, newStore = () => at.store("client") } = given;
+      const store = hasStore ? await newStore() : undefined;
       const open = (options) => {
         return createClient(at.proxy.url, {
           store,

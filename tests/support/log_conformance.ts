@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { FEED_MESSAGE_COST, LETTER_COST } from "../../server_limits.ts";
 import { partitionOf } from "../../store/valkey/partitions.ts";
-import { range, until } from "./pair.ts";
+import { eventually, range, until } from "./pair.ts";
 import { bytes } from "./store_conformance.ts";
 
 const RULE = { maxMessages: Infinity, maxBytes: Infinity, ttlMs: 600_000 };
@@ -22,10 +22,6 @@ const update = (logs, user, parts, limits = ROOMY) =>
 async function owed(logs, user, member, after = 0) {
   const page = await logs.read(user, member, after, Infinity);
   return page.letters?.map((letter) => text(letter.bytes)) ?? page;
-}
-
-async function eventually(check) {
-  while (!await check()) await new Promise((resolve) => setTimeout(resolve, 5));
 }
 
 /** `setUp` gives two users of one empty store, `a` and `b`, and cleans up when disposed of. */

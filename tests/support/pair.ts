@@ -100,6 +100,13 @@ export async function until(condition) {
   }
 }
 
+/** The same, for a condition that has to be asked. */
+export async function eventually(ask) {
+  for (const deadline = Date.now() + PATIENCE_MS; !await ask(); await sleep(5)) {
+    assert.ok(Date.now() < deadline, `never true: ${ask}`);
+  }
+}
+
 export async function take(iterable, count) {
   const items = [];
   for await (const item of iterable) if (items.push(item) === count) break;

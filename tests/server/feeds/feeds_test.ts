@@ -3,7 +3,7 @@ import fc from "npm:fast-check@^4.3.0";
 import { EncodeError, FeedError, RemoteError, serve, SessionClosedError } from "../../../mod.ts";
 import { TimeSlice } from "../../../endpoint/calls/time_slice.ts";
 import { hasSettled } from "../../support/barriers.ts";
-import { clusterTest, STORED, storesTest } from "../../support/cluster.ts";
+import { clusterTest, sharedTest, STORED, storesTest } from "../../support/cluster.ts";
 import { aborted, KiB, MiB, range, rejection, take, test, until } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
 import { libraryOn, SteadyClock } from "../../support/steady_clock.ts";
@@ -130,7 +130,7 @@ storesTest(
   },
 );
 
-clusterTest("servers share feeds, their signals and their conflicts", async ({ start }) => {
+sharedTest("servers share feeds, their signals and their conflicts", async ({ start }) => {
   const [a, b] = [(await start()).feed("f"), (await start()).feed("f")];
   const read = valuesOf(b.read());
   const { signal } = a;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { CallLostError, createClient, RemoteError, SessionClosedError } from "../../../mod.ts";
-import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
+import { BY_NAME, sharedTest, STORED, storesTest } from "../../support/cluster.ts";
 import {
   aborted,
   goOffline,
@@ -102,7 +102,7 @@ storesTest(
   STORED,
 );
 
-clusterTest("a follow moves with its session to another server", async ({ at, start }) => {
+sharedTest("a follow moves with its session to another server", async ({ at, start }) => {
   const first = await start({ methods: { count } });
   const client = await at.connect();
   const items = client.follow("count");

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { BROADCAST_STALL_MS } from "../../../server_limits.ts";
+import { postgresStore } from "../../../store/postgres.ts";
+import { postgresMissing, startPostgres } from "../../support/postgres.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
 import {
   handedBack,
@@ -17,15 +19,20 @@ import { sendAll, site } from "../../support/site.ts";
 import { libraryOn, SteadyClock } from "../../support/steady_clock.ts";
 import { slowLine, startValkey, valkeyMissing } from "../../support/valkey.ts";
 
-for (const kind of ["no store", "SQLite", "Valkey"]) {
+for (const kind of ["no store", "SQLite", "Valkey", "Postgres"]) {
   /** Runs `body` with a server and a way to add clients to its group. */
   const groupTest = (name, options, body) => {
-    if (kind === "Valkey" && valkeyMissing) return Deno.test.ignore(`${kind}: ${name}`, () => {});
+    if ({ Valkey: valkeyMissing, Postgres: postgresMissing }[kind]) {
+      return Deno.test.ignore(`${kind}: ${name}`, () => {});
+    }
     test(`${kind}: ${name}`, async () => {
       await using valkey = kind === "Valkey" ? await startValkey() : undefined;
+      await using postgres = kind === "Postgres" ? await startPostgres() : undefined;
       await using at = site();
       const store = kind === "SQLite"
         ? at.store("server")
+        : postgres
+        ? await postgresStore(postgres.url)
         : valkey && await valkeyStore(valkey.url);
       const start = () => at.serve({ store, ...options });
       const server = await start();

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { BufferFullError, serve, SessionClosedError } from "../../../mod.ts";
 import { MAIL_LEASE_MS } from "../../../server_limits.ts";
 import { TimeSlice } from "../../../endpoint/calls/time_slice.ts";
-import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
+import { BY_NAME, clusterTest, sharedTest, STORED, storesTest } from "../../support/cluster.ts";
 import {
   handedBack,
   KiB,
@@ -314,7 +314,7 @@ test("bad names and options get an error that names the cause", async () => {
   await assert.rejects(serve([], { maxSessionsPerUser: 1 }), /needs userOf/);
 });
 
-clusterTest("mail crosses servers, and one of them reports what expires", async ({ at, start }) => {
+sharedTest("mail crosses servers, and one of them reports what expires", async ({ at, start }) => {
   const reported = [];
   const options = { ...USERS, onUndelivered: ({ value }) => reported.push(value) };
   const [a, b] = [await start(options), await start(options)];

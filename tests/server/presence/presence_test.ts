@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { SessionClosedError } from "../../../mod.ts";
-import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
+import { BY_NAME, clusterTest, SHARED_KINDS, STORED, storesTest } from "../../support/cluster.ts";
 import { PATIENCE_MS, range, reaches, rejection, test, until } from "../../support/pair.ts";
 import { site } from "../../support/site.ts";
 import { SteadyClock } from "../../support/steady_clock.ts";
@@ -20,7 +20,7 @@ storesTest("presence is everyone, and then who comes and goes", async ({ at, sta
   const server = await start(ROOM);
   const ada = await at.connect(as("ada"));
   await at.connect();
-  const watching = kind === "valkey" ? await start(ROOM) : server;
+  const watching = SHARED_KINDS.includes(kind) ? await start(ROOM) : server;
   const changes = watching.group("room").presence();
   assert.deepEqual(await next(changes), { reset: true, joined: ["ada"], left: [] });
   const adaAgain = await at.connect(as("ada"));
@@ -89,7 +89,7 @@ storesTest("a follower of presence sees nobody leave in a deploy", async ({ at, 
     assert.deepEqual([reset, joined.sort()], [true, ["ada", "watcher"]]);
   };
   await everyone();
-  if (kind === "valkey") await start(ROOM);
+  if (SHARED_KINDS.includes(kind)) await start(ROOM);
   await first.shutdown();
   if (kind === "sqlite") await start(ROOM);
   await everyone();

@@ -4,7 +4,14 @@ import { Servers } from "../../../server/other_servers.ts";
 import { Listing } from "../../../server/users/listing.ts";
 import { realRuntime } from "../../../endpoint/runtime.ts";
 import { valkeyStore } from "../../../store/valkey.ts";
-import { BY_NAME, clusterTest, STORED, storesTest } from "../../support/cluster.ts";
+import {
+  BY_NAME,
+  clusterTest,
+  SHARED_KINDS,
+  sharedTest,
+  STORED,
+  storesTest,
+} from "../../support/cluster.ts";
 import { range, reaches, sleep, test, until } from "../../support/pair.ts";
 import { beforeCommits } from "../../support/site.ts";
 
@@ -12,10 +19,10 @@ const as = (credentials) => ({ credentials });
 const idsOf = async (rows) => (await Array.fromAsync(rows)).map(({ id }) => id);
 const sorted = (...sessions) => sessions.map(({ id }) => id).sort();
 
-/** On Valkey the sessions are on one server and the operator is on another. */
+/** On a shared store the sessions are on one server and the operator is on another. */
 async function startBoth(start, kind, options) {
   const operator = await start(options);
-  return [operator, kind === "valkey" ? await start(options) : operator];
+  return [operator, SHARED_KINDS.includes(kind) ? await start(options) : operator];
 }
 
 storesTest("an operator lists and ends sessions", async ({ at, start, kind }) => {
@@ -84,14 +91,17 @@ storesTest(
   },
 );
 
-clusterTest("sessions that open at once on two servers leave the limit", async ({ at, start }) => {
-  const servers = await startBoth(start, "valkey", { ...BY_NAME, maxSessionsPerUser: 1 });
-  const clients = await Promise.all(
-    range(8).map((index) => at.connect(as("ada"), servers[index % 2].url)),
-  );
-  await until(() => clients.filter(({ state }) => state === "closed").length >= 7);
-  assert.equal((await idsOf(servers[0].listSessions())).length, 1);
-});
+sharedTest(
+  "sessions that open at once on two servers leave the limit",
+  async ({ at, start, kind }) => {
+    const servers = await startBoth(start, kind, { ...BY_NAME, maxSessionsPerUser: 1 });
+    const clients = await Promise.all(
+      range(8).map((index) => at.connect(as("ada"), servers[index % 2].url)),
+    );
+    await until(() => clients.filter(({ state }) => state === "closed").length >= 7);
+    assert.equal((await idsOf(servers[0].listSessions())).length, 1);
+  },
+);
 
 clusterTest(
   "an abort on a server whose store is slow is waited for, and counted",
