@@ -101,6 +101,8 @@ export const STAY_WAIT_MS = 250;
 export const RENEW_WAIT_MS = 30_000;
 /** How long after a shutdown's deadline the calls that have not started get to reach the store. */
 export const HAND_OVER_GRACE_MS = 500;
+/** How long a queued call waits for an earlier run from its outbox, which its caller has given up on. */
+export const STALE_RUN_MS = 10_000;
 /** What `rateLimit` holds back is let through in steps that are at least this far apart. */
 export const RATE_STEP_MS = 5;
 /** What a server spends on remembering how sessions ended. */
@@ -278,6 +280,8 @@ export const POSTGRES_POLL_MS = { busy: 10, idle: 100 } as const;
 export const POSTGRES_BATCH = { names: 256, steps: 1_000, bytes: 4 * MiB } as const;
 /** How long a connection waits in line for a log that a transaction holds. */
 export const POSTGRES_LOCK_MS = 1_000;
+/** How long the transaction of `once` or of a snapshot may go without a query. */
+export const POSTGRES_IDLE_MS = 30_000;
 /** A log that a transaction has held for this long is reported. */
 export const POSTGRES_LOCKED_MS = 10_000;
 /** The first page of a log that is read. Each further one is four times as large. */

@@ -13,8 +13,9 @@ import { checkConfiguration } from "../endpoint/api/option_names.ts";
 import { POSTGRES_DEFAULTS } from "../server_limits.ts";
 import { checkRuntime } from "../versions.ts";
 import { checkLease } from "./lease.ts";
-import { Application, type ResultKey } from "./postgres/application.ts";
+import { Application } from "./postgres/application.ts";
 import type { Place } from "./postgres/line.ts";
+import { encoderFor, resultKeyOf } from "./postgres/once.ts";
 import { OpenPostgres } from "./postgres/open_store.ts";
 import { prepareSchema, readKeys } from "./postgres/schema.ts";
 import type { Store } from "./store.ts";
@@ -37,7 +38,7 @@ export interface PostgresStore extends Store {
    * other call it is a plain transaction.
    */
   once<Result>(
-    context: string | { readonly id?: string; readonly method: string },
+    context: string | { readonly id?: string; readonly method: string; readonly session: object },
     work: (transaction: pg.PoolClient) => Result,
   ): Promise<Awaited<Result>>;
 }
@@ -46,9 +47,6 @@ type OnceContext = Parameters<PostgresStore["once"]>[0];
 
 /** Postgres cuts longer names short. */
 const MAX_SCHEMA_BYTES = 63;
-
-/** The contexts of the runs that have called `once`. */
-const usedContexts = new WeakSet<object>();
 
 /**
  * A store at a `postgres://` URL, or in the database of a `pg` Pool, for the `store` option. It makes
@@ -76,8 +74,7 @@ export async function postgresStore(
     },
     async once<T>(context: OnceContext, work: (client: pg.PoolClient) => T): Promise<Awaited<T>> {
       if (typeof work !== "function") throw new TypeError("once needs a function as its work");
-      const key = resultKeyOf(context);
-      return await (key ? application.once(key, work) : application.transact("begin", work));
+      return await application.once(resultKeyOf(context), work, encoderFor(context));
     },
   };
 }
@@ -90,23 +87,6 @@ export async function inspectPostgresStore(
   checkRuntime();
   checkConfiguration("inspectPostgresStore", options, ["schema", "identities"]);
   return summarize(await readKeys(placeOf(urlOrPool, options)), options);
-}
-
-function resultKeyOf(context: OnceContext): ResultKey | undefined {
-  if (typeof context === "string" && context !== "") return [context, 0];
-  if (typeof context !== "object" || typeof context?.method !== "string") {
-    throw new TypeError(
-      `once needs a method's context or some text, not ${inspect(context, { depth: 0 })}`,
-    );
-  }
-  if (usedContexts.has(context)) {
-    throw new TypeError(
-      `method "${context.method}" has called once already (do all of its work in one)`,
-    );
-  }
-  usedContexts.add(context);
-  const [outbox, number] = context.id?.split(".") ?? [];
-  return outbox === undefined ? undefined : [outbox, Number(number)];
 }
 
 /** It may be of another copy of `pg`. */

@@ -46,7 +46,7 @@ export function invoke(
 }
 
 /** The context that the application sees. Most methods never look at `signal`, so it is made late. */
-class Context implements AnyContext {
+export class MethodContext implements AnyContext {
   readonly session: AnySession;
   readonly method: string;
   input: unknown;
@@ -63,6 +63,10 @@ class Context implements AnyContext {
     this.metadata = metadata;
   }
 
+  static hostOf(context: MethodContext): SessionHost {
+    return context.#call.host;
+  }
+
   get signal(): AbortSignal {
     return this.#call.signal;
   }
@@ -74,6 +78,7 @@ class Context implements AnyContext {
 
 /** One call as its callee runs it. */
 export class IncomingCall {
+  readonly host: SessionHost;
   readonly id: number;
   readonly size: number;
   readonly weight: number;
@@ -96,7 +101,6 @@ export class IncomingCall {
   /** It lets go of this once it has a result. */
   context: AnyContext | undefined;
   readonly #follow: FollowedCall | undefined;
-  readonly #session: SessionHost;
   readonly #streams: StreamRoom;
   #controller: AbortController | undefined;
   #draining: AbortController | undefined;
@@ -115,7 +119,7 @@ export class IncomingCall {
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
-    this.#session = session;
+    this.host = session;
     this.id = id;
     this.#streams = streams;
     this.size = cost.size;
@@ -124,7 +128,12 @@ export class IncomingCall {
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
-    const context = this.context = new Context(this, session.session, input, metadata as Metadata);
+    const context = this.context = new MethodContext(
+      this,
+      session.session,
+      input,
+      metadata as Metadata,
+    );
     if (!this.follows) return;
     this.#follow = { exchange, id, place: this.form![1] };
     context.after = request[6] as string ?? undefined;
@@ -138,7 +147,7 @@ export class IncomingCall {
   }
 
   get draining(): AbortSignal {
-    const { endpoint: { isDraining }, life } = this.#session;
+    const { endpoint: { isDraining }, life } = this.host;
     this.#draining ??= new AbortController();
     if (isDraining || life.closing || life.peerClosing || life.outcome) this.warn();
     return this.#draining.signal;
@@ -157,23 +166,23 @@ export class IncomingCall {
   /** Tells this side's application of a failure, unless that is only the method obeying its signal. */
   report(error: unknown): void {
     const { cancelled, method } = this;
-    const { settings: { onCallError, report }, session } = this.#session;
+    const { settings: { onCallError, report }, session } = this.host;
     if (error instanceof BadCallError || (cancelled && isAbort(error, cancelled.reason))) return;
     // A call whose result had to wait has let go of its input.
-    const context = this.context ?? new Context(this, session, undefined, {});
+    const context = this.context ?? new MethodContext(this, session, undefined, {});
     if (onCallError) guard(() => onCallError(error, context), (thrown) => report(thrown, session));
     else if (!isDeliberate(error)) console.error(`Holdfast: method "${method}" failed:`, error);
   }
 
   /** Returns the result as it is to be sent, or a promise of it. */
   run(): unknown {
-    const host = this.#session, context = this.context!;
+    const host = this.host, context = this.context!;
     const inTurn = this.form?.[0] === QUEUED && host.endpoint.inTurn;
     return inTurn ? inTurn(host, this, this.form![1], context) : this.runNow();
   }
 
   runNow(): unknown {
-    const { telemetry } = this.#session.settings;
+    const { telemetry } = this.host.settings;
     const context = this.context!;
     return telemetry
       ? telemetry.serving(context, async () => await this.#run(context), this.#hasMethod())
@@ -193,7 +202,7 @@ export class IncomingCall {
   }
 
   cancel(reason: unknown): void {
-    if (this.#session.life.outcome) this.#output?.abandon();
+    if (this.host.life.outcome) this.#output?.abandon();
     if (this.cancelled) return;
     this.cancelled = { reason };
     this.#output?.stop();
@@ -210,23 +219,23 @@ export class IncomingCall {
 
   #closeInput(error: unknown): void {
     this.#inbox?.interrupt({ error });
-    if (this.#input) discard(this.#input, this.#session);
+    if (this.#input) discard(this.#input, this.host);
   }
 
   #hasMethod(): boolean {
-    const { methods } = this.#session.settings;
+    const { methods } = this.host.settings;
     return !!methods && Object.hasOwn(methods, this.method);
   }
 
   #run(context: AnyContext): unknown {
-    const { settings } = this.#session;
+    const { settings } = this.host;
     if (!this.#hasMethod()) {
       const name = context.method.slice(0, 100);
       throw new BadCallError(`there is no method named "${name}"`, "unknown-method");
     }
     const fault = this.follows && faultOfCursor(context.after);
     if (fault) throw new BadCallError(fault, "bad-cursor");
-    const afterReceive = hookFor(this.#session, "afterReceive", context.method);
+    const afterReceive = hookFor(this.host, "afterReceive", context.method);
     if (this.streamsInput) context.input = this.#openInput(afterReceive);
     else if (afterReceive) context.input = afterReceive(context.input);
     const result = invoke(settings, context);
@@ -240,8 +249,8 @@ export class IncomingCall {
     this.#inbox = new Inbox({
       // A broken end is followed by the cancellation that explains it.
       drained: (receiver) => receiver?.ended && !receiver.arrivals.broken ? "done" : undefined,
-      failed: (cause) => breakOff(this.#session, cause),
-    }, this.#session.throttle);
+      failed: (cause) => breakOff(this.host, cause),
+    }, this.host.throttle);
     return this.#inbox.iterator(
       transform && guardItems(transform, (error) => this.#closeInput(error)),
     );
@@ -256,7 +265,7 @@ export class IncomingCall {
         : "streams its result (use stream)";
       throw new BadCallError(`method "${method}" ${advice}`, "wrong-call-shape");
     }
-    const beforeSend = hookFor(this.#session, "beforeSend", method);
+    const beforeSend = hookFor(this.host, "beforeSend", method);
     if (this.streamsOutput) {
       return this.#streamOutput(result as AsyncIterable<unknown>, beforeSend);
     }

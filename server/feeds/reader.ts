@@ -14,6 +14,7 @@ import type { Feeds } from "./feeds.ts";
 import type { Page } from "./page.ts";
 import { Tail } from "./tail.ts";
 
+type Place = ReturnType<typeof parsePosition>;
 type Options = ReadOptions & { snapshot?: (transaction: never) => unknown };
 
 /** One loop over a feed. It holds a page at most, and asks for the next only when that is used up. */
@@ -27,7 +28,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
   #index = 0;
   /** A snapshot that it has yet to yield, and where it reads from when it next needs its tail. */
   #snapshot: FeedSnapshot | undefined;
-  #place: ReturnType<typeof parsePosition> | "snapshot" | undefined;
+  #place: Place | "snapshot" | undefined;
   /** Where its latest page ends. */
   #after: Cursor | undefined;
   /** Present if it reads for a follow. */
@@ -150,7 +151,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
     return promise;
   }
 
-  #start(): ReturnType<typeof parsePosition> | "snapshot" {
+  #start(): Place | "snapshot" {
     const { after, last, idleTimeoutMs, signal, snapshot } = this.#options;
     const start = last === undefined ? "first" : Math.floor(checkNumber("last", last, 1));
     const place = after === undefined || after === null ? { start } as const : parsePosition(after);
@@ -183,6 +184,8 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
   #takeSnapshot(): FeedSnapshot {
     const snapshot = this.#snapshot!;
     this.#snapshot = undefined;
+    // No message vouches for this place, so it has to be there to see a feed that comes and goes.
+    if (typeof (this.#place as Place).start !== "object") this.#more();
     return snapshot;
   }
 

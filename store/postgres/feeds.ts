@@ -1,5 +1,4 @@
 import { LOG_SWEEP_STEP, POSTGRES_LOCK_MS, POSTGRES_TIDY_MS } from "../../server_limits.ts";
-import { within } from "../lease.ts";
 import { FEED_PREFIX, FeedRules } from "../logs/feed_rules.ts";
 import type { Moment } from "../logs/stamps.ts";
 import { setRecord } from "../logs/tables.ts";
@@ -81,13 +80,15 @@ export class PostgresFeeds implements FeedLogs {
   async sweep(): Promise<number> {
     const first = await firstDue(this.#access.read, "due/feeds", FEED_PREFIX);
     const due = first.filter(([, inMs]) => inMs <= 0);
-    const swept = due.map(([name]) =>
-      this.#write(name, (rules, excerpt, { date }) => rules.sweep(excerpt, date))
+    const sweep = (excerpt: Excerpt): true => (
+      new FeedRules().sweep(excerpt, momentOf(excerpt.loaded).date), true
     );
-    await within(POSTGRES_LOCK_MS, Promise.all(swept));
-    return due.length === LOG_SWEEP_STEP
-      ? 0
-      : Math.min(first[due.length]?.[1] ?? Infinity, POSTGRES_TIDY_MS);
+    const swept = await Promise.all(
+      due.map(([name]) => this.#access.writeUnlessLocked(FEED_PREFIX + name, sweep)),
+    );
+    if (due.length === LOG_SWEEP_STEP && swept.includes(true)) return 0;
+    const latestMs = swept.includes(undefined) ? POSTGRES_LOCK_MS : POSTGRES_TIDY_MS;
+    return Math.min(first[due.length]?.[1] ?? Infinity, latestMs);
   }
 
   watch(name: string, onChange: () => void): () => void {

@@ -24,9 +24,9 @@ export interface Place {
 
 /**
  * Classes and codes that mean "not now": a broken connection, a conflict with another transaction, a
- * server that is stopping, starting or full, a primary that has become a replica, and an idle timeout.
+ * server that is stopping, starting or full, a primary that has become a replica, and a timeout.
  */
-const PASSING = /^(08|40|57P0|53300|25006|25P03)/;
+const PASSING = /^(08|40|57P0|57014|53300|25006|25P03)/;
 
 export function codeOf(error: unknown): string | undefined {
   return error instanceof pg.DatabaseError ? error.code : undefined;
@@ -46,7 +46,10 @@ export async function dial({ config }: Place, onBroken: () => void): Promise<pg.
     keepAlive: true,
     ...config,
     connectionTimeoutMillis: POSTGRES_CONNECT_MS,
+    // The application chose these for its own queries.
     query_timeout: undefined,
+    statement_timeout: undefined,
+    lock_timeout: undefined,
   });
   client.on("error", onBroken);
   try {

@@ -41,15 +41,23 @@ export async function readLog<T>(
   }
 }
 
-/** For a connection that is in a transaction. `mark` is a writer and its number for this write. */
+/** What some writes share. The first fills in `transactionId`, and the others fail outside it. */
+export interface Writing {
+  transactionId?: string;
+  /** A writer, and its number for this write. */
+  mark?: [string, number];
+}
+
+/** For a connection that is in a transaction. */
 export async function writeLogs(
   call: Call,
   works: [key: string, works: Work[]][],
   waits: boolean,
-  mark: [string, number] | [null, null] = [null, null],
-): Promise<{ transactionId: string; outcomes: LogOutcome[] }> {
+  writing: Writing,
+): Promise<LogOutcome[]> {
   const wanted = works.map(([key]) => new Wanted(key, POSTGRES_PAGE.writeBytes));
-  const { transactionId, ids, loaded } = await lockLogs(call, wanted, waits);
+  const { transactionId: found, ids, loaded } = await lockLogs(call, wanted, waits);
+  const transactionId = writing.transactionId ??= found, { mark = [null, null] } = writing;
   const locked = [...works.keys()].filter((at) => ids[at] !== undefined);
   const runs: Run[] = [];
   for (let left = locked; left.length > 0;) {
@@ -64,7 +72,7 @@ export async function writeLogs(
     const rows = rowsOf(locked.map((at) => runs[at].excerpt.change));
     await call("save_logs", transactionId, ...mark, ...columnsOf(logs, 5), ...rows);
   }
-  return { transactionId, outcomes: works.map((_, at) => runs[at]?.outcome ?? "locked") };
+  return works.map((_, at) => runs[at]?.outcome ?? "locked");
 }
 
 /** Work that throws is left out, and the rest runs again without it. */
@@ -100,6 +108,8 @@ function stateOf(key: string, excerpt: Excerpt): unknown[] {
 export interface LogAccess {
   read: Call;
   write: WriteLog;
+  /** For upkeep, which one held log must not stop. It resolves to nothing if a transaction has the log. */
+  writeUnlessLocked<T>(key: string, work: Work<T>): Promise<T | undefined>;
   /** By key. */
   watchers: Watchers;
 }

@@ -15,13 +15,15 @@ import {
 } from "../../server_limits.ts";
 import { storeClosedError } from "../store.ts";
 import { codeOf, type Line } from "./line.ts";
-import { type LogOutcome, type Work, type WriteLog, writeLogs } from "./log_runs.ts";
+import { type LogOutcome, type Work, type WriteLog, writeLogs, type Writing } from "./log_runs.ts";
 
 const LOCK_TIMEOUT = "55P03";
 
 interface Job extends PromiseWithResolvers<unknown> {
   work: Work;
   size: number;
+  /** Whether it is dropped if the log is locked. */
+  givesUp: boolean;
 }
 
 interface Queue {
@@ -63,14 +65,10 @@ export class LogWriter {
     ));
   }
 
-  readonly write: WriteLog = <T>(key: string, work: Work<T>, size = 0) => {
-    if (this.#isClosed) return Promise.reject(storeClosedError());
-    const job = { work, size, ...Promise.withResolvers<unknown>() };
-    if (!this.#queues.has(key)) this.#queues.set(key, { jobs: [], isBusy: false });
-    this.#queues.get(key)!.jobs.push(job);
-    this.#runMain();
-    return job.promise as Promise<T>;
-  };
+  readonly write: WriteLog = (key, work, size = 0) => this.#add(key, work, size, false);
+
+  readonly writeUnlessLocked = <T>(key: string, work: Work<T>): Promise<T | undefined> =>
+    this.#queues.get(key)?.lockedAt ? Promise.resolve(undefined) : this.#add(key, work, 0, true);
 
   /** Stores what the SQL functions have added to a log. Any write does that first. */
   storePending(key: string): void {
@@ -89,6 +87,15 @@ export class LogWriter {
   readonly #report = (error: Error): void => {
     if (!this.#isClosed) this.#owner.onFault(error);
   };
+
+  #add<T>(key: string, work: Work<T>, size: number, givesUp: boolean): Promise<T> {
+    if (this.#isClosed) return Promise.reject(storeClosedError());
+    const job = { work, size, givesUp, ...Promise.withResolvers<unknown>() };
+    if (!this.#queues.has(key)) this.#queues.set(key, { jobs: [], isBusy: false });
+    this.#queues.get(key)!.jobs.push(job);
+    this.#runMain();
+    return job.promise as Promise<T>;
+  }
 
   async #runMain(): Promise<void> {
     const main = this.#main;
@@ -142,10 +149,12 @@ export class LogWriter {
         `begin isolation level read committed; set local lock_timeout = ${
           waits ? POSTGRES_LOCK_MS : 1
         };
+         set local statement_timeout = 0;
          set local idle_in_transaction_session_timeout = ${POSTGRES_SILENCE_MS / 2}`,
       );
-      const { transactionId, outcomes } = await writeLogs(call, works, waits, [writer.id, number]);
-      this.#owner.onCommitting(transactionId);
+      const writing: Writing = { mark: [writer.id, number] };
+      const outcomes = await writeLogs(call, works, waits, writing);
+      this.#owner.onCommitting(writing.transactionId!);
       inDoubt = outcomes;
       await client.query("commit");
       return outcomes;
@@ -170,6 +179,9 @@ export class LogWriter {
   }
 
   #locked(key: string, queue: Queue): void {
+    for (const job of queue.jobs) if (job.givesUp) job.resolve(undefined);
+    queue.jobs = queue.jobs.filter((job) => !job.givesUp);
+    if (queue.jobs.length === 0) return void this.#queues.delete(key);
     const lockedMs = performance.now() - (queue.lockedAt ??= performance.now());
     const waiter = this.#waiter;
     if (lockedMs >= POSTGRES_LOCKED_MS && !queue.isReported) {

@@ -1,4 +1,4 @@
-import { PAGE_BYTES, POSTGRES_TOTALS_MS } from "../../server_limits.ts";
+import { PAGE_BYTES, POSTGRES_RETRY_MS, POSTGRES_TOTALS_MS } from "../../server_limits.ts";
 import {
   keepsTooMuch,
   type Mailbox,
@@ -8,9 +8,13 @@ import {
 } from "../logs/mailbox.ts";
 import type { MailLimits, MailLogs, MailUpdate, OverdueLetter, PostResult } from "../logs/types.ts";
 import type { Excerpt } from "./excerpt.ts";
-import { firstDue, type LogAccess, readLog } from "./log_runs.ts";
+import { firstDue, type LogAccess, readLog, type Work } from "./log_runs.ts";
 import { changeMailbox, momentOf } from "./pending.ts";
 import type { Call } from "./queries.ts";
+
+type MailChange<T> = (rules: MailRules, excerpt: Excerpt, now: number) => T;
+type Totals = ReturnType<typeof totalsIn>;
+type Changed<T> = [before: Totals, result: T, after: Totals];
 
 /** What all mailboxes cost: as Postgres last said, and what this opening has changed since. */
 export class MailCosts {
@@ -79,16 +83,16 @@ export class PostgresMailboxes implements MailLogs {
         rules.change(excerpt, user, now, (box) => box.update(update, limits.maxBytes)),
     );
     while (keepsTooMuch(this.#costs.acknowledged, limits)) {
-      const [oldest, next] = await firstDue(
-        this.#access.read,
-        "mailboxes/acknowledged",
-        MAILBOX_PREFIX,
-      );
-      if (!next) return;
-      await this.#change(
-        oldest[0],
-        (rules, excerpt, now) => rules.evictOldest(excerpt, now, limits.maxBytes),
-      );
+      const first = await firstDue(this.#access.read, "mailboxes/acknowledged", MAILBOX_PREFIX);
+      let hasEvicted;
+      // The newest letter stays.
+      for (const [oldest] of first.slice(0, -1)) {
+        hasEvicted ??= await this.#changeUnlessLocked(
+          oldest,
+          (rules, excerpt, now) => (rules.evictOldest(excerpt, now, limits.maxBytes), true),
+        );
+      }
+      if (!hasEvicted) return;
     }
   }
 
@@ -96,38 +100,45 @@ export class PostgresMailboxes implements MailLogs {
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
     const first = await firstDue(this.#access.read, "due/letters", MAILBOX_PREFIX);
     const users = new Set(first.filter(([, inMs]) => inMs <= aheadMs).map(([user]) => user));
-    const letters: OverdueLetter[] = [];
+    const letters: OverdueLetter[] = [], locked = new Set<string>();
     let room = PAGE_BYTES;
     for (const user of users) {
-      const taken = await this.#change(
+      const taken = await this.#changeUnlessLocked(
         user,
         (rules, excerpt, now) => rules.takeOverdue(excerpt, now, aheadMs, room),
-      );
+      ) ?? (locked.add(user), []);
       letters.push(...taken);
       if ((room -= taken.reduce((sum, { bytes }) => sum + bytes.length, 0)) <= 0) break;
     }
     await this.#costs.refresh();
-    return { letters, nextMs: (first[0]?.[1] ?? Infinity) - aheadMs };
+    const nextMs = (first.find(([user]) => !locked.has(user))?.[1] ?? Infinity) - aheadMs;
+    return { letters, nextMs: locked.size > 0 ? Math.min(nextMs, POSTGRES_RETRY_MS) : nextMs };
   }
 
   watch(user: string, onChange: () => void): () => void {
     return this.#access.watchers.add(MAILBOX_PREFIX + user, onChange);
   }
 
-  async #change<T>(
-    user: string,
-    change: (rules: MailRules, excerpt: Excerpt, now: number) => T,
-    size?: number,
-  ): Promise<T> {
-    const costs = this.#costs;
-    const [before, result, after] = await this.#access.write(MAILBOX_PREFIX + user, (excerpt) =>
-      [
-        totalsIn(excerpt),
-        changeMailbox(excerpt, user, (rules, now) => change(rules, excerpt, now)),
-        totalsIn(excerpt),
-      ] as const, size);
-    costs.cost += after.cost - before.cost;
-    costs.acknowledged += after.acknowledged - before.acknowledged;
+  async #change<T>(user: string, change: MailChange<T>, size?: number): Promise<T> {
+    return this.#count(await this.#access.write(MAILBOX_PREFIX + user, workOf(user, change), size));
+  }
+
+  async #changeUnlessLocked<T>(user: string, change: MailChange<T>): Promise<T | undefined> {
+    const done = await this.#access.writeUnlessLocked(MAILBOX_PREFIX + user, workOf(user, change));
+    return done && this.#count(done);
+  }
+
+  #count<T>([before, result, after]: Changed<T>): T {
+    this.#costs.cost += after.cost - before.cost;
+    this.#costs.acknowledged += after.acknowledged - before.acknowledged;
     return result;
   }
+}
+
+function workOf<T>(user: string, change: MailChange<T>): Work<Changed<T>> {
+  return (excerpt) => [
+    totalsIn(excerpt),
+    changeMailbox(excerpt, user, (rules, now) => change(rules, excerpt, now)),
+    totalsIn(excerpt),
+  ];
 }

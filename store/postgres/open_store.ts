@@ -67,7 +67,8 @@ export class OpenPostgres implements OpenStore {
       onWritten: (key) => watchers.wake(key),
       onFault: this.#report,
     });
-    this.#access = { read: this.#read, write: this.#writer.write, watchers };
+    const { write, writeUnlessLocked } = this.#writer;
+    this.#access = { read: this.#read, write, writeUnlessLocked, watchers };
     this.#costs = new MailCosts(this.#read);
     this.servers = new PostgresServers(id, leaseMs, this.#control);
     this.feeds = new PostgresFeeds(this.#access, application);

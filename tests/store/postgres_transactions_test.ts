@@ -7,7 +7,7 @@ import pg from "npm:pg@^8.16.0";
 import { createClient, serve } from "../../mod.ts";
 import { postgresStore } from "../../store/postgres.ts";
 import { BY_NAME, postgresTest, storesTest } from "../support/cluster.ts";
-import { eventually, range, rejection, take } from "../support/pair.ts";
+import { eventually, range, rejection, take, until } from "../support/pair.ts";
 
 const valuesOf = async (feed, count) => (await take(feed.read(), count)).map(({ value }) => value);
 const next = async (reader) => (await reader.next()).value;
@@ -54,16 +54,19 @@ appTest(
 
 appTest("a once that fails leaves nothing, and can run again", async ({ store, db }) => {
   const insert = (transaction) => transaction.query("insert into notes values (1)");
+  await db.query("create role nobody");
   const failures = [
     [(t) => insert(t).then(() => Promise.reject(new Error("mine"))), /mine/],
     [(t) => insert(t).then(() => insert(t).catch(() => {})), /transaction is aborted/],
     [(t) => insert(t).then(() => () => {}), /it is a function/],
+    [insert, /result cannot be sent \(return the query's rows\)/],
+    [(t) => insert(t).then(() => t.query("set local role nobody")).then(() => {}), /RESET ROLE/],
     [(t) => insert(t).then(() => t.query("rollback")).then(() => {}), /ended its own transaction/],
     [(t) => t.query("select pg_terminate_backend(pg_backend_pid())"), /terminat/],
   ];
   for (const [work, pattern] of failures) await assert.rejects(store.once("key", work), pattern);
-  await assert.rejects(store.once({ method: "plain" }, failures[1][0]), /was rolled back/);
-  for (const key of [undefined, "", 7, {}]) {
+  const request = new Request("http://127.0.0.1/hook", { method: "POST" });
+  for (const key of [undefined, "", "k\ud800", 7, request, { id: "a.1", method: "card" }]) {
     await assert.rejects(store.once(key, insert), TypeError);
   }
   assert.deepEqual(await rowsOf(db), []);
@@ -97,10 +100,12 @@ appTest(
 
 appTest(
   "after 30 days a queued call's repeat is an error, and a key is new",
-  async ({ store, db }) => {
+  async ({ at, store, methods, db }) => {
     let runs = 0;
+    methods.run = (id, context) => store.once(Object.assign(context, { id }), () => ++runs);
+    const client = await at.connect();
     const run = (key) =>
-      store.once(key.includes(".") ? { method: "m", id: key } : key, () => ++runs);
+      key.includes(".") ? client.call("run", key) : store.once(key, () => ++runs);
     for (const key of ["box.1", "box.2", "hook"]) await run(key);
     const age = async (days) => {
       await db.query("update holdfast.results set made_at = now() - $1::interval", [
@@ -164,9 +169,82 @@ appTest("a write with no open transaction is refused", async ({ server, postgres
   const late = rejection(feed.append(2, { transaction: db }));
   await db.query("rollback");
   assert.match((await late).message, /the transaction is not open/);
+  await db.query("begin");
+  const undone = [4, 5].map((n) => rejection(feed.append(n, { transaction: db })));
+  await db.query("rollback; begin");
+  for (const error of undone) assert.match((await error).message, /is not open|is aborted/);
+  await db.query("commit");
   // `once` waits for a write that its work did not.
   await store.once("key", (transaction) => void feed.append(3, { transaction }));
   assert.deepEqual(await valuesOf(feed, 1), [3]);
+});
+
+appTest("a result that cannot be sent leaves no rows", async ({ at, store, methods, db }) => {
+  const insert = (transaction) => transaction.query("insert into notes values (1)");
+  methods.raw = (_, context) => store.once(context, insert);
+  methods.big = (_, context) => store.once(context, (t) => insert(t).then(() => "x".repeat(4995)));
+  methods.swallow = (_, context) => store.once(context, (t) => t.query("nonsense").catch(() => {}));
+  await using client = createClient(at.proxy.url, { maxMessageBytes: 5000 });
+  for (const method of ["raw", "big"]) {
+    await assert.rejects(client.call(method), { code: "bad-result" });
+    await assert.rejects((await client.enqueue(method)).result, { code: "bad-result" });
+  }
+  await assert.rejects(client.call("swallow"), { code: "internal" });
+  assert.deepEqual(await rowsOf(db), []);
+});
+
+postgresTest("what outlasts a once joins no other transaction", async ({ postgres, start }) => {
+  const pool = new pg.Pool({ connectionString: postgres.url, max: 1 });
+  const store = await postgresStore(pool), feed = (await start({ store })).feed("f");
+  let late;
+  await assert.rejects(store.once("first", (t) => (late = t, Promise.reject(new Error("mine")))));
+  await store.once("second", async (transaction) => {
+    await assert.rejects(late.query("select 1"), /the transaction has ended/);
+    await assert.rejects(feed.append("late", { transaction: late }), /the transaction has ended/);
+    await feed.append("own", { transaction });
+  });
+  assert.deepEqual(await valuesOf(feed, 1), ["own"]);
+  await pool.end();
+});
+
+postgresTest("a once that waits for its own pool is rolled back, and says why", async (given) => {
+  const pool = new pg.Pool({ connectionString: given.postgres.url, max: 1 });
+  const store = await postgresStore(pool), setting = "idle_in_transaction_session_timeout";
+  let stuck;
+  const work = async (transaction) => {
+    assert.deepEqual((await transaction.query(`show ${setting}`)).rows, [{ [setting]: "30s" }]);
+    await transaction.query(`set local ${setting} = 20`);
+    await (stuck = pool.query("select 1"));
+  };
+  await assert.rejects(store.once("key", work), /use the transaction and not the pool/);
+  await stuck;
+  await pool.end();
+});
+
+postgresTest("a held mailbox keeps no other letter from being reported", async (given) => {
+  const reported = [];
+  const server = await given.start({ onUndelivered: ({ user }) => reported.push(user) });
+  await using transaction = await given.postgres.connect();
+  await server.user("held").send("old", { ttlMs: 300 });
+  await transaction.query("begin");
+  await server.user("held").send("new", { transaction });
+  await server.user("free").send("other", { ttlMs: 400 });
+  await until(() => reported.includes("free"));
+  await transaction.query("commit");
+  await until(() => reported.includes("held"));
+});
+
+postgresTest("the pool's timeouts are not the store's", async ({ postgres, start }) => {
+  const pool = new pg.Pool({ connectionString: postgres.url, statement_timeout: 300 });
+  const feed = (await start({ store: await postgresStore(pool) })).feed("f");
+  await using transaction = await postgres.connect();
+  await transaction.query("begin");
+  await feed.append("first", { transaction });
+  const behind = feed.append("second");
+  await transaction.query("select pg_sleep(0.6); commit");
+  await behind;
+  assert.deepEqual(await valuesOf(feed, 2), ["first", "second"]);
+  await pool.end();
 });
 
 storesTest("only Postgres takes a transaction", async ({ start }) => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { storesTest } from "../../support/cluster.ts";
-import { take } from "../../support/pair.ts";
+import { eventually, take } from "../../support/pair.ts";
 
 const next = async (reader) => (await reader.next()).value;
 
@@ -59,3 +59,17 @@ storesTest("a follow gets one snapshot, and goes on from its cursor", async ({ a
   );
   await assert.rejects(next(server.feed("f").read({ snapshot, last: 1 })), /cannot go with last/);
 });
+
+storesTest(
+  "a reader that rests on an empty snapshot misses no feed that comes and goes",
+  async (given) => {
+    const feed = (await given.start()).feed("f", { ttlMs: 300 });
+    const reader = feed.read({ snapshot: () => "state" });
+    await next(reader);
+    await feed.append(1);
+    await eventually(async () => (await feed.inspect()).state === "missing");
+    await feed.append(2);
+    assert.deepEqual([(await next(reader)).value, (await next(reader)).value], [1, 2]);
+    await reader.return();
+  },
+);
