@@ -72,11 +72,10 @@ class PublicClient extends GuardedTarget implements Client {
     return this.#series.queue.list;
   }
 
-  readonly enqueue =
-    ((name: string, input?: unknown) =>
-      reported(this.#series.queue.add(name, input), this.#series.outbox.reportUnawaited)) as Client[
-        "enqueue"
-      ];
+  readonly enqueue = ((...args: [string, unknown]) => {
+    const { queue, outbox } = this.#series;
+    return reported(queue.add(...args), outbox.reportUnawaited);
+  }) as Client["enqueue"];
 
   readonly call = (name: string, input?: unknown, options?: CallOptions): Promise<unknown> =>
     new OutgoingCall(this.#series, name).call(input, options);

@@ -8,7 +8,7 @@
  */
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
-import { checkName } from "../../endpoint/api/checks.ts";
+import { checkName, isPlainObject } from "../../endpoint/api/checks.ts";
 import type { QueuedCall } from "../../endpoint/api/client_types.ts";
 import { QUEUED } from "../../endpoint/calls/envelope.ts";
 import { isPeersFault } from "../../endpoint/calls/failures.ts";
@@ -67,7 +67,7 @@ export class CallQueue {
   #host: SessionHost | undefined;
   #userTag: string | undefined;
   /** The calls that are on their way, their size, and the turn of the last. */
-  readonly #sent = new Set<Entry>();
+  readonly #sent = new Map<Entry, OutgoingCall>();
   #sentBytes = 0;
   #turn = 0;
   /** Present once one of those has come back with no final answer: how long to rest after them. */
@@ -100,10 +100,13 @@ export class CallQueue {
     return this.list.some(({ state, error }) => state === "waiting" && error !== undefined);
   }
 
-  async add(method: string, input: unknown): Promise<QueuedCall> {
+  async add(method: string, input: unknown, options?: unknown): Promise<QueuedCall> {
     const { settings } = this.#target;
     this.#owner.wake("enqueue");
     checkName(method, "method");
+    if (isPlainObject(options)) {
+      throw new TypeError("enqueue takes no options (to give up, discard)");
+    }
     const sent = settings.beforeSend ? settings.beforeSend(input, { method }) : input;
     const bytes = encode(sent, settings.maxMessageBytes, settings.useToJSON);
     const limit = sessionBytes(settings);
@@ -148,6 +151,7 @@ export class CallQueue {
     if (this.#owner.store) this.#owner.wake("discard");
     if (entry.isWaiting) entry.fail(new DOMException("the call was discarded", "AbortError"));
     this.#remove(entry);
+    this.#sent.get(entry)?.abort(entry.call.error);
     this.#changed();
     await this.#save(entry);
   }
@@ -260,11 +264,11 @@ export class CallQueue {
     const { outbox, number, method, userTag } = entry.saved;
     const previous = this.#sent.size > 0 ? this.#turn : null;
     const place = [outbox, number, ++this.#turn, previous];
-    this.#sent.add(entry);
+    const call = new OutgoingCall(host.exchange, method, { name: QUEUED, place });
+    this.#sent.set(entry, call);
     this.#sentBytes += entry.bytes;
     try {
       const fault = faultOf(host, userTag);
-      const call = new OutgoingCall(host.exchange, method, { name: QUEUED, place });
       this.#answered(entry, await (fault ? Promise.reject(fault) : call.call(entry.input)));
     } catch (error) {
       this.#failed(entry, host, error);

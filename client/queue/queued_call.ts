@@ -3,7 +3,7 @@ import { decode } from "../../codec/decode.ts";
 import type { QueuedCall } from "../../endpoint/api/client_types.ts";
 import { fieldsOf, remoteError } from "../../endpoint/calls/failures.ts";
 import { handled } from "../../endpoint/promises.ts";
-import { messageOf, RemoteError } from "../../errors.ts";
+import { messageOf, RefusedError, RemoteError, SessionLostError } from "../../errors.ts";
 import { FRAME_COST } from "../../limits.ts";
 import type { CallQueue } from "./call_queue.ts";
 
@@ -77,7 +77,7 @@ export class Entry {
   fail(error: unknown): void {
     this.call.state = "failed";
     this.call.error = error;
-    this.saved.failure ??= error instanceof RemoteError ? fieldsOf(error) : [messageOf(error)];
+    this.saved.failure ??= fieldsOfFailure(error);
     this.#result.reject(error);
   }
 
@@ -95,4 +95,12 @@ export class Entry {
       result: handled(this.#result.promise),
     });
   }
+}
+
+/** After a restart, the code tells the application that signing in and a retry may help. */
+function fieldsOfFailure(error: unknown): unknown[] {
+  if (error instanceof RemoteError) return fieldsOf(error);
+  const isRefusal = error instanceof RefusedError ||
+    (error instanceof SessionLostError && error.reason === "refused");
+  return isRefusal ? [messageOf(error), "refused"] : [messageOf(error)];
 }

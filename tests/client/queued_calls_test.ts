@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { createClient, RefusedError, RemoteError } from "../../mod.ts";
 import { Budget } from "../../session/lanes/budget.ts";
 import { BY_NAME, clientsTest, sharedTest, storesTest } from "../support/cluster.ts";
@@ -322,4 +323,48 @@ test("a server that has not agreed to queued calls is sent none", async () => {
   await reaches(client, "connected").finally(() => Budget.prototype.agree = agree);
   await assert.rejects((await client.enqueue("note", "a")).result, { code: "unsupported" });
   assert.equal((await server.next()).stats.receivedMessages, 0);
+});
+
+test("discarding a call that is stuck aborts its signal, and the rest go on", async () => {
+  await using at = site();
+  const started = Promise.withResolvers();
+  const server = notes({
+    stuck: (
+      { signal },
+    ) => (started.resolve(), once(signal, "abort").then(() => signal.throwIfAborted())),
+  });
+  await serveNotes((options) => at.serve(options), server);
+  await using client = createClient(at.proxy.url);
+  const [stuck, next] = await enqueueAll(client, ["stuck", "next"]);
+  await started.promise;
+  await stuck.discard();
+  assert.deepEqual([await next.result, server.ran], ["got next", ["next"]]);
+  await assert.rejects(client.enqueue("note", 1, { timeoutMs: 1 }), /takes no options/);
+});
+
+test("a run that outlasts its session is not overtaken on that server", async () => {
+  await using at = site();
+  const gate = Promise.withResolvers();
+  let runs = 0;
+  const given = notes({ 1: ({ session }) => runs++ === 0 && (session.abort(), gate.promise) });
+  const server = await serveNotes((options) => at.serve(options), given);
+  await using client = createClient(at.proxy.url, { onError() {} });
+  const calls = await enqueueAll(client, [1, 2]);
+  await until(() => runs > 0 && [...server.sessions][0]?.inspect().calls.length === 2);
+  gate.resolve();
+  await resultsOf(calls);
+  assert.deepEqual(given.ran, [1, 1, 2]);
+});
+
+test("a refusal is still one after a restart", async () => {
+  await using at = site();
+  await at.serve({ authenticate: () => false });
+  const open = () => createClient(at.proxy.url, { store: at.store("client"), onError() {} });
+  const first = open();
+  await assert.rejects((await first.enqueue("note")).result, { reason: "refused" });
+  await first.close().catch(() => {});
+  const second = open();
+  await until(() => second.outbox.length > 0);
+  assert.equal(second.outbox[0].error.code, "refused");
+  await second.close().catch(() => {});
 });
