@@ -167,10 +167,19 @@ export const ACCEPT_RETRY_MS = 50;
 /** A longer `ttlMs` is taken as this: 100 years. */
 export const MAX_TTL_MS = 36_500 * 24 * 3_600_000;
 
-// WebSocket.
+// WebSocket and HTTP.
 
 /** The HTTP request or response that opens a WebSocket, cookies included. */
 export const MAX_HTTP_HEAD_BYTES = 16 * KiB;
+/** Some proxies close a WebSocket on a larger message. */
+export const MAX_WEBSOCKET_BYTES = 64 * KiB - 1;
+/** How long the first way of reaching a URL has to itself, before the second starts too. */
+export const HEAD_START_MS = 1_500;
+/** A streamed response that has not begun by now is being held back, so the link polls. */
+export const HTTP_HELD_MS = 1_000;
+/** How many requests a browser's tabs keep open to one host, and the longest rest of the others' polls. */
+export const HTTP_PLACES = 3;
+export const HTTP_REST_MS = 500;
 /** Unsent bytes at which a write to a built-in WebSocket waits, and how often it looks again. */
 export const MAX_OUTBOX_BYTES = 2 * MiB;
 export const OUTBOX_POLL_MS = 4;

@@ -263,6 +263,21 @@ export const VALKEY_MAIL_SHARE = 1 / 2;
 /** What a letter takes there beyond its cost, if it is alone in its mailbox. */
 export const VALKEY_LETTER_BYTES = 512;
 
+// The HTTP link.
+
+/** The body of one request. A client sends no more than one write. */
+export const MAX_HTTP_BODY_BYTES = 512 * KiB;
+/** How long a poll is held with nothing to say. Proxies often give up at 30 s. */
+export const HTTP_POLL_MS = 20_000;
+/** How long a browser may remember a preflight's answer, in seconds. */
+export const HTTP_PREFLIGHT_S = 7_200;
+/** How long a port waits for a connection's next request, and for how many. Proxies often keep one for 60 s. */
+export const HTTP_IDLE = { ms: 65_000, connections: 10_000 } as const;
+/** What the requests on their way to other servers may hold in all, and what each counts for at least. */
+export const HTTP_RELAY_BYTES = { all: 64 * MiB, each: 4 * KiB } as const;
+/** How long after closing its HTTP server an application has to shut Holdfast down in its own way. */
+export const HTTP_CLOSED_MS = 1_000;
+
 // The Postgres store.
 
 export const POSTGRES_DEFAULTS = { schema: "holdfast", leaseMs: 10_000 } as const;

@@ -14,7 +14,7 @@ import { Follow } from "../endpoint/calls/follow.ts";
 import { OutgoingCall } from "../endpoint/calls/outgoing_call.ts";
 import { GuardedTarget } from "../endpoint/guarded_target.ts";
 import { coalesced, guard } from "../endpoint/promises.ts";
-import { realRuntime, type Runtime } from "../endpoint/runtime.ts";
+import { clientRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { refusal, reported } from "../endpoint/unawaited.ts";
 import { targetOf } from "./connect.ts";
 import { readSeries } from "./messages.ts";
@@ -28,7 +28,7 @@ export function createClient<P extends Protocol = Protocol>(
   urls: string | URL | readonly (string | URL)[],
   options: ClientOptions<P> = {},
 ): Client<P> {
-  return createClientOn(realRuntime, urls, options as ClientOptions) as unknown as Client<P>;
+  return createClientOn(clientRuntime(), urls, options as ClientOptions) as unknown as Client<P>;
 }
 
 export function createClientOn(

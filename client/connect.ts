@@ -4,11 +4,12 @@ import type { ConnectOptions, SessionOptions } from "../endpoint/api/option_type
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Session } from "../endpoint/api/session_types.ts";
 import { settingsOf } from "../endpoint/api/settings.ts";
-import { realRuntime, type Runtime } from "../endpoint/runtime.ts";
+import { clientRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { SessionHost } from "../endpoint/session_host.ts";
 import { messageOf } from "../errors.ts";
 import { newTicket, writeHello } from "../session/handshake.ts";
 import type { OpenStore } from "../store/store.ts";
+import { WEB_TRANSPORTS } from "../transport/http/fallback.ts";
 import { parseClientUrl } from "../transport/network.ts";
 import { checkRuntime } from "../versions.ts";
 import { Dialer, type Target } from "./dialer.ts";
@@ -46,7 +47,7 @@ export function connect<P extends Protocol = Protocol>(
   urls: string | URL | readonly (string | URL)[],
   options: ConnectOptions<P> = {},
 ): Promise<Session<P>> {
-  return connectOn(realRuntime, urls, options as ConnectOptions) as Promise<Session<P>>;
+  return connectOn(clientRuntime(), urls, options as ConnectOptions) as Promise<Session<P>>;
 }
 
 export function targetOf(
@@ -59,7 +60,15 @@ export function targetOf(
   const list = [urls].flat().map(parseClientUrl);
   const settings = settingsOf(options as SessionOptions);
   if (list.length === 0) throw new TypeError("the list of URLs to connect to is empty");
-  const { credentials, store, name, maxSpoolBytes } = options;
+  const { credentials, store, name, maxSpoolBytes, transports = WEB_TRANSPORTS } = options;
+  const known = WEB_TRANSPORTS.filter((way) =>
+    Array.isArray(transports) && transports.includes(way)
+  );
+  if (known.length === 0 || known.length < transports.length) {
+    throw new TypeError(
+      `transports is ${JSON.stringify(transports)}; it must list "websocket", "http" or both`,
+    );
+  }
   if (store && name !== undefined) checkName(name, "client");
   if (store && maxSpoolBytes !== undefined) checkNumber("maxSpoolBytes", maxSpoolBytes, 0);
   // Credentials that can never be sent fail here, and not at every redial.
@@ -69,7 +78,14 @@ export function targetOf(
   }
   if (typeof options.headers !== "function") toHeaders(options.headers);
   options.signal?.throwIfAborted();
-  return { ...runtime, urls: list, options, settings, refusals: new Refusals(options) };
+  return {
+    ...runtime,
+    urls: list,
+    options,
+    settings,
+    refusals: new Refusals(options),
+    ways: [...transports],
+  };
 }
 
 export async function connectOn(

@@ -3,10 +3,12 @@ import { FIRST_DIAL_TRIES, MIN_DIAL_MS, MISSED_HEARTBEATS } from "../limits.ts";
 import { Backoff } from "../session/backoff.ts";
 import { readAnswer, type Rejection, type Ticket, writeHello } from "../session/handshake.ts";
 import type { Lifecycle } from "../session/lifecycle.ts";
-import { UnavailableError } from "../transport/link.ts";
+import { WEB_TRANSPORTS } from "../transport/http/fallback.ts";
+import { UnavailableError, type WebTransport } from "../transport/link.ts";
 import { platform } from "../transport/this_platform.ts";
 import { certificateDoubt } from "../transport/tls_errors.ts";
 import { isSecure, showUrl } from "../transport/urls.ts";
+import { FrameLimitError } from "../transport/websocket/close_codes.ts";
 import { onAbort } from "../endpoint/abort.ts";
 import type { ConnectOptions } from "../endpoint/api/option_types.ts";
 import type { Endpoint, SessionHost } from "../endpoint/session_host.ts";
@@ -21,6 +23,8 @@ export interface Target extends Endpoint, Readonly<Runtime> {
   readonly urls: URL[];
   readonly options: ConnectOptions;
   readonly refusals: Refusals;
+  /** The order for the next dial. A way whose link did not work goes last, until there is a link. */
+  readonly ways: WebTransport[];
 }
 
 /** Why one attempt gave the session no link. */
@@ -124,6 +128,7 @@ export class Dialer {
     const cause = await this.#host.connection?.closed;
     if (life.outcome) return;
     life.lastLinkError = cause === undefined ? "the server hung up" : messageOf(cause);
+    if (cause instanceof FrameLimitError) this.#target.ways.reverse();
     if (life.lastLinkWorked) this.#backoff.reset();
     await this.#wait(this.#backoff.next());
   }
@@ -232,7 +237,7 @@ export class Dialer {
   }
 
   async #attempt(url: URL): Promise<Failure | undefined> {
-    const { clock, transport, options, settings } = this.#target;
+    const { clock, transport, options, settings, ways } = this.#target;
     const patienceMs = this.#patienceMs;
     const startedAt = clock.now();
     const controller = new AbortController();
@@ -242,6 +247,8 @@ export class Dialer {
     let ifLate = "the credentials function did not return in {time}";
     const timer = clock.after(patienceMs, () => {
       this.#timeouts++;
+      // Some proxies agree to an upgrade, and then pass nothing on.
+      if (connection) ways.reverse();
       controller.abort(new Error(ifLate.replace("{time}", `${count(patienceMs)} ms`)));
     });
     let connection: Connection | undefined;
@@ -251,7 +258,7 @@ export class Dialer {
       const headers = toHeaders(await Promise.race([resultOf("headers", options), aborted]));
       ifLate = "no connection was made in {time}; is the host up, and is it a Holdfast server?";
       connection = new Connection(
-        await transport.dial(url, { tls: options.tls, headers }, signal),
+        await transport.dial(url, { tls: options.tls, headers, transports: ways }, signal),
         clock,
       );
       ifLate = "no answer in {time}; is it a Holdfast server?";
@@ -283,13 +290,16 @@ export class Dialer {
       await Promise.race([aborted, this.#host.storage?.welcomed(answer)]);
       if (connection.isClosed) return await describeHangUp(url, connection);
       this.#timeouts = 0;
+      Object.assign(ways, options.transports ?? WEB_TRANSPORTS);
       this.#owner = { url, handshakeMs: Math.round(clock.now() - startedAt) };
       const welcomed = connection;
       connection = undefined;
       this.#interrupt = undefined;
       welcomed.attach(this.#host, answer);
     } catch (error) {
-      const cause = signal.aborted ? signal.reason : error;
+      const cause = signal.aborted && (error as Error)?.cause !== signal.reason
+        ? signal.reason
+        : error;
       const slow = signal.aborted && patienceMs < settings.handshakeTimeoutMs;
       const reason = slow ? "slow" : cause instanceof UnavailableError ? "leaving" : "unreachable";
       return { url, reason, message: messageOf(cause), cause };
@@ -302,10 +312,13 @@ export class Dialer {
 
   /** Asks the server that this session is on for another one. */
   async #resume(ticket: Ticket): Promise<Connection | undefined> {
-    const { clock, transport } = this.#target;
+    const { clock, transport, ways: transports } = this.#target;
     const hello = await this.#hello(ticket);
     const { signal } = new AbortController();
-    const connection = new Connection(await transport.dial(this.#owner!.url, {}, signal), clock);
+    const connection = new Connection(
+      await transport.dial(this.#owner!.url, { transports }, signal),
+      clock,
+    );
     connection.expire(this.#host.settings.handshakeTimeoutMs);
     return await connection.greeting(hello) && connection;
   }

@@ -45,6 +45,11 @@ export const realRuntime: Runtime = {
   transport: network,
 };
 
+/** The sessions that have the same clock share its timers. */
+export function clientRuntime(): Runtime {
+  return platform.keepsClientsApart ? { ...realRuntime, clock: { ...clock } } : realRuntime;
+}
+
 export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
 export const afterIo: (callback: () => void) => void = platform.afterIo;
 

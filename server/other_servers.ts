@@ -47,6 +47,11 @@ export class Servers {
     this.#report = report;
   }
 
+  /** Empty with no shared store. */
+  get id(): string {
+    return this.#shared?.id ?? "";
+  }
+
   get isShared(): boolean {
     return this.#shared !== undefined;
   }

@@ -3,13 +3,12 @@ import { ABORT_GRACE_MS } from "../limits.ts";
 import { SERVER_DEFAULTS } from "../server_limits.ts";
 import type { Random } from "../session/clock.ts";
 import type { Acceptor, HttpServer, Listener, TransportOptions } from "../transport/link.ts";
-import { parseOrigins } from "../transport/websocket/origins.ts";
+import { HttpLinks } from "../transport/http/links.ts";
 import { parseUrl } from "../transport/network.ts";
-import { platform } from "../transport/this_platform.ts";
 import { isSecure, showUrl } from "../transport/urls.ts";
 import { checkRuntime } from "../versions.ts";
 import type { OpenStore } from "../store/store.ts";
-import { checkUserName } from "../endpoint/api/checks.ts";
+import { checkNumber, checkUserName } from "../endpoint/api/checks.ts";
 import { checkConfiguration, timeoutOf, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
 import type { Feed, FeedOptions } from "../endpoint/api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../endpoint/api/option_types.ts";
@@ -21,7 +20,9 @@ import { Feeds } from "./feeds/feeds.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { reported } from "../endpoint/unawaited.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
+import { Entrances, parsePath, type RequestInfo } from "./entrances.ts";
 import { Gate } from "./gate.ts";
+import { ServerRelay } from "./relay.ts";
 import { SERVE_OPTIONS } from "./serve_options.ts";
 import { Shutdown } from "./shutdown.ts";
 
@@ -53,7 +54,10 @@ export async function serveOn(
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
   }
-  parseOrigins(options.origins);
+  const { trustedProxies = 0 } = options;
+  if (!Number.isInteger(checkNumber("trustedProxies", trustedProxies, 0))) {
+    throw new RangeError(`trustedProxies is ${trustedProxies}; it must be a whole number`);
+  }
   if (options.healthPath !== undefined) {
     options = { ...options, healthPath: parsePath("healthPath", options.healthPath) };
     if (!addresses.some(({ protocol }) => protocol.startsWith("ws"))) {
@@ -68,15 +72,6 @@ export async function serveOn(
   return server;
 }
 
-function parsePath(name: string, path: unknown): string {
-  if (typeof path !== "string" || !/^\/[^?#]*$/.test(path)) {
-    throw new TypeError(
-      `${name} is "${showUrl(String(path))}"; it must start with / and have no ?`,
-    );
-  }
-  return new URL(`ws://host${path}`).pathname;
-}
-
 class RunningServer implements Server {
   readonly urls: string[] = [];
   readonly #runtime: Runtime;
@@ -86,7 +81,7 @@ class RunningServer implements Server {
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
-  readonly #detachments: (() => void)[] = [];
+  readonly #entrances: Entrances;
   readonly #shutdown: Shutdown;
   #tls: TransportOptions["tls"];
 
@@ -105,7 +100,17 @@ class RunningServer implements Server {
         void (directory.hasReached("closed") ? link.close() : this.#gate.accept(link)),
       error: (error) => directory.settings.report(error),
       refused: (address, cause) => this.#gate.refused(address, cause),
+      request: (exchange) => void links.serve(exchange),
+      entranceClosed: () => {
+        // With no way in, no session could resume.
+        const isLast = this.#listeners.length === 0 && !this.#entrances.isAnyOpen;
+        if (isLast && !this.#shutdown.hasBegun) this.shutdown().catch(directory.settings.report);
+        return this.#shutdown.hasBegun;
+      },
     };
+    const relay = new ServerRelay(directory.servers, (...args) => links.carryOut(...args));
+    const links: HttpLinks = new HttpLinks(options, this.#acceptor, relay);
+    this.#entrances = new Entrances(directory, options, this.#acceptor);
   }
 
   async start(urls: URL[]): Promise<void> {
@@ -180,28 +185,16 @@ class RunningServer implements Server {
     return reported(users.abortSession(id, reason), settings.report);
   }
 
-  upgrade(request: Request, info?: { remoteAddr: object }): Response {
-    if (this.#directory.hasReached("closed")) {
-      return new Response("The server has shut down.\n", { status: 503 });
-    }
-    this.#directory.takesLinks = true;
-    return platform.upgrade(request, this.#options, this.#acceptor, info?.remoteAddr);
+  upgrade(request: Request, info?: RequestInfo): Response {
+    return this.#entrances.upgrade(request, info);
   }
 
+  /** It is often passed on with no `this`. */
+  readonly fetch = (request: Request, info?: RequestInfo): Promise<Response> =>
+    this.#entrances.fetch(request, info);
+
   attach(http: HttpServer, options?: { path?: string }): void {
-    checkConfiguration("attach", options, ["path"]);
-    // An Express app has `on` too, and never fires "upgrade".
-    if (typeof http !== "object" || typeof http?.listenerCount !== "function") {
-      throw new TypeError(
-        "attach needs a node:http server: what Express's listen returns, or Fastify's app.server",
-      );
-    }
-    const pathname = parsePath("path", options?.path ?? "/");
-    if (this.#directory.hasReached("closed")) {
-      throw new HoldfastError("cannot attach: the server has shut down");
-    }
-    this.#directory.takesLinks = true;
-    this.#detachments.push(platform.attach(http, pathname, this.#options, this.#acceptor));
+    this.#entrances.attach(http, options);
   }
 
   setTls(tls: Parameters<Server["setTls"]>[0]): void {
@@ -243,12 +236,12 @@ class RunningServer implements Server {
 
   async #closeLinks(): Promise<void> {
     this.#options.signal?.removeEventListener("abort", this.#abort);
-    for (const detach of this.#detachments) detach();
     this.#gate.closeHandshakes();
     const connections = [...this.#gate.connections];
     const closed = Promise.all(connections.map((connection) => connection.closed));
     await pause(this.#runtime.clock, ABORT_GRACE_MS, closed);
     for (const connection of connections) connection.close();
+    this.#entrances.detach();
     await Promise.all([closed, ...this.#listeners.map((listener) => listener.close())]);
   }
 }

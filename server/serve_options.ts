@@ -12,6 +12,7 @@ export const SERVE_OPTIONS: (keyof ServeOptions)[] = [
   "rateLimit",
   "tls",
   "origins",
+  "trustedProxies",
   "healthPath",
   "maxSessions",
   "maxHandshakes",

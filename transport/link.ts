@@ -1,4 +1,5 @@
 import type { Chunk } from "../codec/slab.ts";
+import type { Exchange } from "./http/exchange.ts";
 
 /**
  * @internal
@@ -7,13 +8,16 @@ type Certificate = import("node:crypto").X509Certificate;
 
 export type Side = "client" | "server";
 
+/** A way to reach a `ws://` or `wss://` URL. */
+export type WebTransport = "websocket" | "http";
+
 /** Who is at the other end of a link, as far as the transport can tell. */
 export interface Peer {
-  /** The scheme of the URL that the link came through. */
-  readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss";
-  /** The remote `host:port`, or the socket's path. */
+  /** The scheme of the URL that the link came through, or `"http"` or `"https"` with no WebSocket. */
+  readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss" | "http" | "https";
+  /** The remote `host:port`, the socket's path, or with `trustedProxies` what they say. */
   readonly address: string;
-  /** On a server, the headers of the request that opened a WebSocket, such as its cookies. */
+  /** On a server, the headers of the HTTP request that opened the link, such as its cookies. */
   readonly headers?: Headers;
   /** On a server, the URL of that request, with its query. The client chose all of it. */
   readonly url?: string;
@@ -46,7 +50,7 @@ export interface Link {
   readonly needsReplies?: boolean;
   /** What is known to be wrong with the certificate that this side showed. */
   readonly certificateFault?: string;
-  /** Begins to read. */
+  /** Begins to read. A link on a socket can be given another owner this way. */
   start(owner: LinkOwner): void;
   /** Takes the chunk, and returns whether it can take another now. If not, wait for `drained`. */
   write(chunk: Chunk): boolean;
@@ -71,6 +75,10 @@ export interface LinkOwner {
 /** Where a listener delivers. */
 export interface Acceptor {
   link(link: Link): void;
+  /** Answers a request of an HTTP link. */
+  request?(exchange: Exchange): void;
+  /** An HTTP server that it is attached to has closed. Returns whether its links will be closed. */
+  entranceClosed?(): boolean;
   /** A failure that the listener carries on after. */
   error(error: unknown): void;
   /** A client was turned away, for a cause that no link will end with. */
@@ -94,8 +102,10 @@ export interface Listener {
 /** The options of `connect` and `serve` that transports read. */
 export interface TransportOptions {
   tls?: { cert?: string; key?: string; caCerts?: string[]; clientCaCerts?: string[] };
-  /** For the request that opens a WebSocket. */
+  /** For the requests to a `ws://` or `wss://` URL. */
   headers?: Headers;
+  transports?: readonly WebTransport[];
+  trustedProxies?: number;
   origins?: string[];
   healthPath?: string;
 }

@@ -16,12 +16,14 @@ export interface Platform {
   memoryLimits?(): { heap: number; total: number };
   /** Present where a program needs permission to read a path. It never asks the user. */
   mayRead?(path: string): boolean;
+  /** workerd lets no request use another's timers or sockets. */
+  readonly keepsClientsApart?: boolean;
   /** Present in a browser's page. */
   readonly page?: Page;
-  /** Gives the acceptor the WebSockets of one path, until the function that this returns is called. */
+  /** Gives the acceptor the links of one path, until the function that this returns is called. */
   attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
-  /** Answers a request to the runtime's own HTTP server, and gives the acceptor its link. */
-  upgrade(request: Request, options: TransportOptions, to: Acceptor, remote?: object): Response;
+  /** Present where a `Request` can become a WebSocket. It gives the acceptor that link. */
+  upgrade?(request: Request, options: TransportOptions, to: Acceptor, address: string): Response;
 }
 
 export interface AsyncContext {

@@ -24,8 +24,8 @@ export class SocketLink implements Link {
   }
 
   start(owner: LinkOwner): void {
+    if (!this.#owner) this.#read(Slab.take(0));
     this.#owner = owner;
-    this.#read(Slab.take(0));
   }
 
   write(chunk: Chunk): boolean {

@@ -38,6 +38,7 @@ export const CONNECT_OPTIONS: (keyof ConnectOptions)[] = [
   "maxSpoolBytes",
   "tls",
   "headers",
+  "transports",
 ];
 
 /** Those of both sides, so that one object can serve both. */

@@ -153,7 +153,9 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   maxSpoolBytes?: number;
   /** Authorities to trust besides the usual ones, and this client's own certificate, as PEM text. */
   tls?: { caCerts?: string[]; cert?: string; key?: string };
-  /** For the request that opens a WebSocket, outside a browser. A function is called before each dial. */
+  /** The ways to reach a `ws://` or `wss://` URL, best first. Default: `["websocket", "http"]`. */
+  transports?: readonly ("websocket" | "http")[];
+  /** For the requests to such a URL, outside a browser. A function is called before each dial. */
   headers?:
     | Record<string, string>
     | (() => Record<string, string> | Promise<Record<string, string>>);
@@ -205,6 +207,8 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
   tls?: { cert: string; key: string; clientCaCerts?: string[] };
   /** The origins of other sites whose pages may connect. */
   origins?: string[];
+  /** How many proxies stand in front, each adding to `X-Forwarded-For`. Default: 0. */
+  trustedProxies?: number;
   /** A path of its `ws://` and `wss://` ports that answers 200, or 503 once a shutdown has begun. */
   healthPath?: string;
   /** Past this many, a user who has far more than others gives one up, or a new session is turned away. Default 100,000, or what fits in memory. */

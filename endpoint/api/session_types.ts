@@ -221,7 +221,12 @@ export interface Server<P extends Protocol = Protocol> extends AsyncDisposable {
   abortSession(id: string, reason?: unknown): Promise<number>;
   /** Answers a WebSocket request inside `Deno.serve`. `info` gives `authenticate` the address. */
   upgrade(request: Request, info?: { remoteAddr: object }): Response;
-  /** Takes the WebSockets of one path (default `/`) from a `node:http` server, until `shutdown`. */
+  /** Answers the requests of HTTP links, and inside `Deno.serve` those for WebSockets too. */
+  readonly fetch: (
+    request: Request,
+    info?: { address?: string; remoteAddr?: object },
+  ) => Promise<Response>;
+  /** Takes the links of one path (default `/`) from a `node:http` server, until `shutdown`. */
   attach(httpServer: HttpServer, options?: { path?: string }): void;
   /** Replaces the `tls` option for new links, and drops none. What is left out stays. */
   setTls(

@@ -13,9 +13,10 @@ import { parseClientUrl } from "../../transport/network.ts";
 import { authoritiesOf, keyPairOf } from "../../transport/node/certificates.ts";
 import { SocketLink } from "../../transport/socket_link.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
-import { acceptUpgrade, requestUpgrade } from "../../transport/websocket/handshake.ts";
+import { requestUpgrade } from "../../transport/websocket/handshake.ts";
+import { WebPort } from "../../transport/websocket/port.ts";
 import { WebSocketLink } from "../../transport/websocket/link.ts";
-import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
+import { allowsOrigin, parseOrigins } from "../../transport/http/origins.ts";
 import { ca, cert, key } from "../support/transports.ts";
 import { hex, join } from "../support/wire.ts";
 import { Dice } from "./world.ts";
@@ -60,7 +61,7 @@ function webSocketFrame(opcode, length) {
 }
 
 /** A WebSocket whose socket reads these bytes in pieces of any size. */
-function linkOf(text, dice, side) {
+function socketOf(text, dice) {
   let rest = bytesOf(text);
   const socket = {
     write: (bytes) => Promise.resolve(bytes.length),
@@ -72,8 +73,10 @@ function linkOf(text, dice, side) {
     },
     [Symbol.dispose]: () => rest = rest.subarray(0, 0),
   };
-  return new WebSocketLink(new SocketLink(socket, { transport: "ws", address: "fuzzer" }), side);
+  return new SocketLink(socket, { transport: "ws", address: "fuzzer" });
 }
+
+const linkOf = (text, dice, side) => new WebSocketLink(socketOf(text, dice), side);
 
 /** `refusal` matches the name and message of every error that a parser means to throw. */
 const PARSERS = {
@@ -114,8 +117,10 @@ const PARSERS = {
       head("HEAD /health HTTP/1.1", "Host: example.com"),
     ],
     async parse(text, dice) {
-      const link = linkOf(text, dice, "server");
-      acceptUpgrade(link, ENDPOINT, { origins: [], healthPath: "/health" }, {});
+      const port = new WebPort(ENDPOINT, { healthPath: "/health", trustedProxies: 1 }, {
+        link() {},
+      });
+      const link = port.accept(socketOf(text, dice));
       const cause = await new Promise((ended) =>
         link.start({ received() {}, drained() {}, ended })
       );

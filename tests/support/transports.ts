@@ -3,8 +3,12 @@ import { once } from "node:events";
 import * as http from "node:http";
 import * as https from "node:https";
 import * as net from "node:net";
+import { dialHttp } from "../../transport/http/client_link.ts";
+import { respondTo } from "../../transport/http/fetch.ts";
+import { HttpLinks } from "../../transport/http/links.ts";
 import { network, parseUrl } from "../../transport/network.ts";
 import { platform } from "../../transport/this_platform.ts";
+import { hostAndPort } from "../../transport/urls.ts";
 import { dialBuiltinWebSocket } from "../../transport/websocket/builtin.ts";
 import { makeCertificates } from "./certificates.ts";
 import { PulledLink, writeAll } from "./pulled_link.ts";
@@ -39,11 +43,17 @@ export async function listen(url, options = SERVER, { inside } = {}) {
     error(error) {
       throw error;
     },
+    request: (exchange) => httpLinks.serve(exchange),
   };
+  const httpLinks = new HttpLinks(options, acceptor);
+  let detach;
   const listener = inside
     ? await host(inside, url, options, {
-      upgrade: (request, info) => platform.upgrade(request, options, acceptor, info.remoteAddr),
-      attach: (http, { path }) => platform.attach(http, path, options, acceptor),
+      fetch: (request, { remoteAddr }) =>
+        request.headers.has("holdfast-link")
+          ? respondTo(request, hostAndPort(remoteAddr), acceptor.request)
+          : platform.upgrade(request, options, acceptor, hostAndPort(remoteAddr)),
+      attach: (http, { path }) => detach = platform.attach(http, path, options, acceptor),
     })
     : await network.listen(parseUrl(url), options, acceptor);
   return {
@@ -53,6 +63,7 @@ export async function listen(url, options = SERVER, { inside } = {}) {
     close: () => listener.close(),
     async [Symbol.asyncDispose]() {
       for (const link of links) link.close();
+      detach?.();
       await listener.close();
     },
   };
@@ -61,7 +72,7 @@ export async function listen(url, options = SERVER, { inside } = {}) {
 /** One of `HOSTS` at a WebSocket URL with port 0, which gives that path to `server`. */
 export async function host(kind, url, options, server) {
   if (kind === "Deno.serve") {
-    return serveHttp(url, options, (request, info) => server.upgrade(request, info));
+    return serveHttp(url, options, server.fetch);
   }
   const site = await startSite(url, (_, response) => response.end("welcome"), options);
   server.attach(site.http, { path: new URL(url).pathname });
@@ -91,19 +102,24 @@ export function serveHttp(url, options, handler) {
 }
 
 export async function dial(url, options = CLIENT, signal = NEVER) {
-  return new PulledLink(await network.dial(parseUrl(url), options, signal));
+  const only = { transports: ["websocket"], ...options };
+  return new PulledLink(await network.dial(parseUrl(url), only, signal));
 }
 
-/** Passes on the bytes of one connection to `target`, unless it is paused. */
+/** Passes on the bytes of connections to `target`, until it is paused. */
 async function startRelay(target) {
   const url = new URL(target), isUnix = url.protocol === "unix:", sockets = [];
   const to = isUnix ? { path: url.pathname } : { host: url.hostname, port: Number(url.port) };
+  let isPaused = false;
   const relay = net.createServer((near) => {
     sockets.push(near, net.connect(to));
-    for (const socket of sockets) socket.on("error", () => {});
-    resume();
+    for (const socket of sockets.slice(-2)) socket.on("error", () => {});
+    if (!isPaused) near.pipe(sockets.at(-1)).pipe(near);
   });
-  const resume = () => sockets[0].pipe(sockets[1]).pipe(sockets[0]);
+  const resume = () => {
+    isPaused = false;
+    sockets.forEach((socket, at) => socket.pipe(sockets[at ^ 1]));
+  };
   await once(
     relay.listen(isUnix ? { path: url.pathname += "2" } : { ...to, port: 0 }),
     "listening",
@@ -111,7 +127,7 @@ async function startRelay(target) {
   if (!isUnix) url.port = relay.address().port;
   return {
     url: url.href,
-    pause: () => sockets.forEach((socket) => socket.unpipe().pause()),
+    pause: () => (isPaused = true, sockets.forEach((socket) => socket.unpipe().pause())),
     resume,
     async [Symbol.asyncDispose]() {
       for (const socket of sockets) socket.destroy();
@@ -120,20 +136,34 @@ async function startRelay(target) {
   };
 }
 
+/** It has no place when it opens, and then for "long" polls always has one. */
+function pollingClient(polls) {
+  let asked = 0;
+  return { fetch, takePlace: () => polls === "long" && asked++ > 0 ? () => {} : undefined };
+}
+
 /** Both ends of one link, after a first byte has crossed it. */
-export async function linkPair({ scheme, inside, builtinClient, hasRelay }) {
+export async function linkPair({ scheme, inside, builtinClient, overHttp, polls, hasRelay }) {
   const stack = new AsyncDisposableStack();
   const listener = stack.use(
     await listen(freeUrl(scheme, stack.use(tempFolder())), SERVER, { inside }),
   );
   const relay = hasRelay && stack.use(await startRelay(listener.url));
   const { url } = relay || listener;
+  /** A port hands each connection over until it knows that that is not a WebSocket. */
+  const accepted = () =>
+    listener.next().then((link) =>
+      overHttp && !/^http/.test(link.peer.transport) ? accepted() : link
+    );
+  const dialling = builtinClient
+    ? dialBuiltinWebSocket(new URL(url), NEVER)
+    : polls
+    ? dialHttp(new URL(url), undefined, NEVER, pollingClient(polls))
+    : network.dial(parseUrl(url), { ...CLIENT, transports: overHttp && ["http"] }, NEVER);
   const [client, server] = await Promise.all([
-    (builtinClient
-      ? dialBuiltinWebSocket(new URL(url), NEVER).then((link) => new PulledLink(link))
-      : dial(url))
+    dialling.then((link) => new PulledLink(link))
       .then(async (link) => (await link.write(Uint8Array.of(1)), link)),
-    listener.next().then(async (link) => (await link.read(new Uint8Array(1)), link)),
+    accepted().then(async (link) => (await link.read(new Uint8Array(1)), link)),
   ]);
   stack.defer(() => client.close());
   return { client, server, listener, relay, [Symbol.asyncDispose]: () => stack.disposeAsync() };

@@ -62,7 +62,10 @@ test("two servers and the app's own upgrades each have their path", async () => 
   site.http.on("upgrade", ({ url }, socket) => {
     if (url === "/own") setImmediate(() => socket.resume().end("HTTP/1.1 418 Teapot\r\n\r\n"));
   });
-  await assert.rejects(connect(`${site.url}own`), /HTTP 418/);
+  await assert.rejects(
+    connect(`${site.url}own`, { handshakeTimeoutMs: 1000 }),
+    /HTTP 418.*by http: no connection/,
+  );
   await a.shutdown();
   await using client = await connect(`${site.url}é`);
   assert.equal(await client.call("whoAmI"), "b");

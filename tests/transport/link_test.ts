@@ -26,6 +26,17 @@ const KINDS = {
     ),
   ),
   "ws from a built-in WebSocket": { scheme: "ws", builtinClient: true },
+  ...Object.fromEntries([undefined, ...HOSTS].flatMap((inside) =>
+    Object.entries({
+      http: { scheme: "ws" },
+      https: { scheme: "wss" },
+      "http with long polls": { scheme: "ws", polls: "long" },
+      "http with short polls": { scheme: "ws", polls: "short" },
+    }).map(([name, kind]) => [
+      inside ? `${name} inside ${inside}` : name,
+      { ...kind, inside, overHttp: true },
+    ])
+  )),
 };
 
 for (const [name, kind] of Object.entries(KINDS)) {
@@ -45,18 +56,20 @@ for (const [name, kind] of Object.entries(KINDS)) {
   Deno.test(`${name}: each end knows its peer`, async () => {
     await using pair = await linkPair(kind);
     for (const { peer } of [pair.client, pair.server]) {
-      assert.equal(peer.transport, kind.scheme);
+      assert.equal(peer.transport, kind.overHttp ? kind.scheme.replace("ws", "http") : kind.scheme);
       assert.match(peer.address, kind.scheme === "unix" ? /test\.sock$/ : /^127\.0\.0\.1:\d+$/);
     }
   });
 
   Deno.test(`${name}: only the client of a TLS server is asked to reply to every read`, async () => {
     await using pair = await linkPair(kind);
-    assert.equal(pair.client.needsReplies, ["tls", "wss"].includes(kind.scheme));
+    assert.equal(pair.client.needsReplies, ["tls", "wss"].includes(kind.scheme) && !kind.overHttp);
     assert.equal(pair.server.needsReplies, false);
   });
 
   for (const [closer, other] of [["client", "server"], ["server", "client"]]) {
+    // Between two polls, only missed heartbeats show that a client has gone.
+    if (kind.polls && closer === "client") continue;
     Deno.test(`${name}: a ${closer}'s close settles its read and follows its last write`, async () => {
       await using pair = await linkPair(kind);
       const pending = readToEnd(pair[closer]);
@@ -71,20 +84,22 @@ for (const [name, kind] of Object.entries(KINDS)) {
   }
 }
 
-for (const scheme of SCHEMES) {
+for (const name of [...SCHEMES, "http", ...HOSTS.map((host) => `http inside ${host}`)]) {
   for (const writer of ["client", "server"]) {
-    Deno.test(`${scheme}: a ${writer}'s writes wait for a reader, until it closes`, async () => {
-      await using pair = await linkPair({ scheme, hasRelay: true });
+    Deno.test(`${name}: a ${writer}'s writes wait for a reader, until it closes`, async () => {
+      await using pair = await linkPair({ ...KINDS[name], hasRelay: true });
       pair.relay.pause();
       const bytes = new Uint8Array(64 * 2 ** 20);
       const writing = writeAll(pair[writer], bytes);
-      await carryOnAnotherLink({ scheme }, writer, bytes.length);
+      await carryOnAnotherLink(KINDS[name], writer, bytes.length);
       assert.equal(await hasSettled(writing), false);
       pair[writer].close();
       await assert.rejects(writing);
     });
   }
+}
 
+for (const scheme of SCHEMES) {
   Deno.test(`${scheme}: a closed listener refuses dials, and its links go on`, async () => {
     await using pair = await linkPair({ scheme });
     await pair.listener.close();

@@ -20,7 +20,10 @@ import {
 } from "../support/transports.ts";
 import { impostor } from "../support/wire.ts";
 
-const KINDS = [...SCHEMES, ...HOSTS.flatMap((host) => [`ws inside ${host}`, `wss inside ${host}`])];
+const KINDS = [
+  ...[...SCHEMES, "http", "https"],
+  ...HOSTS.flatMap((host) => ["ws", "wss", "http"].map((scheme) => `${scheme} inside ${host}`)),
+];
 
 async function echo(session) {
   for await (const message of session) await session.send(message);
@@ -31,7 +34,7 @@ async function echoServer(kind, options = {}) {
   // Proxies close after the server, which waits to hear its clients confirm the end.
   const proxies = stack.use(new AsyncDisposableStack());
   const [scheme, inside] = kind.split(" inside ");
-  const url = freeUrl(scheme, stack.use(tempFolder()));
+  const url = freeUrl(scheme.replace("http", "ws"), stack.use(tempFolder()));
   const onSession = (session) => echo(session).then(() => session.close());
   const server = await serve(inside ? [] : url, { ...SERVER, onSession, ...options });
   const http = inside && stack.use(await host(inside, url, SERVER, server));
@@ -58,9 +61,11 @@ const mixed = () =>
   Array.from({ length: 2000 }, (_, i) => i % 500 === 7 ? noise(700_000, i) : { i });
 
 for (const kind of KINDS) {
+  const client = kind.startsWith("http") ? { ...CLIENT, transports: ["http"] } : CLIENT;
+
   Deno.test(`${kind}: small and large messages come back once and in order`, async () => {
     await using server = await echoServer(kind);
-    await assertEchoes(await connect(server.url, CLIENT), mixed());
+    await assertEchoes(await connect(server.url, client), mixed());
   });
 
   // The proxy is TCP only. The last test cuts a session over to a Unix socket.
@@ -68,7 +73,7 @@ for (const kind of KINDS) {
     Deno.test(`${kind}: nothing is lost or repeated when the link keeps being cut`, async () => {
       await using server = await echoServer(kind);
       const proxy = server.proxy({ cutAfterBytes: [200_000, 500_000] });
-      await assertEchoes(await connect(proxy.url, CLIENT), mixed());
+      await assertEchoes(await connect(proxy.url, client), mixed());
       assert.ok(proxy.cuts >= 10, `only ${proxy.cuts} cuts`);
     });
 
@@ -76,7 +81,7 @@ for (const kind of KINDS) {
       await using server = await echoServer(kind, { heartbeatMs: 100 });
       const proxy = server.proxy();
       // So short a heartbeat gives a dial only a second, which a plain `connect` would not repeat.
-      const session = await connect(proxy.url, { ...CLIENT, heartbeatMs: 100, startOffline: true });
+      const session = await connect(proxy.url, { ...client, heartbeatMs: 100, startOffline: true });
       await reaches(session, "connected");
       proxy.silence();
       await assertEchoes(session, ["anyone there?"]);
@@ -86,8 +91,8 @@ for (const kind of KINDS) {
 
   Deno.test(`${kind}: a peer that floods it with noise is dropped, and others go on`, async () => {
     await using server = await echoServer(kind);
-    const session = await connect(server.url, CLIENT);
-    const flooder = await dial(server.url);
+    const session = await connect(server.url, client);
+    const flooder = await dial(server.url, client);
     const flooding = writeAll(flooder, noise(8_000_000)).catch(() => {});
     await readToEnd(flooder);
     flooder.close();
@@ -100,9 +105,9 @@ for (const kind of KINDS) {
     await using server = await echoServer(kind, {
       authenticate: (_, peer) => (peers.push(peer), true),
     });
-    await assertEchoes(await connect(server.url, CLIENT), []);
+    await assertEchoes(await connect(server.url, client), []);
     assert.deepEqual(peers.map(({ transport }) => transport), [kind.split(" ")[0]]);
-    const authority = kind.startsWith("ws") ? new URL(server.url).host : undefined;
+    const authority = /^(ws|http)/.test(kind) ? new URL(server.url).host : undefined;
     assert.equal(peers[0].headers?.get("host"), authority);
   });
 }

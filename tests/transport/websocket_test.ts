@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import fc from "npm:fast-check@^4.3.0";
 import { Scratch } from "../../codec/scratch.ts";
 import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
-import { allowsOrigin, parseOrigins } from "../../transport/websocket/origins.ts";
+import { allowsOrigin, parseOrigins } from "../../transport/http/origins.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import { onDeno } from "../support/runtime.ts";
 import {

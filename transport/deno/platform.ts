@@ -1,10 +1,10 @@
+import { clientAddress } from "../http/forwarded.ts";
 import type { Acceptor, TransportOptions } from "../link.ts";
 import { heapLimit, nodePlatform } from "../node/platform.ts";
 import type { Platform } from "../platform.ts";
-import { hostAndPort } from "../urls.ts";
 import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
-import { parseOrigins } from "../websocket/origins.ts";
-import { REFUSAL_HEADERS, refusalOf } from "../websocket/refusal.ts";
+import { parseOrigins } from "../http/origins.ts";
+import { REFUSAL_HEADERS, refusalOf } from "../http/refusal.ts";
 import { webSocketOver } from "../websocket/transport.ts";
 import { tcp } from "./tcp.ts";
 import { tls } from "./tls.ts";
@@ -35,14 +35,14 @@ function upgrade(
   request: Request,
   options: TransportOptions,
   acceptor: Acceptor,
-  remote?: Deno.Addr,
+  remote: string,
 ): Response {
   // Deno closes the request when it upgrades it.
   const headers = new Headers(request.headers);
   const url = request.url.replace(/^http/, "ws");
   const secure = url.startsWith("wss:");
   const origins = parseOrigins(options.origins);
-  const address = remote && "hostname" in remote ? hostAndPort(remote) : "unknown";
+  const address = clientAddress(remote, headers, options.trustedProxies);
   const refusal = refusalOf(request, secure, origins, acceptor);
   if (refusal) {
     acceptor.refused?.(address, `HTTP ${refusal.status}: ${refusal.cause}`);

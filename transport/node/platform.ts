@@ -21,9 +21,6 @@ export function nodePlatform(): Platform {
     asyncContext: () => new (modules.asyncHooks().AsyncResource)("Holdfast"),
     memoryLimits: () => ({ heap: heapLimit(), total: memoryLimit() }),
     attach,
-    upgrade() {
-      throw new TypeError("upgrade works only inside Deno.serve; use attach with node:http");
-    },
   };
 }
 

@@ -29,9 +29,10 @@ export class StreamLink implements Link {
   }
 
   start(owner: LinkOwner): void {
+    const isFirst = !this.#owner;
     this.#owner = owner;
     if (this.#end) owner.ended(this.#end.cause);
-    else if (!this.#awaitsTls) this.readFrom(this.#socket);
+    else if (isFirst && !this.#awaitsTls) this.readFrom(this.#socket);
   }
 
   /** `socket` is the first one, or TLS on top of it. */

@@ -143,7 +143,7 @@ function trustIntermediates(server: object): void {
   Reflect.get(server, "_sharedCreds")?.context.setAllowPartialTrustChain?.();
 }
 
-function clientContext({ caCerts = [], cert, key }: TlsOptions): ClientContext {
+export function clientContext({ caCerts = [], cert, key }: TlsOptions): ClientContext {
   const text = JSON.stringify([caCerts, cert, key]);
   if (latest?.text !== text) {
     const pair = cert || key ? keyPairOf(cert, key) : undefined;

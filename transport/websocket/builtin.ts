@@ -1,7 +1,8 @@
 /** A link on the runtime's own `WebSocket`, for where there is no socket to be had. */
 import type { Chunk } from "../../codec/slab.ts";
-import { MAX_OUTBOX_BYTES, OUTBOX_POLL_MS } from "../../limits.ts";
+import { MAX_OUTBOX_BYTES, MAX_WEBSOCKET_BYTES, OUTBOX_POLL_MS } from "../../limits.ts";
 import type { Link, LinkOwner, Peer } from "../link.ts";
+import { causeOfClose } from "./close_codes.ts";
 
 export class BuiltinWebSocketLink implements Link {
   readonly peer: Peer;
@@ -28,7 +29,7 @@ export class BuiltinWebSocketLink implements Link {
       this.#checkDrained();
     };
     // A close event follows every error.
-    this.#socket.onclose = () => this.#end();
+    this.#socket.onclose = ({ code }) => this.#end(causeOfClose(code));
   }
 
   write({ slab, start, end }: Chunk): boolean {
@@ -37,7 +38,10 @@ export class BuiltinWebSocketLink implements Link {
       this.#owner?.writeFailed(new Error("the WebSocket has closed"));
       return false;
     }
-    socket.send(slab.view(start, end) as Uint8Array<ArrayBuffer>);
+    for (let at = start; at < end; at += MAX_WEBSOCKET_BYTES) {
+      const until = Math.min(end, at + MAX_WEBSOCKET_BYTES);
+      socket.send(slab.view(at, until) as Uint8Array<ArrayBuffer>);
+    }
     slab.release();
     if (socket.bufferedAmount < MAX_OUTBOX_BYTES) return true;
     this.#poll = setInterval(() => this.#checkDrained(), OUTBOX_POLL_MS);

@@ -45,6 +45,7 @@ export function encodeFrame(
 export class FrameDecoder {
   /** Whether the peer has sent its close frame. */
   closed = false;
+  closeCode = 0;
   /** The payload of the latest ping, until the link takes it. */
   ping: Uint8Array | undefined;
 
@@ -134,7 +135,10 @@ export class FrameDecoder {
   }
 
   #finishControl(payload: number[]): void {
-    if (this.#first === (FINAL | OPCODE.close)) this.closed = true;
+    if (this.#first === (FINAL | OPCODE.close)) {
+      this.closed = true;
+      this.closeCode = payload[0] << 8 | payload[1];
+    }
     if (this.#first === (FINAL | OPCODE.ping)) this.ping = Uint8Array.from(payload);
     this.#control = undefined;
   }

@@ -1,11 +1,15 @@
 /** The HTTP exchange that opens a WebSocket (RFC 6455, section 4). */
-import { count, messageOf, ProtocolError } from "../../errors.ts";
-import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
-import { type Acceptor, type Link, UnavailableError } from "../link.ts";
-import * as modules from "../node/modules.ts";
-import { certificateDoubt } from "../tls_errors.ts";
-import { isSecure, tryUrl } from "../urls.ts";
-import type { Opening, WebSocketLink } from "./link.ts";
+import { messageOf, ProtocolError } from "../../errors.ts";
+import { lists } from "../http/exchange.ts";
+import { clientAddress } from "../http/forwarded.ts";
+import {
+  type Head,
+  headOf,
+  headReader,
+  pathOfTarget,
+  RESPONSE_START,
+  urlOfRequest,
+} from "../http/head.ts";
 import {
   healthOf,
   NOT_A_WEBSOCKET,
@@ -13,20 +17,24 @@ import {
   type Refusal,
   REFUSAL_HEADERS,
   refusalOf,
-} from "./refusal.ts";
+} from "../http/refusal.ts";
+import { type Acceptor, type Link, type TransportOptions, UnavailableError } from "../link.ts";
+import * as modules from "../node/modules.ts";
+import { certificateDoubt } from "../tls_errors.ts";
+import { isSecure } from "../urls.ts";
+import type { WebSocketLink } from "./link.ts";
 
 const KEY_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const UPGRADE = { upgrade: "websocket", connection: "Upgrade" };
 
+const NOT_HTTP = "the server does not speak WebSocket or HTTP";
 const HINTS: Record<string, string> = {
   403: "; the server may not accept this origin",
   404: "; check the URL's path",
 };
 
-interface Head {
-  firstLine: string;
-  headers: Headers;
-}
+/** `origins` comes from `parseOrigins`. */
+export type Rules = TransportOptions & { origins: string[] };
 
 /** `socket` is the link beneath. */
 export function requestUpgrade(
@@ -42,19 +50,22 @@ export function requestUpgrade(
     reject(new Error(`the server hung up or does not speak WebSocket${detail}${doubt}`, { cause }));
   };
   const key = modules.crypto().randomBytes(16).toString("base64");
-  link.opening = readHead(["HTTP/1."], (head) => {
-    if (!head) return link.fail();
-    const status = /^\S+ (\d{3})\b/.exec(head.firstLine)?.[1] ?? "with no status";
-    if (status !== "101") {
-      const Failure = status === "503" ? UnavailableError : Error;
-      reject(
-        new Failure(`the server answered HTTP ${status}, not a WebSocket${HINTS[status] ?? ""}`),
-      );
-    } else if (head.headers.get("sec-websocket-accept") !== answerTo(key)) {
-      reject(new Error("the server's answer to the WebSocket key is wrong"));
-    } else return resolve();
-    link.fail();
-  });
+  let readHead = headReader(RESPONSE_START);
+  link.opening = (bytes) => {
+    for (let read; (read = readHead(bytes));) {
+      const [head, rest] = read;
+      if (!head) return void (reject(new ProtocolError(NOT_HTTP)), link.fail());
+      const status = /^\S+ (\d{3})\b/.exec(head.firstLine)?.[1] ?? "with no status";
+      if (status === "101" || !status.startsWith("1")) {
+        const fault = faultOf(status, head.headers, key);
+        if (fault) return void (reject(fault), link.fail());
+        resolve();
+        return rest;
+      }
+      // A proxy may send interim responses first.
+      [readHead, bytes] = [headReader(RESPONSE_START), rest];
+    }
+  };
   const received = (): void => link.fail(new Error("it sent data before the client had sent any"));
   link.start({ received, drained() {}, writeFailed: hungUp, ended: hungUp });
   link.writeHead(headOf(`GET ${url.pathname}${url.search} HTTP/1.1`, {
@@ -67,50 +78,63 @@ export function requestUpgrade(
   return promise;
 }
 
-/** Has the link read a request for `url`, and answer it. `origins` comes from `parseOrigins`. */
-export function acceptUpgrade(
+/** Answers what has come to the port of `url`, which may have been no request at all. */
+export function answerHead(
   link: WebSocketLink,
+  head: Head | undefined,
   url: URL,
-  { origins, healthPath }: { origins: string[]; healthPath?: string },
+  rules: Rules,
   acceptor: Acceptor,
 ): void {
-  link.opening = readHead(["GET ", "HEAD "], (head) => {
-    if (!head) return refuse(link, NOT_A_WEBSOCKET);
-    const { firstLine, headers } = head;
-    const [method, target] = firstLine.split(" ");
-    const path = pathOfTarget(target);
-    if (path === healthPath && !(path === url.pathname && headers.has("upgrade"))) {
-      refuse(link, healthOf(acceptor), method);
-    } else if (path !== url.pathname) refuse(link, notFound(path), method);
-    else answerUpgrade(link, { method, target, headers }, origins, acceptor);
-  });
+  if (!head) return refuse(link, NOT_A_WEBSOCKET);
+  const { firstLine, headers } = head;
+  const [method, target = ""] = firstLine.split(" ");
+  const path = pathOfTarget(target), isOurs = path === pathOfTarget(url.pathname);
+  if (path === rules.healthPath && !(isOurs && lists(headers.get("upgrade"), "websocket"))) {
+    refuse(link, healthOf(acceptor), method);
+  } else if (!isOurs) refuse(link, notFound(path), method);
+  else answerUpgrade(link, { method, target, headers }, rules, acceptor);
 }
 
 /** Answers a request that has been read, and adds what it says to the link's `peer`. */
 export function answerUpgrade(
   link: WebSocketLink,
   { method, target, headers }: { method: string; target: string; headers: Headers },
-  origins: string[],
+  { origins, trustedProxies }: Rules,
   acceptor: Acceptor,
 ): void {
-  const { transport } = link.peer;
+  const { transport, address } = link.peer;
+  Object.assign(link.peer, { address: clientAddress(address, headers, trustedProxies) });
   const refusal = refusalOf({ method, headers }, transport === "wss", origins, acceptor);
   if (refusal) return refuse(link, refusal, method);
-  const host = tryUrl(`${transport}://${headers.get("host") ?? ""}`)?.host ?? "unknown";
-  Object.assign(link.peer, { headers, url: `${transport}://${host}${target}` });
+  Object.assign(link.peer, { headers, url: urlOfRequest(transport, headers, target) });
   link.writeHead(headOf("HTTP/1.1 101 Switching Protocols", {
     ...UPGRADE,
     "sec-websocket-accept": answerTo(headers.get("sec-websocket-key")!),
   }));
 }
 
-export function pathOfTarget(target: string): string {
-  return target.split("?", 1)[0];
+export function responseOf({ status, statusText, text }: Refusal, method = "GET"): string {
+  const fields = {
+    ...REFUSAL_HEADERS,
+    "content-length": `${text.length}`,
+    date: new Date().toUTCString(),
+    // RFC 9110 has a 426 name what it wants.
+    ...status === 426 ? { ...UPGRADE, connection: "Upgrade, close" } : { connection: "close" },
+  };
+  return headOf(`HTTP/1.1 ${status} ${statusText}`, fields) + (method === "HEAD" ? "" : text);
 }
 
-export function responseOf({ status, statusText, text }: Refusal, method = "GET"): string {
-  const headers = { ...REFUSAL_HEADERS, "content-length": `${text.length}`, connection: "close" };
-  return headOf(`HTTP/1.1 ${status} ${statusText}`, headers) + (method === "HEAD" ? "" : text);
+function faultOf(status: string, headers: Headers, key: string): Error | undefined {
+  if (status !== "101") {
+    const Failure = status === "503" ? UnavailableError : Error;
+    return new Failure(`the server answered HTTP ${status}, not a WebSocket${HINTS[status] ?? ""}`);
+  }
+  if (headers.get("sec-websocket-accept") !== answerTo(key)) {
+    return new Error("the server's answer to the WebSocket key is wrong");
+  }
+  if (!headers.get("sec-websocket-extensions")) return;
+  return new Error("the server chose a WebSocket extension that was not offered");
 }
 
 function refuse(link: WebSocketLink, refusal: Refusal, method?: string): void {
@@ -119,45 +143,6 @@ function refuse(link: WebSocketLink, refusal: Refusal, method?: string): void {
     responseOf(refusal, method),
     cause ? new ProtocolError(`HTTP ${status}: ${cause}`) : new Error("it was a health check"),
   );
-}
-
-/** `onHead` gets nothing as soon as it is clear that no head with one of these starts is coming. */
-function readHead(starts: string[], onHead: (head?: Head) => void): Opening {
-  // One byte is one character, as in `Headers`.
-  let text = "";
-  return (bytes) => {
-    const start = text.length;
-    text += String.fromCharCode(...bytes.subarray(0, MAX_HTTP_HEAD_BYTES - start));
-    if (!starts.some((prefix) => prefix.startsWith(text.slice(0, prefix.length)))) {
-      return void onHead();
-    }
-    const end = text.indexOf("\r\n\r\n", start - 3);
-    if (end < 0 && text.length < MAX_HTTP_HEAD_BYTES) return;
-    if (end < 0) throw new ProtocolError(`the HTTP headers are over ${count(text.length)} bytes`);
-    onHead(parseHead(text.slice(0, end)));
-    return bytes.subarray(end + 4 - start);
-  };
-}
-
-function parseHead(text: string): Head | undefined {
-  const [firstLine, ...lines] = text.split("\r\n");
-  const headers = new Headers();
-  for (const line of lines) {
-    const colon = line.indexOf(":");
-    if (colon < 0) return;
-    try {
-      headers.append(line.slice(0, colon), line.slice(colon + 1));
-    } catch {
-      // The runtime's error would quote the header, which may be a cookie.
-      return;
-    }
-  }
-  return { firstLine, headers };
-}
-
-function headOf(firstLine: string, headers: Record<string, string>): string {
-  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}`);
-  return [firstLine, ...lines, "", ""].join("\r\n");
 }
 
 function answerTo(key: string): string {

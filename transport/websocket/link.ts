@@ -1,6 +1,9 @@
 import { Scratch } from "../../codec/scratch.ts";
 import type { Chunk } from "../../codec/slab.ts";
+import { MAX_WEBSOCKET_BYTES } from "../../limits.ts";
+import { bytesOfHead } from "../http/head.ts";
 import type { Link, LinkOwner, Peer, Side } from "../link.ts";
+import { causeOfClose } from "./close_codes.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "./frames.ts";
 
 /** Status 1000. */
@@ -14,7 +17,8 @@ export class WebSocketLink implements Link, LinkOwner {
   readonly peer: Peer;
   readonly needsReplies: boolean | undefined;
   opening: Opening | undefined;
-  readonly #socket: Link;
+  /** Absent once it has been given up. */
+  #socket: Link | undefined;
   readonly #side: Side;
   readonly #decoder: FrameDecoder;
   #owner: LinkOwner | undefined;
@@ -38,24 +42,29 @@ export class WebSocketLink implements Link, LinkOwner {
   start(owner: LinkOwner): void {
     const isFirst = !this.#owner;
     this.#owner = owner;
-    if (isFirst) this.#socket.start(this);
+    if (isFirst) this.#socket!.start(this);
     else if (this.#end?.isOver) owner.ended(this.#end.cause);
   }
 
   write({ slab, start, end }: Chunk): boolean {
     const out = new Scratch();
     this.#answerPing(out);
-    encodeFrame(out, this.#side, OPCODE.binary, slab.bytes, start, end);
+    // With room for their headers, it grows once and not for each frame.
+    if (end - start > MAX_WEBSOCKET_BYTES) out.reserve(end - start + 128);
+    for (let at = start; at < end; at += MAX_WEBSOCKET_BYTES) {
+      const until = Math.min(end, at + MAX_WEBSOCKET_BYTES);
+      encodeFrame(out, this.#side, OPCODE.binary, slab.bytes, at, until);
+    }
     slab.release();
     if (!this.#isWriting) return this.#send(out);
     this.#next = out;
     return false;
   }
 
-  /** Writes this side's part of the HTTP exchange. One character is one byte, as in `Headers`. */
+  /** Writes this side's part of the HTTP exchange. */
   writeHead(text: string): void {
     const out = new Scratch();
-    out.put(Uint8Array.from(text, (character) => character.charCodeAt(0)));
+    out.put(bytesOfHead(text));
     this.#send(out);
   }
 
@@ -80,7 +89,13 @@ export class WebSocketLink implements Link, LinkOwner {
       this.#send(out);
     }
     this.#isWriting = true;
-    this.#socket.close();
+    this.#socket?.close();
+  }
+
+  /** The request is not for a WebSocket, and another owner will answer it. */
+  giveUpSocket(): void {
+    this.#socket = undefined;
+    this.ended();
   }
 
   received(bytes: Uint8Array, length: number): void {
@@ -99,7 +114,7 @@ export class WebSocketLink implements Link, LinkOwner {
     this.#ping = this.#decoder.ping ?? this.#ping;
     this.#decoder.ping = undefined;
     if (length > 0) this.#owner!.received(bytes, length);
-    if (this.#decoder.closed) this.fail();
+    if (this.#decoder.closed) this.fail(causeOfClose(this.#decoder.closeCode));
     else this.#sendPong();
   }
 
@@ -107,7 +122,7 @@ export class WebSocketLink implements Link, LinkOwner {
     const next = this.#next;
     this.#isWriting = false;
     this.#next = undefined;
-    if (this.#end) return this.#socket.close();
+    if (this.#end) return this.#socket!.close();
     if (!next || this.#send(next)) this.#owner!.drained();
     this.#sendPong();
   }
@@ -137,7 +152,7 @@ export class WebSocketLink implements Link, LinkOwner {
   #send(out: Scratch): boolean {
     // A write that fails can close this link before it returns.
     this.#isWriting = true;
-    this.#isWriting = !this.#socket.write(out.toChunk());
+    this.#isWriting = !this.#socket!.write(out.toChunk());
     return !this.#isWriting;
   }
 }

@@ -10,9 +10,11 @@ export function parseOrigins(origins: readonly string[] = []): string[] {
     throw new TypeError(`origins must be an array, not "${showUrl(String(origins))}"`);
   }
   return origins.map((text) => {
-    if (text === "*") return text;
+    if (text === "*" || text === "null") return text;
     const url = tryUrl(text);
-    if (!url?.host || url.host.includes("*") || url.pathname.length > 1) {
+    // A packaged app's may have no host, as in `file://`.
+    const isWhole = url?.host || /^[^:]+:\/\/\/?$/.test(String(text).trim());
+    if (!url || !isWhole || url.host.includes("*") || url.pathname.length > 1) {
       throw new TypeError(
         `"${showUrl(text)}" is not an origin (as in https://app.example.com) or "*"`,
       );
@@ -24,7 +26,7 @@ export function parseOrigins(origins: readonly string[] = []): string[] {
 /** `allowed` comes from `parseOrigins`. A request without an origin is not from a browser. */
 export function allowsOrigin(headers: Headers, secure: boolean, allowed: string[]): boolean {
   const origin = headers.get("origin");
-  if (origin === null || allowed.includes("*")) return true;
+  if (origin === null || allowed.includes("*") || allowed.includes(origin)) return true;
   const page = tryUrl(origin);
   if (!page) return false;
   if (allowed.includes(originOf(page))) return true;

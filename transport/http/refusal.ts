@@ -1,5 +1,6 @@
 /** Which HTTP requests may become links, and what the others are told. */
 import type { Acceptor } from "../link.ts";
+import { lists } from "./exchange.ts";
 import { allowsOrigin } from "./origins.ts";
 
 /** An HTTP answer other than the upgrade. */
@@ -13,6 +14,7 @@ export interface Refusal {
 
 export const REFUSAL_HEADERS = {
   "content-type": "text/plain; charset=utf-8",
+  "cache-control": "no-store",
   "sec-websocket-version": "13",
 };
 
@@ -42,24 +44,31 @@ export function healthOf({ shutdown }: Acceptor): Refusal {
   return shutdown?.hasBegun ? DRAINING : { status: 200, statusText: "OK", text: "OK\n" };
 }
 
-/** Why this request may not become a link, if it may not. `origins` comes from `parseOrigins`. */
+/** Why this request may not become a WebSocket, if it may not. `origins` comes from `parseOrigins`. */
 export function refusalOf(
   { method, headers }: { method: string; headers: Headers },
   secure: boolean,
   origins: string[],
-  { shutdown }: Acceptor,
-): Refusal | null {
-  const lists = (name: string, token: string) =>
-    headers.get(name)?.split(",").some((item) => item.trim().toLowerCase() === token);
-  const asksForWebSocket = lists("upgrade", "websocket") && lists("connection", "upgrade") &&
-    lists("sec-websocket-version", "13") && headers.get("sec-websocket-key");
+  acceptor: Acceptor,
+): Refusal | undefined {
+  const has = (name: string, token: string) => lists(headers.get(name), token);
+  const asksForWebSocket = has("upgrade", "websocket") && has("connection", "upgrade") &&
+    has("sec-websocket-version", "13") && headers.get("sec-websocket-key");
   const hasBody = headers.has("transfer-encoding") || Number(headers.get("content-length")) !== 0;
   if (method !== "GET" || !asksForWebSocket || hasBody) return NOT_A_WEBSOCKET;
-  if (!allowsOrigin(headers, secure, origins)) return foreignOrigin(headers);
-  return shutdown?.sendsElsewhere ? { ...DRAINING, cause: "it is shutting down" } : null;
+  return originRefusal(headers, secure, origins) ?? shutdownRefusal(acceptor);
 }
 
-function foreignOrigin(headers: Headers): Refusal {
+export function shutdownRefusal({ shutdown }: Acceptor): Refusal | undefined {
+  return shutdown?.sendsElsewhere ? { ...DRAINING, cause: "it is shutting down" } : undefined;
+}
+
+export function originRefusal(
+  headers: Headers,
+  secure: boolean,
+  origins: string[],
+): Refusal | undefined {
+  if (allowsOrigin(headers, secure, origins)) return;
   const [origin, host] = ["origin", "host"].map((name) => quote(headers.get(name) ?? ""));
   return {
     status: 403,

@@ -1,0 +1,43 @@
+/** One request and its response, in the same shape whichever HTTP server has it. */
+import type { Peer } from "../link.ts";
+import { LINK_HEADER } from "./names.ts";
+
+export type Fields = Record<string, string>;
+
+export interface Exchange {
+  readonly method: string;
+  readonly headers: Headers;
+  /** Its address is the connection's. */
+  readonly peer: Peer;
+  /** Called if the client leaves before the response has ended. */
+  onGone?: () => void;
+  /**
+   * Gives the body to `take` as it comes, until that returns false. The bytes are good only during the
+   * call. Call it before the first `await`. It never rejects: a body that is cut just ends.
+   */
+  read(take: (bytes: Uint8Array) => boolean): Promise<void>;
+  respond(status: number, fields: Fields, body?: Uint8Array<ArrayBuffer> | string): void;
+  /** Begins a response of status 200 that has no end yet. */
+  stream(fields: Fields): Outlet;
+}
+
+export interface Outlet {
+  /** Resolves once it can take more, or the client has gone. */
+  write(bytes: Uint8Array<ArrayBuffer>): Promise<void>;
+  /** If a write is still waiting, this cuts the response. */
+  end(): void;
+}
+
+/** Other requests to the same path are the application's. `field` gives a header by its name. */
+export function isForLink(
+  method: string | undefined,
+  field: (name: string) => string | null | undefined,
+): boolean {
+  if (method !== "OPTIONS") return method === "POST" && Boolean(field(LINK_HEADER));
+  return lists(field("access-control-request-headers"), LINK_HEADER);
+}
+
+/** Whether a header's list has this token, in any case. */
+export function lists(value: string | null | undefined, token: string): boolean {
+  return value?.split(",").some((item) => item.trim().toLowerCase() === token) ?? false;
+}
