@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { gzipSync } from "node:zlib";
 import manifest from "../../deno.json" with { type: "json" };
 import { connect, serve } from "../../mod.ts";
@@ -18,14 +19,16 @@ import {
   RUNTIMES,
   withoutNpm,
 } from "../support/package.ts";
-import { echo, range } from "../support/pair.ts";
+import { echo, range, sleep, until } from "../support/pair.ts";
+import { freePort } from "../support/ports.ts";
 import { startProxy } from "../support/proxy.ts";
 import { tempFolder } from "../support/runtime.ts";
 import { ca, cert, key, noise, startSite } from "../support/transports.ts";
 
-const TOOLS = ["typescript@7", "@types/node@22", "esbuild@0.28", "acorn@8"];
+const TOOLS = ["typescript@7", "@types/node@22", "esbuild@0.28", "acorn@8", "workerd@1"];
 const PAGE_TOOLS = ["vite@8", "react@19", "react-dom@19"];
-const MAX_BUNDLE_BYTES = 54_500;
+/** The fallback to HTTP may have 3,000 of these. */
+const MAX_BUNDLE_BYTES = 57_500;
 const { Node, Bun } = RUNTIMES;
 const [JSC, OLD_NODE] = [findProgram("jsc"), findProgram("node20")];
 
@@ -78,6 +81,22 @@ Deno.test("the npm package", OPTIONS, async (t) => {
       0,
       true,
     ]);
+  });
+
+  await step("that bundle works in workerd, for requests that overlap", [Node], async () => {
+    const slowEcho = (input) => sleep(500).then(() => input);
+    await using server = await serve("ws://127.0.0.1:0/", { methods: { slowEcho } });
+    const host = `127.0.0.1:${freePort()}`;
+    const { default: binary } = createRequire(`${app.path}/`)("workerd");
+    const args = ["serve", "workerd.capnp", `--socket-addr=http=${host}`, "--control-fd=1"];
+    await using workerd = new Running(binary, args, { cwd: app.path });
+    await workerd.sees(/"listen"/);
+    const answers = [];
+    for (const way of ["websocket", "http", "websocket", "http"]) {
+      answers.push(fetch(`http://${host}/?way=${way}&url=${server.url}`).then((it) => it.json()));
+      await until(() => server.sessions.size > 0);
+    }
+    assert.deepEqual(await Promise.all(answers), range(4).map(() => [300_000, 0]));
   });
 
   await step("that bundle resumes in Firefox", [FIREFOX], async () => {

@@ -52,7 +52,6 @@ const FIREFOX_SETTINGS = {
   "dom.timeout.enable_budget_timer_throttling": false,
   "browser.sessionstore.resume_from_crash": false,
   "toolkit.startup.max_resumed_crashes": -1,
-  "network.websocket.delay-failed-reconnects": false,
 };
 const CHROMIUM_FLAGS = [
   ...["--headless", "--no-sandbox", "--no-first-run", "--disable-gpu", "--disable-quic"],
