@@ -1,5 +1,12 @@
 /** Holdfast through its plain public API, with every option at its default. */
-import { connect, type Protocol, serve, type Session, type Side } from "../../mod.ts";
+import {
+  connect,
+  type ConnectOptions,
+  type Protocol,
+  serve,
+  type Session,
+  type Side,
+} from "../../mod.ts";
 import type { Store } from "../../store/store.ts";
 import type { Message } from "../roles/messages.ts";
 import {
@@ -50,6 +57,7 @@ async function read(messages: AsyncIterable<unknown>, receive: Receive): Promise
 export function driverWith(
   storeOf?: (setup: Setup, side: Side) => Store | undefined,
   inArrays = false,
+  transports?: ConnectOptions["transports"],
 ): Driver {
   const start: typeof startPlain = inArrays ? batchedEndpoint : startPlain;
   return {
@@ -70,6 +78,7 @@ export function driverWith(
       const session = await connect(url, {
         ...storeOf && { store: storeOf(setup, "client"), name: "bench" },
         tls: tls && { caCerts: tls.caCerts },
+        transports,
       });
       return start(session, receive, setup.reuse);
     },

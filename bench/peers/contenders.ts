@@ -126,6 +126,18 @@ export const SOCKET_IO_IN_ARRAYS: Peer = {
   name: "Socket.IO, in arrays",
 };
 
+export const HOLDFAST_OVER_HTTP: Peer = {
+  ...HOLDFAST,
+  name: "Holdfast over HTTP",
+  driver: new URL("../drivers/holdfast_http.ts", import.meta.url),
+};
+
+export const SOCKET_IO_POLLING: Peer = {
+  ...SOCKET_IO,
+  ...fromNpm("socket_io_polling.ts", "socket.io"),
+  name: "Socket.IO, long-polling",
+};
+
 export const SOCKET_IO_ON_NODE: Peer = {
   ...SOCKET_IO,
   ...onNode("socket_io.ts", "audience.ts"),

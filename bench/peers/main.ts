@@ -23,7 +23,7 @@ import {
 } from "./contenders.ts";
 import { FEEDS_SECTION } from "./feeds.ts";
 import { headline, panel, type Result, resultTable } from "./results.ts";
-import { BROADCAST_ROWS, DURABLE_ROWS, type Row, ROWS } from "./rows.ts";
+import { BROADCAST_ROWS, DURABLE_ROWS, HTTP_ROWS, type Row, ROWS } from "./rows.ts";
 import { VALKEY_SECTION } from "./valkey.ts";
 
 const CHART = new URL("../../docs/peers.svg", import.meta.url);
@@ -63,9 +63,10 @@ function races(region: string, rows: Row[], rivals: Peer[][], preface?: Preface)
         results.push({ row, samples: new Map(present.map((peer, place) => [peer, runs[place]])) });
       }
       const blocks = [...await preface?.(results, settings) ?? [], ...results.map(resultTable)];
+      if (!results.some(({ row }) => row.headline)) return blocks;
       const ratios = headline(results, rivals);
       if (settings.write) await writeRegion(`headline ${region}`, ratios, README);
-      else if (results.some(({ row }) => row.headline)) blocks.push(ratios);
+      else blocks.push(ratios);
       return blocks;
     },
   };
@@ -75,6 +76,7 @@ await runCommand(
   races("peers", ROWS, [[NATS], [WEBSOCKET], [SOCKET_IO, SOCKET_IO_IN_ARRAYS], [RIVER], [GRPC], [
     RAW,
   ]], overview),
+  races("http", HTTP_ROWS, []),
   races("durable", DURABLE_ROWS, [[JETSTREAM_ON_FILE]], brokerVersion),
   races("broadcast", BROADCAST_ROWS, [[SOCKET_IO], [SOCKET_IO_ON_NODE], [RAW_ROOM], [BUN_PUBLISH]]),
   FEEDS_SECTION,

@@ -10,6 +10,7 @@ import {
   HOLDFAST_IN_ARRAYS,
   HOLDFAST_ON_NODE,
   HOLDFAST_ON_SQLITE,
+  HOLDFAST_OVER_HTTP,
   JETSTREAM,
   JETSTREAM_ON_FILE,
   NATS,
@@ -21,6 +22,7 @@ import {
   SOCKET_IO,
   SOCKET_IO_IN_ARRAYS,
   SOCKET_IO_ON_NODE,
+  SOCKET_IO_POLLING,
   ZEROMQ,
 } from "./contenders.ts";
 import { recovery } from "./recovery.ts";
@@ -103,6 +105,23 @@ export const ROWS: Row[] = [
     peers: [HOLDFAST, ZEROMQ, NATS, JETSTREAM, SOCKET_IO, RIVER],
     entrant: recovery,
   },
+];
+
+function overHttp(name: string, unit: string, entrant: Row["entrant"]): Row {
+  return {
+    name: `Over HTTP, ${name}`,
+    metric: ["perSecond", unit],
+    better: "higher",
+    peers: [HOLDFAST_OVER_HTTP, SOCKET_IO_POLLING],
+    entrant,
+    lead: () => 3,
+  };
+}
+
+export const HTTP_ROWS: Row[] = [
+  overHttp("small objects", "messages/s", (peer) => throughput(peer, "object")),
+  overHttp("calls, 256 in flight", "calls/s", (peer) => calls(peer, 256)),
+  overHttp("calls, one at a time", "calls/s", (peer) => calls(peer, 1)),
 ];
 
 function durable(name: string, inFlight: number, lead?: number): Row {

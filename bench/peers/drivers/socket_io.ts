@@ -23,8 +23,12 @@ export const driver: Driver = {
     return listenOn(http, url);
   },
 
-  dial({ url }, receive) {
-    const socket = io(url, { transports: ["websocket"] });
+  dial: dialWith({ transports: ["websocket"] }),
+};
+
+export function dialWith(options: object): Driver["dial"] {
+  return ({ url }, receive) => {
+    const socket = io(url, options);
     socket.on("message", receive);
     return new Promise((resolve) =>
       socket.once("connect", () =>
@@ -33,8 +37,8 @@ export const driver: Driver = {
           call: (message) => socket.emitWithAck("echo", message),
         }))
     );
-  },
-};
+  };
+}
 
 export const room: Room = {
   async listen(url) {
