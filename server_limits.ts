@@ -12,6 +12,7 @@ export const SERVER_DEFAULTS = {
   maxMemoryBytes: 2048 * MiB,
   maxBacklogBytes: 16 * MiB,
   presenceGraceMs: 5_000,
+  trustedProxies: 0,
 } as const;
 
 // Sessions.

@@ -97,7 +97,8 @@ export function parsePath(name: string, path: unknown): string {
   return pathOfTarget(new URL(`ws://host${path}`).pathname);
 }
 
-function addressOf({ address, remoteAddr }: RequestInfo = {}): string {
+function addressOf(info: RequestInfo | undefined): string {
+  const { address, remoteAddr } = info ?? {};
   if (typeof address === "string") return address;
   return remoteAddr && "hostname" in remoteAddr ? hostAndPort(remoteAddr as never) : "unknown";
 }

@@ -54,7 +54,7 @@ export async function serveOn(
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
   }
-  const { trustedProxies = 0 } = options;
+  const { trustedProxies = SERVER_DEFAULTS.trustedProxies } = options;
   if (!Number.isInteger(checkNumber("trustedProxies", trustedProxies, 0))) {
     throw new RangeError(`trustedProxies is ${trustedProxies}; it must be a whole number`);
   }
@@ -100,7 +100,7 @@ class RunningServer implements Server {
         void (directory.hasReached("closed") ? link.close() : this.#gate.accept(link)),
       error: (error) => directory.settings.report(error),
       refused: (address, cause) => this.#gate.refused(address, cause),
-      request: (exchange) => void links.serve(exchange),
+      request: (exchange) => void links.serve(exchange).catch(directory.settings.report),
       entranceClosed: () => {
         // With no way in, no session could resume.
         const isLast = this.#listeners.length === 0 && !this.#entrances.isAnyOpen;

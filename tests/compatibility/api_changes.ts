@@ -20,6 +20,8 @@ const WIDENED = [
   ],
   // The manual says that later releases may add types of event.
   [/"store-back"$/m, '"store-back" | "replica-lost"'],
+  // The changelog has what a program that looks at this should do.
+  [/"ws" \| "wss"$/m, '"ws" | "wss" | "http" | "https"'],
 ];
 const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 

@@ -133,7 +133,7 @@ const PARSERS = {
       head(`HTTP/1.1 ${status}`, "Upgrade: websocket", `Set-Cookie: id=${SECRET}`)
     ),
     parse: (text, dice) => requestUpgrade(linkOf(text, dice, "client"), {}, ENDPOINT),
-    refusal: /^Error: the server/,
+    refusal: /^(Protocol)?Error: the server/,
     neverAccepts: true,
   },
   "origins": {

@@ -1,6 +1,7 @@
 /** The requests of the HTTP link, and when a client falls back to it. */
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
+import { connect as connectPlain } from "node:net";
 import { connect, serve } from "../../mod.ts";
 import { MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import { sharedTest } from "../support/cluster.ts";
@@ -104,22 +105,45 @@ for (const inside of [undefined, ...HOSTS]) {
   });
 }
 
-test("a connection can carry requests back to back, and then something else", async () => {
+const OPENING =
+  "POST /link HTTP/1.1\r\nHost: a\r\nHoldfast-Link: poll\r\nContent-Length: 2\r\n\r\nxx";
+
+/** Sends each text once the last has an answer, and gives the statuses that come until the port hangs up. */
+async function statusesOf(url, ...texts) {
+  const socket = connectPlain(new URL(url).port, "127.0.0.1").on("error", () => {});
+  let answers = "";
+  socket.on("data", (part) => (answers += part, texts.length > 0 && socket.write(texts.shift())));
+  socket.write(texts.shift());
+  await new Promise((resolve) => socket.on("close", resolve));
+  return answers.match(/(?<=HTTP\/1.1 )\d+/g)?.map(Number) ?? [];
+}
+
+test("a connection can carry one request after another, and then something else", async () => {
   await using server = await serve(freeUrl("ws"), { healthPath: "/health" });
-  const open =
-    "POST /link HTTP/1.1\r\nHost: a\r\nHoldfast-Link: poll\r\nContent-Length: 2\r\n\r\nxx";
-  const statusesOf = async (text) =>
-    (await rawExchange(server.url, text)).match(/(?<=HTTP\/1.1 )\d+/g);
-  assert.deepEqual(await statusesOf(`${open}${open}GET /health HTTP/1.1\r\n\r\n`), [
-    "200",
-    "200",
-    "200",
-  ]);
-  const chunked = open.replace("Content-Length: 2", "Transfer-Encoding: chunked");
-  const twice = open.replace("Content-Length: 2", "Content-Length: 2\r\nContent-Length: 0");
-  for (const unclear of [chunked, twice]) {
-    assert.deepEqual(await statusesOf(unclear + open), ["411"]);
+  const expecting = OPENING.replace("Host", "Expect: 100-continue\r\nConnection: close\r\nHost");
+  const health = "GET /health HTTP/1.1\r\n\r\n";
+  assert.deepEqual(await statusesOf(server.url, OPENING, OPENING, health), [200, 200, 200]);
+  assert.deepEqual(await statusesOf(server.url, expecting.slice(0, -2), "xx"), [100, 200]);
+});
+
+test("what comes with a request is never taken for another", async () => {
+  let links = 0;
+  const onEvent = ({ cause }) => links += /handshakeTimeoutMs/.test(cause);
+  await using server = await serve(freeUrl("ws"), { handshakeTimeoutMs: 500, onEvent });
+  for (
+    const [length, status] of [
+      ["Transfer-Encoding: chunked", 411],
+      ["Content-Length: 2\r\nContent-Length: 0", 411],
+      [`Content-Length: ${MAX_HTTP_BODY_BYTES + 1}`, 413],
+    ]
+  ) {
+    const request = OPENING.replace(/Content-Length.*/s, `${length}\r\n\r\n`);
+    assert.deepEqual(await statusesOf(server.url, request + OPENING), [status]);
   }
+  // The hang-up may take the second answer with it.
+  assert.ok((await statusesOf(server.url, OPENING, OPENING.repeat(2500))).length <= 2);
+  await until(() => links >= 2);
+  assert.equal(links, 2);
 });
 
 async function assertFallsBack(onUpgrade, options) {

@@ -74,7 +74,8 @@ for (const kind of KINDS) {
       await using server = await echoServer(kind);
       const proxy = server.proxy({ cutAfterBytes: [200_000, 500_000] });
       await assertEchoes(await connect(proxy.url, client), mixed());
-      assert.ok(proxy.cuts >= 10, `only ${proxy.cuts} cuts`);
+      // HTTP spreads its bytes over more connections, and each has its own allowance.
+      assert.ok(proxy.cuts >= (kind.startsWith("http") ? 5 : 10), `only ${proxy.cuts} cuts`);
     });
 
     Deno.test(`${kind}: a link that goes silent is replaced`, async () => {

@@ -24,7 +24,7 @@ export interface Exchange {
 export interface Outlet {
   /** Resolves once it can take more, or the client has gone. */
   write(bytes: Uint8Array<ArrayBuffer>): Promise<void>;
-  /** If a write is still waiting, this cuts the response. */
+  /** If a write is still waiting, this cuts the connection where the HTTP server allows that. */
   end(): void;
 }
 

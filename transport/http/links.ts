@@ -56,7 +56,7 @@ export class HttpLinks {
     this.#relay = relay;
   }
 
-  /** For a request that `isForLink`. It never rejects. */
+  /** For a request that `isForLink`. */
   async serve(exchange: Exchange): Promise<void> {
     const { method, headers, peer } = exchange;
     const refusal = originRefusal(headers, peer.transport === "https", this.#origins);

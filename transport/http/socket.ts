@@ -8,6 +8,10 @@ import { HTTP_IDLE, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Link, LinkOwner } from "../link.ts";
 import { type Exchange, type Fields, lists, type Outlet } from "./exchange.ts";
 import { bytesOfHead, type Head, headOf, headReader, REQUEST_START, urlOfRequest } from "./head.ts";
+import { type Reply, TOO_LARGE } from "./links.ts";
+import { LINK_TYPE } from "./names.ts";
+
+const NO_LENGTH: Reply = [411, "a request needs one Content-Length, and no Transfer-Encoding"];
 
 export interface HttpPort {
   readonly scheme: "http" | "https";
@@ -50,8 +54,10 @@ export class HttpSocket implements LinkOwner {
     const length = headers.get("content-length") ?? "0";
     const hasLength = !headers.has("transfer-encoding") && /^\d{1,15}$/.test(length);
     const isChunked = version === "HTTP/1.1";
-    this.#bodyLeft = hasLength && Number(length) <= MAX_HTTP_BODY_BYTES ? Number(length) : 0;
-    this.#keepsAlive = isChunked && !lists(headers.get("connection"), "close");
+    const refusal = !hasLength ? NO_LENGTH : Number(length) > MAX_HTTP_BODY_BYTES && TOO_LARGE;
+    this.#bodyLeft = refusal ? 0 : Number(length);
+    this.#keepsAlive = isChunked && !lists(headers.get("connection"), "close") &&
+      rest.length <= this.#bodyLeft;
     this.#response = "none";
     const exchange = this.#exchange = {
       method,
@@ -63,9 +69,13 @@ export class HttpSocket implements LinkOwner {
       stream: (fields) => this.#stream(fields, isChunked),
     } as Exchange;
     this.#setWaiting(this.#bodyLeft > 0);
-    if (hasLength) answer(exchange);
-    else this.#respond(411, {}, "A request needs a Content-Length.\n");
-    this.received(rest, rest.length);
+    if (refusal) return this.#respond(refusal[0], { "content-type": LINK_TYPE }, refusal[1]);
+    if (isChunked && lists(headers.get("expect"), "100-continue")) {
+      this.#out.put(bytesOfHead(headOf("HTTP/1.1 100 Continue", {})));
+      this.#flush();
+    }
+    answer(exchange);
+    if (this.#bodyLeft > 0) this.#takeBody(rest.subarray(0, this.#bodyLeft));
   }
 
   /** The socket is about to have another owner. */
@@ -80,15 +90,17 @@ export class HttpSocket implements LinkOwner {
   }
 
   received(all: Uint8Array, length: number): void {
-    const body = all.subarray(0, Math.min(length, this.#bodyLeft));
-    const rest = all.subarray(body.length, length);
-    if (body.length > 0) this.#takeBody(body);
-    if (rest.length === 0 || this.#hasEnded) return;
+    const rest = all.subarray(0, length);
     if (this.#exchange) {
-      this.#early.put(rest);
+      // No client sends a request before the answer to its last, so one that does gets only that answer.
+      const isNext = this.#response === "whole" && this.#bodyLeft === 0;
+      if (length > this.#bodyLeft && !isNext) this.#keepsAlive = false;
+      if (this.#bodyLeft > 0) return this.#takeBody(rest.subarray(0, this.#bodyLeft));
+      if (this.#keepsAlive) this.#early.put(rest);
       if (this.#early.length > MAX_HTTP_BODY_BYTES) this.socket.close();
       return;
     }
+    if (this.#hasEnded) return;
     let read;
     try {
       read = this.#readHead(rest);
