@@ -1,12 +1,10 @@
 /** What `once` makes of its context: the key of its result, and how that is encoded. */
 import { inspect } from "node:util";
-import { encode } from "../../codec/encode.ts";
-import { MethodContext } from "../../endpoint/calls/incoming_call.ts";
-import { messageOf, RemoteError } from "../../errors.ts";
-import { DEFAULTS } from "../../limits.ts";
-
-/** A key of the application's own has the number 0. */
-export type ResultKey = [source: string, number: number];
+import { encode } from "../codec/encode.ts";
+import { MethodContext } from "../endpoint/calls/incoming_call.ts";
+import { messageOf, RemoteError } from "../errors.ts";
+import { DEFAULTS } from "../limits.ts";
+import type { ResultKey } from "../store/postgres/application.ts";
 
 /** The most that a result's envelope adds to it. */
 const ENVELOPE_BYTES = 11;

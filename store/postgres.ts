@@ -7,6 +7,7 @@
 import { Buffer } from "node:buffer";
 import { inspect } from "node:util";
 import { pg } from "./postgres/pg.ts";
+import { encoderFor, resultKeyOf } from "../durability/once.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
 import { withSessions } from "../durability/with_sessions.ts";
 import { checkConfiguration } from "../endpoint/api/option_names.ts";
@@ -15,7 +16,6 @@ import { checkRuntime } from "../versions.ts";
 import { checkLease } from "./lease.ts";
 import { Application } from "./postgres/application.ts";
 import type { Place } from "./postgres/line.ts";
-import { encoderFor, resultKeyOf } from "./postgres/once.ts";
 import { OpenPostgres } from "./postgres/open_store.ts";
 import { prepareSchema, readKeys } from "./postgres/schema.ts";
 import type { Store } from "./store.ts";

@@ -5,9 +5,11 @@ import { count, HoldfastError, messageOf, RemoteError } from "../../errors.ts";
 import { POSTGRES_IDLE_MS } from "../../server_limits.ts";
 import type { Place } from "./line.ts";
 import { type Work, type WriteLog, writeLogs } from "./log_runs.ts";
-import type { ResultKey } from "./once.ts";
 import { pg } from "./pg.ts";
 import { bytea, type Call, callsOn, type Queryable } from "./queries.ts";
+
+/** What `once` keeps a result under. A key of the application's own has the number 0. */
+export type ResultKey = [source: string, number: number];
 
 const NO_RIGHT = "42501", IDLE_TIMEOUT = "25P03";
 
