@@ -22,6 +22,11 @@ import type { Store } from "./store.ts";
 
 export type { InspectOptions, StoredSession };
 
+/** @internal */
+type Pool = pg.Pool;
+/** @internal */
+type PoolClient = pg.PoolClient;
+
 /** Options of {@linkcode postgresStore}. */
 export interface PostgresStoreOptions {
   /** Where its tables are. Servers share sessions if they share it. Default: `"holdfast"`. */
@@ -39,7 +44,7 @@ export interface PostgresStore extends Store {
    */
   once<Result>(
     context: string | { readonly id?: string; readonly method: string; readonly session: object },
-    work: (transaction: pg.PoolClient) => Result,
+    work: (transaction: PoolClient) => Result,
   ): Promise<Awaited<Result>>;
 }
 
@@ -53,7 +58,7 @@ const MAX_SCHEMA_BYTES = 63;
  * its own tables. Rejects if Postgres cannot be used.
  */
 export async function postgresStore(
-  urlOrPool: string | URL | pg.Pool,
+  urlOrPool: string | URL | Pool,
   options: PostgresStoreOptions = {},
 ): Promise<PostgresStore> {
   checkRuntime();
@@ -72,7 +77,7 @@ export async function postgresStore(
       await store.start();
       return withSessions(store);
     },
-    async once<T>(context: OnceContext, work: (client: pg.PoolClient) => T): Promise<Awaited<T>> {
+    async once<T>(context: OnceContext, work: (client: PoolClient) => T): Promise<Awaited<T>> {
       if (typeof work !== "function") throw new TypeError("once needs a function as its work");
       return await application.once(resultKeyOf(context), work, encoderFor(context));
     },
@@ -81,7 +86,7 @@ export async function postgresStore(
 
 /** The sessions in a Postgres store, oldest first. It changes nothing. */
 export async function inspectPostgresStore(
-  urlOrPool: string | URL | pg.Pool,
+  urlOrPool: string | URL | Pool,
   options: Pick<PostgresStoreOptions, "schema"> & InspectOptions = {},
 ): Promise<StoredSession[]> {
   checkRuntime();
@@ -90,7 +95,7 @@ export async function inspectPostgresStore(
 }
 
 /** It may be of another copy of `pg`. */
-function isPool(value: unknown): value is pg.Pool {
+function isPool(value: unknown): value is Pool {
   return typeof value === "object" && value !== null && "idleCount" in value && "options" in value;
 }
 

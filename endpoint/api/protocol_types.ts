@@ -96,7 +96,10 @@ export type ResultOf<Method> = Method extends (...args: never) => infer Result ?
 /** What a streaming method yields. */
 export type ItemOf<Method> = ResultOf<Method> extends AsyncIterable<infer Item> ? Item : unknown;
 
-/** The names of the methods that stream their results, or of those that do not. */
+/**
+ * The names of the methods that stream their results, or of those that do not.
+ * @internal
+ */
 export type MethodName<Methods, Streams extends boolean> =
   & string
   & {
