@@ -159,6 +159,19 @@ test("a client falls back when its upgrade is refused, dropped or left waiting",
   for (const fate of [undefined, (near) => near.destroy(), () => {}]) await assertFallsBack(fate);
 });
 
+test("while an upgrade is left waiting, HTTP is tried again", async () => {
+  let requests = 0;
+  await using site = await startSite(freeUrl("ws"), (_, response) => {
+    requests++;
+    response.writeHead(502, { connection: "close" }).end();
+    server.attach(site.http, { path: "/link" });
+  });
+  await using server = await serve([], { methods });
+  await using box = await startMiddlebox(site.url, () => {});
+  await using session = await connect(box.url);
+  assert.deepEqual([await session.call("echo", 7), requests, box.upgrades], [7, 1, 1]);
+});
+
 test("a client falls back when its upgrade is agreed to and leads nowhere", async () => {
   await assertFallsBack((near, _, head) => {
     const key = /sec-websocket-key: (\S+)/.exec(head)[1] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";

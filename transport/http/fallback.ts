@@ -8,7 +8,7 @@ export type Dial = (signal: AbortSignal, reached: () => void) => Promise<Link>;
 
 export const WEB_TRANSPORTS: readonly WebTransport[] = ["websocket", "http"];
 
-/** The second way starts when the first has failed or is slow, and then they race. */
+/** The second way starts when the first has failed or is slow, and is tried until the first has ended. */
 export function dialEither(
   dials: Record<WebTransport, Dial>,
   [first, second]: readonly WebTransport[] = WEB_TRANSPORTS,
@@ -18,22 +18,26 @@ export function dialEither(
   const { promise, resolve, reject } = Promise.withResolvers<Link>();
   const controller = new AbortController(), errors: Error[] = [];
   const abort = (): void => controller.abort(signal.reason);
-  let timer: ReturnType<typeof setTimeout> | undefined, started = 0, failed = 0;
+  let timer: ReturnType<typeof setTimeout> | undefined, running = 0;
   const reached = (): void => void (timer ??= setTimeout(start, HEAD_START_MS, second));
 
   function start(way: WebTransport): void {
-    const at = started++;
+    running++;
     clearTimeout(timer);
     dials[way](controller.signal, reached).then((link) => {
       if (controller.signal.aborted) link.close();
       resolve(link);
       abort();
     }, (error) => {
-      errors[at] = error;
-      if (++failed < started) return;
+      errors[way === first ? 0 : 1] = error;
+      if (--running > 0) {
+        // After an outage, Firefox can hold a WebSocket's dial back for a minute.
+        if (way === first || controller.signal.aborted) return;
+        return void (timer = setTimeout(start, HEAD_START_MS, second));
+      }
       const isHopeless = !timer || signal.aborted || error instanceof UnavailableError ||
         error instanceof ProtocolError;
-      if (started === 1 && !isHopeless) start(second);
+      if (!errors[1] && !isHopeless) start(second);
       else reject(joined(errors, second));
     });
   }
