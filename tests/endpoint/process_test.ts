@@ -80,3 +80,15 @@ test("once everything is closed, in whatever way, the process exits by itself", 
     addEventListener("unload", () => console.log(performance.now() - done));`);
   assert.ok(Number(output) < 1_000, `it stayed for ${output} ms`);
 });
+
+test("a streamed HTTP link can still be replaced after a garbage collection", async () => {
+  const source = `${IMPORT}
+    const calm = { heartbeatMs: 1e6 };
+    await using server = await serve("ws://127.0.0.1:0", { ...calm, methods: { echo: (x) => x } });
+    await using session = await connect(server.url, { ...calm, transports: ["http"] });
+    await session.call("echo");
+    gc();
+    session.reconnect();
+    console.log(await session.call("echo", "back"));`;
+  assert.equal(await run(source, ["-A", "--v8-flags=--expose-gc"]), "back\n");
+});

@@ -50,18 +50,19 @@ class HttpClientLink implements Link {
   /** A stream starts with one spare byte. If that does not come, a proxy is holding it back. */
   async open(): Promise<void> {
     let isHeld = false;
-    const timer = setTimeout(() => (isHeld = true, this.#requests.down?.abort()), HTTP_HELD_MS);
+    const timer = setTimeout(() => (isHeld = true, this.#stopReading()), HTTP_HELD_MS);
     try {
       if (await this.#takePlace()) {
-        const stream = (await this.#request("down", "stream")).body!.getReader();
-        if (!(await stream.read()).done) return void (this.#stream = stream);
+        this.#stream = (await this.#request("down", "stream")).body!.getReader();
+        if (!(await this.#stream.read()).done) return;
       }
     } catch (error) {
       if (!isHeld) throw error;
     } finally {
       clearTimeout(timer);
-      if (!this.#stream) this.#leavePlace?.();
     }
+    this.#stream = undefined;
+    this.#leavePlace?.();
     await (await this.#request("down", "poll")).arrayBuffer();
   }
 
@@ -86,9 +87,15 @@ class HttpClientLink implements Link {
   close(): void {
     this.#isClosed = true;
     this.#requests.up?.abort();
-    this.#requests.down?.abort();
+    this.#stopReading();
     this.#leavePlace?.();
     this.#hurry?.();
+  }
+
+  #stopReading(): void {
+    this.#requests.down?.abort();
+    // Deno forgets a request's signal once its `Response` has been collected.
+    this.#stream?.cancel().catch(() => {});
   }
 
   async #read(owner: LinkOwner): Promise<void> {
