@@ -4,6 +4,7 @@ import { encode } from "../codec/encode.ts";
 import { hasToJSON } from "../codec/to_json.ts";
 import { EncodeError, messageOf } from "../errors.ts";
 import { isPlainObject } from "../endpoint/api/checks.ts";
+import * as modules from "../transport/node/modules.ts";
 
 const NO_IDENTITY = encode(undefined);
 
@@ -61,7 +62,7 @@ export function sameIdentity(a: Uint8Array, b: Uint8Array): boolean {
  * that either can change alone. It is `""` for a guest.
  */
 export function tagOf(user: string | undefined, identityBytes: Uint8Array): string {
-  const { createHash } = process.getBuiltinModule("node:crypto");
+  const { createHash } = modules.crypto();
   const identity = decodeIdentity(identityBytes);
   return [identity !== undefined && `identity ${describe(identity)}`, user && `user ${user}`]
     .flatMap((text) =>

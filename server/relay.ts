@@ -12,6 +12,7 @@ import {
   type Reply,
   TOO_LARGE,
 } from "../transport/http/links.ts";
+import * as modules from "../transport/node/modules.ts";
 import type { Servers, Topic } from "./other_servers.ts";
 
 /** Bytes travel as base64. */
@@ -74,9 +75,9 @@ export class ServerRelay implements Relay {
 }
 
 function toBase64(parts: Uint8Array[]): string {
-  return process.getBuiltinModule("node:buffer").Buffer.concat(parts).toString("base64");
+  return modules.buffer().Buffer.concat(parts).toString("base64");
 }
 
 function fromBase64(text: string): Uint8Array<ArrayBuffer> {
-  return process.getBuiltinModule("node:buffer").Buffer.from(text, "base64");
+  return modules.buffer().Buffer.from(text, "base64");
 }

@@ -11,6 +11,7 @@ import { RESOLVED } from "../endpoint/promises.ts";
 import { pause } from "../endpoint/runtime.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
 import { STALE_RUN_MS } from "../server_limits.ts";
+import * as modules from "../transport/node/modules.ts";
 import { tagOf } from "./identity.ts";
 
 /** For each session, what resolves to the turn of the last call that got its final answer. */
@@ -58,7 +59,7 @@ export function inTurn(
 
 /** A client names its own outbox, so the name is mixed with whose it is. */
 function sourceOf({ session: { user }, identityBytes }: SessionHost, outbox: string): string {
-  const { createHash } = process.getBuiltinModule("node:crypto");
+  const { createHash } = modules.crypto();
   const owner = tagOf(user, identityBytes!).split(" ").at(-1);
   return createHash("sha256").update(`${owner} ${outbox}`).digest("base64url").slice(0, 22);
 }

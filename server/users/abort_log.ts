@@ -1,4 +1,5 @@
 import type { MethodScope } from "../../endpoint/loss.ts";
+import * as modules from "../../transport/node/modules.ts";
 
 /** The reason that a user was aborted for since a handshake began, if they were. */
 export type AbortsSince = (user: string | undefined) => string | undefined;
@@ -26,7 +27,7 @@ export class AbortLog {
 
   /** It is for a second `authenticate` alone, since on Node 22 it slows every promise from then on. */
   runFor<T>(id: string, authenticate: () => T): T {
-    this.#author ??= new (process.getBuiltinModule("node:async_hooks").AsyncLocalStorage)<string>();
+    this.#author ??= new (modules.asyncHooks().AsyncLocalStorage)<string>();
     return this.#author.run(id, authenticate);
   }
 

@@ -7,7 +7,8 @@ export type Fields = Record<string, string>;
 export interface Exchange {
   readonly method: string;
   readonly headers: Headers;
-  /** Its address is the connection's. */
+  readonly isSecure: boolean;
+  /** Its address is the connection's. It may be slow to read, and only an opening needs it. */
   readonly peer: Peer;
   /** Called if the client leaves before the response has ended. */
   onGone?: () => void;

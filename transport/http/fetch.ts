@@ -7,11 +7,13 @@ export function respondTo(
   answer: (exchange: Exchange) => void,
 ): Promise<Response> {
   const { method, url } = request, { promise, resolve } = Promise.withResolvers<Response>();
+  const isSecure = url.startsWith("https:");
   const exchange: Exchange = {
     method,
+    isSecure,
     // The runtime may close the request once it has been answered.
     headers: new Headers(request.headers),
-    peer: { transport: url.startsWith("https:") ? "https" : "http", address, url },
+    peer: { transport: isSecure ? "https" : "http", address, url },
     async read(take) {
       try {
         for await (const bytes of request.body ?? []) if (!take(bytes)) break;

@@ -1,6 +1,7 @@
 /** The heads of HTTP/1.1 messages (RFC 9112). One byte is one character, as in `Headers`. */
 import { count, ProtocolError } from "../../errors.ts";
 import { MAX_HTTP_HEAD_BYTES } from "../../limits.ts";
+import * as modules from "../node/modules.ts";
 import { tryUrl } from "../urls.ts";
 import type { Fields } from "./exchange.ts";
 
@@ -42,7 +43,7 @@ export function headOf(firstLine: string, fields: Fields): string {
 }
 
 export function bytesOfHead(text: string): Uint8Array {
-  return process.getBuiltinModule("node:buffer").Buffer.from(text, "latin1");
+  return modules.buffer().Buffer.from(text, "latin1");
 }
 
 /** A proxy may send a whole URL as the target, and may change the case of its escapes. */

@@ -1,7 +1,7 @@
 /** A server's HTTP links, and the answers to their requests. */
 import { count } from "../../errors.ts";
 import { HTTP_POLL_MS, HTTP_PREFLIGHT_S, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
-import type { Acceptor, TransportOptions } from "../link.ts";
+import type { Acceptor, Peer, TransportOptions } from "../link.ts";
 import type { Exchange, Fields } from "./exchange.ts";
 import { clientAddress } from "./forwarded.ts";
 import { LINK_HEADER, LINK_TYPE } from "./names.ts";
@@ -58,8 +58,8 @@ export class HttpLinks {
 
   /** For a request that `isForLink`. */
   async serve(exchange: Exchange): Promise<void> {
-    const { method, headers, peer } = exchange;
-    const refusal = originRefusal(headers, peer.transport === "https", this.#origins);
+    const { method, headers, isSecure } = exchange;
+    const refusal = originRefusal(headers, isSecure, this.#origins);
     if (refusal) return this.#refuse(exchange, refusal, FIELDS);
     const fields = fieldsFor(headers), line = headers.get(LINK_HEADER) ?? "";
     if (method === "OPTIONS") return exchange.respond(200, { ...fields, ...preflight(headers) });
@@ -106,11 +106,7 @@ export class HttpLinks {
     if (refusal) return this.#refuse(exchange, refusal, common);
     const name = `${this.#relay?.id ?? ""}.${crypto.randomUUID()}`;
     const fields = { ...common, [LINK_HEADER]: name };
-    const peer = {
-      ...exchange.peer,
-      headers: exchange.headers,
-      address: this.#addressOf(exchange),
-    };
+    const peer = this.#peerOf(exchange);
     const outlet = streams ? exchange.stream(fields) : void exchange.respond(200, fields);
     const link = new HttpServerLink(peer, outlet, () => this.#links.delete(name));
     if (outlet) exchange.onGone = link.hungUp;
@@ -120,12 +116,16 @@ export class HttpLinks {
   }
 
   #refuse(exchange: Exchange, { status, text, cause }: Refusal, fields: Fields): void {
-    this.#acceptor.refused?.(this.#addressOf(exchange), `HTTP ${status}: ${cause}`);
+    this.#acceptor.refused?.(this.#peerOf(exchange).address, `HTTP ${status}: ${cause}`);
     exchange.respond(status, fields, text.trim());
   }
 
-  #addressOf({ peer, headers }: Exchange): string {
-    return clientAddress(peer.address, headers, this.#trustedProxies);
+  #peerOf({ peer, headers }: Exchange): Peer {
+    return {
+      ...peer,
+      headers,
+      address: clientAddress(peer.address, headers, this.#trustedProxies),
+    };
   }
 }
 

@@ -6,6 +6,7 @@ import { Scratch } from "../../codec/scratch.ts";
 import { ABORT_GRACE_MS } from "../../limits.ts";
 import { HTTP_IDLE, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Link, LinkOwner } from "../link.ts";
+import * as modules from "../node/modules.ts";
 import { type Exchange, type Fields, lists, type Outlet } from "./exchange.ts";
 import { bytesOfHead, type Head, headOf, headReader, REQUEST_START, urlOfRequest } from "./head.ts";
 import { type Reply, TOO_LARGE } from "./links.ts";
@@ -59,10 +60,14 @@ export class HttpSocket implements LinkOwner {
     this.#keepsAlive = isChunked && !lists(headers.get("connection"), "close") &&
       rest.length <= this.#bodyLeft;
     this.#response = "none";
+    const { socket } = this;
     const exchange = this.#exchange = {
       method,
       headers,
-      peer: { ...this.socket.peer, transport, url: urlOfRequest(transport, headers, target) },
+      isSecure: transport === "https",
+      get peer() {
+        return { ...socket.peer, transport, url: urlOfRequest(transport, headers, target) };
+      },
       read: (take) =>
         new Promise((done) => this.#bodyLeft > 0 ? this.#body = { take, done } : done()),
       respond: (status, fields, body) => this.#respond(status, fields, body),
@@ -180,7 +185,7 @@ export class HttpSocket implements LinkOwner {
   #putHead(status: number, fields: Fields): void {
     this.#keepsAlive &&= !this.#port.isClosed;
     const connection = this.#keepsAlive ? "keep-alive" : "close", date = new Date().toUTCString();
-    const reason = process.getBuiltinModule("node:http").STATUS_CODES[status];
+    const reason = modules.http().STATUS_CODES[status];
     this.#out.put(
       bytesOfHead(headOf(`HTTP/1.1 ${status} ${reason}`, { ...fields, date, connection })),
     );

@@ -8,9 +8,10 @@ import { addressOf } from "./sockets.ts";
 import { certificateOf } from "./tls.ts";
 
 /** `schemes` are those without and with TLS. */
-export function peerOf({ socket }: IncomingMessage, ...schemes: Peer["transport"][]): Peer {
+export function peerOf(request: IncomingMessage, ...schemes: Peer["transport"][]): Peer {
+  const { socket } = request;
   const certificate = certificateOf(socket as TLSSocket);
-  const transport = schemes["encrypted" in socket && socket.encrypted ? 1 : 0];
+  const transport = schemes[isSecure(request) ? 1 : 0];
   return { transport, address: addressOf(socket), ...certificate && { certificate } };
 }
 
@@ -29,7 +30,7 @@ export function exchangeOf(request: IncomingMessage, response: ServerResponse): 
   const exchange: Exchange = {
     method: request.method!,
     headers,
-    // Reading a certificate is slow, and only an opening needs it.
+    isSecure: isSecure(request),
     get peer() {
       const peer = peerOf(request, "http", "https");
       return { ...peer, url: urlOfRequest(peer.transport, headers, request.url!) };
@@ -60,4 +61,8 @@ export function exchangeOf(request: IncomingMessage, response: ServerResponse): 
   request.on("error", () => {});
   response.on("error", () => {}).on("close", () => response.writableEnded || exchange.onGone?.());
   return exchange;
+}
+
+function isSecure({ socket }: IncomingMessage): boolean {
+  return (socket as TLSSocket).encrypted === true;
 }

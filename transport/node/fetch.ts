@@ -9,7 +9,7 @@ const agents = new WeakMap<object, import("node:https").Agent>();
 /** `fetch` cannot be given authorities or a certificate in a way that every runtime takes. */
 export function httpClient({ protocol }: URL, { tls }: TransportOptions): HttpClient {
   if (protocol !== "wss:" || !tls) return { fetch: (url, init) => fetch(url, init) };
-  const https = process.getBuiltinModule("node:https");
+  const https = modules.https();
   const { context: secureContext } = clientContext(tls);
   const agent = agents.get(secureContext) ??
     new https.Agent({ secureContext, keepAlive: true, rejectUnauthorized: true });

@@ -8,3 +8,6 @@ export const os = (): typeof import("node:os") => process.getBuiltinModule("node
 export const v8 = (): typeof import("node:v8") => process.getBuiltinModule("node:v8");
 export const asyncHooks = (): typeof import("node:async_hooks") =>
   process.getBuiltinModule("node:async_hooks");
+export const buffer = (): typeof import("node:buffer") => process.getBuiltinModule("node:buffer");
+export const http = (): typeof import("node:http") => process.getBuiltinModule("node:http");
+export const https = (): typeof import("node:https") => process.getBuiltinModule("node:https");
