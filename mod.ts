@@ -82,6 +82,7 @@ export type {
 export type {
   MailOptions,
   PresenceChange,
+  PresenceOptions,
   SessionSummary,
   UndeliveredMessage,
   User,

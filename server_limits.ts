@@ -173,6 +173,10 @@ export const ASK_AGAIN_MS = 500;
 export const MAX_ASKS = 120;
 /** How long a group's first presence waits for a server that does not answer. */
 export const PRESENCE_WAIT_MS = 1_000;
+/** The encoded size of one user's presence data. */
+export const MAX_PRESENCE_BYTES = 1024;
+/** The least time between two changes of data that one loop over a presence yields. */
+export const PRESENCE_DATA_MS = 50;
 export const SESSIONS_PER_PAGE = 1_000;
 export const MIN_LEASE_MS = 100;
 export const MAX_LEASE_MS = 10 * 60_000;

@@ -142,7 +142,7 @@ export class Directory implements Endpoint {
     this.#origin = newTicket(random).id;
     this.servers = new Servers(clock, this.settings.report);
     this.#takesLinks = this.servers.topic("takes-links", () => this.takesLinks && !this.isDraining);
-    this.presence = new Presence(clock, this.servers, options);
+    this.presence = new Presence(this, options);
     this.groups = new Groups(this);
     this.users = new Users(this, options);
     this.mailboxes = new Mailboxes(this, options);

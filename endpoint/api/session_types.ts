@@ -17,7 +17,7 @@ import type {
   Side,
 } from "./protocol_types.ts";
 import type { SessionReport } from "./report_types.ts";
-import type { PresenceChange, SessionSummary, User } from "./user_types.ts";
+import type { PresenceChange, PresenceOptions, SessionSummary, User } from "./user_types.ts";
 
 /** An ordered stream of messages each way. A session is its own default channel. */
 export interface MessageStream<Sent = unknown, Received = unknown> {
@@ -265,7 +265,11 @@ export interface Group<P extends Protocol = Protocol> {
   /** The members' session IDs. */
   members(): Promise<string[]>;
   /** Yields the users who are present, and then who joins and leaves. An abort makes it throw. */
-  presence(options?: { signal?: AbortSignal }): AsyncIterableIterator<PresenceChange>;
+  presence<Data = unknown>(
+    options?: PresenceOptions<Data>,
+  ): AsyncIterableIterator<PresenceChange<Data>>;
+  /** Replaces the data of the session's user, if they are present. It throws past 1 KiB. */
+  setPresence(session: Session<P, "server"> | Session<P, Side>, data: unknown): void;
   /** Resolves to the number of members that the message was queued for. */
   send(value: SentBy<P, "server">, options?: BroadcastOptions<"">): Promise<number>;
   /** The same, on a named channel. */

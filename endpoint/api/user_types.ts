@@ -56,12 +56,24 @@ export interface SessionSummary {
   bufferedBytes: number;
 }
 
+/** Options of `group.presence`. */
+export interface PresenceOptions<Data = unknown> {
+  /** Makes the loop throw the signal's reason. */
+  signal?: AbortSignal;
+  /** A session whose user is present while the loop runs, member or not. */
+  as?: { readonly id: string; readonly server: unknown };
+  /** With `as`, that user's first data. */
+  data?: Data;
+}
+
 /** What `group.presence` yields. */
-export interface PresenceChange {
+export interface PresenceChange<Data = unknown> {
   /** Whether `joined` is everyone, in place of all that came before. */
   reset: boolean;
   /** The users who have become present. */
   joined: string[];
   /** Those who no longer are. */
   left: string[];
+  /** By user, the data that is new or changed, if there is any. `undefined` is data that has gone. */
+  data?: Map<string, Data | undefined>;
 }

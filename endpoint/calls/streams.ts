@@ -20,6 +20,9 @@ export interface RunSource extends AsyncIterator<unknown> {
 
 export const NEXT_RUN: unique symbol = Symbol();
 
+/** Items that a later one outdates. A stream takes nothing more from its source until one is read. */
+export const sentAlone: WeakSet<object> = new WeakSet();
+
 /** Sends an async iterable down a lane, no faster than the peer reads it. */
 export class StreamWriter {
   /** What `write` threw, if that was for an item that could not be sent. */
@@ -78,6 +81,9 @@ export class StreamWriter {
           const value = transform && !this.#stopped ? transform(item) : item;
           if (this.#stopped) return;
           this.#append(value);
+          if (sentAlone.has(item as object)) {
+            while (!sender.isRead && !this.#stopped) await this.#progress();
+          }
         }
         while (!sender.hasRoom && !this.#stopped) await this.#progress();
         if (this.#slice.isUsedUp()) await this.#slice.next();

@@ -43,10 +43,13 @@ export class Groups {
       add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
       delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
-      presence: (options) => {
-        checkOptions("presence", options, ["signal"]);
-        return this.#directory.presence.read(name, options?.signal);
+      presence: (options = {}) => {
+        checkOptions("presence", options, ["signal", "as", "data"]);
+        const host = options.as === undefined ? undefined : this.#hostOf(options.as);
+        return this.#directory.presence.read(name, options, host) as never;
       },
+      setPresence: (session, data) =>
+        this.#directory.presence.set(name, this.#hostOf(session), data),
       send: (value: unknown, options?: BroadcastOptions) => {
         if (this.#directory.isClosing) {
           const error = shutDownError(`send to group "${name}"`);
@@ -106,15 +109,21 @@ export class Groups {
     session: AnySession,
     change: (host: SessionHost) => Promise<unknown>,
   ): Promise<void> {
-    if (session?.server !== this.#directory.server) {
-      throw new TypeError("a group's member must be a session of the same server");
-    }
-    const host = this.#directory.hostOf(session.id);
-    if (host?.session !== session || host.life.outcome) return;
+    const host = this.#hostOf(session);
+    if (!host) return;
     await change(host).catch((error) => {
       // The session has been suspended, and its next owner finishes the change.
       if (!this.#directory.isClosing) throw error;
     });
+  }
+
+  /** Returns nothing for a session that has ended. */
+  #hostOf(session: { id: string; server: unknown }): SessionHost | undefined {
+    if (session?.server !== this.#directory.server) {
+      throw new TypeError("a group's member must be a session of the same server");
+    }
+    const host = this.#directory.hostOf(session.id);
+    return host?.session === session && !host.life.outcome ? host : undefined;
   }
 
   #roster(name: string): Roster {

@@ -1,17 +1,22 @@
 import type { Clock, Timer } from "../../session/clock.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
-import { Tally } from "./tally.ts";
+import { fromText, type Stay, toText } from "./news.ts";
+import { type Data, type Listener, Tally } from "./tally.ts";
 
-/** A session that has a user and is in a group. */
+/** A session that has a user and is in a group, as a member or through a loop. */
 interface Seat {
-  groups: Set<string>;
+  places: Map<string, Place>;
   isPresent: boolean;
   /** Runs while it is present with no link. */
   grace: Timer | undefined;
 }
 
-/** A user who stays present for a time, because a session that has left this server may go on. */
-export type Stay = [group: string, user: string, ms: number];
+/** Why a session is in one group, and what it shows there. */
+interface Place {
+  isMember: boolean;
+  loops: number;
+  data: Data | undefined;
+}
 
 /** Who is present in each group through the sessions of this server. */
 export class Attendance {
@@ -19,7 +24,8 @@ export class Attendance {
   readonly #clock: Clock;
   readonly #tallies = new Map<string, Tally>();
   readonly #seats = new Map<SessionHost, Seat>();
-  readonly #stays = new Map<Timer, [group: string, user: string, until: number]>();
+  /** Each with the time at which it ends. */
+  readonly #stays = new Map<Timer, Stay>();
   #isClosed = false;
 
   constructor(clock: Clock, graceMs: number) {
@@ -27,50 +33,60 @@ export class Attendance {
     this.graceMs = graceMs;
   }
 
-  /** Returns who is present now, and how to stop hearing of changes. */
-  listen(
-    group: string,
-    listener: (user: string, isPresent: boolean) => void,
-  ): { users: string[]; stop(): void } {
-    const { users } = this.#tally(group);
-    this.#use(group, ({ listeners }) => listeners.add(listener));
-    return { users, stop: () => this.#use(group, ({ listeners }) => listeners.delete(listener)) };
+  /** Returns who is present, and how to stop hearing of changes. */
+  listen(group: string, listener: Listener): { tally: Tally; stop(): void } {
+    const tally = this.#use(group, ({ listeners }) => listeners.add(listener));
+    return { tally, stop: () => this.#use(group, ({ listeners }) => listeners.delete(listener)) };
   }
 
   add(group: string, host: SessionHost): void {
-    if (host.session.user === undefined || host.life.outcome) return;
-    let seat = this.#seats.get(host);
-    if (!seat) {
-      this.#seats.set(host, seat = { groups: new Set(), isPresent: false, grace: undefined });
-      host.watch(this.#follow);
-      this.#review(host, seat);
-    }
-    if (seat.groups.has(group)) return;
-    seat.groups.add(group);
-    if (seat.isPresent) this.#count(group, host.session.user, true);
+    const place = this.#enter(group, host);
+    if (place) place.isMember = true;
   }
 
   delete(group: string, host: SessionHost): void {
-    const seat = this.#seats.get(host);
-    if (!seat?.groups.delete(group)) return;
-    const user = host.session.user!;
-    if (host.life.outcome?.reason === "suspended") {
-      this.stay([group, user, this.#graceLeftMs(host)]);
-    }
-    if (seat.isPresent) this.#count(group, user, false);
-    if (seat.groups.size > 0) return;
-    seat.grace?.cancel();
-    this.#seats.delete(host);
+    const place = this.#seats.get(host)?.places.get(group);
+    if (!place) return;
+    place.isMember = false;
+    if (place.loops === 0) this.#leave(group, host, false);
   }
 
-  stay([group, user, ms]: Stay): void {
+  /** Counts one loop, until the function that this returns is called. */
+  visit(group: string, host: SessionHost): () => void {
+    const place = this.#enter(group, host);
+    if (place) place.loops++;
+    return () => {
+      if (!place || --place.loops > 0) return;
+      if (place.isMember) this.setData(group, host, undefined);
+      // A shutdown stops a follow, which its client then makes again on the next server.
+      else this.#leave(group, host, host.endpoint.isDraining!);
+    };
+  }
+
+  /** Returns whether the session is in the group. */
+  setData(group: string, host: SessionHost, data: Data | undefined): boolean {
+    const seat = this.#seats.get(host), place = seat?.places.get(group);
+    if (!place) return false;
+    place.data = data;
+    if (seat!.isPresent) this.#tallies.get(group)!.setData(host.session.user!, place, data);
+    return true;
+  }
+
+  /** For data from a session that is not in the group, where others of its user's may be. */
+  setUserData(group: string, user: string, data: Data): void {
+    const tally = this.#tallies.get(group);
+    tally?.setData(user, tally, data);
+  }
+
+  stay([group, user, ms, data]: Stay): void {
     if (ms <= 0 || this.#isClosed) return;
+    const source = { data: fromText(data) };
     const timer = this.#clock.after(ms, () => {
       this.#stays.delete(timer);
-      this.#count(group, user, false);
+      this.#count(group, user, source, false);
     });
-    this.#stays.set(timer, [group, user, this.#clock.now() + ms]);
-    this.#count(group, user, true);
+    this.#stays.set(timer, [group, user, this.#clock.now() + ms, data]);
+    this.#count(group, user, source, true);
   }
 
   /** Returns what is left of the stays, for another server to see out. */
@@ -78,12 +94,45 @@ export class Attendance {
     const now = this.#clock.now();
     this.#isClosed = true;
     for (const timer of this.#stays.keys()) timer.cancel();
-    return Array.from(this.#stays.values(), ([group, user, until]) => [group, user, until - now]);
+    return Array.from(this.#stays.values(), (stay) => stay.with(2, stay[2] - now) as Stay);
+  }
+
+  #enter(group: string, host: SessionHost): Place | undefined {
+    if (host.session.user === undefined || host.life.outcome) return;
+    let seat = this.#seats.get(host);
+    if (!seat) {
+      this.#seats.set(host, seat = { places: new Map(), isPresent: false, grace: undefined });
+      host.watch(this.#follow);
+      this.#review(host, seat);
+    }
+    let place = seat.places.get(group);
+    if (place) return place;
+    seat.places.set(group, place = { isMember: false, loops: 0, data: undefined });
+    if (seat.isPresent) this.#count(group, host.session.user, place, true);
+    return place;
+  }
+
+  #leave(group: string, host: SessionHost, mayGoOn: boolean): void {
+    const seat = this.#seats.get(host), place = seat?.places.get(group);
+    if (!seat || !place) return;
+    const { life, session: { user } } = host;
+    seat.places.delete(group);
+    if (life.outcome ? life.outcome.reason === "suspended" : mayGoOn) {
+      const ms = life.state === "connected" ? this.graceMs : this.#graceLeftMs(host);
+      this.stay([group, user!, ms, toText(place.data)]);
+    }
+    if (seat.isPresent) this.#count(group, user!, place, false);
+    if (seat.places.size > 0) return;
+    seat.grace?.cancel();
+    this.#seats.delete(host);
   }
 
   readonly #follow: Watcher = (host, transition) => {
     const seat = this.#seats.get(host);
-    if (seat && (transition === "linked" || transition === "unlinked")) this.#review(host, seat);
+    if (!seat) return;
+    if (transition === "linked" || transition === "unlinked") this.#review(host, seat);
+    if (transition !== "ended") return;
+    for (const group of seat.places.keys()) this.#leave(group, host, false);
   };
 
   #review(host: SessionHost, seat: Seat): void {
@@ -99,25 +148,22 @@ export class Attendance {
   #mark({ session }: SessionHost, seat: Seat, isPresent: boolean): void {
     if (seat.isPresent === isPresent) return;
     seat.isPresent = isPresent;
-    for (const group of seat.groups) this.#count(group, session.user!, isPresent);
+    for (const [group, place] of seat.places) this.#count(group, session.user!, place, isPresent);
   }
 
   #graceLeftMs({ life: { linkLostAt = -Infinity } }: SessionHost): number {
     return Math.ceil(linkLostAt + this.graceMs - this.#clock.now());
   }
 
-  #count(group: string, user: string, isReason: boolean): void {
-    this.#use(group, (tally) => tally.count(user, isReason));
+  #count(group: string, user: string, source: Pick<Place, "data">, isReason: boolean): void {
+    this.#use(group, (tally) => tally.count(user, isReason, source, source.data));
   }
 
-  #tally(group: string): Tally {
-    return this.#tallies.get(group) ?? new Tally();
-  }
-
-  #use(group: string, change: (tally: Tally) => void): void {
-    const tally = this.#tally(group);
+  #use(group: string, change: (tally: Tally) => void): Tally {
+    const tally = this.#tallies.get(group) ?? new Tally();
     change(tally);
     if (tally.isUnused) this.#tallies.delete(group);
     else this.#tallies.set(group, tally);
+    return tally;
   }
 }

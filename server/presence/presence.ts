@@ -2,24 +2,31 @@
  * Presence over all servers. Nothing is stored: a server with a loop over a group subscribes to every
  * other, which sends who is there and then each change. After any gap it subscribes again.
  */
-import { shutDownError } from "../../errors.ts";
-import { PRESENCE_WAIT_MS, SERVER_DEFAULTS } from "../../server_limits.ts";
-import type { Clock, Timer } from "../../session/clock.ts";
-import { checkNumber } from "../../endpoint/api/checks.ts";
+import { encode } from "../../codec/encode.ts";
+import { checkNumber, checkSignal } from "../../endpoint/api/checks.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
-import type { PresenceChange } from "../../endpoint/api/user_types.ts";
+import type { PresenceChange, PresenceOptions } from "../../endpoint/api/user_types.ts";
+import { coalesced } from "../../endpoint/promises.ts";
 import { atEndOfTurn, pause } from "../../endpoint/runtime.ts";
+import type { SessionHost } from "../../endpoint/session_host.ts";
+import { count, MessageTooLargeError, shutDownError } from "../../errors.ts";
+import { MAX_PRESENCE_BYTES, PRESENCE_WAIT_MS, SERVER_DEFAULTS } from "../../server_limits.ts";
+import type { Clock, Timer } from "../../session/clock.ts";
+import type { Directory } from "../directory.ts";
 import type { Servers, Topic } from "../other_servers.ts";
-import { Attendance, type Stay } from "./attendance.ts";
+import { Attendance } from "./attendance.ts";
+import { type DataText, fromText, type News, type Stay, toText } from "./news.ts";
 import { PresenceReader } from "./reader.ts";
-import { NetChanges } from "./tally.ts";
+import { type Data, NetChanges } from "./tally.ts";
 import { View } from "./view.ts";
 
-type News = PresenceChange & { group: string };
+type UserData = [group: string, user: string, data: DataText];
 
 export class Presence {
   readonly attendance: Attendance;
-  readonly #clock: Clock;
+  readonly clock: Clock;
+  readonly #useToJSON: boolean | undefined;
+  readonly #hasUsers: boolean;
   readonly #servers: Servers;
   readonly #views = new Map<string, View>();
   /** By server and group, how to stop sending it news. */
@@ -28,19 +35,30 @@ export class Presence {
   readonly #unsubscribe: Topic<string, void>;
   readonly #news: Topic<News, void>;
   readonly #stays: Topic<Stay[], void>;
+  readonly #userData: Topic<UserData[], void>;
+  /** By group and user, data that has yet to be sent to the other servers. */
+  readonly #untold = new Map<string, UserData>();
   #nextLook: Timer | undefined;
+  #stamp = 0;
   #isClosed = false;
 
-  constructor(clock: Clock, servers: Servers, options: ServeOptions) {
+  constructor({ clock, servers, settings }: Directory, options: ServeOptions) {
     const { presenceGraceMs = SERVER_DEFAULTS.presenceGraceMs } = options;
     this.attendance = new Attendance(clock, checkNumber("presenceGraceMs", presenceGraceMs, 0));
-    this.#clock = clock;
+    this.clock = clock;
+    this.#useToJSON = settings.useToJSON;
+    this.#hasUsers = options.userOf !== undefined;
     this.#servers = servers;
     this.#subscribe = servers.topic("presence/subscribe", (group, id) => this.#serve(group, id));
     this.#unsubscribe = servers.topic("presence/unsubscribe", (group, id) => this.#drop(group, id));
     this.#news = servers.topic("presence/news", (news, id) => this.#hear(news, id));
     this.#stays = servers.topic("presence/stays", (stays) => {
       for (const stay of stays) this.attendance.stay(stay);
+    });
+    this.#userData = servers.topic("presence/data", (list) => {
+      for (const [group, user, text] of list) {
+        this.attendance.setUserData(group, user, fromText(text)!);
+      }
     });
     servers.onChange = (id) => {
       for (const [group, view] of this.#views) {
@@ -49,8 +67,27 @@ export class Presence {
     };
   }
 
-  read(group: string, signal: AbortSignal | undefined): AsyncIterableIterator<PresenceChange> {
-    return new PresenceReader(group, this, signal);
+  /** `host` is that of `as`, unless that session has gone. */
+  read(
+    group: string,
+    { signal, as, data }: PresenceOptions,
+    host: SessionHost | undefined,
+  ): AsyncIterableIterator<PresenceChange> {
+    checkSignal(signal);
+    if (data !== undefined && !as) throw new TypeError("presence takes data only together with as");
+    if (as && !this.#hasUsers) throw new TypeError("presence's as needs a server that has userOf");
+    const bytes = data === undefined ? undefined : this.#encode(data);
+    const visit = host && (() => {
+      const leave = this.attendance.visit(group, host);
+      if (bytes) this.#show(group, host, bytes);
+      return leave;
+    });
+    return new PresenceReader(group, this, signal, visit);
+  }
+
+  set(group: string, host: SessionHost | undefined, data: unknown): void {
+    const bytes = this.#encode(data);
+    if (host) this.#show(group, host, bytes);
   }
 
   open(group: string): View {
@@ -61,7 +98,7 @@ export class Presence {
     view.ready = this.#servers.others().then((ids) => {
       const answers = Promise.all(ids.map((id) => this.#draw(group, view, id)));
       // A server that has just died is listed still. What one says later comes as changes.
-      return pause(this.#clock, PRESENCE_WAIT_MS, answers);
+      return pause(this.clock, PRESENCE_WAIT_MS, answers);
     });
     this.#lookLater();
     return view;
@@ -78,15 +115,49 @@ export class Presence {
 
   /** Ends every loop. Resolves once the other servers know whose sessions are on their way to them. */
   async close(): Promise<void> {
-    const stays = this.attendance.close();
     this.#isClosed = true;
     this.#nextLook?.cancel();
     for (const [group, { loops }] of this.#views) {
       for (const end of loops) end(shutDownError(`watch group "${group}"`));
     }
+    const stays = this.attendance.close();
     if (stays.length === 0) return;
-    await Promise.all((await this.#servers.others()).map((id) => this.#stays.tell(id, stays)));
+    await Promise.all((await this.#servers.others()).map(async (id) => {
+      await this.#stays.tell(id, stays);
+      // That server now sees the stays out itself, and need not wait to find that this one has gone.
+      for (const group of this.#subscribers.get(id)?.keys() ?? []) {
+        await this.#news.tell(id, { group, reset: true, joined: [], left: [] });
+      }
+    }));
   }
+
+  #encode(data: unknown): Uint8Array {
+    const bytes = encode(data, Infinity, this.#useToJSON);
+    if (bytes.length <= MAX_PRESENCE_BYTES) return bytes.slice();
+    throw new MessageTooLargeError(
+      `presence data is ${count(bytes.length)} bytes; the limit is ${count(MAX_PRESENCE_BYTES)}`,
+    );
+  }
+
+  #show(group: string, host: SessionHost, bytes: Uint8Array): void {
+    const { user } = host.session;
+    if (user === undefined) return;
+    // It replaces what this server has seen, even if that came from one whose clock is ahead.
+    const seen = this.#views.get(group)?.tally.dataOf(user)?.stamp ?? 0;
+    this.#stamp = Math.max(this.clock.date() * 1000, this.#stamp + 1, seen + 1);
+    const data: Data = { stamp: this.#stamp, bytes };
+    if (this.attendance.setData(group, host, data)) return;
+    this.attendance.setUserData(group, user, data);
+    if (!this.#servers.isShared) return;
+    this.#untold.set(JSON.stringify([group, user]), [group, user, toText(data)]);
+    this.#tellUserData().catch(this.#servers.report);
+  }
+
+  readonly #tellUserData = coalesced(async () => {
+    const list = [...this.#untold.values()];
+    this.#untold.clear();
+    await Promise.all((await this.#servers.others()).map((id) => this.#userData.tell(id, list)));
+  });
 
   /** Subscribes to one server. Never rejects. */
   async #draw(group: string, view: View, id: string): Promise<void> {
@@ -106,16 +177,22 @@ export class Presence {
   #serve(group: string, id: string): void {
     this.#drop(group, id);
     const changes = new NetChanges();
-    const { users, stop } = this.attendance.listen(group, (user, isPresent) => {
+    const { tally, stop } = this.attendance.listen(group, (user, change) => {
       if (changes.isEmpty) atEndOfTurn(send);
-      changes.add(user, isPresent);
+      changes.add(user, change);
     });
-    const send = (): void => {
-      if (changes.isEmpty || this.#subscribers.get(id)?.get(group) !== stop) return;
-      this.#news.tell(id, { group, reset: false, ...changes.take() });
+    const tell = (reset: boolean, joined: string[], left: string[], changed: string[]) => {
+      const data: News["data"] = changed.map((user) => [user, toText(tally.dataOf(user))]);
+      return this.#news.tell(id, { group, reset, joined, left, data });
     };
+    // One at a time, so that a slow store is given the sum of the changes and not a backlog.
+    const send = coalesced(() => {
+      if (changes.isEmpty || this.#subscribers.get(id)?.get(group) !== stop) return;
+      const { joined, left, changed } = changes.take();
+      return tell(false, joined, left, changed);
+    });
     this.#subscribers.set(id, (this.#subscribers.get(id) ?? new Map()).set(group, stop));
-    this.#news.tell(id, { group, reset: true, joined: users, left: [] });
+    tell(true, tally.users, [], tally.users.filter((user) => tally.dataOf(user)));
     this.#lookLater();
   }
 
@@ -128,7 +205,7 @@ export class Presence {
   #lookLater(): void {
     const { everyMs, report } = this.#servers;
     if (this.#isClosed || everyMs === Infinity) return;
-    this.#nextLook ??= this.#clock.after(everyMs, async () => {
+    this.#nextLook ??= this.clock.after(everyMs, async () => {
       await this.#look().catch(report);
       this.#nextLook = undefined;
       if (this.#views.size + this.#subscribers.size > 0) this.#lookLater();
@@ -148,7 +225,7 @@ export class Presence {
     const graceMs = this.attendance.graceMs + this.#servers.everyMs;
     for (const [group, view] of this.#views) {
       for (const id of view.servers) {
-        if (known.has(id) && !live.has(id)) view.dropServer(id, this.#clock, graceMs);
+        if (known.has(id) && !live.has(id)) view.dropServer(id, this.clock, graceMs);
       }
       for (const id of live) if (view.addServer(id)) this.#draw(group, view, id);
     }

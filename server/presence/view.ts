@@ -1,7 +1,7 @@
 import type { Clock, Timer } from "../../session/clock.ts";
-import type { PresenceChange } from "../../endpoint/api/user_types.ts";
 import type { Attendance } from "./attendance.ts";
-import { Tally } from "./tally.ts";
+import { fromText, type News } from "./news.ts";
+import { type Listener, Tally } from "./tally.ts";
 
 /** Who is present in one group through the sessions of every server. */
 export class View {
@@ -10,13 +10,18 @@ export class View {
   readonly loops: Set<(error: unknown) => void> = new Set();
   /** Resolves once the other servers have said who is there. */
   ready!: Promise<unknown>;
+  /** Each set is also the source of that server's data. */
   readonly #byServer = new Map<string, Set<string>>();
   readonly #timers = new Set<Timer>();
   readonly #stop: () => void;
 
   constructor(group: string, attendance: Attendance) {
-    const { users, stop } = attendance.listen(group, this.tally.count);
-    for (const user of users) this.tally.count(user, true);
+    const hear: Listener = (user, change) => {
+      if (change === "data") this.tally.setData(user, own, own.dataOf(user));
+      else this.tally.count(user, change === "joined", own, own.dataOf(user));
+    };
+    const { tally: own, stop } = attendance.listen(group, hear);
+    for (const user of own.users) hear(user, "joined");
     this.#stop = stop;
   }
 
@@ -30,15 +35,16 @@ export class View {
   }
 
   /** Takes a server's news, which may come twice. */
-  apply(id: string, { reset, joined, left }: PresenceChange): void {
+  apply(id: string, { reset, joined, left, data }: News): void {
     this.addServer(id);
-    const users = this.#byServer.get(id)!;
-    const everyone = new Set(reset ? joined : []);
-    for (const user of joined) {
-      if (!users.has(user) && users.add(user)) this.tally.count(user, true);
-    }
+    const { tally } = this, users = this.#byServer.get(id)!;
+    const everyone = new Set(reset ? joined : []), texts = new Map(data);
+    for (const user of joined) if (!users.has(user) && users.add(user)) tally.count(user, true);
     for (const user of reset ? users : left) {
-      if (!everyone.has(user) && users.delete(user)) this.tally.count(user, false);
+      if (!everyone.has(user) && users.delete(user)) tally.count(user, false, users);
+    }
+    for (const user of reset ? users : texts.keys()) {
+      if (users.has(user)) tally.setData(user, users, fromText(texts.get(user)));
     }
   }
 
@@ -48,7 +54,7 @@ export class View {
     this.#byServer.delete(id);
     const timer = clock.after(afterMs, () => {
       this.#timers.delete(timer);
-      for (const user of users) this.tally.count(user, false);
+      for (const user of users) this.tally.count(user, false, users);
     });
     this.#timers.add(timer);
   }

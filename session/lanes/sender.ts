@@ -92,7 +92,12 @@ export class Sender implements Destination {
     return this.position - this.acknowledged - droppedIn(this.dropper?.gaps ?? []);
   }
 
-  /** Those of them that it would hand back. */
+  /** Whether the peer's application has taken every message. A store acknowledges them before that. */
+  get isRead(): boolean {
+    return this.undelivered === 0 && this.credit >= this.offset;
+  }
+
+  /** Of the undelivered messages, those that it would hand back. */
   get returnable(): number {
     return this.undelivered - (this.copies?.positions.size ?? 0) -
       (this.unwanted?.undelivered(this.acknowledged, this.dropper?.gaps ?? []) ?? 0);
