@@ -1,7 +1,7 @@
-import { createHash } from "node:crypto";
 import type { Clock } from "../session/clock.ts";
 import type { OpenStore } from "../store/store.ts";
 import { pause } from "../endpoint/runtime.ts";
+import * as modules from "../transport/node/modules.ts";
 import { SERVER_PREFIX } from "./records.ts";
 
 /**
@@ -41,7 +41,8 @@ export class Orphans {
     if (listed) await pause(this.#clock, this.#store.adoptEveryMs, listed);
     const { length } = others;
     const place = others.filter((id) => id < servers!.id).length;
-    const hash = (key: string) => createHash("sha1").update(key).digest().readUInt32LE(4);
+    const hash = (key: string) =>
+      modules.crypto().createHash("sha1").update(key).digest().readUInt32LE(4);
     return (key) => length === 0 || hash(key) % (length + 1) === place;
   }
 }

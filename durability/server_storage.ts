@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { decode } from "../codec/decode.ts";
 import { SessionClosedError } from "../errors.ts";
 import { ENDED_SESSIONS_STEP, KEEP_LOST_MS, MOVE_POLL_MS, STAY_WAIT_MS } from "../server_limits.ts";
@@ -19,6 +18,7 @@ import {
 import { decodeIdentity, jsonFormsOf } from "../server/identity.ts";
 import { checkSecret, type Proof } from "../server/proof.ts";
 import type { GroupPlace } from "../endpoint/storage_part.ts";
+import * as modules from "../transport/node/modules.ts";
 import { EndedSessions } from "./ended_sessions.ts";
 import { FileRoster } from "./file_roster.ts";
 import { load } from "./load.ts";
@@ -52,7 +52,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly #orphans: Orphans;
   /** The sessions that have come from the store and been offered. */
   readonly #offered = new WeakSet<SessionStorage>();
-  readonly #methodScope = new AsyncLocalStorage<string>();
+  readonly #methodScope = new (modules.asyncHooks().AsyncLocalStorage)<string>();
   #nextAdoption: Timer | undefined;
   #lastFullAdoption = -Infinity;
 

@@ -10,7 +10,7 @@ import { mayRead } from "../endpoint/runtime.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
 import { withSessions } from "../durability/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
-import { OpenSqlite } from "./sqlite/open_store.ts";
+import { LocalStore } from "./local_store.ts";
 import { Database } from "./sqlite/database.ts";
 import { fileError, readRecords } from "./sqlite/file.ts";
 import type { Store } from "./store.ts";
@@ -43,7 +43,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   const file = resolve(path);
   return {
     open: async () =>
-      withSessions(new OpenSqlite(await Database.acquire(file, survivePowerLoss, mayRead))),
+      withSessions(new LocalStore(await Database.acquire(file, survivePowerLoss, mayRead))),
   };
 }
 

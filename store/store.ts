@@ -5,7 +5,7 @@
 import { HoldfastError } from "../errors.ts";
 import type { Cursor, FeedLogs, MailLogs, Watched } from "./logs/types.ts";
 
-/** What `sqliteStore`, `valkeyStore`, `postgresStore` and `indexedDbStore` give. Its members are not for applications. */
+/** What `sqliteStore` and the other stores' functions give. Its members are not for applications. */
 export interface Store {
   /** Each client or server opens the store for itself. The database is held for as long as any has it open. */
   open(): Promise<OpenStore>;

@@ -14,7 +14,7 @@ export type WebTransport = "websocket" | "http";
 /** Who is at the other end of a link, as far as the transport can tell. */
 export interface Peer {
   /** The scheme of the URL that the link came through, or `"http"` or `"https"` with no WebSocket. */
-  readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss" | "http" | "https";
+  readonly transport: "tcp" | "tls" | "unix" | "ws" | "wss" | "http" | "https" | "memory";
   /** The remote `host:port`, the socket's path, or with `trustedProxies` what they say. */
   readonly address: string;
   /** On a server, the headers of the HTTP request that opened the link, such as its cookies. */

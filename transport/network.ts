@@ -3,7 +3,7 @@ import type { Transport } from "./link.ts";
 import { platform } from "./this_platform.ts";
 import { pathOf, showUrl, tryUrl } from "./urls.ts";
 
-const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:"];
+const SCHEMES = ["tcp:", "tls:", "unix:", "ws:", "wss:", "memory:"];
 
 /** Like `parseUrl`. A client may also give the address as HTTP has it, or in a page only a path. */
 export function parseClientUrl(text: string | URL): URL {
@@ -31,7 +31,11 @@ function faultOf(url: URL): string | undefined {
   if (url.hash) return "has a # part, which no transport uses";
   if (url.protocol === "ws:" || url.protocol === "wss:") return;
   if (!platform.transports[url.protocol]) {
-    return "needs sockets; here only ws:// and wss:// work";
+    return "needs Deno, Node or Bun; here only ws:// and wss:// work";
+  }
+  if (url.protocol === "memory:") {
+    const isName = url.host && url.pathname.length <= 1 && !url.search;
+    return isName ? undefined : "is not just a name (as in memory://test)";
   }
   if (url.protocol !== "unix:") {
     return url.port ? undefined : `has no port (as in ${url.protocol}//127.0.0.1:7000)`;

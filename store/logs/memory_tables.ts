@@ -48,6 +48,18 @@ export class MemoryTables implements LocalTables, TablesAccess {
     return blocks[block]?.[at].bytes;
   }
 
+  /** The entries at or after an offset. */
+  *from(key: string, log: string, from: number): Generator<Uint8Array> {
+    const blocks = this.#keys.get(key)?.logs.get(log) ?? [];
+    for (let [block, at] = locate(blocks, from); block < blocks.length; block++, at = 0) {
+      for (; at < blocks[block].length; at++) yield blocks[block][at].bytes;
+    }
+  }
+
+  get keys(): Iterable<string> {
+    return this.#keys.keys();
+  }
+
   bytesOf(key: string): number {
     return this.#keys.get(key)?.bytes ?? 0;
   }

@@ -1,5 +1,6 @@
 /** The one connection that a process has to a store file, and the transactions that its openings share. */
 import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../server_limits.ts";
+import type { LocalDatabase } from "../local_store.ts";
 import { LocalFeeds } from "../logs/local_feeds.ts";
 import { LocalMailboxes } from "../logs/local_mailboxes.ts";
 import type { LocalTables, TablesAccess } from "../logs/tables.ts";
@@ -15,12 +16,10 @@ interface Write {
   lockedSince?: number;
 }
 
-export class Database {
+export class Database implements LocalDatabase {
   static readonly #open = new Map<string, Database>();
 
-  /** How to fence off the owner of each claimed key. No other process has the file. */
   readonly owners = new Map<string, () => void>();
-  /** For each key whose last owner left while it was committing, when that commit has settled. */
   readonly leftBehind = new Map<string, Promise<void>>();
   readonly feeds: LocalFeeds;
   readonly mailboxes: LocalMailboxes;

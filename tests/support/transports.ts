@@ -25,6 +25,7 @@ export const NEVER = new AbortController().signal;
 export { tempFolder, writeAll };
 
 export function freeUrl(scheme, folder) {
+  if (scheme === "memory") return `memory://${crypto.randomUUID()}`;
   if (scheme === "unix") return `unix://${folder.path}/test.sock`;
   return `${scheme}://127.0.0.1:0${scheme.startsWith("ws") ? "/link" : ""}`;
 }

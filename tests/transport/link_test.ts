@@ -25,6 +25,7 @@ const KINDS = {
       ["ws", "wss"].map((scheme) => [`${scheme} inside ${inside}`, { scheme, inside }])
     ),
   ),
+  memory: { scheme: "memory" },
   "ws from a built-in WebSocket": { scheme: "ws", builtinClient: true },
   ...Object.fromEntries([undefined, ...HOSTS].flatMap((inside) =>
     Object.entries({
@@ -57,7 +58,8 @@ for (const [name, kind] of Object.entries(KINDS)) {
     await using pair = await linkPair(kind);
     for (const { peer } of [pair.client, pair.server]) {
       assert.equal(peer.transport, kind.overHttp ? kind.scheme.replace("ws", "http") : kind.scheme);
-      assert.match(peer.address, kind.scheme === "unix" ? /test\.sock$/ : /^127\.0\.0\.1:\d+$/);
+      const local = { unix: /test\.sock$/, memory: /^[\w-]{36}$/ }[kind.scheme];
+      assert.match(peer.address, local ?? /^127\.0\.0\.1:\d+$/);
     }
   });
 

@@ -21,7 +21,7 @@ import {
 import { impostor } from "../support/wire.ts";
 
 const KINDS = [
-  ...[...SCHEMES, "http", "https"],
+  ...[...SCHEMES, "http", "https", "memory"],
   ...HOSTS.flatMap((host) => ["ws", "wss", "http"].map((scheme) => `${scheme} inside ${host}`)),
 ];
 
@@ -69,7 +69,7 @@ for (const kind of KINDS) {
   });
 
   // The proxy is TCP only. The last test cuts a session over to a Unix socket.
-  if (kind !== "unix") {
+  if (kind !== "unix" && kind !== "memory") {
     Deno.test(`${kind}: nothing is lost or repeated when the link keeps being cut`, async () => {
       await using server = await echoServer(kind);
       const proxy = server.proxy({ cutAfterBytes: [200_000, 500_000] });

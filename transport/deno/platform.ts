@@ -17,7 +17,9 @@ import { unix } from "./unix.ts";
  */
 export function denoPlatform(): Platform | undefined {
   if (typeof Deno === "undefined") return;
+  const node = nodePlatform();
   const transports = {
+    ...node.transports,
     "tcp:": tcp,
     "tls:": tls,
     "unix:": unix,
@@ -28,7 +30,7 @@ export function denoPlatform(): Platform | undefined {
   const memoryLimits = () => ({ heap: heapLimit(), total: Infinity });
   const mayRead = (path: string) =>
     Deno.permissions.querySync({ name: "read", path }).state === "granted";
-  return { ...nodePlatform(), transports, memoryLimits, mayRead, upgrade };
+  return { ...node, transports, memoryLimits, mayRead, upgrade };
 }
 
 function upgrade(

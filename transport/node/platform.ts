@@ -1,3 +1,4 @@
+import { memoryTransport } from "../memory.ts";
 import type { Platform } from "../platform.ts";
 import { webSocketOver } from "../websocket/transport.ts";
 import { attach } from "./attach.ts";
@@ -7,8 +8,11 @@ import { tls } from "./tls.ts";
 
 /** Node and Bun. Deno takes from this what it lacks. */
 export function nodePlatform(): Platform {
+  // Deno has `setImmediate` from version 2.4.
+  const afterIo: Platform["afterIo"] = globalThis.setImmediate ?? ((then) => setTimeout(then));
   return {
     transports: {
+      "memory:": memoryTransport(afterIo),
       "tcp:": tcp,
       "tls:": tls,
       "unix:": unix,
@@ -16,8 +20,7 @@ export function nodePlatform(): Platform {
       "wss:": webSocketOver(tls, "wss"),
     },
     atEndOfTurn: process.nextTick,
-    // Deno has `setImmediate` from version 2.4.
-    afterIo: globalThis.setImmediate ?? ((callback) => setTimeout(callback)),
+    afterIo,
     asyncContext: () => new (modules.asyncHooks().AsyncResource)("Holdfast"),
     memoryLimits: () => ({ heap: heapLimit(), total: memoryLimit() }),
     attach,

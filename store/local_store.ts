@@ -1,23 +1,49 @@
-/** One opening of a SQLite store, and its claims. */
-// deno-lint-ignore-file require-await -- `async` turns what SQLite throws into a rejection.
-import type { FeedLogs, MailLogs } from "../logs/types.ts";
-import type { Database } from "./database.ts";
+/** One opening of a database that a process has to itself, SQLite or memory, and its claims. */
+// deno-lint-ignore-file require-await -- `async` turns what the database throws into a rejection.
+import type { FeedLogs, MailLogs } from "./logs/types.ts";
 import {
+  type Change,
   type Claim,
   ClaimEndedError,
   type ClaimOptions,
   type OpenStore,
   storeClosedError,
-} from "../store.ts";
+} from "./store.ts";
 
-export class OpenSqlite implements OpenStore {
+export interface KeyTables {
+  /** Those that have records. */
+  keys(prefix: string): string[];
+  record(key: string, name: string): Uint8Array | undefined;
+  records(key: string): Map<string, Uint8Array>;
+  entries(key: string, log: string, from: number, maxBytes: number): Uint8Array[];
+  apply(key: string, change: Change): void;
+  erase(key: string): void;
+}
+
+/** What the openings of one database share. */
+export interface LocalDatabase {
+  /** How to fence off the owner of each claimed key. */
+  readonly owners: Map<string, () => void>;
+  /** For each key whose last owner left while it was committing, when that commit has settled. */
+  readonly leftBehind: Map<string, Promise<void>>;
+  readonly feeds: FeedLogs;
+  readonly mailboxes: MailLogs;
+  read<T>(query: (tables: KeyTables) => T): T;
+  write(work: (tables: KeyTables) => void): Promise<void>;
+  /** Commits the waiting writes now, if it can. */
+  flush(): void;
+  /** One opening has closed. */
+  release(): void;
+}
+
+export class LocalStore implements OpenStore {
   readonly adoptEveryMs = Infinity;
   readonly feeds: FeedLogs;
   readonly mailboxes: MailLogs;
   readonly #claims = new Set<Claim>();
-  #database: Database | undefined;
+  #database: LocalDatabase | undefined;
 
-  constructor(database: Database) {
+  constructor(database: LocalDatabase) {
     this.#database = database;
     this.feeds = database.feeds;
     this.mailboxes = database.mailboxes;
@@ -57,7 +83,7 @@ export class OpenSqlite implements OpenStore {
       this.#claims.delete(claim);
       return ended = new ClaimEndedError("taken", `${key} ${why}`);
     };
-    const write: Database["write"] = async (work) => {
+    const write: LocalDatabase["write"] = async (work) => {
       if (ended) throw ended;
       const written = lastWrite = database.write(work);
       try {
@@ -98,7 +124,7 @@ export class OpenSqlite implements OpenStore {
     this.#database = undefined;
   }
 
-  #use(): Database {
+  #use(): LocalDatabase {
     if (!this.#database) throw storeClosedError();
     return this.#database;
   }
