@@ -25,26 +25,26 @@ export interface UnacknowledgedMessage {
 }
 
 /** The messages that a lost session hands back, oldest first. It can be iterated repeatedly. */
-export interface Unacknowledged extends AsyncIterable<UnacknowledgedMessage> {
+export interface Unacknowledged<Message = UnacknowledgedMessage> extends AsyncIterable<Message> {
   /** How many there are. */
   readonly length: number;
 }
 
 /** The session ended without delivering everything, or without both sides agreeing to. */
-export class SessionLostError extends HoldfastError {
+export class SessionLostError<Message = UnacknowledgedMessage> extends HoldfastError {
   /** Always `"SessionLostError"`. */
   override name = "SessionLostError";
   /** Why the session ended. */
   readonly reason: LossReason;
   /** Exact for `"closed-by-peer"`. Otherwise the oldest may have been delivered as well. */
-  readonly unacknowledged: Unacknowledged;
+  readonly unacknowledged: Unacknowledged<Message>;
   readonly #discard: (() => Promise<void>) | undefined;
 
   /** Holdfast makes these. Applications catch them. */
   constructor(
     reason: LossReason,
     detail: string,
-    unacknowledged: Unacknowledged,
+    unacknowledged: Unacknowledged<Message>,
     options?: ErrorOptions,
     discard?: () => Promise<void>,
   ) {

@@ -23,6 +23,8 @@
 export { connect } from "./client/connect.ts";
 export { serve } from "./server/serve.ts";
 export { createClient } from "./client/client.ts";
+export { type Schema, validated } from "./endpoint/calls/validated.ts";
+export { memoryStore } from "./durability/memory_store.ts";
 export { ProducerBuffer } from "./session/lanes/producer_buffer.ts";
 export {
   BufferFullError,
@@ -62,8 +64,8 @@ export type {
   ReadOptions,
   Transaction,
 } from "./endpoint/api/feed_types.ts";
-export type { Client, QueuedCall } from "./endpoint/api/client_types.ts";
-export type { Protocol, Side } from "./endpoint/api/protocol_types.ts";
+export type { Client, QueuedCall, QueuedCallOf } from "./endpoint/api/client_types.ts";
+export type { HandedBack, InferMethods, Protocol, Side } from "./endpoint/api/protocol_types.ts";
 export type { HoldfastEvent, SessionReport } from "./endpoint/api/report_types.ts";
 export type { Store } from "./store/store.ts";
 export type {

@@ -173,6 +173,9 @@ export const ASK_AGAIN_MS = 500;
 export const MAX_ASKS = 120;
 /** How long a group's first presence waits for a server that does not answer. */
 export const PRESENCE_WAIT_MS = 1_000;
+/** How many issues `validated` sends back, and the characters of each one's message or key. */
+export const MAX_ISSUES = 100;
+export const MAX_ISSUE_LENGTH = 256;
 /** The encoded size of one user's presence data. */
 export const MAX_PRESENCE_BYTES = 1024;
 /** The least time between two changes of data that one loop over a presence yields. */

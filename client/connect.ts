@@ -47,7 +47,7 @@ export function connect<P extends Protocol = Protocol>(
   urls: string | URL | readonly (string | URL)[],
   options: ConnectOptions<P> = {},
 ): Promise<Session<P>> {
-  return connectOn(clientRuntime(), urls, options as ConnectOptions) as Promise<Session<P>>;
+  return connectOn(clientRuntime(), urls, options as never) as Promise<Session<P>>;
 }
 
 export function targetOf(

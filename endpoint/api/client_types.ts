@@ -1,22 +1,24 @@
 /** The public shape of what `createClient` returns. */
 import type {
+  AnyName,
   ChannelMessage,
   Channels,
   InputOf,
-  MethodName,
   MethodsOf,
+  Named,
   Protocol,
   ResultOf,
+  RightName,
   SentBy,
 } from "./protocol_types.ts";
 import type { Calls, Session, SessionStats } from "./session_types.ts";
 
 /** A call that waits in a client's outbox until it has been answered. */
-export interface QueuedCall<Input = unknown, Result = unknown> {
+export interface QueuedCall<Input = unknown, Result = unknown, Name = string> {
   /** Text that is the same after a reload. The method's `context.id` is other text. */
   readonly id: string;
   /** What `enqueue` was given. */
-  readonly method: string;
+  readonly method: Name;
   /** A copy of the input as it is sent, so after `beforeSend`. */
   readonly input: Input;
   /** A failed call stays in the outbox until `retry` or `discard`. */
@@ -30,6 +32,17 @@ export interface QueuedCall<Input = unknown, Result = unknown> {
   /** Takes it out of the outbox. One that is on its way may still run. */
   discard(): Promise<void>;
 }
+
+/** A protocol's queued calls, or those of one method. Each one's `method` tells its types. */
+export type QueuedCallOf<P extends Protocol, Name = string> = [P] extends
+  [{ serverMethods: infer Methods }] ? {
+    [Each in keyof Methods]: QueuedCall<InputOf<Methods[Each]>, ResultOf<Methods[Each]>, Each>;
+  }[keyof Methods & Name]
+  : QueuedCall;
+
+/** @internal */
+export type QueuedArguments<Method> = undefined extends InputOf<Method> ? [input?: InputOf<Method>]
+  : [input: InputOf<Method>];
 
 /**
  * A client that outlives any one session. It fires `statechange` whenever `state` changes, and
@@ -52,19 +65,15 @@ export interface Client<P extends Protocol = Protocol>
     options: { channel: Name },
   ): Promise<void>;
   /** The queued calls that are waiting or have failed, oldest first. It is replaced, never changed. */
-  readonly outbox: readonly QueuedCall[];
+  readonly outbox: readonly QueuedCallOf<P>[];
   /**
    * Resolves once the call is in the outbox. Queued calls run one at a time and in order, through
    * outages and lost sessions, and with a store through restarts.
    */
-  enqueue<Name extends MethodName<MethodsOf<P, "server">, false>>(
-    name: Name,
-    ...rest: undefined extends InputOf<MethodsOf<P, "server">[Name]>
-      ? [input?: InputOf<MethodsOf<P, "server">[Name]>]
-      : [input: InputOf<MethodsOf<P, "server">[Name]>]
-  ): Promise<
-    QueuedCall<InputOf<MethodsOf<P, "server">[Name]>, ResultOf<MethodsOf<P, "server">[Name]>>
-  >;
+  enqueue<Name extends AnyName<MethodsOf<P, "server">, false>>(
+    name: RightName<MethodsOf<P, "server">, Name, false>,
+    ...rest: QueuedArguments<Named<MethodsOf<P, "server">, Name, false>>
+  ): Promise<QueuedCallOf<P, Name>>;
   /** Resolves once a server has acknowledged everything sent so far, on every channel. */
   flush(): Promise<void>;
   /** Reads each session in turn. It ends at `close` or when `signal` aborts, and throws a refusal. */

@@ -8,7 +8,16 @@ import type {
 import type { Store } from "../../store/store.ts";
 import type { Peer } from "../../transport/link.ts";
 import type { HoldfastEvent } from "./report_types.ts";
-import type { InputOf, Member, MethodsOf, Protocol, ResultOf, Side } from "./protocol_types.ts";
+import type {
+  Credentials,
+  HandedBack,
+  InputOf,
+  Member,
+  MethodsOf,
+  Protocol,
+  ResultOf,
+  Side,
+} from "./protocol_types.ts";
 import type { Session } from "./session_types.ts";
 import type { UndeliveredMessage } from "./user_types.ts";
 
@@ -129,9 +138,9 @@ export interface SessionOptions<P extends Protocol = Protocol, S extends Side = 
    * Runs when a session is lost, and with a store at every start until `error.discard()`. Unset, a loss
    * that cost messages goes to `onError`.
    */
-  onLost?(error: SessionLostError, session: Session<P, S>): unknown;
+  onLost?(error: SessionLostError<HandedBack<P, S>>, session: Session<P, S>): unknown;
   /** Gets back a message that the peer rejected. Unset, that goes to `onError`. */
-  onRejected?(message: RejectedMessage, session: Session<P, S>): unknown;
+  onRejected?(message: RejectedMessage & HandedBack<P, S>, session: Session<P, S>): unknown;
   /** What `telemetry()` from `otel.ts` returns. */
   telemetry?: Telemetry;
 }
@@ -141,7 +150,7 @@ export interface ConnectOptions<P extends Protocol = Protocol> extends SessionOp
   /** Returns at once. What is sent waits for the first link, with no timeout. */
   startOffline?: boolean;
   /** What the server's `authenticate` gets: a value, or a function that is called before each dial. */
-  credentials?: unknown;
+  credentials?: Credentials<P> | (() => Credentials<P> | Promise<Credentials<P>>);
   /**
    * Runs when the credentials are refused, and the client waits for it. If it resolves, the client
    * dials again. If it rejects, or is unset, the session is lost as `"refused"`.
@@ -189,13 +198,13 @@ export interface ServeOptions<P extends Protocol = Protocol> extends SessionOpti
    * admits a client with no identity. A falsy result or a `RefusedError` refuses it, and
    * after any other throw the client tries again.
    */
-  authenticate?(credentials: unknown, peer: Peer): Admission<P> | Promise<Admission<P>>;
+  authenticate?(credentials: Credentials<P>, peer: Peer): Admission<P> | Promise<Admission<P>>;
   /** Gives `session.user`: non-empty text, or `undefined` for none. Anything else refuses the client. */
   userOf?(identity: Member<P, "identity", unknown>): string | undefined;
   /** A user's new session past this many ends their oldest, taking one with no link first. */
   maxSessionsPerUser?: number;
   /** Gets a mailbox's message that nobody acknowledged in time, at least once. Unset, `onError` is told. */
-  onUndelivered?(message: UndeliveredMessage): unknown;
+  onUndelivered?(message: UndeliveredMessage & HandedBack<P, "server">): unknown;
   /** How long a user stays present in a group after losing their link. Default 5,000. */
   presenceGraceMs?: number;
   /** How fast each user's messages reach loops, and calls start. With no user, it is per session. */

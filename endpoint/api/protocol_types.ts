@@ -24,9 +24,25 @@ export interface Protocol {
   serverMethods?: object;
   /** The functions that the server calls. */
   clientMethods?: object;
+  /** What a client gives, and `authenticate` gets. */
+  credentials?: unknown;
   /** What `authenticate` returns. */
   identity?: unknown;
 }
+
+/** A protocol's `serverMethods` or `clientMethods`, from the functions themselves. */
+export type InferMethods<Methods> = {
+  [Name in keyof Methods]: (input: InputOf<Methods[Name]>) => ResultOf<Methods[Name]>;
+};
+
+/** A message of side `S` that comes back undelivered. Its `channel` tells the type of its `value`. */
+export type HandedBack<P extends Protocol, S extends Side> = [P] extends [{ channels: infer Named }]
+  ?
+    | { channel: ""; value: SentBy<P, S> }
+    | {
+      [Name in keyof Named]: { channel: Name; value: ChannelMessage<Named[Name], S> };
+    }[keyof Named & string]
+  : { channel: string; value: SentBy<P, S> };
 
 /** Which end of a session a value belongs to. */
 export type Side = "client" | "server";
@@ -54,6 +70,12 @@ export type SentBy<T, S extends Side, Otherwise = unknown> = Member<
   S extends "client" ? "toServer" : "toClient",
   Otherwise
 >;
+
+/**
+ * What a protocol's clients give as `credentials`.
+ * @internal
+ */
+export type Credentials<P> = "credentials" extends keyof P ? P["credentials"] : unknown;
 
 /**
  * The channels of a protocol.
@@ -109,3 +131,32 @@ export type MethodName<Methods, Streams extends boolean> =
         ? Name
       : never;
   }[keyof Methods];
+
+/**
+ * Any text, with those names as an editor's suggestions.
+ * @internal
+ */
+export type AnyName<Methods, Streams extends boolean> =
+  | MethodName<Methods, Streams>
+  | (string & Record<never, never>);
+
+/**
+ * For a wrong name, a type whose text says why. With a constraint alone, the error would be about the
+ * number of arguments.
+ * @internal
+ */
+export type RightName<Methods, Name extends string, Streams extends boolean> = Name extends
+  MethodName<Methods, Streams> ? Name
+  :
+    | MethodName<Methods, Streams>
+    | (Name extends keyof Methods
+      ? Streams extends true ? `${Name} does not stream its result` : `${Name} streams its result`
+      : `there is no method named ${Name}`);
+
+/**
+ * The method of that name, or else one that takes anything.
+ * @internal
+ */
+export type Named<Methods, Name, Streams extends boolean> = Name extends
+  MethodName<Methods, Streams> & keyof Methods ? Methods[Name]
+  : (input?: unknown) => never;

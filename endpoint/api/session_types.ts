@@ -3,21 +3,30 @@ import type { SessionLostError } from "../../errors.ts";
 import type { HttpServer } from "../../transport/link.ts";
 import type { Feed, FeedOptions, Transaction } from "./feed_types.ts";
 import type {
+  AnyName,
   ChannelMessage,
   Channels,
+  HandedBack,
   InputOf,
   ItemOf,
   Member,
-  MethodName,
   MethodsOf,
+  Named,
   Opposite,
   Protocol,
   ResultOf,
+  RightName,
   SentBy,
   Side,
 } from "./protocol_types.ts";
 import type { SessionReport } from "./report_types.ts";
-import type { PresenceChange, PresenceOptions, SessionSummary, User } from "./user_types.ts";
+import type {
+  PresenceChange,
+  PresenceOptions,
+  ServerSession,
+  SessionSummary,
+  User,
+} from "./user_types.ts";
 
 /** An ordered stream of messages each way. A session is its own default channel. */
 export interface MessageStream<Sent = unknown, Received = unknown> {
@@ -109,23 +118,23 @@ export type FollowArguments<Method> = undefined extends InputOf<Method>
  */
 export interface Calls<Methods> {
   /** Resolves to the method's result. The method runs once, whatever the link does. */
-  call<Name extends MethodName<Methods, false>>(
-    name: Name,
-    ...rest: CallArguments<Methods[Name]>
-  ): Promise<ResultOf<Methods[Name]>>;
+  call<Name extends AnyName<Methods, false>>(
+    name: RightName<Methods, Name, false>,
+    ...rest: CallArguments<Named<Methods, Name, false>>
+  ): Promise<ResultOf<Methods[Name & keyof Methods]>>;
   /** Iterates over what the method yields. The call starts with the iteration, and `break` cancels it. */
-  stream<Name extends MethodName<Methods, true>>(
-    name: Name,
-    ...rest: CallArguments<Methods[Name]>
-  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
+  stream<Name extends AnyName<Methods, true>>(
+    name: RightName<Methods, Name, true>,
+    ...rest: CallArguments<Named<Methods, Name, true>>
+  ): AsyncIterableIterator<ItemOf<Methods[Name & keyof Methods]>>;
   /**
    * Like `stream`, but a call that is lost is made again, with the `cursor` of the loop's last item
    * as `context.after`. So the method may run many times. A close or shutdown does not wait for it.
    */
-  follow<Name extends MethodName<Methods, true>>(
-    name: Name,
-    ...rest: FollowArguments<Methods[Name]>
-  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
+  follow<Name extends AnyName<Methods, true>>(
+    name: RightName<Methods, Name, true>,
+    ...rest: FollowArguments<Named<Methods, Name, true>>
+  ): AsyncIterableIterator<ItemOf<Methods[Name & keyof Methods]>>;
 }
 
 /** A snapshot of a session's counters. Messages include those that make up calls. */
@@ -169,7 +178,7 @@ export interface Session<
   /** Its counters as they stand now. */
   readonly stats: SessionStats;
   /** Never rejects. `undefined` means an orderly end, with all that this side sent delivered. */
-  readonly closed: Promise<SessionLostError | undefined>;
+  readonly closed: Promise<SessionLostError<HandedBack<P, S>> | undefined>;
   /** On a server, what `authenticate` returned. */
   readonly identity: S extends "server" ? Member<P, "identity", unknown> : undefined;
   /** On a server, what `userOf` made of the identity. */
@@ -259,9 +268,9 @@ export interface Group<P extends Protocol = Protocol> {
   /** What `server.group` was given. */
   readonly name: string;
   /** A session stays a member through reconnects, and with a store through restarts, until it ends. */
-  add(session: Session<P, "server"> | Session<P, Side>): Promise<void>;
+  add(session: ServerSession): Promise<void>;
   /** It still gets what was sent before. */
-  delete(session: Session<P, "server"> | Session<P, Side>): Promise<void>;
+  delete(session: ServerSession): Promise<void>;
   /** The members' session IDs. */
   members(): Promise<string[]>;
   /** Yields the users who are present, and then who joins and leaves. An abort makes it throw. */
@@ -269,7 +278,7 @@ export interface Group<P extends Protocol = Protocol> {
     options?: PresenceOptions<Data>,
   ): AsyncIterableIterator<PresenceChange<Data>>;
   /** Replaces the data of the session's user, if they are present. It throws past 1 KiB. */
-  setPresence(session: Session<P, "server"> | Session<P, Side>, data: unknown): void;
+  setPresence(session: ServerSession, data: unknown): void;
   /** Resolves to the number of members that the message was queued for. */
   send(value: SentBy<P, "server">, options?: BroadcastOptions<"">): Promise<number>;
   /** The same, on a named channel. */

@@ -56,12 +56,21 @@ export interface SessionSummary {
   bufferedBytes: number;
 }
 
+/**
+ * A session of a server's, whatever its protocol.
+ * @internal
+ */
+export interface ServerSession {
+  readonly id: string;
+  readonly server: object | undefined;
+}
+
 /** Options of `group.presence`. */
 export interface PresenceOptions<Data = unknown> {
   /** Makes the loop throw the signal's reason. */
   signal?: AbortSignal;
   /** A session whose user is present while the loop runs, member or not. */
-  as?: { readonly id: string; readonly server: unknown };
+  as?: ServerSession;
   /** With `as`, that user's first data. */
   data?: Data;
 }

@@ -4,7 +4,7 @@ import { SmallMap } from "../../session/small_map.ts";
 import { checkName } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type { BroadcastOptions, Group } from "../../endpoint/api/session_types.ts";
-import type { AnySession } from "../../endpoint/api/settings.ts";
+import type { ServerSession } from "../../endpoint/api/user_types.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
 import type { Directory } from "../directory.ts";
 import { handled } from "../../endpoint/promises.ts";
@@ -40,8 +40,8 @@ export class Groups {
     checkName(name, "group");
     return {
       name,
-      add: (session) => this.#change(session as AnySession, (host) => this.join(name, host)),
-      delete: (session) => this.#change(session as AnySession, (host) => this.#leave(name, host)),
+      add: (session) => this.#change(session, (host) => this.join(name, host)),
+      delete: (session) => this.#change(session, (host) => this.#leave(name, host)),
       members: async () => await this.#roster(name).members(),
       presence: (options = {}) => {
         checkOptions("presence", options, ["signal", "as", "data"]);
@@ -106,7 +106,7 @@ export class Groups {
   };
 
   async #change(
-    session: AnySession,
+    session: ServerSession,
     change: (host: SessionHost) => Promise<unknown>,
   ): Promise<void> {
     const host = this.#hostOf(session);
@@ -118,7 +118,7 @@ export class Groups {
   }
 
   /** Returns nothing for a session that has ended. */
-  #hostOf(session: { id: string; server: unknown }): SessionHost | undefined {
+  #hostOf(session: ServerSession): SessionHost | undefined {
     if (session?.server !== this.#directory.server) {
       throw new TypeError("a group's member must be a session of the same server");
     }

@@ -21,7 +21,33 @@ const WIDENED = [
   // The manual says that later releases may add types of event.
   [/"store-back"$/m, '"store-back" | "replica-lost"'],
   // The changelog has what a program that looks at this should do.
-  [/"ws" \| "wss"$/m, '"ws" | "wss" | "http" | "https"'],
+  [/"ws" \| "wss"$/m, '"ws" | "wss" | "http" | "https" | "memory"'],
+  [/Session<P, "server"> \| Session<P, Side>/g, "ServerSession"],
+  [
+    "presence(options?: { signal?: AbortSignal }): AsyncIterableIterator<PresenceChange>",
+    "presence<Data = unknown>(options?: PresenceOptions<Data>): AsyncIterableIterator<PresenceChange<Data>>",
+  ],
+  // These are as they were unless the protocol says more, or a type argument does.
+  [
+    /credentials\?: unknown$/m,
+    "credentials?: Credentials<P> | (() => Credentials<P> | Promise<Credentials<P>>)",
+  ],
+  ["authenticate?(credentials: unknown", "authenticate?(credentials: Credentials<P>"],
+  ["(message: UndeliveredMessage)", '(message: UndeliveredMessage & HandedBack<P, "server">)'],
+  [/(?<=Promise<|error: )SessionLostError(?= \||,)/g, "SessionLostError<HandedBack<P, S>>"],
+  [
+    /(?<=^class SessionLostError|^interface Unacknowledged)(?= )/gm,
+    "<Message = UnacknowledgedMessage>",
+  ],
+  ["AsyncIterable<UnacknowledgedMessage>", "AsyncIterable<Message>"],
+  [/unacknowledged: Unacknowledged(?!<)/g, "$&<Message>"],
+  [/^interface PresenceChange$/m, "$&<Data = unknown>"],
+  // They take the same names, and say more about a wrong one.
+  [
+    /<Name extends MethodName<Methods, (\w+)>>\(name: Name, (\S+ \w+)<Methods\[Name\]>(.*)\[Name\]/g,
+    "<Name extends AnyName<Methods, $1>>(name: RightName<Methods, Name, $1>, " +
+    "$2<Named<Methods, Name, $1>>$3[Name & keyof Methods]",
+  ],
 ];
 const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 
