@@ -5,11 +5,9 @@ import { type Echo, Run } from "./run.ts";
 import { element, showProblem, showState } from "./view.ts";
 
 const LOSSES: Partial<Record<LossReason, string>> = {
-  "unknown-session": "The server has restarted, and kept nothing because it has no --store. " +
-    "Holdfast said so, and handed back what it could not deliver.",
+  "unknown-session": "The server has restarted, and kept nothing because it has no --store.",
   "expired": "The server was out of reach for too long.",
-  "aborted": "The server ended the session.",
-  "closed-by-peer": "The server ended the session.",
+  "aborted": "The server was stopped, and kept nothing because it has no --store.",
 };
 
 const token = element<HTMLInputElement>("token");
@@ -34,22 +32,27 @@ async function start(): Promise<void> {
     const credentials = token.value.trim() || undefined;
     run = new Run(await connect<Echo>(location.origin + location.pathname, { credentials }));
     element("unsent").textContent = "";
+    token.hidden = true;
     await run.finished;
-    showProblem(LOSSES.aborted!);
+    showProblem("The server has closed the session.");
+    showState("closed");
   } catch (error) {
     showProblem(explain(error as Error));
+    showState(error instanceof SessionLostError ? "lost" : "closed");
   }
   run = undefined;
-  showState("closed");
+  // It can take the focus only once its form is shown.
+  if (!token.hidden) token.focus();
 }
 
 function explain(error: Error): string {
   const [refusal] = /a token is required|wrong token/.exec(error.message) ?? [];
+  token.hidden = !refusal;
   if (refusal) {
-    token.hidden = false;
-    token.focus();
     return refusal === "wrong token" ? "That token is wrong." : "This server needs a token.";
   }
-  if (error instanceof SessionLostError) return LOSSES[error.reason] ?? error.message;
+  if (error instanceof SessionLostError) {
+    return `The session is lost. ${LOSSES[error.reason] ?? error.message}`;
+  }
   return error.name === "ConnectError" ? "The server cannot be reached." : error.message;
 }

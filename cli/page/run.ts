@@ -21,7 +21,7 @@ export class Run {
   readonly #session: Session<Echo>;
   readonly #tally = new Tally();
   /** The visitor's messages that have not come back, oldest first. */
-  readonly #own: { at: number; mark: ReturnType<typeof addOwn> }[] = [];
+  readonly #own = new Set<{ at: number; mark: ReturnType<typeof addOwn> }>();
   readonly #drops: number[] = [];
   #samples: Sample[] = [];
   #sent = 0;
@@ -49,13 +49,11 @@ export class Run {
   }
 
   say(text: string): void {
-    this.#own.push({ at: performance.now(), mark: addOwn(text) });
-    this.#send(text);
-  }
-
-  #send(message: Message): void {
-    // If this fails the session is over, and `finished` says why.
-    this.#session.send(message).catch(() => {});
+    const own = { at: performance.now(), mark: addOwn(text) };
+    this.#own.add(own);
+    this.#session.send(text).catch((error) => {
+      if (this.#own.delete(own)) own.mark("lost", `not sent: ${error.message}`);
+    });
   }
 
   #sendSome(): void {
@@ -64,14 +62,15 @@ export class Run {
       this.#sent + MESSAGES_PER_MS * SEND_MS,
       this.#tally.received + this.#mostOut,
     );
-    while (this.#sent < upTo) this.#send({ number: this.#sent++, at });
+    // If this fails the session is over, and `finished` says why.
+    while (this.#sent < upTo) this.#session.send({ number: this.#sent++, at }).catch(() => {});
   }
 
   async #read(): Promise<void> {
     for await (const message of this.#session) {
       if (typeof message === "string") {
-        const own = this.#own.shift();
-        own?.mark("back", cameBack(own.at));
+        const [own] = this.#own;
+        if (this.#own.delete(own)) own.mark("back", cameBack(own.at));
         continue;
       }
       this.#tally.record(message.number);

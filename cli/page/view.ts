@@ -13,6 +13,7 @@ const STATES = {
   connected: "Connected",
   reconnecting: "Reconnecting",
   closed: "Not connected",
+  lost: "Session lost",
 };
 
 export interface Sample {
@@ -33,6 +34,7 @@ export function showCounts(counts: Record<string, number>): void {
 
 export function showState(state: keyof typeof STATES): void {
   Object.assign(element("state"), { textContent: STATES[state], className: state });
+  document.body.dataset.state = state;
   // A button that is really disabled loses the keyboard's focus.
   element("cut").ariaDisabled = String(state !== "connected");
 }

@@ -87,11 +87,43 @@ inChromium("the demo page", async (step) => {
     await page.waitForSelector('#own li.back:has-text("later")');
   });
 
+  await step(
+    "after Ctrl-C it says that the session is lost, and shows nothing in green",
+    async (open) => {
+      await using server = demo();
+      const page = await open(await pageOf(server));
+      await isFlowing(page);
+      const colour = () => page.$eval("#lost", (count) => getComputedStyle(count).color);
+      const green = await colour();
+      await server.kill("SIGINT");
+      await page.waitForSelector(
+        '#problem:has-text("The session is lost. The server was stopped")',
+      );
+      assert.equal(await page.textContent("#state"), "Session lost");
+      assert.notEqual(await colour(), green);
+    },
+  );
+
+  await step("a message that is too large is marked as not sent", async (open) => {
+    await using server = demo();
+    const page = await open(await pageOf(server));
+    await isFlowing(page);
+    await page.$eval("#text", (box) => {
+      // Laying out this much text would take minutes.
+      box.hidden = document.querySelector("#own").hidden = true;
+      for (box.value of ["x".repeat(2 ** 24), "small"]) box.form.requestSubmit();
+    });
+    await page.waitForSelector("#own li.back", { state: "attached" });
+    const [small, large] = await page.locator("#own small").allTextContents();
+    assert.match(`${small}; ${large}`, /^came back.*; not sent: message is .*the limit/);
+  });
+
   await step("it asks for a token only of a server that has one", async (open) => {
     const env = { HOLDFAST_TOKEN: "sesame" };
     await using server = holdfast(["demo", "server", "ws://127.0.0.1:0/echo"], { env });
     const page = await open(await pageOf(server));
     await page.waitForSelector('#problem:has-text("This server needs a token")');
+    await page.waitForSelector("#token:focus");
     await say(page, "kept");
     await page.fill("#token", "wrong");
     await page.press("#token", "Enter");
@@ -100,6 +132,9 @@ inChromium("the demo page", async (step) => {
     await page.press("#token", "Enter");
     await isFlowing(page);
     assert.equal(await page.inputValue("#text"), "kept");
+    await server.kill("SIGINT");
+    await page.waitForSelector("#retry");
+    assert.equal(await page.isVisible("#token"), false);
   });
 
   await step(

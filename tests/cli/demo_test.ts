@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { fileURLToPath } from "node:url";
 import { Tally } from "../../cli/tally.ts";
 import { connect } from "../../mod.ts";
-import { holdfast, MAIN, Running } from "../support/cli.ts";
+import { holdfast, MAIN, Running, SCRIPT, terminal } from "../support/cli.ts";
+import { ROOT } from "../support/programs.ts";
 import { startProxy } from "../support/proxy.ts";
 import { onDeno } from "../support/runtime.ts";
 import { tempFolder } from "../support/transports.ts";
@@ -78,4 +80,14 @@ Deno.test("an installed command serves its page from any folder", { ignore: !onD
   const get = async (path) => await (await fetch(new URL(path, page))).text();
   assert.match(await get("/"), /Cut the link/);
   assert.match(await get("/bundle.js"), /WebSocket/);
+});
+
+Deno.test("Ctrl-C under deno task ends the demo server with 0", {
+  ignore: SCRIPT.ignore || !onDeno,
+}, async () => {
+  const line = `exec ${process.execPath} task -q run demo server 127.0.0.1:0`;
+  await using server = terminal(line, { cwd: fileURLToPath(ROOT), input: null });
+  await server.sees(/live page on/);
+  await server.write("\x03");
+  assert.equal((await server.done).code, 0);
 });
