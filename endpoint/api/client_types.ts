@@ -41,7 +41,7 @@ export type QueuedCallOf<P extends Protocol, Name = string> = [P] extends
   : QueuedCall;
 
 /** @internal */
-export type QueuedArguments<Method> = undefined extends InputOf<Method> ? [input?: InputOf<Method>]
+export type InputArguments<Method> = undefined extends InputOf<Method> ? [input?: InputOf<Method>]
   : [input: InputOf<Method>];
 
 /**
@@ -72,7 +72,7 @@ export interface Client<P extends Protocol = Protocol>
    */
   enqueue<Name extends AnyName<MethodsOf<P, "server">, false>>(
     name: RightName<MethodsOf<P, "server">, Name, false>,
-    ...rest: QueuedArguments<Named<MethodsOf<P, "server">, Name, false>>
+    ...rest: InputArguments<Named<MethodsOf<P, "server">, Name, false>>
   ): Promise<QueuedCallOf<P, Name>>;
   /** Resolves once a server has acknowledged everything sent so far, on every channel. */
   flush(): Promise<void>;

@@ -115,7 +115,10 @@ export type InputOf<Method> = Method extends (...args: infer Args) => unknown
 export type ResultOf<Method> = Method extends (...args: never) => infer Result ? Awaited<Result>
   : never;
 
-/** What a streaming method yields. */
+/**
+ * What a streaming method yields.
+ * @internal
+ */
 export type ItemOf<Method> = ResultOf<Method> extends AsyncIterable<infer Item> ? Item : unknown;
 
 /**

@@ -32,7 +32,7 @@ const FILES = {
 
 /** Runs the README's example, and a stored session whose server and client are both killed. */
 async function useOnEachRuntime(t, specifier) {
-  using app = await newApp([specifier], FILES);
+  using app = await newApp([specifier, "react@19"], FILES);
   for (const [name, { path, args, ignore }] of Object.entries(RUNTIMES)) {
     const fn = async () => {
       assert.match(await run(app.path, path, ...args, "main.ts"), GREETING);
@@ -113,7 +113,7 @@ Deno.test("the tarball that deno pack builds has the library", { ignore: without
   using app = await newApp([`${clone.path}/holdfast.tgz`], FILES);
   assert.match(await run(app.path, DENO, "run", "--check", "-A", "main.ts"), GREETING);
   const installed = readFileSync(`${app.path}/node_modules/${manifest.name}/package.json`, "utf8");
-  // `deno pack` lists no package that only has types.
+  // `deno pack` lists no package that only has types, and knows no optional peers.
   const { "@types/pg": _, ...loaded } = npmManifest.dependencies;
-  assert.deepEqual(loaded, JSON.parse(installed).dependencies);
+  assert.deepEqual({ ...loaded, react: "^19.0.0" }, JSON.parse(installed).dependencies);
 });

@@ -120,10 +120,6 @@ Deno.test("the npm package", OPTIONS, async (t) => {
     "under Vite, a React page in StrictMode loses no message",
     [Node, CHROMIUM],
     async () => {
-      const [, hooks] = /```jsx ignore\n(.*?)```/s.exec(
-        readFileSync(`${ROOT}docs/react.md`, "utf8"),
-      );
-      writeFileSync(`${app.path}/hooks.js`, hooks);
       await using vite = new Running(Node.path, ["vite_server.js"], { cwd: app.path });
       await using browser = await startChromium();
       const page = await browser.newPage();

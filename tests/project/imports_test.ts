@@ -11,7 +11,7 @@ const ENTRY_POINTS = Object.values(config.exports).map((path) => path.slice("./"
 const LAYERS = [
   ...["limits.ts", "server_limits.ts", "errors.ts", "versions.ts"],
   ...["codec", "session", "transport", "store", "endpoint", "client", "server", "durability"],
-  ...["telemetry", "mod.ts", "otel.ts"],
+  ...["telemetry", "adapters", "mod.ts", "otel.ts", "react.ts", "ai.ts"],
 ];
 /** The same, for the folders inside these two. */
 const FOLDERS = {
@@ -145,18 +145,24 @@ Deno.test("only one folder of the library calls on Deno", () => {
   assert.deepEqual([...new Set(files.map(dirname))], ["transport/deno"]);
 });
 
-Deno.test("mod.ts pulls in no storage code, database, telemetry package or Node module", () => {
+Deno.test("mod.ts pulls in no database, adapter, telemetry package or Node module", () => {
   const reached = new Set(importsFrom(["mod.ts"]).map(([, to]) => to));
   const packages = [...reached].filter((to) => !isOurs(to)).map((to) => to.replace(/@\^.*/, ""));
   assert.deepEqual(packages, ["npm:cbor-x"]);
-  const optional = [...reached].filter((to) => /^(store|telemetry|durability)\//.test(to));
-  // A server with no store keeps its feeds and mailboxes in memory.
-  assert.deepEqual(optional.filter((to) => !to.startsWith("store/logs/")), ["store/store.ts"]);
+  const optional = /^(telemetry|adapters|store\/(sqlite|valkey|postgres|indexeddb))\b/;
+  assert.deepEqual([...reached].filter((to) => optional.test(to)), []);
 });
 
 Deno.test("the library names each npm package in one place", () => {
   const packages = imports
     .filter(([from, to]) => LAYERS.includes(partOf(from)) && to.startsWith("npm:"))
     .map(([, to]) => /^npm:\/?(@?[^@]+)/.exec(to)[1]);
-  assert.deepEqual(packages.sort(), ["@opentelemetry/api", "@redis/client", "cbor-x", "idb", "pg"]);
+  assert.deepEqual(packages.sort(), [
+    "@opentelemetry/api",
+    "@redis/client",
+    "cbor-x",
+    "idb",
+    "pg",
+    "react",
+  ]);
 });
