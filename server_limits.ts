@@ -316,3 +316,11 @@ export const POSTGRES_TOTALS_MS = 1_000;
 export const ONCE_KEPT_MS = 30 * 24 * 3_600_000;
 /** The longest JSON that the SQL functions take. It cannot hold more than `MAX_ITEMS`. */
 export const MAX_SQL_VALUE_BYTES = 1 * MiB;
+
+/** How long an answer of `chatMethods` is kept, and by default how long its writer may be silent. */
+export const ANSWER_TTL_MS = 3_600_000;
+export const ANSWER_IDLE_MS = 10_000;
+/** The answers that one server writes for one user at a time. */
+export const MAX_ANSWERS = 32;
+/** How many of an answer's chunks may be on their way to the store. */
+export const ANSWER_CHUNKS_AHEAD = 256;
