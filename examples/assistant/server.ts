@@ -10,53 +10,60 @@
  *
  * Add `?user=ada` to the page's address to be someone else.
  */
-import { once } from "node:events";
-import type { AddressInfo } from "node:net";
-import { parseArgs } from "node:util";
 import { RefusedError, RemoteError, serve, type Session } from "../../mod.ts";
 import { sqliteStore } from "../../store/sqlite.ts";
 import { valkeyStore } from "../../store/valkey.ts";
+import { fail, readFlags } from "../support/command.ts";
+import { serveSite } from "../support/site.ts";
 import { Answer, type Entry } from "./answers.ts";
-import { type Assistant, MAX_QUESTION_LENGTH, type Question } from "./protocol.ts";
-import { createSite } from "./site.ts";
+import { type Assistant, KEPT_QUESTIONS, MAX_QUESTION_LENGTH, type Question } from "./protocol.ts";
 
 type Visitor = Session<Assistant, "server">;
 
-const SHOWN_QUESTIONS = 30;
-
-const { values: options } = parseArgs({
-  options: {
-    port: { type: "string", default: "8000" },
-    store: { type: "string", default: "assistant.db" },
-    "first-token-ms": { type: "string", default: "1000" },
-    "token-ms": { type: "string", default: "120" },
+const flags = readFlags(
+  "A chat page whose answers carry on through reloads, outages and deploys.",
+  {
+    port: [8000, "Where to serve the page"],
+    store: ["assistant.db", "A SQLite file, or a valkey:// URL"],
+    "first-token-ms": [1000, "How long the model takes to start"],
+    "token-ms": [120, "How long each word takes"],
   },
-});
-const pace = { firstTokenMs: +options["first-token-ms"], tokenMs: +options["token-ms"] };
+);
+const pace = { firstTokenMs: flags["first-token-ms"], tokenMs: flags["token-ms"] };
 
 // The user's name is part of each feed's, so nobody can reach another's.
 const questionsOf = ({ server, user }: Visitor) =>
-  server.feed<Question>(JSON.stringify([user]), { maxMessages: 1_000 });
+  server.feed<Question>(JSON.stringify([user]), { maxMessages: KEPT_QUESTIONS });
 const answerOf = ({ server, user }: Visitor, id: string) =>
   new Answer(server.feed<Entry>(JSON.stringify([user, id])), pace);
+
+async function askedSoFar(session: Visitor): Promise<Question[]> {
+  const feed = questionsOf(session), { cursor: last } = await feed.inspect();
+  const questions: Question[] = [];
+  if (last === null) return questions;
+  for await (const { cursor, value } of feed.read({ last: Infinity })) {
+    questions.push(value);
+    if (cursor === last) break;
+  }
+  return questions;
+}
 
 const isText = (value: unknown, most: number): value is string =>
   typeof value === "string" && value.length > 0 && value.length <= most;
 
 const server = await serve<Assistant>([], {
-  store: options.store.includes("://")
-    ? await valkeyStore(options.store)
-    : sqliteStore(options.store),
+  store: flags.store.includes("://")
+    ? await valkeyStore(flags.store).catch(fail)
+    : sqliteStore(flags.store),
   // This takes the page's word. A real server would check a cookie or a token here.
   authenticate(name) {
     if (isText(name, 40)) return name;
     throw new RefusedError("a user's name is 1 to 40 characters");
   },
   userOf: (name) => name,
-  maxMessageBytes: 64 * 1024,
   methods: {
     questions: (_, { session, after, signal }) =>
-      questionsOf(session).read({ after, last: SHOWN_QUESTIONS, signal }),
+      questionsOf(session).read({ after, signal, snapshot: () => askedSoFar(session) }),
     answer: (id, { session, after, signal }) => answerOf(session, id).read(after, signal),
     // A queued call runs again if its answer may have been lost. Both of these are safe to repeat.
     async ask(question, { session }) {
@@ -72,16 +79,5 @@ const server = await serve<Assistant>([], {
       await answerOf(session, id).stop();
     },
   },
-});
-
-const site = createSite();
-server.attach(site, { path: "/live" });
-await once(site.listen(Number(options.port), "127.0.0.1"), "listening");
-console.log(`listening on http://127.0.0.1:${(site.address() as AddressInfo).port}/`);
-
-for (const signal of ["SIGINT", "SIGTERM"] as const) {
-  process.once(signal, async () => {
-    await server.shutdown();
-    site.close().closeAllConnections();
-  });
-}
+}).catch(fail);
+await serveSite(server, new URL("page/main.ts", import.meta.url), flags.port);

@@ -3,11 +3,12 @@ import assert from "node:assert/strict";
 import { tokensOf } from "../../examples/assistant/model.ts";
 import { connect } from "../../mod.ts";
 import { Running } from "../support/cli.ts";
+import { range } from "../support/pair.ts";
 import { program } from "../support/programs.ts";
 import { startProxy } from "../support/proxy.ts";
 import { tempFolder } from "../support/runtime.ts";
 import { startValkey, valkeyMissing } from "../support/valkey.ts";
-import { inChromium } from "./driven.ts";
+import { inChromium, PHONE } from "./driven.ts";
 
 const whole = (question) => tokensOf(question).join("");
 
@@ -170,6 +171,75 @@ inChromium("the assistant example", async (step) => {
     assert.deepEqual(await site.writings(), [0]);
   });
 
+  await step("with its server down or hung it loads, and remembers a stop", async (open) => {
+    await using site = await deployment({ tokenMs: 300 });
+    const page = await open(site.url);
+    await page.waitForSelector("#welcome");
+    await page.evaluate(() => navigator.serviceWorker.ready.then(() => {}));
+    await ask(page, "Why?");
+    await reaches(page, "answering");
+    site.proxy.silence({ newLinks: true });
+    await page.click(".stop");
+    await reaches(page, "stopping");
+    await page.reload();
+    await page.waitForSelector('#user:text("guest")');
+    assert.match(await page.innerText("main"), /^Your conversation is on the server[^\n]*$/);
+    site.proxy.restore();
+    site.proxy.cut();
+    await reaches(page, "stopped");
+  });
+
+  await step("earlier questions are a click away", async (open) => {
+    await using site = await deployment({ firstTokenMs: 0, tokenMs: 0 });
+    const questions = range(33).map(String);
+    await using session = await connect(`${site.url}live`, { credentials: "guest" });
+    for (const text of questions) await session.call("ask", { id: text, text });
+    const page = await open(site.url);
+    await assertWhole(page, ...questions.slice(3));
+    await page.click('text="Show earlier questions (3)"');
+    await assertWhole(page, ...questions);
+    assert.equal(await page.isVisible("#earlier"), false);
+  });
+
+  await step("a refused user's question is marked as not sent", async (open) => {
+    await using site = await deployment();
+    const page = await open(`${site.url}?user=${"x".repeat(41)}`);
+    await page.waitForSelector('#connection:text("Disconnected")');
+    await ask(page, "Why?");
+    await reaches(page, "unsent");
+    assert.match(await page.textContent("#problem"), /1 to 40 characters/);
+  });
+
+  await step("its flags and a port in use get plain answers", async () => {
+    await using site = await deployment();
+    using folder = tempFolder();
+    const { port } = new URL(site.url);
+    const start = (...args) =>
+      program("examples/assistant/server.ts", ["--store", `${folder.path}/a.db`, ...args]).done;
+    assert.match((await start("--help")).stdout, /--port +Where to serve the page \(8000\)/);
+    for (
+      const [args, line] of [
+        [["--port", port], /^port \d+ is in use \(choose another with --port\)\n$/],
+        [["--port", "http"], /^--port is "http", not a number\n$/],
+        [["--prot", "1"], /^Unknown option '--prot'.*\n$/],
+      ]
+    ) {
+      const { code, stderr } = await start(...args);
+      assert.match(stderr, line);
+      assert.equal(code, 1);
+    }
+  });
+
+  await step("Stop stays in place as the answer grows", async (open) => {
+    await using site = await deployment({ tokenMs: 100 });
+    const page = await open(site.url);
+    await ask(page, "Why?");
+    const place = await (await page.waitForSelector(".stop")).boundingBox();
+    await page.waitForSelector('.answer:has-text("interrupt me")');
+    await page.touchscreen.tap(place.x + place.width / 2, place.y + place.height / 2);
+    await reaches(page, "stopped");
+  }, PHONE);
+
   await step("it works by keyboard alone", async (open) => {
     await using site = await deployment({ tokenMs: 200 });
     const page = await open(site.url);
@@ -179,11 +249,13 @@ inChromium("the assistant example", async (step) => {
     await page.keyboard.type("two\n");
     await reaches(page, "answering");
     assert.equal(await page.textContent(".question"), "One\ntwo");
+    await page.dispatchEvent("#text", "keydown", { key: "Escape", isComposing: true });
+    assert.equal(await page.getAttribute("li", "data-status"), "answering");
     await page.keyboard.press("Escape");
     await reaches(page, "stopped");
     await page.keyboard.type("Again\n");
     await reaches(page, "answering");
-    await page.keyboard.press("Shift+Tab");
+    await page.keyboard.press("Tab");
     await page.keyboard.press("Enter");
     await reaches(page, "stopped");
     assert.equal(await page.evaluate(() => document.activeElement.id), "text");
@@ -194,7 +266,7 @@ inChromium("the assistant example", async (step) => {
     const page = await open(site.url);
     const question = "long".repeat(100);
     await page.fill("#text", question);
-    await page.tap("form button");
+    await page.tap("#send");
     await assertWhole(page, question);
     const layout = await page.evaluate(() => {
       const box = (selector) => document.querySelector(selector).getBoundingClientRect();
@@ -203,9 +275,9 @@ inChromium("the assistant example", async (step) => {
         scrollsSideways: main.scrollWidth > innerWidth || document.body.scrollWidth > innerWidth,
         showsEnd: main.scrollHeight > main.clientHeight &&
           box(".answer").bottom <= box("main").bottom,
-        canBeTapped: box("form button").height >= 44 && box("form").bottom <= innerHeight,
+        canBeTapped: box("#send").height >= 44 && box("form").bottom <= innerHeight,
       };
     });
     assert.deepEqual(layout, { scrollsSideways: false, showsEnd: true, canBeTapped: true });
-  }, { viewport: { width: 360, height: 640 }, isMobile: true, hasTouch: true });
+  }, PHONE);
 });

@@ -6,6 +6,8 @@ import { PATIENCE_MS } from "../support/pair.ts";
 // Playwright leaves timers and pipes of its own behind.
 export const DRIVEN = { ignore: CHROMIUM.ignore, sanitizeOps: false, sanitizeResources: false };
 
+export const PHONE = { viewport: { width: 360, height: 640 }, isMobile: true, hasTouch: true };
+
 /**
  * A test whose `step`s each get `open`, which opens a tab in a fresh profile of one Chromium. A step
  * fails on any error that its pages leave uncaught.

@@ -2,11 +2,13 @@
 /** The page's side of the conversation. `view.ts` draws it. */
 import { createClient, RemoteError } from "../../../mod.ts";
 import { indexedDbStore } from "../../../store/indexeddb.ts";
-import type { Assistant, Question } from "../protocol.ts";
-import { onAsk, showConnection, showProblem, Turn } from "./view.ts";
+import { type Assistant, KEPT_QUESTIONS, type Question } from "../protocol.ts";
+import { onAsk, showConnection, showHistory, showProblem, Turn } from "./view.ts";
 
 const user = new URLSearchParams(location.search).get("user") || "guest";
 const turns = new Map<string, Turn>();
+/** How many earlier questions are shown at a time. */
+const PAGE = 30;
 
 addEventListener("error", ({ error }) => showProblem(error));
 
@@ -19,14 +21,17 @@ const client = createClient<Assistant>("/live", {
 showConnection(user, client.state);
 client.addEventListener("statechange", () => showConnection(user, client.state));
 
-// The outbox has the questions that no server has taken yet, those of an earlier page too.
+// The outbox has the questions and stops that no server has taken yet, those of an earlier page too.
 client.addEventListener("outboxchange", () => {
-  for (const { method, input, state, error, discard } of client.outbox) {
-    const turn = method === "ask" ? turnOf(input as Question) : undefined;
-    if (state !== "failed") continue;
-    turn?.end("failed");
-    showProblem(error);
-    if (client.state !== "closed") discard();
+  for (const call of client.outbox) {
+    const turn = call.method === "ask" ? turnOf(call.input) : undefined;
+    if (call.state !== "failed") {
+      if (call.method === "stop") turns.get(call.input)?.stopping();
+      continue;
+    }
+    turn?.end("unsent");
+    showProblem(call.error);
+    if (client.state !== "closed") call.discard();
   }
 });
 onAsk((text) => client.enqueue("ask", { id: crypto.randomUUID(), text }));
@@ -41,21 +46,28 @@ function turnOf(question: Question): Turn {
 
 /** `follow` goes on from its last item, whatever happens to the link, the session or the server. */
 async function followQuestions(): Promise<void> {
-  while (true) {
-    try {
-      for await (const { value: question } of client.follow("questions")) {
-        const turn = turnOf(question);
-        if (!turn.isAsked) followAnswer(question, turn);
-      }
-    } catch (error) {
-      // The history has expired under this page, so it reads the new one from its start.
-      if (!(error instanceof RemoteError && error.code === "feed-gap")) throw error;
+  for await (const item of client.follow("questions")) {
+    if ("value" in item) followAnswer(item.value, "last");
+    else {
+      const earlier = item.snapshot.slice(0, -PAGE);
+      for (const question of item.snapshot.slice(-PAGE)) followAnswer(question, "last");
+      offerEarlier(earlier, item.snapshot.length >= KEPT_QUESTIONS);
     }
   }
 }
 
-async function followAnswer({ id }: Question, turn: Turn): Promise<void> {
-  turn.asked();
+function offerEarlier(earlier: Question[], isFull: boolean): void {
+  showHistory(earlier.length, isFull, () => {
+    for (const question of earlier.splice(-PAGE).reverse()) followAnswer(question, "first");
+    offerEarlier(earlier, isFull);
+  });
+}
+
+async function followAnswer(question: Question, place: "first" | "last"): Promise<void> {
+  const { id } = question, turn = turnOf(question);
+  if (turn.isAsked) return;
+  turn.asked(place);
+  if (client.outbox.some(({ method, input }) => method === "stop" && input === id)) turn.stopping();
   try {
     for await (const { value: token } of client.follow("answer", id)) turn.add(token);
     turn.end("done");
