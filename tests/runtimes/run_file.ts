@@ -14,9 +14,13 @@ for (const { name, ignore, body } of tests) {
     () => reject(new Error("it hung")),
     Number(process.env.LIMIT_MS ?? LIMIT_MS),
   );
+  const startedAt = performance.now();
   try {
     if (!ignore) await Promise.race([body(), hung]);
     console.log(`${name} ... ${ignore ? "ignored" : "ok"}`);
+    if (performance.now() - startedAt > 3000) {
+      console.log(`  (${Math.round(performance.now() - startedAt)} ms)`);
+    }
   } catch (error) {
     console.log(`${name} ... FAILED\n`, error);
     process.exitCode = 1;

@@ -41,7 +41,8 @@ for (const order of ["before", "after"]) {
 }
 
 test("it shares a port with @fastify/websocket", async () => {
-  await using app = fastify();
+  // After an abort, Node 22's `fetch` opens a spare connection, which a close would wait for.
+  await using app = fastify({ forceCloseConnections: true });
   await app.register(fastifyWebSocket);
   app.get("/chat", { websocket: true }, (socket) => socket.send("the app's own"));
   await using server = await serve([], { methods });
