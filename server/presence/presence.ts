@@ -3,6 +3,7 @@
  * other, which sends who is there and then each change. After any gap it subscribes again.
  */
 import { encode } from "../../codec/encode.ts";
+import { inspect } from "../../codec/inspect.ts";
 import { checkNumber, checkSignal } from "../../endpoint/api/checks.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { PresenceChange, PresenceOptions } from "../../endpoint/api/user_types.ts";
@@ -132,6 +133,8 @@ export class Presence {
   }
 
   #encode(data: unknown): Uint8Array {
+    // Followers get it two levels deeper, which could be past a limit.
+    inspect([[data]], this.#useToJSON);
     const bytes = encode(data, Infinity, this.#useToJSON);
     if (bytes.length <= MAX_PRESENCE_BYTES) return bytes.slice();
     throw new MessageTooLargeError(

@@ -42,7 +42,12 @@ export class Tally {
     return newest;
   }
 
-  /** Data whose source is the tally itself lasts for as long as the user is present. */
+  outdate(user: string, newest: Data | undefined): void {
+    const own = this.#data.get(user)?.get(this);
+    if (own && newest && own.stamp < newest.stamp) this.setData(user, this, undefined);
+  }
+
+  /** Data whose source is the tally itself lasts until the user leaves, or `outdate`. */
   setData(user: string, source: object | undefined, data: Data | undefined): void {
     if (!(data ? this.#reasons : this.#data).has(user)) return;
     const before = this.dataOf(user), sources = this.#data.get(user) ?? new Map();

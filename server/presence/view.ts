@@ -23,6 +23,8 @@ export class View {
     const { tally: own, stop } = attendance.listen(group, hear);
     for (const user of own.users) hear(user, "joined");
     this.#stop = stop;
+    // Data that belongs to no session's place would otherwise come back when newer data goes.
+    this.tally.listeners.add((user) => own.outdate(user, this.tally.dataOf(user)));
   }
 
   get servers(): string[] {

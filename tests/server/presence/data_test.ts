@@ -103,6 +103,10 @@ sharedTest("the latest data counts, from whichever server", async ({ at, start }
   await allSee({ ada: "a" });
   await onC.call("show", "with no loop");
   await allSee({ ada: "with no loop" });
+  const third = await view(onC, "c");
+  await allSee({ ada: "c" });
+  await third.return();
+  await allSee({ ada: "a" });
 });
 
 sharedTest("a viewer does not leave in a deploy", async ({ at, start }) => {
@@ -189,6 +193,8 @@ test("a mistake with presence is named, and changes nothing", async () => {
   assert.throws(() => room.setPresence(session, "x".repeat(1022)), tooLarge);
   assert.throws(() => room.presence({ as: session, data: "x".repeat(1022) }), tooLarge);
   assert.throws(() => room.setPresence(session, () => {}), { name: "EncodeError" });
+  const deep = range(127).reduce((inner) => [inner], 0);
+  assert.throws(() => room.setPresence(session, deep), { name: "EncodeError" });
   assert.throws(() => room.setPresence("ada", 1), /a session of the same server/);
   assert.throws(() => room.presence({ as: "ada" }), /a session of the same server/);
   assert.throws(() => room.presence({ data: 1 }), /only together with as/);
