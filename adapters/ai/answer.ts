@@ -58,29 +58,34 @@ export async function* read(
   feed: AnswerFeed,
   options: { after: string | undefined; signal: AbortSignal; idleTimeoutMs: number },
 ): AsyncGenerator<FeedItem<string | null>> {
-  let { after } = options;
-  try {
-    for await (const item of feed.read({ ...options, after })) {
-      after = item.cursor;
-      yield item;
-    }
-  } catch (error) {
-    if (hasCode(error, "feed-gap")) {
-      throw new RemoteError("the answer is no longer kept", "answer-lost");
-    }
-    if (error instanceof RemoteError && error.code === "feed-failed") {
-      throw new RemoteError(
-        "the answer failed on the server, which has the details",
-        "answer-failed",
+  const { signal, idleTimeoutMs } = options;
+  for (let { after } = options, isSilent = false;; isSilent = true) {
+    const askedAt = performance.now(), { state, cursor } = await feed.inspect();
+    if (state === "missing") throw new RemoteError("the answer is no longer kept", "answer-lost");
+    // A store that is slow to answer has been away, and the writer could not reach it either.
+    if (isSilent && cursor === after && performance.now() - askedAt < idleTimeoutMs / 4) {
+      await feed.end(
+        new RemoteError("the server that was writing the answer has stopped", "answer-lost"),
       );
     }
-    if (!hasCode(error, "feed-idle")) throw error;
-    await feed.end(
-      new RemoteError("the server that was writing the answer has stopped", "answer-lost"),
-    );
-    // The writer may have got there first.
-    yield* read(feed, { ...options, after });
+    try {
+      for await (const item of feed.read({ after, signal, idleTimeoutMs })) {
+        after = item.cursor;
+        yield item;
+      }
+      return;
+    } catch (error) {
+      if (!hasCode(error, "feed-idle")) throw explained(error);
+    }
   }
+}
+
+function explained(error: unknown): unknown {
+  if (hasCode(error, "feed-gap")) {
+    return new RemoteError("the answer is no longer kept", "answer-lost");
+  }
+  if (!(error instanceof RemoteError && error.code === "feed-failed")) return error;
+  return new RemoteError("the answer failed on the server, which has the details", "answer-failed");
 }
 
 /** A replay replaces a message only if it starts with that message's ID. */
@@ -100,6 +105,6 @@ async function* named(chunks: Chunks, messageId: string): AsyncGenerator<UIMessa
   }
 }
 
-function hasCode(error: unknown, ...codes: FeedError["code"][]): boolean {
+export function hasCode(error: unknown, ...codes: FeedError["code"][]): boolean {
   return error instanceof FeedError && codes.includes(error.code);
 }

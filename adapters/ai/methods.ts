@@ -1,14 +1,16 @@
 import { checkNumber } from "../../endpoint/api/checks.ts";
+import type { Feed, FeedItem } from "../../endpoint/api/feed_types.ts";
 import { checkConfiguration } from "../../endpoint/api/option_names.ts";
 import type { Methods } from "../../endpoint/api/option_types.ts";
 import type { Protocol } from "../../endpoint/api/protocol_types.ts";
 import type { Session } from "../../endpoint/api/session_types.ts";
 import { BadCallError } from "../../endpoint/calls/failures.ts";
+import { pause, realRuntime } from "../../endpoint/runtime.ts";
 import { RemoteError } from "../../errors.ts";
 import { MAX_NAME_LENGTH } from "../../limits.ts";
 import { ANSWER_IDLE_MS, ANSWER_TTL_MS, MAX_ANSWERS } from "../../server_limits.ts";
 import * as modules from "../../transport/node/modules.ts";
-import { type AnswerFeed, type Chunks, claim, read, write } from "./answer.ts";
+import { type AnswerFeed, type Chunks, claim, hasCode, read, write } from "./answer.ts";
 import {
   type ChatMethods,
   type LastAnswer,
@@ -53,12 +55,12 @@ export function chatMethods<P extends Protocol = Protocol, Message extends UIMes
       const chat = new Chat(session, input), feed = chat.answer(input.answerId);
       const { chatId, answerId, messages, trigger, messageId, body, metadata } = input;
       if (!Array.isArray(messages)) throw new BadCallError("messages is no array", "invalid-input");
-      const previous = await chat.last();
       if (!await claim(feed)) return;
-      const last = messages.at(-1), continues = last?.role === "assistant";
-      const listed = chat.setLast({ answerId, continues });
+      const last = messages.at(-1), adds = additionTo(last);
+      const listed = chat.replaceLast({ answerId, adds });
+      const begun = Promise.withResolvers<unknown>();
       const generate = async (signal: AbortSignal): Promise<Chunks> => {
-        await listed;
+        const previous = await listed;
         if (previous) await chat.stop(previous.answerId);
         if (running.get(chat.user)! > MAX_ANSWERS) {
           throw new RemoteError(
@@ -66,23 +68,31 @@ export function chatMethods<P extends Protocol = Protocol, Message extends UIMes
             "too-many-answers",
           );
         }
-        return answer({ chatId, messages, trigger, messageId, body, metadata, session, signal });
+        return await Promise.resolve(
+          answer({ chatId, messages, trigger, messageId, body, metadata, session, signal }),
+        ).finally(() => begun.resolve(true));
       };
       count(chat.user, 1);
       const written = write(feed, generate, {
-        messageId: continues ? last.id : answerId,
+        messageId: adds ? last!.id : answerId,
         idleTimeoutMs,
       });
       session.server.waitUntil(written.finally(() => count(chat.user, -1)));
       await listed;
+      // What `answer` saves before it returns is then there for a page that has awaited `sent`.
+      await pause(
+        realRuntime.clock,
+        idleTimeoutMs,
+        Promise.race([begun.promise, written.catch(() => {})]),
+      );
     },
     async "chat/stop"(input, { session }) {
       const chat = new Chat(session, input);
-      const answerId = input.answerId ?? (await chat.last())?.answerId;
+      const answerId = input.answerId ?? (await chat.last())?.value.answerId;
       if (answerId !== undefined) await chat.stop(answerId);
     },
     async *"chat/last"(input, { session }) {
-      const chat = new Chat(session, input), last = await chat.last();
+      const chat = new Chat(session, input), last = (await chat.last())?.value;
       if (!last) return;
       const { state } = await chat.answer(last.answerId).inspect();
       if (state !== "missing") yield { ...last, isRunning: state === "open" };
@@ -111,18 +121,34 @@ class Chat {
     return this.#server.feed(this.#nameOf(checkId("answerId", id)), { ttlMs: ANSWER_TTL_MS });
   }
 
-  stop(id: string): Promise<void> {
-    return this.answer(id).end(new RemoteError("the answer was stopped", STOPPED));
+  /** Ending a feed that is missing would make one. */
+  async stop(id: string): Promise<void> {
+    const feed = this.answer(id);
+    if ((await feed.inspect()).state !== "open") return;
+    await feed.end(new RemoteError("the answer was stopped", STOPPED));
   }
 
-  async last(): Promise<LastAnswer | undefined> {
-    const feed = this.#server.feed<LastAnswer>(this.#nameOf());
+  async last(): Promise<FeedItem<LastAnswer> | undefined> {
+    const feed = this.#list;
     if ((await feed.inspect()).cursor === null) return;
-    for await (const { value } of feed.read({ last: 1, idleTimeoutMs: 0 })) return value;
+    for await (const item of feed.read({ last: 1, idleTimeoutMs: 0 })) return item;
   }
 
-  setLast(answer: LastAnswer): Promise<unknown> {
-    return this.#server.feed(this.#nameOf(), { maxMessages: 1 }).append(answer);
+  /** Returns the one that it replaces, which no other question is given. */
+  async replaceLast(answer: LastAnswer): Promise<LastAnswer | undefined> {
+    while (true) {
+      try {
+        const last = await this.last();
+        await this.#list.append(answer, { after: last?.cursor ?? null });
+        return last?.value;
+      } catch (error) {
+        if (!hasCode(error, "feed-conflict", "feed-gap")) throw error;
+      }
+    }
+  }
+
+  get #list(): Feed<LastAnswer> {
+    return this.#server.feed(this.#nameOf(), { maxMessages: 1 });
   }
 
   /** A user's name alone may be as long as a feed's. */
@@ -130,6 +156,12 @@ class Chat {
     const parts = JSON.stringify([this.user, this.#id, answerId]);
     return `chat/${modules.crypto().createHash("sha256").update(parts).digest("base64url")}`;
   }
+}
+
+function additionTo(message: UIMessage | undefined): LastAnswer["adds"] {
+  if (message?.role !== "assistant") return;
+  const parts = Array.isArray(message.parts) ? message.parts as { state?: string }[] : [];
+  return parts.some((part) => part?.state === "approval-responded") ? "results" : "parts";
 }
 
 function checkId(name: string, id: unknown): string {

@@ -37,8 +37,8 @@ export interface AnswerName {
 /** @internal */
 export interface LastAnswer {
   answerId: string;
-  /** Whether it adds to a message that the client has, as after a tool's result. */
-  continues: boolean;
+  /** Present if it adds to a message that the client has: after a tool's result, or its approval. */
+  adds?: "parts" | "results";
 }
 
 /** The methods that `chatMethods` makes, for a protocol's `serverMethods` to extend. */

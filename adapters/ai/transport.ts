@@ -2,6 +2,7 @@ import { onAbort } from "../../endpoint/abort.ts";
 import type { Client } from "../../endpoint/api/client_types.ts";
 import { checkConfiguration } from "../../endpoint/api/option_names.ts";
 import type { Protocol } from "../../endpoint/api/protocol_types.ts";
+import { handled } from "../../endpoint/promises.ts";
 import { RemoteError } from "../../errors.ts";
 import {
   type AnswerName,
@@ -16,11 +17,15 @@ import {
 export interface StoppableTransport<Message extends UIMessage = UIMessage>
   extends ChatTransport<Message> {
   /**
-   * Stops a chat's answer in every tab. It resolves once the request is in the outbox. The `stop` of
-   * `useChat` only stops reading, because an unmount calls that too.
+   * Stops a chat's answer in every tab. A page that has seen no answer in the chat needs a link for
+   * that. The `stop` of `useChat` only stops reading, because an unmount calls that too.
    */
   stop(chatId: string): Promise<void>;
+  /** Resolves once the server has what an earlier page left in the outbox. Load the history then. */
+  sent(chatId: string): Promise<void>;
 }
+
+const STOP_MS = 10_000;
 
 type ChatClient = Client<{ serverMethods: ChatMethods }>;
 
@@ -29,8 +34,15 @@ interface Reading extends AnswerName {
   controller: AbortController;
 }
 
+interface State {
+  readings: Set<Reading>;
+  /** By chat, the last answer that this page has asked for or read. */
+  answers: Map<string, string>;
+  isReplay: boolean;
+}
+
 /** A component may make a new transport at each render, so this goes with the client. */
-const states = new WeakMap<object, { readings: Set<Reading>; isReplay: boolean }>();
+const states = new WeakMap<object, State>();
 
 /**
  * For the `transport` option of `useChat`. A resume gets the answer that is running, or with
@@ -50,13 +62,14 @@ export function chatTransport<P extends Protocol, Message extends UIMessage = UI
   if (resume !== "running" && resume !== "last") {
     throw new TypeError(`resume is "${resume}"; it must be "running" or "last"`);
   }
-  const state = states.get(client) ?? { readings: new Set<Reading>(), isReplay: true };
+  const state: State = states.get(client) ??
+    { readings: new Set(), answers: new Map(), isReplay: true };
   states.set(client, state);
 
   function read(
     name: AnswerName,
     signal?: AbortSignal,
-    started?: Promise<unknown>,
+    { started, messageId }: { started?: Promise<unknown>; messageId?: string } = {},
   ): ReadableStream<UIMessageChunk> {
     const controller = new AbortController(), reading = { ...name, controller };
     const items = client.follow("chat/read", name, { signal: controller.signal });
@@ -64,6 +77,7 @@ export function chatTransport<P extends Protocol, Message extends UIMessage = UI
     const ended = new Promise((resolve) => onAbort(controller.signal, resolve));
     ended.then(() => (stopListening?.(), state.readings.delete(reading)));
     state.readings.add(reading);
+    state.answers.set(name.chatId, name.answerId);
     if (signal?.aborted) controller.abort(signal.reason);
     let starting = started && Promise.race([started, ended]);
     return new ReadableStream({
@@ -72,7 +86,9 @@ export function chatTransport<P extends Protocol, Message extends UIMessage = UI
           await starting;
           starting = undefined;
           for (let step; !(step = await items.next()).done;) {
-            if (step.value.value !== null) return stream.enqueue(JSON.parse(step.value.value));
+            const chunk: UIMessageChunk | null = JSON.parse(step.value.value ?? "null");
+            if (chunk?.type === "start" && messageId) chunk.messageId = messageId;
+            if (chunk) return stream.enqueue(chunk);
           }
         } catch (error) {
           controller.abort();
@@ -104,26 +120,42 @@ export function chatTransport<P extends Protocol, Message extends UIMessage = UI
       const started = queued.then((call) =>
         call.result.catch(async (error) => {
           // `useChat` shows the error, and has its own way to try again.
-          if (error instanceof RemoteError) await call.discard();
+          if (call.state === "failed") await call.discard().catch(() => {});
           throw error;
         })
       );
-      return read(name, abortSignal, started);
+      return read(name, abortSignal, { started });
     },
     async reconnectToStream({ chatId, abortSignal: signal }) {
       await outboxSent(client, chatId, signal);
-      for await (const last of client.follow("chat/last", { chatId }, { signal })) {
-        if (!last.isRunning && resume === "running") break;
-        state.isReplay = !last.continues;
-        return read({ chatId, answerId: last.answerId }, signal);
+      for await (
+        const { answerId, adds, isRunning } of client.follow("chat/last", { chatId }, { signal })
+      ) {
+        if (!isRunning && (resume === "running" || adds)) break;
+        // The SDK empties a message that it resumes, unless that is waiting for a tool's result. So
+        // new parts go in a message of their own.
+        state.isReplay = adds !== "results";
+        return read({ chatId, answerId }, signal, {
+          messageId: adds === "parts" ? answerId : undefined,
+        });
       }
       return null;
     },
+    sent: (chatId) => outboxSent(client, chatId),
     async stop(chatId) {
       if (typeof chatId !== "string") throw new TypeError("stop takes the id of useChat");
       const own = [...state.readings].filter((reading) => reading.chatId === chatId);
-      // It names the answer, so that a stop which waits for a link cannot hit a later one.
-      await client.enqueue("chat/stop", { chatId, answerId: own.at(-1)?.answerId });
+      const asked = client.outbox.findLast(({ method, input }) =>
+        method === "chat/start" && input.chatId === chatId
+      );
+      const answerId = state.answers.get(chatId) ??
+        (asked?.input as AnswerName | undefined)?.answerId;
+      // A plain call passes what is queued. It has a timeout, so that it cannot hit a later answer.
+      const isDirect = client.state === "connected" || answerId === undefined;
+      const input = { chatId, answerId: own.at(-1)?.answerId };
+      const direct = isDirect && handled(client.call("chat/stop", input, { timeoutMs: STOP_MS }));
+      if (answerId === undefined) return void await direct;
+      await client.enqueue("chat/stop", { chatId, answerId });
       for (const { controller } of own) controller.abort(new RemoteError("stopped", STOPPED));
     },
   };

@@ -4,7 +4,8 @@
  *
  *     deno task desk
  *
- * That uses `DATABASE_URL`, or else starts a Postgres. Start more servers with `--port`.
+ * That uses `DATABASE_URL`, or else starts a Postgres that stops with it. To run several servers, give
+ * them one `DATABASE_URL`, and each its own `--port`.
  */
 import { readFileSync } from "node:fs";
 // @ts-types="npm:@types/pg@^8.15.0"

@@ -6,7 +6,7 @@ import { MockLanguageModelV4 } from "npm:ai@^7.0.0/test";
 import { chatMethods, chatTransport } from "../../ai.ts";
 import { createClient, memoryStore, RemoteError } from "../../mod.ts";
 import { BY_NAME, SHARED_KINDS, sharedTest, storesTest } from "../support/cluster.ts";
-import { aborted, range, reaches, rejection, until } from "../support/pair.ts";
+import { aborted, range, reaches, rejection, sleep, take, until } from "../support/pair.ts";
 
 const FINISH = {
   type: "finish",
@@ -157,10 +157,11 @@ inMemory(
     await ada.shows("Secret");
     const name = { chatId: "chat", answerId: ada.chat.lastMessage.id };
     assert.equal(await eve.transport.reconnectToStream(name), null);
-    // This outlasts the idle timeout, which a model that is only slow does not run into.
     await assert.rejects(eve.client.follow("chat/read", name).next(), { code: "answer-lost" });
     await eve.client.call("chat/stop", name);
     await eve.client.call("chat/stop", { chatId: "chat" });
+    // A model that is only slow does not run into the idle timeout.
+    await take(ada.client.follow("chat/read", name), 12);
     run.say(" still");
     run.finish();
     await asked;
@@ -206,6 +207,7 @@ inMemory("a stop that waits for a link does not hit a later answer", async ({ at
   await using laptop = tab(url);
   phone.ask();
   const first = await model.run(0);
+  await phone.chat.stop();
   at.proxy.refuse();
   at.proxy.cut();
   await reaches(phone.client, "reconnecting");
@@ -297,4 +299,102 @@ inMemory("a mistake in setting it up is named", async ({ start }) => {
     (await rejection(page.transport.stop({ type: "click" }))).message,
     /the id of useChat/,
   );
+});
+
+inMemory(
+  "Stop passes a queued call that is stuck, and an old failure blocks no resume",
+  async ({ start }) => {
+    const model = puppet();
+    const methods = { ...model.options.methods, stuck: () => Promise.reject(new Error("down")) };
+    const { url } = await start({ ...BY_NAME, methods, maxMessageBytes: 10_000, onCallError() {} });
+    await using page = tab(url);
+    await page.ask({ body: { text: "x".repeat(20_000) } });
+    assert.deepEqual([page.chat.error.name, page.client.outbox], ["MessageTooLargeError", []]);
+    const asked = page.ask(), run = await model.run(0);
+    const stuck = await page.client.enqueue("stuck");
+    await page.transport.stop("chat");
+    await Promise.all([asked, aborted(run.signal)]);
+    await stuck.discard();
+  },
+);
+
+sharedTest(
+  "of questions that come at once only one runs on, and any tab can stop it",
+  async ({ start }) => {
+    const model = puppet();
+    const [a, b] = [await start(model.options), await start(model.options)];
+    await using first = tab(a.url);
+    await using second = tab(b.url);
+    await using third = tab(a.url);
+    await Promise.all([first, second].map(({ client }) => reaches(client, "connected")));
+    const asked = [first.ask(), second.ask()];
+    await Promise.race(asked);
+    await third.transport.stop("chat");
+    await Promise.all([...asked, ...model.runs.map(({ signal }) => aborted(signal))]);
+  },
+);
+
+sharedTest("an answer outlasts an outage of the store", async ({ start, database }) => {
+  const model = puppet({ idleTimeoutMs: 2000 });
+  await using page = tab((await start(model.options)).url);
+  const asked = page.ask(), run = await model.run(0);
+  run.say("Before ");
+  await page.shows("Before ");
+  await database.stop();
+  await sleep(2600);
+  await database.start();
+  run.say("and after");
+  run.finish();
+  await asked;
+  assert.deepEqual([page.chat.error, page.answers()], [undefined, ["Before and after"]]);
+});
+
+inMemory("a resume keeps the parts that came before a tool's result", async ({ start }) => {
+  const { promise, resolve } = Promise.withResolvers();
+  async function* answer() {
+    yield { type: "text-start", id: "text" };
+    yield { type: "text-delta", id: "text", delta: "After" };
+    await promise;
+  }
+  const { url } = await start({ ...BY_NAME, methods: chatMethods({ answer }) });
+  const tool = {
+    type: "tool-look",
+    toolCallId: "call",
+    input: {},
+    state: "output-available",
+    output: 1,
+  };
+  const history =
+    () => [{ id: "reply", role: "assistant", parts: [{ type: "text", text: "Before" }, tool] }];
+  await using page = tab(url, { messages: history() });
+  await using other = tab(url, { messages: history() });
+  const asked = page.chat.sendMessage();
+  await page.shows("BeforeAfter");
+  const resumed = other.chat.resumeStream();
+  await other.shows("Before", "After");
+  resolve();
+  await Promise.all([asked, resumed]);
+  await using late = tab(url, { messages: page.chat.messages, resume: "last" });
+  await late.chat.resumeStream();
+  assert.deepEqual(late.answers(), ["BeforeAfter"]);
+});
+
+inMemory("after sent, the history has a question that was asked offline", async ({ at, start }) => {
+  const saved = [], store = memoryStore();
+  async function answer({ messages }) {
+    await sleep(20);
+    saved.push(messages.at(-1).parts[0].text);
+    return (async function* () {})();
+  }
+  await start({ ...BY_NAME, methods: chatMethods({ answer }) });
+  at.proxy.refuse();
+  {
+    await using page = tab(at.proxy.url, { store });
+    page.ask();
+    await until(() => page.client.outbox.length === 1);
+  }
+  at.proxy.restore();
+  await using page = tab(at.proxy.url, { store });
+  await page.transport.sent("chat");
+  assert.deepEqual(saved, ["Why?"]);
 });

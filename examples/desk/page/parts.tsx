@@ -66,7 +66,7 @@ export function Unsent({ call }: { call: QueuedCall }): ReactNode {
   if (call.state !== "failed") return <p className="unsent">Waiting to be sent</p>;
   return (
     <p className="unsent failed" role="alert">
-      <span>Not sent. {(call.error as Error).message}</span>
+      <span>Not sent. {call.error?.message}</span>
       <button type="button" onClick={call.retry}>Try again</button>
       <button type="button" onClick={call.discard}>Discard</button>
     </p>
