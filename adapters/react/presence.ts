@@ -1,19 +1,17 @@
 import type { Client } from "../../endpoint/api/client_types.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type {
-  AnyName,
   InputOf,
   ItemOf,
   MethodName,
   MethodsOf,
   Protocol,
-  RightName,
 } from "../../endpoint/api/protocol_types.ts";
 import type { PresenceChange } from "../../endpoint/api/user_types.ts";
 import { coalesced } from "../../endpoint/promises.ts";
-import { RemoteError } from "../../errors.ts";
+import { CallLostError } from "../../errors.ts";
 import { type Followed, type Streaming, useFollow } from "./follow.ts";
-import { useEffect, useMemo, useState } from "./react.ts";
+import { useEffect, useMemo, useRef, useState } from "./react.ts";
 import { keyOf, useLatest } from "./values.ts";
 
 /** Those who are present, each with their data if they have any. */
@@ -40,9 +38,12 @@ interface Room {
  * Follows a method that returns a group's presence. `share` is called whenever its input changes in
  * value, and again whenever the server may have lost it.
  */
-export function usePresence<P extends Protocol, Name extends AnyName<MethodsOf<P, "server">, true>>(
+export function usePresence<
+  P extends Protocol,
+  Name extends MethodName<MethodsOf<P, "server">, true>,
+>(
   client: Client<P> | undefined,
-  method: RightName<MethodsOf<P, "server">, Name, true>,
+  method: Name,
   input?: InputOf<Streaming<P, Name>>,
   options?: { share?: Share<P> },
 ): Followed<Present<ItemOf<Streaming<P, Name>>>>;
@@ -59,22 +60,24 @@ export function usePresence(
     initial,
   });
   const [failure, setFailure] = useState<{ reset: unknown; error: Error }>();
-  const latest = useLatest(options.share);
-  // One call at a time, so that a slow link is given only the latest.
-  const share = useMemo(() =>
-    coalesced(async () => {
-      if (!latest.current) return;
-      await client!.call(...latest.current).then(() => setFailure(undefined), (error) => {
-        // Whatever else fails the call also ends the follow, or makes it again.
-        if (error instanceof RemoteError) setFailure({ reset, error });
-      });
-    }), [client, reset]);
-  useEffect(() => void (reset && share()), [share, keyOf(options.share)]);
-  const failed = !error && failure && failure.reset === reset ? failure.error : error;
-  return useMemo(
-    () => ({ data: users, status: failed ? "error" : status, error: failed }),
-    [users, status, failed],
-  );
+  const latest = useLatest(options.share), share = useRef<() => unknown>(undefined);
+  useEffect(() => {
+    const controller = new AbortController(), { signal } = controller;
+    // One call at a time, so that a slow link is given only the latest.
+    share.current = coalesced(async () => {
+      if (!reset || !latest.current) return;
+      await client!.call(...latest.current, { signal }).then(
+        () => setFailure(undefined),
+        (error) => {
+          if (!signal.aborted && !(error instanceof CallLostError)) setFailure({ reset, error });
+        },
+      );
+    });
+    return () => controller.abort();
+  }, [reset]);
+  useEffect(() => void share.current!(), [reset, keyOf(options.share)]);
+  const shown = error ?? (failure?.reset === reset ? failure?.error : undefined);
+  return useMemo(() => ({ data: users, status, error: shown }), [users, status, shown]);
 }
 
 function reduce(room: Room, item: unknown): Room {

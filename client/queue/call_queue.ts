@@ -318,7 +318,7 @@ export class CallQueue {
     }
     if (isLost || !entry.isWaiting || this.#isClosed) return;
     if (isFault && (entry.saved.restedMs += this.#restMs!) <= QUEUED_RETRY_MS) {
-      entry.call.error = error;
+      entry.call.error = error as Error;
     } else entry.fail(error);
     this.#saveLater(entry);
     this.#changed();

@@ -76,7 +76,7 @@ export class Entry {
 
   fail(error: unknown): void {
     this.call.state = "failed";
-    this.call.error = error;
+    this.call.error = error as Error;
     this.saved.failure ??= fieldsOfFailure(error);
     this.#result.reject(error);
   }

@@ -1,14 +1,13 @@
 /** The public shape of what `createClient` returns. */
 import type {
-  AnyName,
   ChannelMessage,
   Channels,
   InputOf,
+  MethodName,
   MethodsOf,
-  Named,
+  OrNoInput,
   Protocol,
   ResultOf,
-  RightName,
   SentBy,
 } from "./protocol_types.ts";
 import type { Calls, Session, SessionStats } from "./session_types.ts";
@@ -24,7 +23,7 @@ export interface QueuedCall<Input = unknown, Result = unknown, Name = string> {
   /** A failed call stays in the outbox until `retry` or `discard`. */
   readonly state: "waiting" | "done" | "failed";
   /** Why it failed, or for one that is waiting why its last try did. */
-  readonly error: unknown;
+  readonly error: (Error & { code?: string | number }) | undefined;
   /** The answer. It may be left unread. After `retry` this is a new promise. */
   readonly result: Promise<Result>;
   /** Makes a failed call wait again, in its old place. Resolves once a store has that. */
@@ -70,9 +69,11 @@ export interface Client<P extends Protocol = Protocol>
    * Resolves once the call is in the outbox. Queued calls run one at a time and in order, through
    * outages and lost sessions, and with a store through restarts.
    */
-  enqueue<Name extends AnyName<MethodsOf<P, "server">, false>>(
-    name: RightName<MethodsOf<P, "server">, Name, false>,
-    ...rest: InputArguments<Named<MethodsOf<P, "server">, Name, false>>
+  enqueue<Name extends MethodName<MethodsOf<P, "server">, false>>(
+    name: Name,
+    ...rest:
+      | InputArguments<MethodsOf<P, "server">[Name]>
+      | OrNoInput<MethodsOf<P, "server">, Name, false>
   ): Promise<QueuedCallOf<P, Name>>;
   /** Resolves once a server has acknowledged everything sent so far, on every channel. */
   flush(): Promise<void>;

@@ -136,30 +136,10 @@ export type MethodName<Methods, Streams extends boolean> =
   }[keyof Methods];
 
 /**
- * Any text, with those names as an editor's suggestions.
+ * For a wrong name, TypeScript takes all the right ones, and counts their arguments before it looks at
+ * the name. This lets any count pass and still fails, so that the error is about the name.
  * @internal
  */
-export type AnyName<Methods, Streams extends boolean> =
-  | MethodName<Methods, Streams>
-  | (string & Record<never, never>);
-
-/**
- * For a wrong name, a type whose text says why. With a constraint alone, the error would be about the
- * number of arguments.
- * @internal
- */
-export type RightName<Methods, Name extends string, Streams extends boolean> = Name extends
-  MethodName<Methods, Streams> ? Name
-  :
-    | MethodName<Methods, Streams>
-    | (Name extends keyof Methods
-      ? Streams extends true ? `${Name} does not stream its result` : `${Name} streams its result`
-      : `there is no method named ${Name}`);
-
-/**
- * The method of that name, or else one that takes anything.
- * @internal
- */
-export type Named<Methods, Name, Streams extends boolean> = Name extends
-  MethodName<Methods, Streams> & keyof Methods ? Methods[Name]
-  : (input?: unknown) => never;
+export type OrNoInput<Methods, Name, Streams extends boolean> =
+  [MethodName<Methods, Streams>] extends [Name] ? [] & { "the method needs its input": never }
+    : never;

@@ -1,21 +1,20 @@
 /** The public shape of sessions and servers, each of which leads to the other. */
-import type { SessionLostError } from "../../errors.ts";
+import type { RemoteError, SessionLostError } from "../../errors.ts";
 import type { HttpServer } from "../../transport/link.ts";
 import type { Feed, FeedOptions, Transaction } from "./feed_types.ts";
 import type {
-  AnyName,
   ChannelMessage,
   Channels,
   HandedBack,
   InputOf,
   ItemOf,
   Member,
+  MethodName,
   MethodsOf,
-  Named,
   Opposite,
+  OrNoInput,
   Protocol,
   ResultOf,
-  RightName,
   SentBy,
   Side,
 } from "./protocol_types.ts";
@@ -100,6 +99,8 @@ export interface CallOptions {
 export interface FollowOptions extends Omit<CallOptions, "timeoutMs"> {
   /** The first `context.after`: a cursor from an earlier loop. */
   after?: string | null;
+  /** Hears of each fault of the method, which is then called again. A throw ends the loop. */
+  onRetry?(error: RemoteError): void;
 }
 
 /** The arguments of a call after the method's name. */
@@ -118,23 +119,23 @@ export type FollowArguments<Method> = undefined extends InputOf<Method>
  */
 export interface Calls<Methods> {
   /** Resolves to the method's result. The method runs once, whatever the link does. */
-  call<Name extends AnyName<Methods, false>>(
-    name: RightName<Methods, Name, false>,
-    ...rest: CallArguments<Named<Methods, Name, false>>
-  ): Promise<ResultOf<Methods[Name & keyof Methods]>>;
+  call<Name extends MethodName<Methods, false>>(
+    name: Name,
+    ...rest: CallArguments<Methods[Name]> | OrNoInput<Methods, Name, false>
+  ): Promise<ResultOf<Methods[Name]>>;
   /** Iterates over what the method yields. The call starts with the iteration, and `break` cancels it. */
-  stream<Name extends AnyName<Methods, true>>(
-    name: RightName<Methods, Name, true>,
-    ...rest: CallArguments<Named<Methods, Name, true>>
-  ): AsyncIterableIterator<ItemOf<Methods[Name & keyof Methods]>>;
+  stream<Name extends MethodName<Methods, true>>(
+    name: Name,
+    ...rest: CallArguments<Methods[Name]> | OrNoInput<Methods, Name, true>
+  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
   /**
    * Like `stream`, but a call that is lost is made again, with the `cursor` of the loop's last item
    * as `context.after`. So the method may run many times. A close or shutdown does not wait for it.
    */
-  follow<Name extends AnyName<Methods, true>>(
-    name: RightName<Methods, Name, true>,
-    ...rest: FollowArguments<Named<Methods, Name, true>>
-  ): AsyncIterableIterator<ItemOf<Methods[Name & keyof Methods]>>;
+  follow<Name extends MethodName<Methods, true>>(
+    name: Name,
+    ...rest: FollowArguments<Methods[Name]> | OrNoInput<Methods, Name, true>
+  ): AsyncIterableIterator<ItemOf<Methods[Name]>>;
 }
 
 /** A snapshot of a session's counters. Messages include those that make up calls. */

@@ -1,4 +1,4 @@
-import { CallLostError } from "../../errors.ts";
+import { CallLostError, type RemoteError } from "../../errors.ts";
 import { FOLLOW_RETRY_MS, MAX_REDIAL_MS } from "../../limits.ts";
 import { onAbort } from "../abort.ts";
 import { checkOptions } from "../api/option_names.ts";
@@ -18,6 +18,7 @@ export class Follow implements AsyncIterableIterator<unknown> {
   /** Where its feed's reader stood, when it had no item to say so with. */
   #position: { start: string; after: unknown } | undefined;
   readonly #signal: AbortSignal | undefined;
+  readonly #onRetry: FollowOptions["onRetry"];
   /** The failures since its cursor last moved. */
   #faults = 0;
   #call!: OutgoingCall;
@@ -28,11 +29,12 @@ export class Follow implements AsyncIterableIterator<unknown> {
   #hasLeft = false;
 
   constructor(router: CallRouter, method: string, input: unknown, options: FollowOptions = {}) {
-    checkOptions("follow", options, ["after", "signal", "metadata"]);
+    checkOptions("follow", options, ["after", "signal", "metadata", "onRetry"]);
     const { after, signal, metadata } = options;
     const fault = isAsyncIterable(input) ? "its input cannot be a stream" : faultOfCursor(after);
     this.#after = after ?? undefined;
     this.#signal = signal;
+    this.#onRetry = options.onRetry;
     this.#start = () => {
       const after = this.#after;
       const start = this.#position?.after === after ? this.#position?.start : undefined;
@@ -91,6 +93,7 @@ export class Follow implements AsyncIterableIterator<unknown> {
     const isLost = error instanceof CallLostError && context && call.router.outlives(context);
     if (!isLost && !isPeersFault(error)) throw error;
     if (this.#hasLeft) return this.return();
+    if (!isLost) this.#onRetry?.(error as RemoteError);
     this.#start();
     if (!isLost) this.#restFor(this.#backOff(context!), context!);
     else if (error.outcome === "not-started") this.#restFor(FOLLOW_RETRY_MS, context);

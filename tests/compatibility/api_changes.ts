@@ -42,12 +42,8 @@ const WIDENED = [
   ["AsyncIterable<UnacknowledgedMessage>", "AsyncIterable<Message>"],
   [/unacknowledged: Unacknowledged(?!<)/g, "$&<Message>"],
   [/^interface PresenceChange$/m, "$&<Data = unknown>"],
-  // They take the same names, and say more about a wrong one.
-  [
-    /<Name extends MethodName<Methods, (\w+)>>\(name: Name, (\S+ \w+)<Methods\[Name\]>(.*)\[Name\]/g,
-    "<Name extends AnyName<Methods, $1>>(name: RightName<Methods, Name, $1>, " +
-    "$2<Named<Methods, Name, $1>>$3[Name & keyof Methods]",
-  ],
+  // No arguments are of this type. It only changes an error.
+  [/ \| OrNoInput<[^>]*>/g, ""],
 ];
 const widen = (text) => WIDENED.reduce((text, [old, now]) => text.replace(old, now), text);
 

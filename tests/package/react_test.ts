@@ -95,7 +95,10 @@ Deno.test("the manual's React app", OPTIONS, async (t) => {
     await shows(page, "connected, done: order 7 of bob");
     await change(page, { order: 8 });
     await shows(page, "connected, error: no such order");
+    await change(page, { order: 9 });
+    await shows(page, "connected, done: order 9 of bob");
     const renders = await page.evaluate(() => globalThis.renders);
+    assert.ok(renders.some(({ code }) => code === "internal"));
     assert.deepEqual(
       renders.filter(({ user, order, data }) => data && data !== `order ${order} of ${user}`),
       [],
@@ -159,4 +162,13 @@ Deno.test("the manual's React app", OPTIONS, async (t) => {
     },
   );
   assert.deepEqual(complaints, []);
+
+  await t.step("a hook that was refused starts again when its client does", async () => {
+    await change(page, { user: "dee", order: 10 });
+    await shows(page, "connected, live: order 10 of dee");
+    await ask("abort");
+    await page.getByText(/^closed, error: /).waitFor();
+    await page.evaluate(() => client.reconnect());
+    await shows(page, "connected, live: order 10 of dee");
+  });
 });

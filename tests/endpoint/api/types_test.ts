@@ -23,15 +23,13 @@ Deno.test("a wrong name of a method is what the type error is about", async () =
     client.call("ad");
     client.enqueue("sum", 1);
     client.call("tail", "");
-    client.follow("add");`,
+    client.follow("add");
+    client.call("add");`,
   );
   await using check = new Running(Deno.execPath(), ["check", "--no-config", file]);
   const { stderr } = await check.done;
-  assert.deepEqual(stderr.match(/(there is no method named \w+|\w+ [\w ]+ its result)"/g), [
-    'there is no method named ad"',
-    'there is no method named sum"',
-    'tail streams its result"',
-    'add does not stream its result"',
-  ]);
-  assert.match(stderr, /Found 4 errors/);
+  const names = stderr.matchAll(/Argument of type '"(\w+)"' is not assignable to parameter/g);
+  assert.deepEqual(Array.from(names, ([, name]) => name), ["ad", "sum", "tail", "add"]);
+  assert.match(stderr, /the method needs its input/);
+  assert.match(stderr, /Found 5 errors/);
 });
