@@ -16,6 +16,7 @@ Deno.test("a rogue peer cannot make a client or a server crash, hang or hoard", 
   fuzz(fuzzRound, [
     ...["messages", "batches", "methods run", "results", "input items", "streams read"],
     ...["follows read", "follows resumed", "ended protocol"],
+    ...["queued calls run", "rejections heard"],
   ]));
 
 Deno.test("every other parser takes damaged input, or refuses it in its own words", () =>

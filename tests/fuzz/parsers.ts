@@ -7,7 +7,7 @@ import { parseInput } from "../../cli/json.ts";
 import { decode } from "../../codec/decode.ts";
 import { encode } from "../../codec/encode.ts";
 import { Scratch } from "../../codec/scratch.ts";
-import { cursorText, parseCursor } from "../../server/feeds/cursor.ts";
+import { cursorText, parseCursor, parsePosition, positionText } from "../../server/feeds/cursor.ts";
 import { parseAddress } from "../../store/valkey/address.ts";
 import { parseClientUrl } from "../../transport/network.ts";
 import { authoritiesOf, keyPairOf } from "../../transport/node/certificates.ts";
@@ -17,6 +17,8 @@ import { requestUpgrade } from "../../transport/websocket/handshake.ts";
 import { WebPort } from "../../transport/websocket/port.ts";
 import { WebSocketLink } from "../../transport/websocket/link.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/http/origins.ts";
+import { clientAddress } from "../../transport/http/forwarded.ts";
+import { HttpLinks } from "../../transport/http/links.ts";
 import { ca, cert, key } from "../support/transports.ts";
 import { hex, join } from "../support/wire.ts";
 import { Dice } from "./world.ts";
@@ -76,6 +78,40 @@ function socketOf(text, dice) {
   return new SocketLink(socket, { transport: "ws", address: "fuzzer" });
 }
 
+/** The same, which gives each request once the one before has been answered, and keeps the answers. */
+function pacedSocket(text, dice) {
+  const requests = text.split(/(?=POST )/).map(bytesOf),
+    { promise, resolve } = Promise.withResolvers();
+  let written = "", isClosed = false;
+  const socket = {
+    write: (bytes) => (written += textOf(bytes), Promise.resolve(bytes.length)),
+    async read(into) {
+      if (requests[0]?.length === 0) requests.shift(), await new Promise(setImmediate);
+      if (isClosed || requests.length === 0) return null;
+      const part = requests[0].subarray(0, 1 + dice.below(Math.min(into.length, 200)));
+      into.set(part);
+      requests[0] = requests[0].subarray(part.length);
+      return part.length || null;
+    },
+    [Symbol.dispose]: () => (isClosed = true, resolve()),
+  };
+  const peer = { transport: "ws", address: "fuzzer" };
+  return { socket: new SocketLink(socket, peer), closed: promise, written: () => written };
+}
+
+const UUID = "00000000-0000-4000-8000-000000000000", LINK = `.${UUID}`;
+
+/** So that a sample can name the link that it opens. */
+function fixedUuid() {
+  crypto.randomUUID = () => UUID;
+  return { [Symbol.dispose]: () => delete crypto.randomUUID };
+}
+
+function linkRequest(line, body = "") {
+  const fields = ["Host: example.com", "X-Forwarded-For: 192.0.2.1", `Holdfast-Link: ${line}`];
+  return head("POST /live HTTP/1.1", ...fields, `Content-Length: ${body.length}`) + body;
+}
+
 const linkOf = (text, dice, side) => new WebSocketLink(socketOf(text, dice), side);
 
 /** `refusal` matches the name and message of every error that a parser means to throw. */
@@ -128,6 +164,56 @@ const PARSERS = {
     },
     refusal: /^ProtocolError: HTTP 4|^Error: (it was a health check|the peer hung up)/,
   },
+  "requests of HTTP links": {
+    samples: [
+      linkRequest("poll") + linkRequest(`send ${LINK} 0`, "hello") + linkRequest(`take ${LINK} 0`),
+      linkRequest("stream"),
+      head("OPTIONS /live HTTP/1.1", "Host: a", "Access-Control-Request-Headers: holdfast-link"),
+    ],
+    async parse(text, dice) {
+      const options = { trustedProxies: 1 }, opened = [], answers = [];
+      let received = 0;
+      const ownerOf = (link) => ({
+        received: (_, length) => received += length,
+        drained() {},
+        ended: () => link.close(),
+      });
+      const acceptor = {
+        link: (link) => (opened.push(link), link.start(ownerOf(link))),
+        request: (exchange) => answers.push(links.serve(exchange)),
+      };
+      const links = new HttpLinks(options, acceptor),
+        port = new WebPort(ENDPOINT, options, acceptor);
+      using _ = fixedUuid();
+      const { socket, closed, written } = pacedSocket(text, dice);
+      port.accept(socket);
+      await closed;
+      for (const link of opened) link.close();
+      port.close();
+      await Promise.all(answers);
+      assert.ok(received <= text.length);
+      assert.match(written(), /^(HTTP\/1\.1 [1-4]\d\d .*)?$/s);
+      if (!written().startsWith("HTTP/1.1 200")) throw new Error("it was turned away");
+    },
+    refusal: /^Error: it was turned away/,
+  },
+  "X-Forwarded-For": {
+    samples: ["forged, 192.0.2.1", "192.0.2.9,[2001:db8::1]:80 , 192.0.2.1:7"],
+    parse(text, dice) {
+      const address = clientAddress("own", { get: () => text }, 1 + dice.below(2));
+      if (address === "own") throw new Error("it was ignored");
+      assert.match(address, /^[\w.:%[\]-]+$/);
+    },
+    refusal: /^Error: it was ignored/,
+  },
+  "positions of follows": {
+    samples: ["before k3j2h1", "before ", "k3j2h1.42"],
+    parse(text) {
+      const { start, era } = parsePosition(text);
+      assert.equal(positionText(start, era), text);
+    },
+    refusal: /^FeedError: .* is not a cursor/s,
+  },
   "HTTP responses": {
     samples: ["101 Switching Protocols", "503 Service Unavailable"].map((status) =>
       head(`HTTP/1.1 ${status}`, "Upgrade: websocket", `Set-Cookie: id=${SECRET}`)
@@ -146,8 +232,13 @@ const PARSERS = {
     refusal: /^TypeError: .* is not an origin/s,
   },
   "URLs": {
-    samples: ["tcp://[::1]:7000", "unix:///run/a%20b.sock", `https://example.com/live?${SECRET}`],
-    parse: (text) => assert.match(parseClientUrl(text).protocol, /^(tcp|tls|unix|wss?):$/),
+    samples: [
+      "tcp://[::1]:7000",
+      "unix:///run/a%20b.sock",
+      "memory://test",
+      `https://example.com/live?${SECRET}`,
+    ],
+    parse: (text) => assert.match(parseClientUrl(text).protocol, /^(tcp|tls|unix|memory|wss?):$/),
     refusal: /^TypeError: ".*" (is not|has) /s,
   },
   "Valkey URLs": {

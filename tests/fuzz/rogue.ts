@@ -12,9 +12,10 @@ import {
   readDataHeader,
   readField,
   typeOf,
+  UNHURRIED,
 } from "../../codec/frame.ts";
 import { FRAME_COST, MIN_PART_BYTES } from "../../limits.ts";
-import { FOLLOW, inputLane, Kind, outputLane } from "../../endpoint/calls/envelope.ts";
+import { FOLLOW, inputLane, Kind, outputLane, QUEUED } from "../../endpoint/calls/envelope.ts";
 import { dataFrame, frame, hex, join, TERMS, TICKET } from "../support/wire.ts";
 
 const EDGES = [0, 1, 255, 65_536, 2 ** 24 + 1, 2 ** 31, 2 ** 32 - 1, 2 ** 32, 2 ** 53 - 1, 2 ** 53];
@@ -52,6 +53,8 @@ const OPTIONAL_FIELDS = {
   maxCalls: 2,
   fastReceipts: true,
   origin: "rogue",
+  retries: true,
+  user: "a tag",
 };
 const START = { offset: 0, first: 0 };
 
@@ -64,10 +67,14 @@ export class Rogue {
   #names = new Set();
   /** What it may follow a feed from: the last cursor that it was sent, or none. */
   #cursor;
+  #revision;
+  /** The turn of its last queued call. */
+  #turn = 0;
 
   constructor(dice) {
     this.#dice = dice;
     this.#lieShare = dice.pick([0, 0.0003, 0.001, 0.003, 0.01, 0.1]);
+    this.#revision = dice.pick([undefined, 1, 2, 2, 2, 99]);
   }
 
   /** Keeps track of what the other side sends, and throws if its messages are not valid. */
@@ -89,7 +96,11 @@ export class Rogue {
   greeting(type, resume) {
     const windowBytes = this.#dice.pick([1, 2_000, TERMS.windowBytes]);
     const optional = Object.entries(OPTIONAL_FIELDS).filter(() => this.#dice.chance(0.3));
-    const fields = [...Object.entries({ ...TERMS, ...TICKET, resume, windowBytes }), ...optional];
+    const revision = this.#revision;
+    const fields = [
+      ...Object.entries({ ...TERMS, ...TICKET, resume, windowBytes, revision }),
+      ...optional,
+    ];
     if (type === FrameType.WELCOME && this.#dice.chance(0.05)) {
       type = FrameType.REJECT;
       fields.push(["reason", "unavailable"], ["message", ""], ["elsewhere", true]);
@@ -118,6 +129,24 @@ export class Rogue {
         {},
         dice.pick(["feed", "feed", "who", "echo"]),
         after,
+        ...dice.pick([[], [], ["before "], [this.#cursor]]),
+      );
+    };
+    const queued = () => {
+      const previous = dice.pick([null, this.#turn, this.#turn, 0]), turn = ++this.#turn;
+      const method = dice.pick(["once", "once", "once", "wait", "count"]);
+      return call(Kind.REQUEST, 0, QUEUED, 1, {}, method, "outbox", turn, turn, previous);
+    };
+    const rejected = () => {
+      const lane = dice.below(this.#seen.length);
+      return call(
+        Kind.REJECTED,
+        lane,
+        dice.below(this.#seen[lane].first + 1),
+        "",
+        encode(1),
+        "no",
+        "E_NO",
       );
     };
     const messages = () => this.#data(anyLane(), this.#messages());
@@ -134,14 +163,17 @@ export class Rogue {
       () => this.#control(FrameType.DONE),
       () => call(Kind.RESTARTED, theirCall()),
       () => call(Kind.DECLINED, theirCall()),
+      () => call(Kind.STOPPED, theirCall()),
+      rejected,
     ];
     return dice.pick(
       dice.chance(0.02) ? rare : [
-        ...[request, request, follow, messages, messages, messages, ack, ack, ack],
+        ...[request, request, follow, queued, messages, messages, messages, ack, ack, ack],
         () => this.#open(dice.pick(["a", "b", "unread"])),
         () => this.#open(inputLane(ownCall())),
         () => this.#open(outputLane(theirCall())),
         () => this.#end(anyLane()),
+        () => call(Kind.POSITION, theirCall(), "before ", dice.pick([undefined, "a.1"])),
         () => call(Kind.CANCEL, ownCall()),
         () => call(dice.pick([Kind.RESULT, Kind.FAILURE, Kind.READY]), theirCall(), "text", 7, {}),
         () => this.#control(FrameType.PACE, [dice.pick(EDGES.slice(0, -1))]),
@@ -210,9 +242,10 @@ export class Rogue {
       state.first += 5;
       state.offset += 5 * FRAME_COST;
     }
+    if (type === FrameType.MESSAGES && this.#dice.chance(0.02)) type |= UNHURRIED;
     const header = { type, lane, offset: state.offset, first: state.first, count };
     state.offset += FRAME_COST + payload.length;
-    state.first += messagesIn(header, payload.length);
+    state.first += messagesIn({ ...header, type: type & ~UNHURRIED }, payload.length);
     for (const key in header) header[key] = this.#number(header[key]);
     return this.#bytes(dataFrame(header, payload));
   }

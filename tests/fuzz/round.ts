@@ -41,6 +41,7 @@ export async function fuzzRound(seed, tally) {
     ...LIMITS,
     methods: app.methods,
     onLost() {},
+    onRejected: () => app.count("rejections heard"),
     onError: (error) => isCutShort(error) || app.faults.push(error),
   };
   options.onCallError = (error, { method }) =>
@@ -106,6 +107,7 @@ class Application {
 
   methods = {
     echo: (input) => (this.count("methods run"), input),
+    once: (_, { id }) => void (id && this.count("queued calls run")),
     wait: (_, { signal }) => this.run(() => aborted(signal)),
     count: (total) => ReadableStream.from(range(total === 30 ? 30 : 1)),
     collect: (items) =>
@@ -121,7 +123,8 @@ class Application {
       if (after) this.count("follows resumed");
       return server?.feed("feed").read({ after, signal });
     },
-    who: (_, { session: { server }, signal }) => server?.group("all").presence({ signal }),
+    who: (data, { session, signal }) =>
+      session.server?.group("all").presence({ signal, as: session, data }),
     async *each(items) {
       yield* items;
     },
