@@ -1,10 +1,9 @@
-import { clientAddress } from "../http/forwarded.ts";
+import { REFUSAL_HEADERS, refusalOf } from "../http/refusal.ts";
+import { clientAddress, rulesOf } from "../http/rules.ts";
 import type { Acceptor, TransportOptions } from "../link.ts";
 import { heapLimit, nodePlatform } from "../node/platform.ts";
 import type { Platform } from "../platform.ts";
 import { BuiltinWebSocketLink } from "../websocket/builtin.ts";
-import { parseOrigins } from "../http/origins.ts";
-import { REFUSAL_HEADERS, refusalOf } from "../http/refusal.ts";
 import { webSocketOver } from "../websocket/transport.ts";
 import { tcp } from "./tcp.ts";
 import { tls } from "./tls.ts";
@@ -43,9 +42,9 @@ function upgrade(
   const headers = new Headers(request.headers);
   const url = request.url.replace(/^http/, "ws");
   const secure = url.startsWith("wss:");
-  const origins = parseOrigins(options.origins);
-  const address = clientAddress(remote, headers, options.trustedProxies);
-  const refusal = refusalOf(request, secure, origins, acceptor);
+  const rules = rulesOf(options, acceptor);
+  const address = clientAddress(remote, headers, rules);
+  const refusal = refusalOf(request, secure, rules);
   if (refusal) {
     acceptor.refused?.(address, `HTTP ${refusal.status}: ${refusal.cause}`);
     return new Response(refusal.text, { status: refusal.status, headers: REFUSAL_HEADERS });

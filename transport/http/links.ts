@@ -3,10 +3,9 @@ import { count } from "../../errors.ts";
 import { HTTP_POLL_MS, HTTP_PREFLIGHT_S, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Acceptor, Peer, TransportOptions } from "../link.ts";
 import type { Exchange, Fields } from "./exchange.ts";
-import { clientAddress } from "./forwarded.ts";
 import { LINK_HEADER, LINK_TYPE } from "./names.ts";
-import { parseOrigins } from "./origins.ts";
 import { originRefusal, type Refusal, shutdownRefusal } from "./refusal.ts";
+import { clientAddress, type Rules, rulesOf } from "./rules.ts";
 import { HttpServerLink } from "./server_link.ts";
 
 /** A request to a link that is open. Its `name` is its server's ID and its secret. */
@@ -43,23 +42,19 @@ const UNKNOWN: Reply = [
 const OUT_OF_STEP: Reply = [409, "the link has ended, or a request or response was lost"];
 
 export class HttpLinks {
-  readonly #origins: string[];
-  readonly #trustedProxies: number | undefined;
-  readonly #acceptor: Acceptor;
+  readonly #rules: Rules;
   readonly #relay: Relay | undefined;
   readonly #links = new Map<string, HttpServerLink>();
 
   constructor(options: TransportOptions, acceptor: Acceptor, relay?: Relay) {
-    this.#origins = parseOrigins(options.origins);
-    this.#trustedProxies = options.trustedProxies;
-    this.#acceptor = acceptor;
+    this.#rules = rulesOf(options, acceptor);
     this.#relay = relay;
   }
 
   /** For a request that `isForLink`. */
   async serve(exchange: Exchange): Promise<void> {
     const { method, headers, isSecure } = exchange;
-    const refusal = originRefusal(headers, isSecure, this.#origins);
+    const refusal = originRefusal(headers, isSecure, this.#rules.origins);
     if (refusal) return this.#refuse(exchange, refusal, FIELDS);
     const fields = fieldsFor(headers), line = headers.get(LINK_HEADER) ?? "";
     if (method === "OPTIONS") return exchange.respond(200, { ...fields, ...preflight(headers) });
@@ -102,7 +97,7 @@ export class HttpLinks {
   }
 
   #open(exchange: Exchange, common: Fields, streams: boolean): void {
-    const refusal = shutdownRefusal(this.#acceptor);
+    const refusal = shutdownRefusal(this.#rules.acceptor);
     if (refusal) return this.#refuse(exchange, refusal, common);
     const name = `${this.#relay?.id ?? ""}.${crypto.randomUUID()}`;
     const fields = { ...common, [LINK_HEADER]: name };
@@ -112,20 +107,16 @@ export class HttpLinks {
     if (outlet) exchange.onGone = link.hungUp;
     outlet?.write(new Uint8Array(1));
     this.#links.set(name, link);
-    this.#acceptor.link(link);
+    this.#rules.acceptor.link(link);
   }
 
   #refuse(exchange: Exchange, { status, text, cause }: Refusal, fields: Fields): void {
-    this.#acceptor.refused?.(this.#peerOf(exchange).address, `HTTP ${status}: ${cause}`);
+    this.#rules.acceptor.refused?.(this.#peerOf(exchange).address, `HTTP ${status}: ${cause}`);
     exchange.respond(status, fields, text.trim());
   }
 
   #peerOf({ peer, headers }: Exchange): Peer {
-    return {
-      ...peer,
-      headers,
-      address: clientAddress(peer.address, headers, this.#trustedProxies),
-    };
+    return { ...peer, headers, address: clientAddress(peer.address, headers, this.#rules) };
   }
 }
 

@@ -2,6 +2,7 @@
 import type { Acceptor } from "../link.ts";
 import { lists } from "./exchange.ts";
 import { allowsOrigin } from "./origins.ts";
+import type { Rules } from "./rules.ts";
 
 /** An HTTP answer other than the upgrade. */
 export interface Refusal {
@@ -44,12 +45,11 @@ export function healthOf({ shutdown }: Acceptor): Refusal {
   return shutdown?.hasBegun ? DRAINING : { status: 200, statusText: "OK", text: "OK\n" };
 }
 
-/** Why this request may not become a WebSocket, if it may not. `origins` comes from `parseOrigins`. */
+/** Why this request may not become a WebSocket, if it may not. */
 export function refusalOf(
   { method, headers }: { method: string; headers: Headers },
   secure: boolean,
-  origins: string[],
-  acceptor: Acceptor,
+  { origins, acceptor }: Rules,
 ): Refusal | undefined {
   const has = (name: string, token: string) => lists(headers.get(name), token);
   const asksForWebSocket = has("upgrade", "websocket") && has("connection", "upgrade") &&

@@ -7,6 +7,7 @@ import { ABORT_GRACE_MS } from "../../limits.ts";
 import { HTTP_IDLE, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Link, LinkOwner } from "../link.ts";
 import * as modules from "../node/modules.ts";
+import type { WebPort } from "../websocket/port.ts";
 import { type Exchange, type Fields, lists, type Outlet } from "./exchange.ts";
 import { bytesOfHead, type Head, headOf, headReader, REQUEST_START, urlOfRequest } from "./head.ts";
 import { type Reply, TOO_LARGE } from "./links.ts";
@@ -14,18 +15,9 @@ import { LINK_TYPE } from "./names.ts";
 
 const NO_LENGTH: Reply = [411, "a request needs one Content-Length, and no Transfer-Encoding"];
 
-export interface HttpPort {
-  readonly scheme: "http" | "https";
-  /** Those that wait for their clients, oldest first. */
-  readonly waiting: Map<HttpSocket, ReturnType<typeof setTimeout>>;
-  /** Gives a connection's later request to `serve`, or the socket itself to a new owner. */
-  route(from: HttpSocket, head: Head, rest: Uint8Array): void;
-  isClosed: boolean;
-}
-
 export class HttpSocket implements LinkOwner {
   readonly socket: Link;
-  readonly #port: HttpPort;
+  readonly #port: WebPort;
   #readHead = headReader(REQUEST_START);
   /** Present from a request's head until its response has been written and its body has come. */
   #exchange: Exchange | undefined;
@@ -40,7 +32,7 @@ export class HttpSocket implements LinkOwner {
   #onWritten: (() => void)[] = [];
   #hasEnded = false;
 
-  constructor(socket: Link, port: HttpPort) {
+  constructor(socket: Link, port: WebPort) {
     this.socket = socket;
     this.#port = port;
     socket.start(this);
@@ -90,8 +82,8 @@ export class HttpSocket implements LinkOwner {
 
   /** The port has closed. A response that is on its way gets a moment. */
   closeWhenWritten(): void {
-    if (this.#isWriting) this.#setWaiting(true);
-    else this.leave(), this.socket.close();
+    this.#setWaiting(this.#isWriting);
+    if (!this.#isWriting) this.socket.close();
   }
 
   received(all: Uint8Array, length: number): void {

@@ -4,8 +4,8 @@ import type { Duplex } from "node:stream";
 import { HTTP_CLOSED_MS } from "../../server_limits.ts";
 import { isForLink, lists } from "../http/exchange.ts";
 import { pathOfTarget } from "../http/head.ts";
-import { parseOrigins } from "../http/origins.ts";
 import { notFound } from "../http/refusal.ts";
+import { rulesOf } from "../http/rules.ts";
 import type { Acceptor, HttpServer, TransportOptions } from "../link.ts";
 import { answerUpgrade, responseOf } from "../websocket/handshake.ts";
 import { WebSocketLink } from "../websocket/link.ts";
@@ -38,7 +38,7 @@ export function attach(
   options: TransportOptions,
   acceptor: Acceptor,
 ): () => void {
-  const rules = { ...options, origins: parseOrigins(options.origins) };
+  const rules = rulesOf(options, acceptor);
   const { paths, stop } = attached.get(http) ?? takeOver(http as Choosy);
   if (paths.has(path)) throw new TypeError(`a server is attached at "${path}" already`);
   const open = new Set<Duplex | ServerResponse>();
@@ -60,7 +60,7 @@ export function attach(
       );
       link.opening = (bytes) => {
         const { method, url: target } = request as Required<IncomingMessage>;
-        answerUpgrade(link, { method, target, headers: headersOf(request) }, rules, acceptor);
+        answerUpgrade(link, { method, target, headers: headersOf(request) }, rules);
         return bytes;
       };
       // The stream may hold bytes that follow these, and gives them up as soon as the link starts.

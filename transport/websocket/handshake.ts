@@ -1,24 +1,9 @@
 /** The HTTP exchange that opens a WebSocket (RFC 6455, section 4). */
 import { messageOf, ProtocolError } from "../../errors.ts";
-import { lists } from "../http/exchange.ts";
-import { clientAddress } from "../http/forwarded.ts";
-import {
-  type Head,
-  headOf,
-  headReader,
-  pathOfTarget,
-  RESPONSE_START,
-  urlOfRequest,
-} from "../http/head.ts";
-import {
-  healthOf,
-  NOT_A_WEBSOCKET,
-  notFound,
-  type Refusal,
-  REFUSAL_HEADERS,
-  refusalOf,
-} from "../http/refusal.ts";
-import { type Acceptor, type Link, type TransportOptions, UnavailableError } from "../link.ts";
+import { headOf, headReader, RESPONSE_START, urlOfRequest } from "../http/head.ts";
+import { type Refusal, REFUSAL_HEADERS, refusalOf } from "../http/refusal.ts";
+import { clientAddress, type Rules } from "../http/rules.ts";
+import { type Link, UnavailableError } from "../link.ts";
 import * as modules from "../node/modules.ts";
 import { certificateDoubt } from "../tls_errors.ts";
 import { isSecure } from "../urls.ts";
@@ -32,9 +17,6 @@ const HINTS: Record<string, string> = {
   403: "; the server may not accept this origin",
   404: "; check the URL's path",
 };
-
-/** `origins` comes from `parseOrigins`. */
-export type Rules = TransportOptions & { origins: string[] };
 
 /** `socket` is the link beneath. */
 export function requestUpgrade(
@@ -78,34 +60,15 @@ export function requestUpgrade(
   return promise;
 }
 
-/** Answers what has come to the port of `url`, which may have been no request at all. */
-export function answerHead(
-  link: WebSocketLink,
-  head: Head | undefined,
-  url: URL,
-  rules: Rules,
-  acceptor: Acceptor,
-): void {
-  if (!head) return refuse(link, NOT_A_WEBSOCKET);
-  const { firstLine, headers } = head;
-  const [method, target = ""] = firstLine.split(" ");
-  const path = pathOfTarget(target), isOurs = path === pathOfTarget(url.pathname);
-  if (path === rules.healthPath && !(isOurs && lists(headers.get("upgrade"), "websocket"))) {
-    refuse(link, healthOf(acceptor), method);
-  } else if (!isOurs) refuse(link, notFound(path), method);
-  else answerUpgrade(link, { method, target, headers }, rules, acceptor);
-}
-
 /** Answers a request that has been read, and adds what it says to the link's `peer`. */
 export function answerUpgrade(
   link: WebSocketLink,
   { method, target, headers }: { method: string; target: string; headers: Headers },
-  { origins, trustedProxies }: Rules,
-  acceptor: Acceptor,
+  rules: Rules,
 ): void {
   const { transport, address } = link.peer;
-  Object.assign(link.peer, { address: clientAddress(address, headers, trustedProxies) });
-  const refusal = refusalOf({ method, headers }, transport === "wss", origins, acceptor);
+  Object.assign(link.peer, { address: clientAddress(address, headers, rules) });
+  const refusal = refusalOf({ method, headers }, transport === "wss", rules);
   if (refusal) return refuse(link, refusal, method);
   Object.assign(link.peer, { headers, url: urlOfRequest(transport, headers, target) });
   link.writeHead(headOf("HTTP/1.1 101 Switching Protocols", {
@@ -137,7 +100,7 @@ function faultOf(status: string, headers: Headers, key: string): Error | undefin
   return new Error("the server chose a WebSocket extension that was not offered");
 }
 
-function refuse(link: WebSocketLink, refusal: Refusal, method?: string): void {
+export function refuse(link: WebSocketLink, refusal: Refusal, method?: string): void {
   const { status, cause } = refusal;
   link.refuse(
     responseOf(refusal, method),

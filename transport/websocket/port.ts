@@ -1,25 +1,27 @@
 /** Sorts the connections to a `ws://` or `wss://` port into WebSockets and the requests of HTTP links. */
-import { isForLink } from "../http/exchange.ts";
+import { isForLink, lists } from "../http/exchange.ts";
 import { type Head, headReader, pathOfTarget, REQUEST_START } from "../http/head.ts";
-import { parseOrigins } from "../http/origins.ts";
-import { type HttpPort, HttpSocket } from "../http/socket.ts";
+import { healthOf, NOT_A_WEBSOCKET, notFound } from "../http/refusal.ts";
+import { type Rules, rulesOf } from "../http/rules.ts";
+import { HttpSocket } from "../http/socket.ts";
 import type { Acceptor, Link, TransportOptions } from "../link.ts";
-import { answerHead, type Rules } from "./handshake.ts";
+import { answerUpgrade, refuse } from "./handshake.ts";
 import { WebSocketLink } from "./link.ts";
 
-export class WebPort implements HttpPort {
-  readonly scheme: HttpPort["scheme"];
-  readonly waiting: HttpPort["waiting"] = new Map();
+export class WebPort {
+  readonly scheme: "http" | "https";
+  /** The connections that wait for their clients, oldest first. */
+  readonly waiting = new Map<HttpSocket, ReturnType<typeof setTimeout>>();
   isClosed = false;
-  readonly #url: URL;
+  readonly #path: string;
+  readonly #healthPath: string | undefined;
   readonly #rules: Rules;
-  readonly #acceptor: Acceptor;
 
   constructor(url: URL, options: TransportOptions, acceptor: Acceptor) {
     this.scheme = url.protocol === "wss:" ? "https" : "http";
-    this.#url = url;
-    this.#rules = { ...options, origins: parseOrigins(options.origins) };
-    this.#acceptor = acceptor;
+    this.#path = pathOfTarget(url.pathname);
+    this.#healthPath = options.healthPath;
+    this.#rules = rulesOf(options, acceptor);
   }
 
   /** The link is handed over before its request has come, so the acceptor's limits cover that. */
@@ -33,16 +35,20 @@ export class WebPort implements HttpPort {
         link.giveUpSocket();
         return void this.route(new HttpSocket(socket, this), head, rest);
       }
-      answerHead(link, head, this.#url, this.#rules, this.#acceptor);
+      if (head) this.#answer(link, head);
+      else refuse(link, NOT_A_WEBSOCKET);
       return rest;
     };
-    this.#acceptor.link(link);
+    this.#rules.acceptor.link(link);
     return link;
   }
 
-  /** A proxy or a browser may use a connection that it has for any request. */
+  /**
+   * Gives a request to `serve`, or the socket itself to a new owner. A proxy or a browser may use a
+   * connection that it has for any request.
+   */
   route(from: HttpSocket, head: Head, rest: Uint8Array): void {
-    if (this.#isForLink(head)) return from.serve(head, rest, this.#acceptor.request!);
+    if (this.#isForLink(head)) return from.serve(head, rest, this.#rules.acceptor.request!);
     from.leave();
     this.accept(from.socket, (bytes) => [head, bytes]).received(rest, rest.length);
   }
@@ -52,9 +58,17 @@ export class WebPort implements HttpPort {
     for (const waiting of [...this.waiting.keys()]) waiting.closeWhenWritten();
   }
 
+  #answer(link: WebSocketLink, { firstLine, headers }: Head): void {
+    const [method, target = ""] = firstLine.split(" ");
+    const path = pathOfTarget(target), isOurs = path === this.#path;
+    if (path === this.#healthPath && !(isOurs && lists(headers.get("upgrade"), "websocket"))) {
+      refuse(link, healthOf(this.#rules.acceptor), method);
+    } else if (!isOurs) refuse(link, notFound(path), method);
+    else answerUpgrade(link, { method, target, headers }, this.#rules);
+  }
+
   #isForLink({ firstLine, headers }: Head): boolean {
     const [method, target = ""] = firstLine.split(" ");
-    return pathOfTarget(target) === pathOfTarget(this.#url.pathname) &&
-      isForLink(method, (name) => headers.get(name));
+    return pathOfTarget(target) === this.#path && isForLink(method, (name) => headers.get(name));
   }
 }
