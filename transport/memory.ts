@@ -33,7 +33,6 @@ export function memoryTransport(later: Later): Transport {
 
 class MemoryLink implements Link {
   readonly peer: Peer;
-  readonly needsReplies = false;
   other!: MemoryLink;
   readonly #later: Later;
   #owner: LinkOwner | undefined;

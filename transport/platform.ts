@@ -9,7 +9,7 @@ export interface Platform {
   /** Calls back once the sockets have had their turn. It adds no delay either. */
   afterIo(callback: () => void): void;
   /** The async context of this moment, where the runtime has such a thing. */
-  asyncContext?(): AsyncContext;
+  asyncContext?(): { runInAsyncScope(callback: () => void): void };
   /** Calls back whenever the network returns, until the function that this returns is called. */
   watchOnline?(callback: () => void): () => void;
   /** The limits of this process's heap and of all its memory, in bytes. Either may be `Infinity`. */
@@ -24,10 +24,6 @@ export interface Platform {
   attach(http: HttpServer, path: string, options: TransportOptions, to: Acceptor): () => void;
   /** Present where a `Request` can become a WebSocket. It gives the acceptor that link. */
   upgrade?(request: Request, options: TransportOptions, to: Acceptor, address: string): Response;
-}
-
-export interface AsyncContext {
-  runInAsyncScope(callback: () => void): void;
 }
 
 export interface Page {

@@ -11,7 +11,7 @@ export class PulledLink {
   constructor(link) {
     this.#link = link;
     this.peer = link.peer;
-    this.needsReplies = link.needsReplies;
+    this.needsReplies = link.needsReplies ?? false;
     link.start({
       received: (bytes, length) => {
         this.#unread.push(new Uint8Array(bytes.subarray(0, length)));

@@ -22,8 +22,8 @@ export function denoPlatform(): Platform | undefined {
     "tcp:": tcp,
     "tls:": tls,
     "unix:": unix,
-    "ws:": webSocketOver(tcp, "ws"),
-    "wss:": webSocketOver(tls, "wss"),
+    "ws:": webSocketOver(tcp),
+    "wss:": webSocketOver(tls),
   };
   // Asking for the total needs a permission, and Deno sizes its heap to fit a container anyway.
   const memoryLimits = () => ({ heap: heapLimit(), total: Infinity });

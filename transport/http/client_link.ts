@@ -2,7 +2,7 @@
 import type { Chunk } from "../../codec/slab.ts";
 import { HTTP_HELD_MS, HTTP_REST_MS } from "../../limits.ts";
 import { abortable, type Link, type LinkOwner, type Peer, UnavailableError } from "../link.ts";
-import { LINK_HEADER, LINK_TYPE } from "./names.ts";
+import { LINK_HEADER, LINK_TYPE } from "./exchange.ts";
 
 /** What differs by platform. */
 export interface HttpClient {
@@ -24,7 +24,6 @@ export async function dialHttp(
 
 class HttpClientLink implements Link {
   readonly peer: Peer;
-  readonly needsReplies = false;
   readonly #url: string;
   readonly #headers: Headers | undefined;
   readonly #client: HttpClient;
@@ -35,8 +34,8 @@ class HttpClientLink implements Link {
   #stream: ReadableStreamDefaultReader<Uint8Array> | undefined;
   #leavePlace: (() => void) | undefined;
   #owner: LinkOwner | undefined;
-  /** Ends the rest between two polls. */
-  #hurry: (() => void) | undefined;
+  /** Cuts the pause between two polls short. */
+  #endRest: (() => void) | undefined;
   #restMs = 0;
   #isClosed = false;
 
@@ -79,7 +78,7 @@ class HttpClientLink implements Link {
       await response.arrayBuffer();
       this.#sent += body.length;
       this.#restMs = 0;
-      this.#hurry?.();
+      this.#endRest?.();
     }).then(() => owner.drained(), (cause) => owner.writeFailed(cause));
     return false;
   }
@@ -89,7 +88,7 @@ class HttpClientLink implements Link {
     this.#requests.up?.abort();
     this.#stopReading();
     this.#leavePlace?.();
-    this.#hurry?.();
+    this.#endRest?.();
   }
 
   #stopReading(): void {
@@ -118,7 +117,7 @@ class HttpClientLink implements Link {
       await new Promise<void>((resolve) => {
         this.#restMs = Math.min(2 * this.#restMs + 5, HTTP_REST_MS);
         const timer = setTimeout(resolve, this.#restMs);
-        this.#hurry = () => (clearTimeout(timer), resolve());
+        this.#endRest = () => (clearTimeout(timer), resolve());
       });
     }
     return bytes;

@@ -1,6 +1,10 @@
 /** One request and its response, in the same shape whichever HTTP server has it. */
 import type { Peer } from "../link.ts";
-import { LINK_HEADER } from "./names.ts";
+
+/** A request's verb, link and offset, and in the answer to an opening, the link. */
+export const LINK_HEADER = "holdfast-link";
+/** Marks a response as Holdfast's: a captive portal or a catch-all route answers 200 as well. */
+export const LINK_TYPE = "application/x-holdfast";
 
 export type Fields = Record<string, string>;
 

@@ -3,8 +3,11 @@ import { messageOf, ProtocolError } from "../../errors.ts";
 import { HEAD_START_MS } from "../../limits.ts";
 import { type Link, UnavailableError, type WebTransport } from "../link.ts";
 
-/** `reached` is for a dial that can tell when it has a connection. Short of that, no other would do better. */
-export type Dial = (signal: AbortSignal, reached: () => void) => Promise<Link>;
+/**
+ * A dial calls `reached` once it has a connection to the server, or at once if it cannot tell. If it
+ * fails before that, the other way would do no better.
+ */
+type Dial = (signal: AbortSignal, reached: () => void) => Promise<Link>;
 
 export const WEB_TRANSPORTS: readonly WebTransport[] = ["websocket", "http"];
 

@@ -2,8 +2,7 @@
 import { count } from "../../errors.ts";
 import { HTTP_POLL_MS, HTTP_PREFLIGHT_S, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Acceptor, Peer, TransportOptions } from "../link.ts";
-import type { Exchange, Fields } from "./exchange.ts";
-import { LINK_HEADER, LINK_TYPE } from "./names.ts";
+import { type Exchange, type Fields, LINK_HEADER, LINK_TYPE } from "./exchange.ts";
 import { originRefusal, type Refusal, shutdownRefusal } from "./refusal.ts";
 import { clientAddress, type Rules, rulesOf } from "./rules.ts";
 import { HttpServerLink } from "./server_link.ts";

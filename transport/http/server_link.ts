@@ -10,7 +10,6 @@ const NOTHING = new Uint8Array(0);
 
 export class HttpServerLink implements Link {
   readonly peer: Peer;
-  readonly needsReplies = false;
   readonly #onClosed: () => void;
   #owner!: LinkOwner;
   #received = 0;

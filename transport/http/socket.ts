@@ -8,10 +8,9 @@ import { HTTP_IDLE, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Link, LinkOwner } from "../link.ts";
 import * as modules from "../node/modules.ts";
 import type { WebPort } from "../websocket/port.ts";
-import { type Exchange, type Fields, lists, type Outlet } from "./exchange.ts";
+import { type Exchange, type Fields, LINK_TYPE, lists, type Outlet } from "./exchange.ts";
 import { bytesOfHead, type Head, headOf, headReader, REQUEST_START, urlOfRequest } from "./head.ts";
 import { type Reply, TOO_LARGE } from "./links.ts";
-import { LINK_TYPE } from "./names.ts";
 
 const NO_LENGTH: Reply = [411, "a request needs one Content-Length, and no Transfer-Encoding"];
 

@@ -16,8 +16,8 @@ export function nodePlatform(): Platform {
       "tcp:": tcp,
       "tls:": tls,
       "unix:": unix,
-      "ws:": webSocketOver(tcp, "ws"),
-      "wss:": webSocketOver(tls, "wss"),
+      "ws:": webSocketOver(tcp),
+      "wss:": webSocketOver(tls),
     },
     atEndOfTurn: process.nextTick,
     afterIo,
@@ -32,7 +32,7 @@ export function heapLimit(): number {
   return process.versions.bun ? Infinity : modules.v8().getHeapStatistics().heap_size_limit;
 }
 
-/** That of its container, or else of its machine. */
+/** The memory of the process's container, or else of its machine. */
 function memoryLimit(): number {
   return Math.min(process.constrainedMemory() || Infinity, modules.os().totalmem());
 }

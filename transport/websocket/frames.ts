@@ -46,7 +46,7 @@ export class FrameDecoder {
   /** Whether the peer has sent its close frame. */
   closed = false;
   closeCode = 0;
-  /** The payload of the latest ping, until the link takes it. */
+  /** The payload of the latest ping, until the link answers it. */
   ping: Uint8Array | undefined;
 
   readonly #expectsMask: boolean;

@@ -23,8 +23,6 @@ export class WebSocketLink implements Link, LinkOwner {
   readonly #decoder: FrameDecoder;
   #owner: LinkOwner | undefined;
   #isWriting = false;
-  /** The payload of the latest ping that has no answer yet. */
-  #ping: Uint8Array | undefined;
   /** A frame that came while a pong or an HTTP head was being written. */
   #next: Scratch | undefined;
   /** Once it reads no more: why, and whether its socket has ended too. */
@@ -111,8 +109,6 @@ export class WebSocketLink implements Link, LinkOwner {
     } catch (cause) {
       return this.fail(cause);
     }
-    this.#ping = this.#decoder.ping ?? this.#ping;
-    this.#decoder.ping = undefined;
     if (length > 0) this.#owner!.received(bytes, length);
     if (this.#decoder.closed) this.fail(causeOfClose(this.#decoder.closeCode));
     else this.#sendPong();
@@ -137,7 +133,7 @@ export class WebSocketLink implements Link, LinkOwner {
   }
 
   #sendPong(): void {
-    if (this.#isWriting || !this.#ping) return;
+    if (this.#isWriting || !this.#decoder.ping) return;
     const out = new Scratch();
     this.#answerPing(out);
     this.#send(out);
@@ -145,8 +141,9 @@ export class WebSocketLink implements Link, LinkOwner {
 
   /** Only the latest ping is answered, so a flood of them queues nothing. */
   #answerPing(out: Scratch): void {
-    if (this.#ping) encodeFrame(out, this.#side, OPCODE.pong, this.#ping);
-    this.#ping = undefined;
+    const { ping } = this.#decoder;
+    if (ping) encodeFrame(out, this.#side, OPCODE.pong, ping);
+    this.#decoder.ping = undefined;
   }
 
   #send(out: Scratch): boolean {
