@@ -28,6 +28,8 @@ const VERSION = 1;
 const REVISION = 2;
 const ID_BYTES = 16;
 const SECRET_BYTES = 32;
+const REJECTION_FLAGS = ["elsewhere", "final"];
+const ENDING_FLAGS = ["unloaded", "renew"];
 
 /** The options that a side tells its peer. */
 export interface Terms {
@@ -138,22 +140,17 @@ export function writeWelcome(terms: Terms, origin?: string, user?: string): Uint
   return greeting(FrameType.WELCOME, { ...fields, ...revised });
 }
 
-export function writeRejection({ reason, message, elsewhere, final }: Rejection): Uint8Array {
-  const fields = { reason, message: message.slice(0, MAX_REASON_LENGTH) };
-  return greeting(FrameType.REJECT, {
-    ...fields,
-    ...elsewhere && { elsewhere },
-    ...final && { final },
-  });
+export function writeRejection(rejection: Rejection): Uint8Array {
+  return greeting(FrameType.REJECT, reasonFields(rejection, REJECTION_FLAGS));
 }
 
-export function writeEnding(out: Scratch, { reason, message, unloaded, renew }: Ending): void {
-  const fields = { reason, message: message.slice(0, MAX_REASON_LENGTH) };
-  writeFrame(out, FrameType.BYE, [], {
-    ...fields,
-    ...unloaded && { unloaded },
-    ...renew && { renew },
-  });
+export function writeEnding(out: Scratch, ending: Ending): void {
+  writeFrame(out, FrameType.BYE, [], reasonFields(ending, ENDING_FLAGS));
+}
+
+function reasonFields(source: Rejection | Ending, flags: string[]): object {
+  const message = source.message.slice(0, MAX_REASON_LENGTH);
+  return { reason: source.reason, message, ...flagsOf(source, flags) };
 }
 
 export function readHello(frame: RawFrame): Hello {
@@ -167,7 +164,7 @@ export function readHello(frame: RawFrame): Hello {
   if (typeof resume !== "boolean") throw invalid("resume");
   // A view of the secret would keep the credentials in memory for as long as the session.
   const hello = { id, secret: secret.slice(), resume, terms: readTerms(fields), credentials };
-  return { ...hello, ...flagsOf(fields, "retries") };
+  return { ...hello, ...flagsOf(fields, ["retries"]) };
 }
 
 export function readAnswer(frame: RawFrame): Welcome | Rejection {
@@ -175,8 +172,7 @@ export function readAnswer(frame: RawFrame): Welcome | Rejection {
   if (type !== FrameType.WELCOME && type !== FrameType.REJECT) throw unexpected(frame);
   const fields = readFields(frame);
   if (type === FrameType.REJECT) {
-    const rejection: Rejection = readReason(fields, ["unavailable", "unknown-session", "refused"]);
-    return { ...rejection, ...flagsOf(fields, "elsewhere", "final") };
+    return readReason(fields, ["unavailable", "unknown-session", "refused"], REJECTION_FLAGS);
   }
   if (fields.version !== VERSION) throw invalid("version");
   const { origin, user } = fields;
@@ -185,28 +181,26 @@ export function readAnswer(frame: RawFrame): Welcome | Rejection {
 }
 
 export function readEnding(frame: RawFrame): Ending {
-  const fields = readFields(frame);
-  const ending = readReason(fields, [
-    "aborted",
-    "closed",
-    "expired",
-    "refused",
-    "protocol",
-  ]) as Ending;
-  return { ...ending, ...flagsOf(fields, "unloaded", "renew") };
+  const reasons: Ending["reason"][] = ["aborted", "closed", "expired", "refused", "protocol"];
+  return readReason(readFields(frame), reasons, ENDING_FLAGS);
 }
 
-function flagsOf(fields: Record<string, unknown>, ...names: string[]): Record<string, true> {
-  return Object.fromEntries(names.flatMap((name) => fields[name] === true ? [[name, true]] : []));
+/** A flag that is not set is left out. */
+function flagsOf(fields: object, names: string[]): Record<string, true> {
+  const set = names.filter((name) => Reflect.get(fields, name) === true);
+  return Object.fromEntries(set.map((name) => [name, true]));
 }
 
 /** A reason that a later version adds counts as the first of `known`. */
-function readReason<Reason>(
-  { reason, message }: Record<string, unknown>,
+function readReason<Reason extends string>(
+  fields: Record<string, unknown>,
   known: Reason[],
+  flags: string[],
 ): { reason: Reason; message: string } {
+  const { message } = fields;
   if (typeof message !== "string") throw invalid("message");
-  return { reason: known.find((candidate) => candidate === reason) ?? known[0], message };
+  const reason = known.find((candidate) => candidate === fields.reason) ?? known[0];
+  return { reason, message, ...flagsOf(fields, flags) };
 }
 
 function readFields(frame: RawFrame): Record<string, unknown> {

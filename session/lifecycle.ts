@@ -361,9 +361,7 @@ function writeFarewell(lanes: Lanes, unsent: Receiver[], outcome: Outcome): Uint
   for (const receiver of new Set([...unsent, ...lanes.receivers.values()])) writeAck(out, receiver);
   writeFrame(out, FrameType.SYNC, [lanes.lastHeardOf]);
   const told = reason === "unknown-session" || reason === "suspended" ? "aborted" : reason;
-  writeEnding(
-    out,
-    byPeer ? { reason: told, message: "" } : { reason: told, message, unloaded, renew },
-  );
+  const details = byPeer ? { message: "" } : { message, unloaded, renew };
+  writeEnding(out, { reason: told, ...details });
   return out.finish();
 }

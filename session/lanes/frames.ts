@@ -174,12 +174,8 @@ export class Frames {
       this.#missing -= length;
       if (frame.end < this.frameLimit) return;
       if (this.#missing === 0) return this.seal();
-      this.#open(
-        FrameType.MORE,
-        this.#missing,
-        frame.run,
-        Math.min(this.#missing, MAX_PAYLOAD_BYTES),
-      );
+      const nextPart = Math.min(this.#missing, MAX_PAYLOAD_BYTES);
+      this.#open(FrameType.MORE, this.#missing, frame.run, nextPart);
     }
   }
 

@@ -8,7 +8,7 @@ import {
   type RawFrame,
 } from "../../codec/frame.ts";
 import type { Unacknowledged, UnacknowledgedMessage } from "../../errors.ts";
-import { messagesOf, type OutFrame } from "./out_frame.ts";
+import { lastOf, messagesOf, type OutFrame } from "./out_frame.ts";
 import { dataTypeOf, payloadBytes } from "./lane.ts";
 import type { Sender } from "./sender.ts";
 
@@ -30,25 +30,21 @@ interface Returns {
 
 /** Decodes one lane's frames, given in order, and leaves out the acknowledged messages. */
 export class Unpacker {
-  readonly #acknowledged: number;
-  readonly #isCopy: Returns["isCopy"];
+  readonly #lane: Returns;
   #joining: Uint8Array | undefined;
 
-  constructor({ acknowledged, isCopy }: Returns) {
-    this.#isCopy = isCopy;
-    this.#acknowledged = acknowledged;
+  constructor(lane: Returns) {
+    this.#lane = lane;
   }
 
   /** Yields the messages that this frame completes. */
   *unpack(header: DataHeader, frame: RawFrame): Generator<unknown> {
     const type = dataTypeOf(header);
-    const split = type !== FrameType.MESSAGES;
-    if (type === FrameType.END || header.first + (split ? 1 : header.count) <= this.#acknowledged) {
-      return;
-    }
+    const { acknowledged, isCopy } = this.#lane;
+    if (type === FrameType.END || lastOf(header) <= acknowledged) return;
     // The application gets views, so they must not be of a pooled slab.
     let bytes = copyTail(frame, DATA_HEADER_BYTES);
-    if (split) {
+    if (type !== FrameType.MESSAGES) {
       if (type === FrameType.HEAD) this.#joining = new Uint8Array(header.count);
       this.#joining!.set(bytes, this.#joining!.length - header.count);
       if (header.count > payloadBytes(frame)) return;
@@ -57,7 +53,7 @@ export class Unpacker {
     const reader = new ValueReader(bytes);
     for (let position = header.first; !reader.done; position++) {
       const value = reader.next();
-      if (position >= this.#acknowledged) yield this.#isCopy(position) ? COPY : value;
+      if (position >= acknowledged) yield isCopy(position) ? COPY : value;
     }
   }
 }
@@ -130,8 +126,8 @@ function runsOf(kept: Kept): Run[] {
   for (const frame of frames) {
     const type = dataTypeOf(frame);
     if (type === FrameType.MORE || type === FrameType.END) continue;
-    const messages = type === FrameType.HEAD ? 1 : frame.count;
-    const marks = [0, frame.run, ...frame.laterRuns ?? [], messages];
+    // Pairs of a message's index in the frame and the run that starts there, and then the end.
+    const marks = [0, frame.run, ...frame.laterRuns ?? [], lastOf(frame) - frame.first];
     for (let at = 0; at + 2 < marks.length; at += 2) {
       const count = marks[at + 2] - Math.max(marks[at], acknowledged - frame.first);
       if (count > 0) runs.push({ run: marks[at + 1], count, channel, values });

@@ -28,7 +28,7 @@ export interface LanesLog {
   /** The session has forgotten this end, so the store does too. */
   remove(end: Sender | Receiver): void;
   afterCommit(callback: () => void): void;
-  /** Has the receivers announce what is not committed yet, for words that wait for that commit. */
+  /** Lets the receivers announce uncommitted positions, in a farewell that waits for the commit. */
   assumeCommitted(): void;
 }
 

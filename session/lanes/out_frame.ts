@@ -19,11 +19,10 @@ export interface OutFrame extends DataHeader, RawFrame {
 }
 
 /** The position after the last message that a frame has any part of. */
-export function lastOf(frame: OutFrame): number {
-  return frame.first +
-    (dataTypeOf(frame) === FrameType.MESSAGES
-      ? frame.count
-      : Number(dataTypeOf(frame) !== FrameType.END));
+export function lastOf(header: DataHeader): number {
+  const type = dataTypeOf(header);
+  if (type === FrameType.MESSAGES) return header.first + header.count;
+  return type === FrameType.END ? header.first : header.first + 1;
 }
 
 /** The messages that start in a frame: where each does, and the size of the whole of it. */

@@ -37,19 +37,15 @@ export class ReceiveBuffer {
       if (frames < 2) return copyTail(frame, DATA_HEADER_BYTES);
       this.#bytes = new Uint8Array(this.#buffer = new ArrayBuffer(frames * length));
       this.#used = 0;
-      this.#count(frames * length);
+      this.#budget.addSpare(frames * length - this.#size);
+      this.#size = frames * length;
     }
     copyBytes(frame.bytes, start, frame.end, this.#bytes, this.#used);
     return new Uint8Array(this.#buffer!, (this.#used += length) - length, length);
   }
 
-  /** It is no longer used. */
+  /** Stops counting the buffer. Call it once, and keep no frame after it. */
   release(): void {
-    this.#count(0);
-  }
-
-  #count(size: number): void {
-    this.#budget.addSpare(size - this.#size);
-    this.#size = size;
+    this.#budget.addSpare(-this.#size);
   }
 }

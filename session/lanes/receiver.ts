@@ -49,6 +49,8 @@ export class Receiver {
   log: ReceiverLog | undefined;
   /** The offset that the application has read to. */
   credit = 0;
+  /** The window's share of the frames past `credit`. Only `hold` changes it. */
+  unreadBytes = 0;
   /** Messages handed to the application, plus the dropped ones before them. */
   position = 0;
   dropped = 0;
@@ -67,8 +69,6 @@ export class Receiver {
   readonly #lanes: Lanes;
   readonly #budget: Budget;
   #stopped = false;
-  /** The window's share of the frames past `credit`. */
-  #unread = 0;
   /** The sender waits to hear that this many messages have been taken. */
   #wanted: number | undefined;
   #announcedCredit = 0;
@@ -93,11 +93,6 @@ export class Receiver {
     this.kind = kindOfLane(name);
     this.#lanes = lanes;
     this.#budget = lanes.budget;
-  }
-
-  /** The window's share of what has arrived and is not finished. */
-  get unreadBytes(): number {
-    return this.#unread;
   }
 
   /** Whether the sender may be told that the lane has been read to its end. */
@@ -283,7 +278,7 @@ export class Receiver {
     if (!this.log) {
       this.ended = true;
       this.unload();
-      this.hold(-this.#unread);
+      this.hold(-this.unreadBytes);
       this.#lanes.moved(this, true);
     }
     this.reader?.poll();
@@ -398,7 +393,7 @@ export class Receiver {
   }
 
   hold(bytes: number): void {
-    this.#unread += bytes;
+    this.unreadBytes += bytes;
     this.#budget.addUnread(bytes);
   }
 
@@ -413,7 +408,7 @@ export class Receiver {
     const { own, unread } = this.#budget;
     const charge = chargeOf(header, frame);
     if (charge === 0) return;
-    if (this.#unread > 0 && this.#unread + charge > own.windowBytes) {
+    if (this.unreadBytes > 0 && this.unreadBytes + charge > own.windowBytes) {
       throw this.#violation("is outside the window");
     }
     // After a resume the sender can undercount split messages, though never by as much again.

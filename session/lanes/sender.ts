@@ -40,9 +40,11 @@ export class Sender implements Destination {
   /** The messages of which the peer may have seen any part, and the offset after their frames. */
   exposed = 0;
   exposedOffset = 0;
-  /** The offset up to which the peer has set space aside, and no less than it holds unread. */
+  /** The offset up to which the peer has set space aside. */
   #reach = 0;
+  /** No less than what the peer holds unread. */
   #unreadAtPeer = 0;
+  /** Bytes that it has accepted since it last told the scheduler. */
   #untoldBytes = 0;
   ended = false;
   /** Whether it is in the scheduler's queue. */
@@ -343,7 +345,7 @@ export class Sender implements Destination {
     this.#frames?.rest();
   }
 
-  /** Forgets the frames, which leaves any to the log alone. */
+  /** Forgets the frames in memory. Any that are undelivered are then only in the log. */
   unload(): void {
     this.rest();
     this.#frames = undefined;

@@ -118,10 +118,9 @@ export class Flight {
     this.#shortestTripMs = Math.min(this.#shortestTripMs, trip);
     const rate = trip > 0 ? (this.#readByPeer - this.#readAtPing) / trip : 0;
     this.#readAtPing = undefined;
-    this.#cap = bounded(rate * 2 * this.#shortestTripMs);
-    this.#soloCap = bounded(
-      rate * 2 * this.#shortestTripMs + Math.min(rate * SOLO_FLIGHT_MS, SOLO_FLIGHT_BYTES),
-    );
+    const inTwoTrips = rate * 2 * this.#shortestTripMs;
+    this.#cap = bounded(inTwoTrips);
+    this.#soloCap = bounded(inTwoTrips + Math.min(rate * SOLO_FLIGHT_MS, SOLO_FLIGHT_BYTES));
     if (this.#shared) this.#sharedAt = now;
     this.#shared = false;
     this.#setLimit(now - (this.#sharedAt ?? -Infinity) >= SOLO_AFTER_MS);
