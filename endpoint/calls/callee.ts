@@ -70,7 +70,7 @@ export class Callee {
   start(id: number, request: Envelope, size: number, items: number): void {
     const weight = weightOf(size, items);
     const heldBytes = size + (this.#gate?.weigh(request, items) ?? 0);
-    const call = new IncomingCall(this.#exchange, id, request, { size, weight, heldBytes });
+    const call = new IncomingCall(this.#exchange.context, id, request, { size, weight, heldBytes });
     this.#checkLimits(call);
     const declined = !this.#exchange.mayBeCalled;
     this.#open.add(call);

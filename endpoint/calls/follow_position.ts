@@ -3,19 +3,12 @@
  * reader is made by the application, so it finds the follow by the method's `signal`, or by being what
  * the method returns.
  */
-import type { Sender } from "../../session/lanes/sender.ts";
-import type { SessionHost } from "../session_host.ts";
 import { Kind } from "./envelope.ts";
+import type { IncomingCall } from "./incoming_call.ts";
 
-/** A call of a follow. Its `place` is its cursor, and where an earlier call's reader stood. */
-export interface FollowedCall {
-  readonly exchange: { context: SessionHost; sender: Sender };
-  readonly id: number;
-  readonly place: unknown[];
-  isTaken?: boolean;
-}
-
-export const follows: WeakMap<object, FollowedCall> = new WeakMap();
+/** Each follow's call, by its `signal` and by what its method returned. */
+export const follows: WeakMap<object, IncomingCall> = new WeakMap();
+const taken = new WeakSet<IncomingCall>();
 
 export interface FollowPosition {
   /** The follow's cursor, and where an earlier call's reader stood at that cursor. */
@@ -30,18 +23,19 @@ export function takePosition(
   options: { after?: unknown; signal?: AbortSignal },
 ): FollowPosition | undefined {
   const call = follows.get(reader) ?? (options.signal && follows.get(options.signal));
-  if (!call || call.isTaken) return;
-  const { exchange: { context: { life }, sender }, id, place: [cursor, start] } = call;
+  if (!call || taken.has(call)) return;
+  const { host: { life, exchange }, id } = call;
+  const [cursor, start] = call.form![1];
   const after = cursor as string ?? undefined;
   if (!("after" in options) || (options.after ?? undefined) !== after) return;
-  call.isTaken = true;
+  taken.add(call);
   return {
     after,
     start: typeof start === "string" ? start : undefined,
     tell(start, after) {
       if (life.outcome || life.lanes.budget.revision === 0) return;
       // Even on a full lane: a follow that is made again with no position would skip messages.
-      sender.append([Kind.POSITION, id, start, after], Infinity);
+      exchange.sender.append([Kind.POSITION, id, start, after], Infinity);
     },
   };
 }

@@ -4,7 +4,7 @@ import type { Receiver } from "../../session/lanes/receiver.ts";
 import type { CallContext, Middleware } from "../api/option_types.ts";
 import type { Protocol, Side } from "../api/protocol_types.ts";
 import type { AnySession, Settings } from "../api/settings.ts";
-import { Inbox } from "../channels/inbox.ts";
+import { Inbox, type Transform } from "../channels/inbox.ts";
 import { guard } from "../promises.ts";
 import type { SessionHost } from "../session_host.ts";
 import {
@@ -16,10 +16,8 @@ import {
   STREAMS_INPUT,
   STREAMS_OUTPUT,
 } from "./envelope.ts";
-import type { Exchange } from "./exchange.ts";
 import { BadCallError, badResult, isAbort, isDeliberate } from "./failures.ts";
-import { type FollowedCall, follows } from "./follow_position.ts";
-import type { StreamRoom } from "./stream_room.ts";
+import { follows } from "./follow_position.ts";
 import { breakOff, closeUnread, discard, guardItems, hookFor, StreamWriter } from "./streams.ts";
 
 type AnyContext = CallContext<Protocol, Side>;
@@ -100,8 +98,6 @@ export class IncomingCall {
   resultBytes: number | undefined;
   /** It lets go of this once it has a result. */
   context: AnyContext | undefined;
-  readonly #follow: FollowedCall | undefined;
-  readonly #streams: StreamRoom;
   #controller: AbortController | undefined;
   #draining: AbortController | undefined;
   #inbox: Inbox | undefined;
@@ -109,8 +105,7 @@ export class IncomingCall {
   #output: StreamWriter | undefined;
   #hasWritten = false;
 
-  constructor(exchange: Exchange, id: number, request: unknown[], cost: CallCost) {
-    const { context: session, streams } = exchange;
+  constructor(host: SessionHost, id: number, request: unknown[], cost: CallCost) {
     const [, shape, name, input, metadata = {}] = request;
     const hasForm = request.length > 5 && (name === FOLLOW || name === QUEUED);
     if (hasForm) this.form = [name, request.slice(6)];
@@ -119,29 +114,22 @@ export class IncomingCall {
     if (typeof method !== "string" || typeof metadata !== "object" || metadata === null) {
       throw new ProtocolError("a request has no valid method name or metadata");
     }
-    this.host = session;
+    this.host = host;
     this.id = id;
-    this.#streams = streams;
     this.size = cost.size;
     this.weight = cost.weight;
     this.heldBytes = cost.heldBytes;
     this.streamsInput = ((shape as number) & STREAMS_INPUT) !== 0;
     this.streamsOutput = ((shape as number) & STREAMS_OUTPUT) !== 0;
     this.method = method;
-    const context = this.context = new MethodContext(
-      this,
-      session.session,
-      input,
-      metadata as Metadata,
-    );
-    if (!this.follows) return;
-    this.#follow = { exchange, id, place: this.form![1] };
-    context.after = request[6] as string ?? undefined;
+    const context = new MethodContext(this, host.session, input, metadata as Metadata);
+    if (this.follows) context.after = request[6] as string ?? undefined;
+    this.context = context;
   }
 
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
-    if (this.#follow) follows.set(this.#controller.signal, this.#follow);
+    if (this.follows) follows.set(this.#controller.signal, this);
     if (this.cancelled) this.#controller.abort(this.cancelled.reason);
     return this.#controller.signal;
   }
@@ -245,7 +233,7 @@ export class IncomingCall {
     return Promise.resolve(result).then((value) => this.#deliver(value));
   }
 
-  #openInput(transform: ((item: unknown) => unknown) | undefined): AsyncIterable<unknown> {
+  #openInput(transform: Transform): AsyncIterable<unknown> {
     this.#inbox = new Inbox({
       // A broken end is followed by the cancellation that explains it.
       drained: (receiver) => receiver?.ended && !receiver.arrivals.broken ? "done" : undefined,
@@ -273,14 +261,12 @@ export class IncomingCall {
   }
 
   /** The verdict waits until the caller has read the stream, so it cannot overtake the items. */
-  async #streamOutput(
-    items: AsyncIterable<unknown>,
-    transform: ((item: unknown) => unknown) | undefined,
-  ): Promise<void> {
+  async #streamOutput(items: AsyncIterable<unknown>, transform: Transform): Promise<void> {
     if (this.cancelled) return await closeUnread(items);
-    if (this.#follow) follows.set(items, this.#follow);
+    if (this.follows) follows.set(items, this);
     const report = (error: unknown): void => this.report(error);
-    const output = this.#output = new StreamWriter(this.#streams, outputLane(this.id), report);
+    const { streams } = this.host.exchange;
+    const output = this.#output = new StreamWriter(streams, outputLane(this.id), report);
     try {
       await output.write(items, transform);
     } catch (error) {

@@ -2,6 +2,8 @@
 import type { Run } from "../../codec/encoded_run.ts";
 import { NOTHING, type Receiver } from "../../session/lanes/receiver.ts";
 import type { Sender } from "../../session/lanes/sender.ts";
+import type { AnySession, Settings } from "../api/settings.ts";
+import type { Transform } from "../channels/inbox.ts";
 import type { SessionHost } from "../session_host.ts";
 import type { StreamRoom } from "./stream_room.ts";
 import { TimeSlice } from "./time_slice.ts";
@@ -55,10 +57,7 @@ export class StreamWriter {
   }
 
   /** Ends the lane when `items` ends. If that throws, the caller must `stop`. */
-  async write(
-    items: AsyncIterable<unknown>,
-    transform: ((item: unknown) => unknown) | undefined,
-  ): Promise<void> {
+  async write(items: AsyncIterable<unknown>, transform: Transform): Promise<void> {
     const sender = this.#sender;
     const source = this.#source = iterate(items);
     const runs = !transform && NEXT_RUN in source ? source as RunSource : undefined;
@@ -191,12 +190,10 @@ export function discard(receiver: Receiver, context: SessionHost): void {
 
 /** Binds one of the hooks to a call. */
 export function hookFor(
-  { settings, session }:
-    & Pick<SessionHost, "settings">
-    & Partial<Pick<SessionHost, "session">>,
+  { settings, session }: { settings: Settings; session?: AnySession },
   name: "beforeSend" | "afterReceive",
   method: string,
-): ((value: unknown) => unknown) | undefined {
+): Transform {
   // Every call comes here four times, and `settings[name]` is slow.
   const hook = name === "beforeSend" ? settings.beforeSend : settings.afterReceive;
   return hook && ((value) => hook(value, { session, method }));
