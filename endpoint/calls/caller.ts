@@ -26,10 +26,8 @@ export class Caller implements CallOwner {
   readonly #started = new CallTable<OutgoingCall>();
   #startedWeight = 0;
   readonly #cancelled = new Set<OutgoingCall>();
-  /** How many of the calls that the application waits for are follows. */
-  #follows = 0;
-  /** The follows that have started: all of them, those that are not cancelled, and their weight. */
-  readonly #startedFollows = { all: 0, live: 0, weight: 0 };
+  /** `live` counts the started follows that are not cancelled. `weight` is of all that have started. */
+  readonly #follows = { waiting: 0, started: 0, live: 0, weight: 0 };
   /** The requests on the lane that have not left, and must not run: these, and all below this ID. */
   readonly #unwanted = new Set<number>();
   #firstOwnId = 0;
@@ -45,11 +43,12 @@ export class Caller implements CallOwner {
 
   /** Whether the application waits for any call but a follow. */
   get busy(): boolean {
-    return this.#waiting.size + this.#started.size > this.#cancelled.size + this.#follows;
+    const { waiting, live } = this.#follows;
+    return this.#waiting.size + this.#started.size > this.#cancelled.size + waiting + live;
   }
 
   get hasFollows(): boolean {
-    return this.#follows > 0;
+    return this.#follows.waiting + this.#follows.live > 0;
   }
 
   get waitingBytes(): number {
@@ -74,10 +73,10 @@ export class Caller implements CallOwner {
     // The input is captured now, whenever and wherever the request leaves.
     if (!goesNow || call.router.next) call.capture(agreed.maxMessageBytes, own.useToJSON);
     if (goesNow) return this.#transmit(call);
-    const cost = waitingCost(call, this.#waiting.size, this.#waitingBytes, sessionBytes);
+    call.share = waitingCost(call, this.#waiting.size, this.#waitingBytes, sessionBytes);
     this.#waiting.add(call);
-    if (call.follow) this.#follows++;
-    this.#waitingBytes += call.share = cost;
+    if (call.follow) this.#follows.waiting++;
+    this.#waitingBytes += call.share;
     life.lanes.budget.addOverhead(call.share);
     this.startWaiting();
   }
@@ -92,7 +91,7 @@ export class Caller implements CallOwner {
       this.#remove(call);
     } else {
       this.#cancelled.add(call);
-      if (call.follow) this.#countFollow(-1);
+      if (call.follow) this.#follows.live--;
       sender.append([Kind.CANCEL, call.id], Infinity);
     }
     this.startWaiting();
@@ -193,23 +192,18 @@ export class Caller implements CallOwner {
     const { state, lanes: { budget: { agreed: { maxCalls }, revision } } } = this.context.life;
     if (state !== "connected" || !this.#exchange.sender.hasRoom) return false;
     if (follow && this.#followFault()) return true;
-    const { size } = this.#started, { all } = this.#startedFollows;
-    const rivals = revision === 0 ? size : follow ? all : size - all;
+    const { size } = this.#started, { started: follows } = this.#follows;
+    const rivals = revision === 0 ? size : follow ? follows : size - follows;
     return rivals < maxCalls && this.#startedWeight < MAX_CALL_WEIGHT;
   }
 
   #followFault(): string | undefined {
     const { agreed: { maxCalls }, revision } = this.context.life.lanes.budget;
-    const { live, weight } = this.#startedFollows;
+    const { live, weight } = this.#follows;
     // A peer that names no revision counts follows as calls, so one place is left for those.
     const most = revision === 0 ? Math.max(1, maxCalls - 1) : maxCalls;
     if (live >= most) return `the session has its limit of ${count(most)} follows (maxCalls)`;
     if (weight >= MAX_CALL_WEIGHT / 2) return "the inputs of the session's follows are too large";
-  }
-
-  #countFollow(sign: 1 | -1): void {
-    this.#follows += sign;
-    this.#startedFollows.live += sign;
   }
 
   #transmit(call: OutgoingCall): void {
@@ -224,9 +218,9 @@ export class Caller implements CallOwner {
     if (!call.router.next) call.request = undefined;
     this.#started.add(call);
     if (!call.follow) return;
-    this.#countFollow(1);
-    this.#startedFollows.all++;
-    this.#startedFollows.weight += call.share;
+    this.#follows.live++;
+    this.#follows.started++;
+    this.#follows.weight += call.share;
   }
 
   #streamInput(call: OutgoingCall, id: number): void {
@@ -234,14 +228,13 @@ export class Caller implements CallOwner {
     if (!input) return;
     call.input = undefined;
     call.inputWriter = new StreamWriter(this.#exchange.streams, inputLane(id));
-    call.inputWriter.write(input, hookFor(this.context, "beforeSend", call.method)).catch((error) =>
-      call.abort(error)
-    );
+    const beforeSend = hookFor(this.context, "beforeSend", call.method);
+    call.inputWriter.write(input, beforeSend).catch((error) => call.abort(error));
   }
 
   #stopWaiting(call: OutgoingCall): void {
     this.#waiting.delete(call);
-    if (call.follow) this.#follows--;
+    if (call.follow) this.#follows.waiting--;
     if (call === this.#head) this.#head = undefined;
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
@@ -250,12 +243,12 @@ export class Caller implements CallOwner {
 
   #remove(call: OutgoingCall): void {
     this.#started.delete(call);
-    if (!this.#cancelled.delete(call) && call.follow) this.#countFollow(-1);
+    if (!this.#cancelled.delete(call) && call.follow) this.#follows.live--;
     this.#startedWeight -= call.share;
     call.id = undefined;
     if (!call.follow) return;
-    this.#startedFollows.all--;
-    this.#startedFollows.weight -= call.share;
+    this.#follows.started--;
+    this.#follows.weight -= call.share;
   }
 
   #lose(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): void {

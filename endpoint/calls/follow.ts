@@ -7,7 +7,7 @@ import { pause } from "../runtime.ts";
 import type { SessionHost } from "../session_host.ts";
 import { faultOfCursor, FOLLOW, isAsyncIterable } from "./envelope.ts";
 import { isPeersFault } from "./failures.ts";
-import { type CallRouter, OutgoingCall } from "./outgoing_call.ts";
+import { type CallForm, type CallRouter, OutgoingCall } from "./outgoing_call.ts";
 
 type Step = Promise<IteratorResult<unknown>>;
 
@@ -39,11 +39,8 @@ export class Follow implements AsyncIterableIterator<unknown> {
       const after = this.#after;
       const start = this.#position?.after === after ? this.#position?.start : undefined;
       const place = start === undefined ? [after] : [after, start];
-      this.#call = new OutgoingCall(router, method, {
-        name: FOLLOW,
-        place,
-        standsAt: this.#standsAt,
-      });
+      const form: CallForm = { name: FOLLOW, place, standsAt: this.#standsAt };
+      this.#call = new OutgoingCall(router, method, form);
       this.#items = this.#call.stream(input, { signal, metadata });
     };
     this.#start();

@@ -7,6 +7,7 @@ import { onAbort } from "../abort.ts";
 import { checkNumber, isPlainObject } from "../api/checks.ts";
 import { checkOptions } from "../api/option_names.ts";
 import type { CallOptions } from "../api/session_types.ts";
+import type { AnySession, Settings } from "../api/settings.ts";
 import { type Close, Inbox } from "../channels/inbox.ts";
 import type { SessionHost } from "../session_host.ts";
 import {
@@ -30,10 +31,11 @@ import {
 const CALL_OPTIONS = ["signal", "timeoutMs", "metadata"];
 
 /** All that it takes to make a call, which a client has even between sessions. */
-export type Surroundings =
-  & Pick<SessionHost, "settings">
-  & Partial<Pick<SessionHost, "session">>
-  & { life: { clock: Clock } };
+export interface Surroundings {
+  readonly settings: Settings;
+  readonly session?: AnySession;
+  readonly life: { clock: Clock };
+}
 
 /** What makes a call a follow or a queued call. */
 export interface CallForm {
@@ -185,19 +187,7 @@ export class OutgoingCall {
         // A queued call has been through the hook already.
         input = hookFor(context, "beforeSend", this.method)!(input);
       }
-      this.request = this.form
-        ? [
-          Kind.REQUEST,
-          shape,
-          this.form.name,
-          input,
-          metadata ?? {},
-          this.method,
-          ...this.form.place,
-        ]
-        : metadata
-        ? [Kind.REQUEST, shape, this.method, input, metadata]
-        : [Kind.REQUEST, shape, this.method, input];
+      this.request = this.#envelope(shape, input, metadata);
       if (timeoutMs !== undefined) {
         this.#timer = context.life.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
           const message = `call to "${this.method}" timed out after ${timeoutMs} ms`;
@@ -209,6 +199,13 @@ export class OutgoingCall {
     } catch (error) {
       this.fail(nameFields(error, { 3: "input", 4: "metadata" }));
     }
+  }
+
+  #envelope(shape: number, input: unknown, metadata: object | undefined): unknown[] {
+    const { form, method } = this;
+    if (form) return [Kind.REQUEST, shape, form.name, input, metadata ?? {}, method, ...form.place];
+    if (metadata) return [Kind.REQUEST, shape, method, input, metadata];
+    return [Kind.REQUEST, shape, method, input];
   }
 
   #afterReceive(value: unknown): unknown {

@@ -17,12 +17,8 @@ export class WaitingRoom implements CallOwner {
   submit(call: OutgoingCall): void {
     const { settings } = this.surroundings;
     call.capture(settings.maxMessageBytes, settings.useToJSON);
-    this.bytes += call.share = waitingCost(
-      call,
-      this.#calls.size,
-      this.bytes,
-      sessionBytes(settings),
-    );
+    call.share = waitingCost(call, this.#calls.size, this.bytes, sessionBytes(settings));
+    this.bytes += call.share;
     call.owner = this;
     this.#calls.add(call);
   }
