@@ -108,7 +108,7 @@ export class Driver {
     this.#remove(slot);
     for (const host of slot.hosts) {
       host.slot = undefined;
-      host.tick(now);
+      host.inOwnContext(() => host.life.tick(now));
       this.schedule(host);
     }
   }

@@ -177,8 +177,12 @@ export class PublicSession extends GuardedTarget {
     life.end({ reason: "aborted", message, cause: reason });
   }
 
+  /** It throws a loss only if the session was still going: an earlier one may have been dealt with. */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.#host.dispose();
+    const host = this.#host;
+    if (host.storage) return host.storage.suspend();
+    const wasEnding = host.life.outcome || host.life.peerClosing;
+    return wasEnding ? host.close().catch(() => {}) : host.close();
   }
 
   protected override runListener(run: () => unknown): void {

@@ -115,11 +115,12 @@ export class SessionHost implements Ticket, LifecycleOwner {
   }
 
   get owesRejections(): boolean {
-    return this.#exchange?.owesRejections ?? false;
+    return this.#exchange?.rejections?.areOwed ?? false;
   }
 
+  /** The size of the peer's messages that were rejected, and are kept here or in the store. */
   get rejectedBytes(): number {
-    return this.#exchange?.rejectedBytes ?? 0;
+    return this.#exchange?.rejections?.bytes ?? 0;
   }
 
   get calls(): SessionReport["calls"] {
@@ -166,10 +167,6 @@ export class SessionHost implements Ticket, LifecycleOwner {
     else run();
   }
 
-  tick(now: number): void {
-    this.inOwnContext(() => this.life.tick(now));
-  }
-
   deadlineMoved(): void {
     Driver.of(this.life.clock).schedule(this);
   }
@@ -193,16 +190,6 @@ export class SessionHost implements Ticket, LifecycleOwner {
     this.life.close();
     this.released().then(() => this.#settleClose(), this.#closeResult.reject);
     return this.#closeResult.promise;
-  }
-
-  /**
-   * Suspends a stored session, and closes any other. It throws a loss only if the session was still
-   * going, since the application may have dealt with an earlier one.
-   */
-  dispose(): Promise<void> {
-    if (this.storage) return this.storage.suspend();
-    const wasEnding = this.life.outcome || this.life.peerClosing;
-    return wasEnding ? this.close().catch(() => {}) : this.close();
   }
 
   /** Closes once the calls in progress have finished. */

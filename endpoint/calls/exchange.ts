@@ -24,11 +24,12 @@ export class Exchange implements CallRouter {
   readonly callee: Callee;
   /** Which requests it keeps for the session's next owner, in place of declining them. */
   holds: "none" | "most" | "all" = "none";
+  /** Absent until this side has rejected a message. */
+  rejections: Rejections | undefined;
   readonly #receiver: Receiver;
   #caller: Caller | undefined;
   #streams: StreamRoom | undefined;
   #drained: PromiseWithResolvers<void> | undefined;
-  #rejections: Rejections | undefined;
   #stopFollows: Timer | undefined;
   /** The envelopes that an earlier process received. It may have acted on any of them. */
   #inherited = 0;
@@ -50,19 +51,6 @@ export class Exchange implements CallRouter {
 
   get streams(): StreamRoom {
     return this.#streams ??= new StreamRoom(this.context.life);
-  }
-
-  get rejections(): Rejections {
-    return this.#rejections ??= new Rejections(this.context, this.sender);
-  }
-
-  get owesRejections(): boolean {
-    return this.#rejections?.areOwed ?? false;
-  }
-
-  /** The size of the peer's messages that were rejected, and are kept here or in the store. */
-  get rejectedBytes(): number {
-    return this.#rejections?.bytes ?? 0;
   }
 
   /** Follows do not count, because nothing waits for them. */
@@ -108,6 +96,10 @@ export class Exchange implements CallRouter {
 
   list(): SessionReport["calls"] {
     return [...this.callee.list(), ...this.#caller?.list() ?? []];
+  }
+
+  openRejections(): Rejections {
+    return this.rejections ??= new Rejections(this.context, this.sender);
   }
 
   current(): Caller {
@@ -161,16 +153,9 @@ export class Exchange implements CallRouter {
     if (this.context.life.outcome) return;
     this.callee.proceed();
     this.#caller?.startWaiting();
-    this.#rejections?.refresh();
+    this.rejections?.refresh();
     this.#limitFollows();
     this.#checkDrained();
-  }
-
-  /** Asks the peer to acknowledge the results that it has not, if it has a link. Returns whether. */
-  awaitsReceipt(): boolean {
-    const waits = this.sender.undelivered > 0 && this.context.life.state === "connected";
-    if (waits) this.sender.want();
-    return waits;
   }
 
   /** The peer has opened the lane of a stream. */
@@ -191,7 +176,7 @@ export class Exchange implements CallRouter {
   sessionEnded(): void {
     this.#drained?.resolve();
     this.#stopFollows?.cancel();
-    this.#rejections?.sessionEnded();
+    this.rejections?.sessionEnded();
     this.#caller?.sessionEnded();
     this.callee.sessionEnded();
   }
@@ -210,8 +195,11 @@ export class Exchange implements CallRouter {
   #checkDrained(): void {
     if (!this.#drained) return;
     const isBusy = this.holds === "none" ? this.busy : this.#isCalling || this.callee.isRunning;
-    if (!this.context.life.outcome && isBusy) return;
-    if (!this.awaitsReceipt()) this.#drained.resolve();
+    const { outcome, state } = this.context.life;
+    if (!outcome && isBusy) return;
+    // A peer that has a link is asked to acknowledge the results first.
+    if (this.sender.undelivered > 0 && state === "connected") this.sender.want();
+    else this.#drained.resolve();
   }
 
   /** Handles the envelopes that have arrived. */

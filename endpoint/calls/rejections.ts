@@ -60,12 +60,13 @@ export class Rejections {
     // A peer could otherwise fill memory or the store, by sending on and acknowledging nothing.
     const hasRoom = life.outcome !== undefined || this.bytes < sessionBytes;
     if (hasRoom && revision > 0 && !life.outcome) this.#return(receiver, rejected, cause);
-    if (rejected.envelope !== undefined) this.#returning.set(key, rejected);
-    if (rejected.envelope !== undefined || (hasRoom && storage)) {
+    const isReturned = rejected.envelope !== undefined;
+    if (isReturned) this.#returning.set(key, rejected);
+    if (isReturned || (hasRoom && storage)) {
       this.#count(key, rejected, FRAME_COST + rejected.bytes.length);
       if (storage) handled(storage.end.write(key, rejected));
     }
-    this.#report(key, rejected, rejected.envelope !== undefined, { cause });
+    this.#report(key, rejected, isReturned, { cause });
   }
 
   /** The calls lane has moved. */
@@ -131,13 +132,12 @@ export class Rejections {
 
 /** Finds them among the records that a session came with. */
 export function restoreRejections(
-  host: { exchange: { rejections: Rejections } },
+  host: SessionHost,
   records: ReadonlyMap<string, Uint8Array>,
 ): void {
   for (const [name, bytes] of records) {
-    if (name.startsWith(RECORD_PREFIX)) {
-      host.exchange.rejections.restore(name, decode(bytes) as Rejected);
-    }
+    if (!name.startsWith(RECORD_PREFIX)) continue;
+    host.exchange.openRejections().restore(name, decode(bytes) as Rejected);
   }
 }
 

@@ -155,9 +155,8 @@ export class OpenChannel implements Channel, InboxOwner {
     checkOptions("batches", options, ["maxMessages", "signal", "reuse"]);
     const { maxMessages = Infinity } = options;
     const batch = Math.floor(checkNumber("maxMessages", maxMessages, 1));
-    return this.#startLoop(this.#afterReceive(), options, batch) as AsyncIterableIterator<
-      unknown[]
-    >;
+    const loop = this.#startLoop(this.#afterReceive(), options, batch);
+    return loop as AsyncIterableIterator<unknown[]>;
   }
 
   get readable(): ReadableStream<unknown> {
@@ -267,7 +266,7 @@ export class OpenChannel implements Channel, InboxOwner {
         if (!receiver.hasUnread) return SKIP;
         // A handler that runs again meets the rest of its batch again.
         if (receiver.position >= this.#rejectedTo) {
-          this.#context.exchange.rejections.add(receiver, cause);
+          this.#context.exchange.openRejections().add(receiver, cause);
         }
         this.#rejectedTo = Math.max(this.#rejectedTo, receiver.position + 1);
         return SKIP;
