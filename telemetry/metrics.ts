@@ -64,7 +64,6 @@ export function observeSessions(): Telemetry["watch"] {
     const tally = tallies.get(side) ?? { open: new Set(), ended: COUNTERS.map(() => 0) };
     tallies.set(side, tally);
     tally.open.add(session);
-    // Reading `closed` would count as the application having heard of a loss.
     session.addEventListener("statechange", () => {
       if (session.state !== "closed" || !tally.open.delete(session)) return;
       const { stats } = session;

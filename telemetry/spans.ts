@@ -10,7 +10,6 @@ import type { Telemetry } from "../endpoint/api/option_types.ts";
 import type { AnySession } from "../endpoint/api/settings.ts";
 import {
   type Attributes,
-  type Context,
   context,
   propagation,
   ROOT_CONTEXT,
@@ -26,12 +25,6 @@ const SYSTEM = "holdfast";
 /** OpenTelemetry's stand-in for a value outside the known set. */
 const OTHER = "_OTHER";
 
-/** What a span says of its method. */
-interface Label {
-  name: string;
-  attributes: Attributes;
-}
-
 /** Propagators expect text, and a peer's metadata can hold any value. */
 const TEXT_ONLY: TextMapGetter<Record<string, unknown>> = {
   keys: Object.keys,
@@ -40,24 +33,10 @@ const TEXT_ONLY: TextMapGetter<Record<string, unknown>> = {
 
 export function traceCalls(): Pick<Telemetry, "calling" | "serving"> {
   const tracer = trace.getTracer(SCOPE);
-
-  function start(
-    kind: SpanKind,
-    session: AnySession | undefined,
-    label: Label,
-    parent: Context,
-  ): Span {
-    const attributes = {
-      ...label.attributes,
-      "rpc.system.name": SYSTEM,
-      ...session && { "holdfast.session.id": session.id },
-    };
-    return tracer.startSpan(label.name, { kind, attributes }, parent);
-  }
-
   return {
     calling(session, method, metadata) {
-      const span = start(SpanKind.CLIENT, session, labelOf(method, true), context.active());
+      const { name, attributes } = describe(session, method, true);
+      const span = tracer.startSpan(name, { kind: SpanKind.CLIENT, attributes }, context.active());
       propagation.inject(trace.setSpan(context.active(), span), metadata);
       return (error) => {
         // `rpc.method` stays: samplers need it at the start, and Deno would export both its values.
@@ -71,7 +50,8 @@ export function traceCalls(): Pick<Telemetry, "calling" | "serving"> {
     async serving({ session, method, metadata }, run, known) {
       // The active context is that of whatever opened the link, which has no part in this call.
       const parent = propagation.extract(ROOT_CONTEXT, metadata, TEXT_ONLY);
-      const span = start(SpanKind.SERVER, session, labelOf(method, known), parent);
+      const { name, attributes } = describe(session, method, known);
+      const span = tracer.startSpan(name, { kind: SpanKind.SERVER, attributes }, parent);
       try {
         return await context.with(trace.setSpan(parent, span), run);
       } catch (error) {
@@ -84,11 +64,19 @@ export function traceCalls(): Pick<Telemetry, "calling" | "serving"> {
   };
 }
 
-function labelOf(method: string, known: boolean): Label {
+function describe(
+  session: AnySession | undefined,
+  method: string,
+  known: boolean,
+): { name: string; attributes: Attributes } {
   const name = method.slice(0, MAX_NAME_LENGTH);
-  if (known) return { name, attributes: { "rpc.method": name } };
-  const original = name === OTHER ? {} : { "rpc.method_original": name };
-  return { name: SYSTEM, attributes: { "rpc.method": OTHER, ...original } };
+  const attributes = {
+    "rpc.method": known ? name : OTHER,
+    ...!known && name !== OTHER && { "rpc.method_original": name },
+    "rpc.system.name": SYSTEM,
+    ...session && { "holdfast.session.id": session.id },
+  };
+  return { name: known ? name : SYSTEM, attributes };
 }
 
 function markFailed(span: Span, error: unknown): void {
