@@ -21,20 +21,20 @@ export function emitFor(
 }
 
 /** A server's session can open with no link, so its directory says when it has. */
-export function emitTransition(context: SessionHost, transition: Transition): void {
-  const { life, loss, session, storage, connection } = context;
+export function emitTransition(host: SessionHost, transition: Transition): void {
+  const { life, loss, session, storage, connection } = host;
   if (transition === "linked") {
-    emitFor(context, "link-opened");
-    if (life.reconnects > 0) emitFor(context, "session-resumed");
-    else if (!session.server) emitFor(context, "session-opened");
+    emitFor(host, "link-opened");
+    if (life.reconnects > 0) emitFor(host, "session-resumed");
+    else if (!session.server) emitFor(host, "session-opened");
   } else if (transition === "unlinked" && connection) {
-    emitFor(context, "link-lost", { cause: messageOf(connection.cause ?? "the peer hung up") });
+    emitFor(host, "link-lost", { cause: messageOf(connection.cause ?? "the peer hung up") });
   } else if (
     transition === "ended" && life.linkLostAt !== undefined && !storage?.end.wasSeenBefore
   ) {
     loss.closed.then((error) => {
       const details = error && { reason: error.reason, cause: error.message };
-      emitFor(context, "session-ended", details ?? { reason: "closed" });
+      emitFor(host, "session-ended", details ?? { reason: "closed" });
     });
   }
 }

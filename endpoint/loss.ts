@@ -25,7 +25,7 @@ export function goesToOnLost(error: unknown): error is SessionLostError {
 export class Loss {
   /** Whether a client sends the undelivered messages again, so that the application need not. */
   isResent = false;
-  readonly #context: SessionHost;
+  readonly #host: SessionHost;
   #closed: PromiseWithResolvers<SessionLostError | undefined> | undefined;
   #end: { error: SessionLostError | undefined } | undefined;
   /** `onLost` runs once the end is announced, or found in a store, and the session is handed over. */
@@ -33,8 +33,8 @@ export class Loss {
   #handedOver = false;
   #hasReportedSend = false;
 
-  constructor(context: SessionHost) {
-    this.#context = context;
+  constructor(host: SessionHost) {
+    this.#host = host;
   }
 
   /** Resolves once the session has ended, and any store has that on record. */
@@ -44,7 +44,7 @@ export class Loss {
 
   /** The error that ended the session, if one did. */
   get error(): SessionLostError | undefined {
-    const { outcome } = this.#context.life;
+    const { outcome } = this.#host.life;
     return outcome && (this.#end ??= { error: this.#describe(outcome) }).error;
   }
 
@@ -55,13 +55,13 @@ export class Loss {
 
   /** Whether a handler that threw this has only met the end of a page, which is no error. */
   excuses(thrown: unknown): boolean {
-    return this.#context.life.outcome?.unloaded === true && thrown === this.error;
+    return this.#host.life.outcome?.unloaded === true && thrown === this.error;
   }
 
   /** The session has ended. */
   announce(): void {
     const { error } = this;
-    const { storage } = this.#context;
+    const { storage } = this.#host;
     const announce = (): void => {
       (this.#closed ??= Promise.withResolvers()).resolve(error);
       this.#announced = true;
@@ -73,7 +73,7 @@ export class Loss {
 
   /** The application has the session now, or would have if it had not ended in the store. */
   handOver(): void {
-    const { storage } = this.#context;
+    const { storage } = this.#host;
     if (this.#handedOver || storage?.end.isOld) return;
     this.#handedOver = true;
     if (this.#announced || storage?.end.wasFound) this.#offer();
@@ -87,7 +87,7 @@ export class Loss {
 
   /** Gets the error of a send that nobody awaited. The sends after it would fail in the same way. */
   sendFailed(error: unknown, wasAccepted: boolean): void {
-    const { settings, session } = this.#context;
+    const { settings, session } = this.#host;
     const isHandedBack = wasAccepted && settings.onLost && goesToOnLost(error);
     if (this.#hasReportedSend || isHandedBack) return;
     this.#hasReportedSend = true;
@@ -96,11 +96,11 @@ export class Loss {
 
   async #offer(): Promise<void> {
     const { error } = this;
-    const { session, storage, settings: { onLost, report } } = this.#context;
+    const { session, storage, settings: { onLost, report } } = this.#host;
     if (!goesToOnLost(error)) return;
     if (this.isResent) {
       if (!onLost || storage?.end.wasSeenBefore) return;
-      const emptied = this.#errorOf(this.#context.life.outcome!, handBack([]));
+      const emptied = this.#errorOf(this.#host.life.outcome!, handBack([]));
       return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
     }
     if (!onLost) return error.unacknowledged.length > 0 ? report(error, session) : undefined;
@@ -111,7 +111,7 @@ export class Loss {
   }
 
   #describe(outcome: Outcome): SessionLostError | undefined {
-    const { storage, life } = this.#context;
+    const { storage, life } = this.#host;
     const messages = storage?.end.handBack() ?? handBack(life.lanes.channelSenders);
     if (outcome.reason === "closed" && messages.length === 0) return;
     return this.#errorOf(outcome, messages, storage && (() => this.#discard(messages.length)));
@@ -131,9 +131,9 @@ export class Loss {
     return new SessionLostError(reason, detail, messages, options, discard);
   }
 
-  /** `listed` is how many messages the error that was asked has. */
+  /** `listed` is the number of messages in the error whose `discard` was called. */
   async #discard(listed: number): Promise<void> {
-    const { life, busy, storage } = this.#context;
+    const { life, busy, storage } = this.#host;
     // A flush rejects while the peer is still closing, when more may yet be sent. The close waits
     // for running calls, so one of those cannot wait for the close.
     if (!life.outcome && !busy) await this.closed;

@@ -78,7 +78,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
   /** On a client, makes the next dial start now. */
   hurry: (() => void) | undefined;
   runningHandlers = 0;
-  readonly #context = platform.asyncContext?.();
+  readonly #asyncContext = platform.asyncContext?.();
   #watchers: Watcher[] = [];
   #exchange: Exchange | undefined;
   #closeResult: PromiseWithResolvers<void> | undefined;
@@ -163,7 +163,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
 
   /** One timer serves many sessions, and a listener must not log or trace under another's user. */
   inOwnContext(run: () => void): void {
-    if (this.#context) this.#context.runInAsyncScope(run);
+    if (this.#asyncContext) this.#asyncContext.runInAsyncScope(run);
     else run();
   }
 
@@ -217,7 +217,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
   }
 
   changed(transition: Transition, movedLink: boolean): void {
-    // All that the page could do with the news is show it as an error.
+    // The page is unloading: skip the listeners, so that it shows no error.
     if (this.life.outcome?.unloaded && !this.life.outcome.byPeer) return;
     if (transition === "ended") this.loss.isResent = this.endpoint.resends?.(this) ?? false;
     for (const watcher of this.#watchers) watcher(this, transition);
@@ -247,7 +247,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
     if (this.life.lanes.channels.size === 0) queueMicrotask(() => this.checkIdle());
   }
 
-  /** That may give a waiting send its room. Later, because it happens in the middle of a take. */
+  /** A waiting send may have room now. It is told later, because this is the middle of a take. */
   lastMessagesMoved(): void {
     if (this.#refreshQueued) return;
     this.#refreshQueued = true;

@@ -18,7 +18,7 @@ export interface MailPlace {
   cursor: number | undefined;
   /** For each lane, the messages that are copies and have not been delivered. */
   copies: [lane: number, [position: number, number: number][]][];
-  /** Those that have been, though the mailbox may not know yet. */
+  /** The letters that have been delivered, though the mailbox may not know yet. */
   acknowledged: number[];
   /** Where its latest copies were, delivered or not. */
   runs?: CopyRun[];
@@ -33,7 +33,7 @@ export interface EndPart {
   readonly wasFound: boolean;
   /** Whether an earlier process saw the session end. */
   readonly wasSeenBefore: boolean;
-  /** Whether an earlier process saw it, and nothing is left to hand back. */
+  /** Whether an earlier process saw the end, and nothing is left to hand back. */
   readonly isOld: boolean;
   /** Whether a handler is at work on what is left, and the session ended only a moment ago. */
   readonly isFinishing: boolean;

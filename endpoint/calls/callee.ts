@@ -38,6 +38,7 @@ export class Callee {
   readonly #queued: IncomingCall[] = [];
   /** Async methods that have started in this turn, and whose results are not known yet. */
   #startsThisTurn = 0;
+  /** Abandoned calls whose methods are still running. */
   #leftovers = 0;
 
   constructor(exchange: Exchange) {
@@ -104,7 +105,7 @@ export class Callee {
     this.#gate?.stopWaiting();
   }
 
-  /** Their caller makes them again when it hears of this. */
+  /** The caller makes each follow again when it hears that it was stopped. */
   stopFollows(): void {
     for (const call of this.#open) {
       if (!call.follows || call.cancelled || call.stage !== "running") continue;
@@ -131,7 +132,8 @@ export class Callee {
     for (const call of this.#open) call.warn();
     const { throttle, life } = this.#exchange.context;
     if (!throttle?.isWaiting || life.outcome || this.#exchange.mayBeCalled) return;
-    // They could hold up the close until its deadline, when their caller could not tell what had run.
+    // Calls that wait for the rate limit could hold up the close until its deadline, and then their
+    // caller could not tell which had run.
     for (const call of this.#queued.splice(0)) this.#decline(call);
   }
 
@@ -219,7 +221,7 @@ export class Callee {
     call.finish();
   }
 
-  /** Its verdict is on the lane. */
+  /** The call's verdict is on the lane. */
   sent(call: IncomingCall): void {
     const { sender, context } = this.#exchange;
     this.#forget(call);

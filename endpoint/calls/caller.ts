@@ -15,7 +15,7 @@ import { hookFor, StreamWriter } from "./streams.ts";
 
 /** The calls that one session has made: those that wait for their turn, and those in progress. */
 export class Caller implements CallOwner {
-  readonly context: SessionHost;
+  readonly host: SessionHost;
   readonly #exchange: Exchange;
   readonly #waiting = new Set<OutgoingCall>();
   /** A fresh iterator would step over every call that has left the set, each time. */
@@ -34,11 +34,11 @@ export class Caller implements CallOwner {
 
   constructor(exchange: Exchange) {
     this.#exchange = exchange;
-    this.context = exchange.context;
+    this.host = exchange.context;
   }
 
   get surroundings(): Surroundings {
-    return this.context;
+    return this.host;
   }
 
   /** Whether the application waits for any call but a follow. */
@@ -62,7 +62,7 @@ export class Caller implements CallOwner {
   }
 
   submit(call: OutgoingCall): void {
-    const { life, loss } = this.context;
+    const { life, loss } = this.host;
     if (loss.error) throw this.#lostError(call, "not-started");
     if (life.outcome || !this.#exchange.mayCall) {
       throw new SessionClosedError(`cannot call "${call.method}": the session is closed`);
@@ -158,7 +158,7 @@ export class Caller implements CallOwner {
 
   sessionEnded(): void {
     const { sender } = this.#exchange;
-    const { byPeer, reason } = this.context.life.outcome!;
+    const { byPeer, reason } = this.host.life.outcome!;
     // A peer that says goodbye has said exactly what it took. Any other may have taken all it saw.
     // A suspended session will still send all that it has.
     const mayBeSeen = reason === "suspended" ? sender.position : sender.exposed;
@@ -189,7 +189,7 @@ export class Caller implements CallOwner {
 
   /** A follow past its limit does not wait, since the others may never end. */
   #hasRoom({ follow }: OutgoingCall): boolean {
-    const { state, lanes: { budget: { agreed: { maxCalls }, revision } } } = this.context.life;
+    const { state, lanes: { budget: { agreed: { maxCalls }, revision } } } = this.host.life;
     if (state !== "connected" || !this.#exchange.sender.hasRoom) return false;
     if (follow && this.#followFault()) return true;
     const { size } = this.#started, { started: follows } = this.#follows;
@@ -198,7 +198,7 @@ export class Caller implements CallOwner {
   }
 
   #followFault(): string | undefined {
-    const { agreed: { maxCalls }, revision } = this.context.life.lanes.budget;
+    const { agreed: { maxCalls }, revision } = this.host.life.lanes.budget;
     const { live, weight } = this.#follows;
     // A peer that names no revision counts follows as calls, so one place is left for those.
     const most = revision === 0 ? Math.max(1, maxCalls - 1) : maxCalls;
@@ -228,7 +228,7 @@ export class Caller implements CallOwner {
     if (!input) return;
     call.input = undefined;
     call.inputWriter = new StreamWriter(this.#exchange.streams, inputLane(id));
-    const beforeSend = hookFor(this.context, "beforeSend", call.method);
+    const beforeSend = hookFor(this.host, "beforeSend", call.method);
     call.inputWriter.write(input, beforeSend).catch((error) => call.abort(error));
   }
 
@@ -238,7 +238,7 @@ export class Caller implements CallOwner {
     if (call === this.#head) this.#head = undefined;
     if (this.#waiting.size === 0) this.#queue = undefined;
     this.#waitingBytes -= call.share;
-    this.context.life.lanes.budget.addOverhead(-call.share);
+    this.host.life.lanes.budget.addOverhead(-call.share);
   }
 
   #remove(call: OutgoingCall): void {
@@ -254,7 +254,7 @@ export class Caller implements CallOwner {
   #lose(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): void {
     if (call.settled) return;
     try {
-      const next = outcome === "not-started" ? call.router.next?.(this.context) : undefined;
+      const next = outcome === "not-started" ? call.router.next?.(this.host) : undefined;
       if (next) next.submit(call);
       else call.fail(this.#lostError(call, outcome, why));
     } catch (error) {
@@ -263,7 +263,7 @@ export class Caller implements CallOwner {
   }
 
   #lostError(call: OutgoingCall, outcome: CallLostError["outcome"], why?: string): CallLostError {
-    const cause = why ? undefined : this.context.loss.error;
+    const cause = why ? undefined : this.host.loss.error;
     const fate = outcome === "unknown" ? "may or may not have run" : "did not start";
     why ??= cause?.message ?? "the session was closed";
     const message = `call to "${call.method}" ${fate}: ${why}`;

@@ -22,7 +22,10 @@ export class Exchange implements CallRouter {
   /** The calls lane. */
   readonly sender: Sender;
   readonly callee: Callee;
-  /** Which requests it keeps for the session's next owner, in place of declining them. */
+  /**
+   * Which requests it keeps for the session's next owner, in place of declining them. With "most",
+   * requests still run while this side is closing or waits for a call of its own.
+   */
   holds: "none" | "most" | "all" = "none";
   /** Absent until this side has rejected a message. */
   rejections: Rejections | undefined;
@@ -72,7 +75,7 @@ export class Exchange implements CallRouter {
     return (!isDraining || this.holds !== "none") && (!life.closing || this.#isCalling);
   }
 
-  /** A request may be what this side's own call waits for, and a close waits for them all. */
+  /** This side's own call may be waiting for a request to run, and a close waits for every request. */
   get holdsRequests(): boolean {
     if (this.#isPaused || this.holds === "all") return true;
     return this.holds === "most" && !this.#isCalling && !this.context.life.closing;
@@ -181,7 +184,7 @@ export class Exchange implements CallRouter {
     this.callee.sessionEnded();
   }
 
-  /** A caller that is away may be a closed tab, whose session stays for days. */
+  /** Stops the follows of a caller with no link: it may be a closed tab, whose session stays for days. */
   #limitFollows(): void {
     const { state, clock, lanes: { budget } } = this.context.life;
     if (state === "reconnecting" && budget.revision > 0 && this.callee.hasFollows) {

@@ -44,7 +44,7 @@ export function fieldsOf({ message, code, data }: Error & Partial<RemoteError>):
   ];
 }
 
-/** The other way, for fields that a peer has sent. */
+/** The reverse of `fieldsOf`, for fields that a peer has sent. */
 export function remoteError([message, code, data]: unknown[]): RemoteError {
   const known = typeof code === "string" || typeof code === "number";
   return new RemoteError(typeof message === "string" ? message : "", known ? code : undefined, {

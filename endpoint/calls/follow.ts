@@ -15,7 +15,7 @@ type Step = Promise<IteratorResult<unknown>>;
 export class Follow implements AsyncIterableIterator<unknown> {
   readonly #start: () => void;
   #after: unknown;
-  /** Where its feed's reader stood, when it had no item to say so with. */
+  /** Where the feed's reader stood at the cursor `after`, when no item's cursor could say so. */
   #position: { start: string; after: unknown } | undefined;
   readonly #signal: AbortSignal | undefined;
   readonly #onRetry: FollowOptions["onRetry"];
@@ -86,14 +86,14 @@ export class Follow implements AsyncIterableIterator<unknown> {
   #failed(call: OutgoingCall, error: unknown): Step {
     // Another `next` has dealt with it.
     if (call !== this.#call) return this.next();
-    const context = call.owner?.context;
-    const isLost = error instanceof CallLostError && context && call.router.outlives(context);
+    const host = call.owner?.host;
+    const isLost = error instanceof CallLostError && host && call.router.outlives(host);
     if (!isLost && !isPeersFault(error)) throw error;
     if (this.#hasLeft) return this.return();
     if (!isLost) this.#onRetry?.(error as RemoteError);
     this.#start();
-    if (!isLost) this.#restFor(this.#backOff(context!), context!);
-    else if (error.outcome === "not-started") this.#restFor(FOLLOW_RETRY_MS, context);
+    if (!isLost) this.#restFor(this.#backOff(host!), host!);
+    else if (error.outcome === "not-started") this.#restFor(FOLLOW_RETRY_MS, host);
     return this.next();
   }
 

@@ -85,7 +85,7 @@ export class IncomingCall {
   readonly streamsOutput: boolean;
   readonly method: string;
   readonly follows: boolean;
-  /** For a follow or a queued call, what stands for its name, and what comes after its method. */
+  /** For a follow or a queued call: `FOLLOW` or `QUEUED`, and the request's fields after the method. */
   readonly form: [name: unknown, place: unknown[]] | undefined;
   /** Where it is in its life. An abandoned call has had its verdict, though its method runs on. */
   stage: "queued" | "running" | "concluded" | "abandoned" = "queued";
@@ -96,7 +96,7 @@ export class IncomingCall {
   isStopped = false;
   /** The encoded size of its result, once it has one. */
   resultBytes: number | undefined;
-  /** It lets go of this once it has a result. */
+  /** Absent once the call has a result. */
   context: AnyContext | undefined;
   #controller: AbortController | undefined;
   #draining: AbortController | undefined;

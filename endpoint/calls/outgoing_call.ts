@@ -50,7 +50,7 @@ export interface CallForm {
 export interface CallOwner {
   readonly surroundings: Surroundings;
   /** Present in a session, and so for any call that has started. */
-  readonly context?: SessionHost;
+  readonly host?: SessionHost;
   submit(call: OutgoingCall): void;
   /** Nobody waits for the call any more. */
   withdraw(call: OutgoingCall): void;
@@ -107,7 +107,7 @@ export class OutgoingCall {
   stream(input: unknown, options?: CallOptions): AsyncIterableIterator<unknown> {
     const inbox = this.#inbox = new Inbox({
       drained: (receiver) => this.#drained(receiver),
-      failed: (cause) => breakOff(this.owner.context!, cause),
+      failed: (cause) => breakOff(this.owner.host!, cause),
       left: () => this.#cancel("done"),
     });
     const items = inbox.iterator(
@@ -138,7 +138,7 @@ export class OutgoingCall {
   attachOutput(receiver: Receiver): boolean {
     if (!this.#inbox || this.#output || this.settled) return false;
     this.#output = receiver;
-    this.#inbox.throttle = this.owner.context!.throttle;
+    this.#inbox.throttle = this.owner.host!.throttle;
     this.#inbox.attach(receiver);
     return true;
   }
@@ -176,20 +176,21 @@ export class OutgoingCall {
         throw new TypeError("metadata must be a plain object");
       }
       signal?.throwIfAborted();
-      const { surroundings: context } = this.owner = this.router.current();
-      const { telemetry } = context.settings;
+      const { surroundings } = this.owner = this.router.current();
+      const { telemetry, beforeSend } = surroundings.settings;
       if (telemetry) metadata = { ...metadata };
-      this.#observer = telemetry?.calling(context.session, this.method, metadata!);
+      this.#observer = telemetry?.calling(surroundings.session, this.method, metadata!);
       if (this.input) {
         shape |= STREAMS_INPUT;
         input = undefined;
-      } else if (context.settings.beforeSend && (!this.form || this.follow)) {
+      } else if (beforeSend && (!this.form || this.follow)) {
         // A queued call has been through the hook already.
-        input = hookFor(context, "beforeSend", this.method)!(input);
+        input = hookFor(surroundings, "beforeSend", this.method)!(input);
       }
       this.request = this.#envelope(shape, input, metadata);
       if (timeoutMs !== undefined) {
-        this.#timer = context.life.clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
+        const { clock } = surroundings.life;
+        this.#timer = clock.after(checkNumber("timeoutMs", timeoutMs, 0), () => {
           const message = `call to "${this.method}" timed out after ${timeoutMs} ms`;
           this.abort(new DOMException(message, "TimeoutError"));
         });
@@ -215,7 +216,7 @@ export class OutgoingCall {
 
   #dropOutput(close: Close): void {
     this.#inbox?.interrupt(close);
-    if (this.#output) discard(this.#output, this.owner.context!);
+    if (this.#output) discard(this.#output, this.owner.host!);
   }
 
   #cancel(close: Close): void {
@@ -244,7 +245,7 @@ export class OutgoingCall {
     // A clean end is success, so the loop need not wait for the verdict that follows it.
     if (receiver?.ended && !receiver.arrivals.broken) return "done";
     // After the callee has restarted, more items can follow the verdict.
-    if (receiver && this.#close) discard(receiver, this.owner.context!);
+    if (receiver && this.#close) discard(receiver, this.owner.host!);
     return this.#close;
   }
 }

@@ -13,7 +13,7 @@ import type { SessionHost } from "../session_host.ts";
 import { type Envelope, Kind } from "./envelope.ts";
 import { fieldsOf, INTERNAL, isDeliberate, remoteError } from "./failures.ts";
 
-/** Starts the name of each one's record in a store. */
+/** Starts the name of a rejected message's record in a store. */
 const RECORD_PREFIX = "rejected:";
 const FAULT = ["afterReceive failed on the peer, which has the details", INTERNAL];
 
@@ -21,24 +21,24 @@ interface Rejected {
   channel: string;
   bytes: Uint8Array;
   why: string;
-  /** The position on the calls lane of what takes it back, if anything does. */
+  /** The position on the calls lane of the envelope that returns it, if there is one. */
   envelope?: number;
 }
 
 export class Rejections {
-  readonly #context: SessionHost;
+  readonly #host: SessionHost;
   /** The calls lane. */
   readonly #sender: Sender;
-  /** Those that are on their way back, oldest first. */
+  /** The messages that are on their way back, oldest first. */
   readonly #returning = new Map<string, Rejected>();
-  /** Those that came from the store, and were never on their way. */
+  /** The messages that came from the store, and were never on their way. */
   readonly #inherited = new Map<string, Rejected>();
   /** What each counts for, whether it is held here or only in the store, and their sum. */
   readonly #costs = new Map<string, number>();
   bytes = 0;
 
-  constructor(context: SessionHost, sender: Sender) {
-    this.#context = context;
+  constructor(host: SessionHost, sender: Sender) {
+    this.#host = host;
     this.#sender = sender;
   }
 
@@ -52,7 +52,7 @@ export class Rejections {
   }
 
   add(receiver: Receiver, cause: unknown): void {
-    const { life, storage } = this.#context;
+    const { life, storage } = this.#host;
     const { revision, sessionBytes } = life.lanes.budget;
     const key = `${RECORD_PREFIX}${receiver.lane}:${receiver.position}`;
     const why = messageOf(cause).slice(0, MAX_REASON_LENGTH);
@@ -72,7 +72,7 @@ export class Rejections {
   /** The calls lane has moved. */
   refresh(): void {
     // The session has moved to an older peer, which would acknowledge them and do no more.
-    if (this.#context.life.lanes.budget.revision === 0) this.#giveUp(this.#returning);
+    if (this.#host.life.lanes.budget.revision === 0) this.#giveUp(this.#returning);
     for (const [key, rejected] of this.#returning) {
       if (rejected.envelope! >= this.#sender.acknowledged) return this.#sender.want();
       this.#returning.delete(key);
@@ -81,7 +81,7 @@ export class Rejections {
   }
 
   sessionEnded(): void {
-    if (this.#context.life.outcome!.reason === "suspended") return;
+    if (this.#host.life.outcome!.reason === "suspended") return;
     this.refresh();
     this.#giveUp(this.#inherited);
     this.#giveUp(this.#returning);
@@ -105,7 +105,7 @@ export class Rejections {
   }
 
   #report(key: string, rejected: Rejected, isReturned: boolean, options: ErrorOptions): void {
-    const { settings, session } = this.#context;
+    const { settings, session } = this.#host;
     const message = { channel: rejected.channel, value: decode(rejected.bytes.slice()) };
     const discard = isReturned ? undefined : async () => await this.#forget(key, rejected);
     const error = new RejectedError(rejected.why, message, options, discard);
@@ -115,7 +115,7 @@ export class Rejections {
 
   /** A store's failure is reported by the session, so this may be left unawaited. */
   #forget(key: string, rejected: Rejected): Promise<void> | undefined {
-    const { storage } = this.#context;
+    const { storage } = this.#host;
     if (!this.#costs.has(key)) return;
     this.#count(key, rejected, 0);
     return storage && handled(storage.end.write(key, undefined));
@@ -126,11 +126,11 @@ export class Rejections {
     if (cost > 0) this.#costs.set(key, cost);
     else this.#costs.delete(key);
     this.bytes += change;
-    if (envelope !== undefined) this.#context.life.lanes.budget.addOverhead(change);
+    if (envelope !== undefined) this.#host.life.lanes.budget.addOverhead(change);
   }
 }
 
-/** Finds them among the records that a session came with. */
+/** Finds the rejected messages among the records that a session came with. */
 export function restoreRejections(
   host: SessionHost,
   records: ReadonlyMap<string, Uint8Array>,
@@ -155,8 +155,8 @@ function told(cause: unknown): unknown[] {
 }
 
 /** Gives the application a message of its own that the peer has rejected. */
-export function takeBack(context: SessionHost, envelope: Envelope): void {
-  const { settings: { onRejected, report }, session } = context;
+export function takeBack(host: SessionHost, envelope: Envelope): void {
+  const { settings: { onRejected, report }, session } = host;
   const [, lane, position, channel, bytes, ...fields] = envelope;
   if (
     typeof position !== "number" || typeof channel !== "string" || !(bytes instanceof Uint8Array)
@@ -170,6 +170,6 @@ export function takeBack(context: SessionHost, envelope: Envelope): void {
   const tell = onRejected ?? (() => report(new HoldfastError(news, { cause: error }), session));
   const handOver = (): Promise<void> =>
     guard(() => tell({ ...message, error }, session), (thrown) => report(thrown, session));
-  const { mailboxes } = context.endpoint;
-  mailboxes?.takeBack(context, lane, position, [channel, bytes])?.catch(handOver) ?? handOver();
+  const { mailboxes } = host.endpoint;
+  mailboxes?.takeBack(host, lane, position, [channel, bytes])?.catch(handOver) ?? handOver();
 }

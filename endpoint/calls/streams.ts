@@ -174,13 +174,13 @@ function iterate(items: AsyncIterable<unknown>): AsyncIterator<unknown> {
 }
 
 /** Reads and forgets a stream that nobody wants any more, so that its lane can finish. */
-export function discard(receiver: Receiver, context: SessionHost): void {
+export function discard(receiver: Receiver, host: SessionHost): void {
   const poll = (): void => {
     try {
       while (receiver.take() !== NOTHING);
     } catch (cause) {
       receiver.reader = undefined;
-      breakOff(context, cause);
+      breakOff(host, cause);
     }
   };
   receiver.reader = { poll };
@@ -215,7 +215,7 @@ export function guardItems(
 }
 
 /** Ends the session over bytes that the peer should not have sent, and returns the error. */
-export function breakOff(context: SessionHost, cause: unknown): unknown {
-  context.life.breakOff(cause);
-  return context.loss.error ?? cause;
+export function breakOff(host: SessionHost, cause: unknown): unknown {
+  host.life.breakOff(cause);
+  return host.loss.error ?? cause;
 }

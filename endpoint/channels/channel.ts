@@ -33,7 +33,7 @@ export class OpenChannel implements Channel, InboxOwner {
   /** Whether the application has begun to read, and whether it has seen the end. */
   isRead = false;
   sawEnd = false;
-  readonly #context: SessionHost;
+  readonly #host: SessionHost;
   readonly #lanes: ChannelLanes;
   readonly #sender: Sender;
   #madeHookContext: HookContext | undefined;
@@ -53,15 +53,15 @@ export class OpenChannel implements Channel, InboxOwner {
   #readable: ReadableStream<unknown> | undefined;
   #writable: WritableStream<unknown> | undefined;
 
-  constructor(lanes: ChannelLanes, context: SessionHost) {
-    const { beforeSend } = context.settings;
+  constructor(lanes: ChannelLanes, host: SessionHost) {
+    const { beforeSend } = host.settings;
     this.name = lanes.name;
-    this.#context = context;
+    this.#host = host;
     this.#lanes = lanes;
     this.#sender = lanes.sender;
     this.#sender.writer = this;
     this.#beforeSend = beforeSend;
-    this.#inbox = new Inbox(this, context.throttle);
+    this.#inbox = new Inbox(this, host.throttle);
     if (lanes.receiver) this.#inbox.attach(lanes.receiver);
   }
 
@@ -138,7 +138,7 @@ export class OpenChannel implements Channel, InboxOwner {
 
   end(): Promise<void> {
     this.#endWasCalled = true;
-    if (!this.#context.life.outcome) this.#sender.end();
+    if (!this.#host.life.outcome) this.#sender.end();
     return this.flush();
   }
 
@@ -186,7 +186,7 @@ export class OpenChannel implements Channel, InboxOwner {
       close: () => this.end(),
       // A source that failed must not look to the peer like one that finished.
       abort: (cause) => {
-        const { life, storage } = this.#context;
+        const { life, storage } = this.#host;
         // A stored session can go on from `sentCount`, so it just gets a fresh stream.
         if (storage) this.#writable = undefined;
         else if (this.name === "") {
@@ -232,7 +232,7 @@ export class OpenChannel implements Channel, InboxOwner {
   }
 
   #encodeAll(values: readonly unknown[], run: EncodedRun): void {
-    const { agreed, own, sessionBytes } = this.#context.life.lanes.budget;
+    const { agreed, own, sessionBytes } = this.#host.life.lanes.budget;
     const beforeSend = this.#beforeSend;
     for (let index = 0; index < values.length; index++) {
       const value = beforeSend ? beforeSend(values[index], this.#hookContext) : values[index];
@@ -256,7 +256,7 @@ export class OpenChannel implements Channel, InboxOwner {
   }
 
   #afterReceive(): Transform {
-    const { afterReceive } = this.#context.settings;
+    const { afterReceive } = this.#host.settings;
     return afterReceive && ((value) => {
       const receiver = this.#lanes.receiver!;
       try {
@@ -266,7 +266,7 @@ export class OpenChannel implements Channel, InboxOwner {
         if (!receiver.hasUnread) return SKIP;
         // A handler that runs again meets the rest of its batch again.
         if (receiver.position >= this.#rejectedTo) {
-          this.#context.exchange.openRejections().add(receiver, cause);
+          this.#host.exchange.openRejections().add(receiver, cause);
         }
         this.#rejectedTo = Math.max(this.#rejectedTo, receiver.position + 1);
         return SKIP;
@@ -281,7 +281,7 @@ export class OpenChannel implements Channel, InboxOwner {
   ): AsyncIterableIterator<unknown> {
     checkSignal(signal);
     checkBoolean("reuse", reuse);
-    const { endpoint: { methodScope }, session } = this.#context;
+    const { endpoint: { methodScope }, session } = this.#host;
     const inMethod = methodScope?.getStore() === session.id;
     this.isRead = true;
     this.#handlerReads ||= !inMethod;
@@ -289,16 +289,16 @@ export class OpenChannel implements Channel, InboxOwner {
   }
 
   get #hookContext(): HookContext {
-    return this.#madeHookContext ??= { session: this.#context.session, channel: this.name };
+    return this.#madeHookContext ??= { session: this.#host.session, channel: this.name };
   }
 
   get #isOpen(): boolean {
-    return !this.#sender.ended && !this.#context.life.outcome;
+    return !this.#sender.ended && !this.#host.life.outcome;
   }
 
   get #hasRoom(): boolean {
     if (this.#sender.hasRoom) return true;
-    const { peerClosing, lanes: { budget } } = this.#context.life;
+    const { peerClosing, lanes: { budget } } = this.#host.life;
     if (!peerClosing || budget.unread === 0) return false;
     // A closing peer never makes room again. An echo would wait here for ever, and never read the
     // peer's last messages. So each message that the application takes allows one more window.
@@ -311,7 +311,7 @@ export class OpenChannel implements Channel, InboxOwner {
   }
 
   #refusal(): Promise<void> {
-    const { life, loss, storage } = this.#context;
+    const { life, loss, storage } = this.#host;
     const report = (error: unknown): void => loss.sendFailed(error, false);
     if (loss.error && !this.#sender.ended) return refusal(loss.error, report);
     const what = this.name === "" ? "the session" : `channel "${this.name}"`;
@@ -320,7 +320,7 @@ export class OpenChannel implements Channel, InboxOwner {
       : `this side has ended ${what}`;
     const error = new SessionClosedError(`cannot send: ${state}${storage?.unreadAdvice ?? ""}`);
     // Unless it is the application's own mistake, a peer or a shutdown can cause this at any moment.
-    const mistake = this.#endWasCalled || this.#context.closeWasCalled;
+    const mistake = this.#endWasCalled || this.#host.closeWasCalled;
     return mistake ? Promise.reject(error) : refusal(error, report);
   }
 
@@ -330,7 +330,7 @@ export class OpenChannel implements Channel, InboxOwner {
     if (last?.position === position) return last.promise;
     // A loss hands back what was waiting, but a suspension can leave a send out of the store.
     if (waiters === this.#sends && this.#sender.log) {
-      const waiter = reportedPromise((error) => this.#context.loss.sendFailed(error, true));
+      const waiter = reportedPromise((error) => this.#host.loss.sendFailed(error, true));
       waiters.push({ ...waiter, position });
       return waiter.promise;
     }
@@ -341,7 +341,7 @@ export class OpenChannel implements Channel, InboxOwner {
 
   progressed(): void {
     const sender = this.#sender;
-    const { outcome, peerClosing } = this.#context.life;
+    const { outcome, peerClosing } = this.#host.life;
     const sends = this.#sends;
     if (sends?.length && this.#hasRoom) resolveUpTo(sends, sender.log?.lastCommit ?? 0);
     if (this.#flushes?.length) resolveUpTo(this.#flushes, sender.acknowledged);
@@ -351,32 +351,32 @@ export class OpenChannel implements Channel, InboxOwner {
 
   #giveUp(waiters: Waiter[] | undefined): void {
     if (!waiters?.length) return;
-    const { life, loss } = this.#context;
+    const { life, loss } = this.#host;
     const error = life.outcome ? loss.error : loss.foresee();
     for (const waiter of waiters.splice(0)) error ? waiter.reject(error) : waiter.resolve();
   }
 
   drained(receiver: Receiver | undefined): Close | undefined {
-    const { outcome, closing } = this.#context.life;
+    const { outcome, closing } = this.#host.life;
     if (receiver?.hasUnread) return;
     if (receiver?.ended || closing || outcome?.reason === "closed") {
       this.sawEnd = true;
       if (!receiver?.arrivals.broken) return "done";
       return { error: new HoldfastError(`the peer aborted its side of channel "${this.name}"`) };
     }
-    if (outcome) return { error: this.#context.loss.error };
+    if (outcome) return { error: this.#host.loss.error };
   }
 
   /** The message stays unacknowledged, and the end of the session hands it back to its sender. */
   failed(cause: unknown): unknown {
-    const { life, loss } = this.#context;
+    const { life, loss } = this.#host;
     if (life.outcome) return cause;
     life.breakOff(cause);
     return loss.error;
   }
 
   get allowsOneLoop(): boolean {
-    return this.#context.settings.store !== undefined;
+    return this.#host.settings.store !== undefined;
   }
 
   secondLoop(): TypeError {

@@ -12,15 +12,15 @@ import type { ChannelOptions } from "../api/session_types.ts";
 /** The channels of one session that the application has named. */
 export class ChannelTable {
   readonly main: OpenChannel;
-  readonly #context: SessionHost;
+  readonly #host: SessionHost;
   #named: Map<ChannelLanes, OpenChannel> | undefined;
   /** Without these, naming a channel just after it finished would wait on a new one for ever. */
   #finished: Map<string, OpenChannel> | undefined;
   #interrupted: Close | undefined;
 
-  constructor(context: SessionHost) {
-    this.#context = context;
-    this.main = new OpenChannel(context.life.lanes.main, context);
+  constructor(host: SessionHost) {
+    this.#host = host;
+    this.main = new OpenChannel(host.life.lanes.main, host);
   }
 
   get(name: string, options?: ChannelOptions): OpenChannel {
@@ -30,7 +30,7 @@ export class ChannelTable {
     if (overflow !== undefined && overflow !== "wait" && overflow !== "drop-oldest") {
       throw new TypeError(`overflow is "${overflow}"; it must be "wait" or "drop-oldest"`);
     }
-    const table = this.#context.life.lanes;
+    const table = this.#host.life.lanes;
     const finished = this.#finished?.get(name);
     if (finished && !finished.sawEnd && !table.channels.has(name)) return finished;
     const lanes = table.channel(name);
@@ -39,14 +39,14 @@ export class ChannelTable {
       throw new TypeError(`channel "${name}" is "drop-oldest" already, and cannot change back`);
     }
     if (name === "") return this.main;
-    const channel = this.#named?.get(lanes) ?? new OpenChannel(lanes, this.#context);
+    const channel = this.#named?.get(lanes) ?? new OpenChannel(lanes, this.#host);
     (this.#named ??= new Map()).set(lanes, channel);
     if (this.#interrupted) channel.interrupt(this.#interrupted);
     return channel;
   }
 
   list(): SessionReport["channels"] {
-    const { lanes: { channels }, state } = this.#context.life;
+    const { lanes: { channels }, state } = this.#host.life;
     return Array.from(channels.values(), (lanes) => {
       const { name, sender, receiver } = lanes;
       const { undelivered, buffered } = sender;
@@ -64,7 +64,7 @@ export class ChannelTable {
   }
 
   opened(receiver: Receiver, name: string): void {
-    this.#named?.get(this.#context.life.lanes.channels.get(name)!)?.attach(receiver);
+    this.#named?.get(this.#host.life.lanes.channels.get(name)!)?.attach(receiver);
   }
 
   finished(lanes: ChannelLanes): void {

@@ -93,7 +93,7 @@ export class Inbox {
   #last: Waiter | undefined;
   #failure: Close | undefined;
   #generation = 0;
-  /** With `secondLoop`, the latest that has asked for a message. */
+  /** With `allowsOneLoop`, the latest loop that has asked for a message. */
   #only: Loop | undefined;
   /** The loop whose byte payloads may be written over once it asks for more, until another reads. */
   #reusing: Loop | undefined;
