@@ -17,6 +17,7 @@ import { coalesced, guard } from "../endpoint/promises.ts";
 import { clientRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { refusal, reported } from "../endpoint/unawaited.ts";
 import { targetOf } from "./connect.ts";
+import type { Target } from "./dialer.ts";
 import { readSeries } from "./messages.ts";
 import { Series } from "./series.ts";
 
@@ -37,18 +38,18 @@ export function createClientOn(
   options: ClientOptions,
 ): Client {
   checkConfiguration("createClient", options, [...CONNECT_OPTIONS, "onSession"]);
-  return new PublicClient(new Series(targetOf(runtime, urls, options)));
+  return new PublicClient(targetOf(runtime, urls, options));
 }
 
 /** Its methods are bound, so that an application can take them off it. */
 class PublicClient extends GuardedTarget implements Client {
   readonly #series: Series;
 
-  constructor(series: Series) {
+  constructor(target: Target) {
     super();
-    this.#series = series;
+    const onQueueChanged = coalesced(() => this.dispatchEvent(new Event("outboxchange")));
+    const series = this.#series = new Series(target, onQueueChanged);
     series.wake("start");
-    series.onQueueChanged = coalesced(() => this.dispatchEvent(new Event("outboxchange")));
     let announced = series.state;
     // Later, because a change comes in the middle of the move from one session to the next.
     series.watchers.add(() =>

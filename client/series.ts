@@ -25,36 +25,22 @@ import { isPassing } from "./refusals.ts";
 import { StoredSource } from "./stored_source.ts";
 import { totalOf } from "./totals.ts";
 
-/** Each phase, and those that can follow it. */
-const PHASES = {
-  /** It replaces each session that is lost. */
-  running: ["stopped", "closing"],
-  /** A refusal or a store has stopped it. The application's next use of it tries again. */
-  stopped: ["running", "closing"],
-  /** It takes no new work. A session that is on its way still gets what is waiting. */
-  closing: ["closed"],
-  closed: [],
-} as const;
-
-type Phase = keyof typeof PHASES;
-
 export class Series implements CallRouter {
   readonly target: Target;
   readonly outbox: Outbox;
   readonly queue: CallQueue;
-  /** Hears that the list of queued calls has been replaced. */
-  onQueueChanged = (): void => {};
   /** The sessions that have not ended, or may have something left to read. Oldest first. */
   readonly hosts: Set<SessionHost> = new Set();
   /** Each is called when `state`, `hosts` or `failure` may have changed. */
   readonly watchers: Set<() => void> = new Set();
-  /** Why it has stopped, if it has. */
+  /** Present once a refusal or a store has stopped the client. Its next use tries again. */
   failure: { error: unknown } | undefined;
   readonly #room: WaitingRoom;
   readonly #source: StoredSource | undefined;
   readonly #backoff: Backoff;
   readonly #stopListening: (() => void) | undefined;
-  #phase: Phase = "running";
+  /** While closing it takes no new work, but a session that is on its way gets what is waiting. */
+  #phase: "open" | "closing" | "closed" = "open";
   /** The session that takes new calls, or else the wait for the store to give it. */
   #latest: SessionHost | undefined;
   #opening: Promise<void> | undefined;
@@ -69,14 +55,15 @@ export class Series implements CallRouter {
   #isSuspended = false;
   #nextGiveUp: Timer | undefined;
 
-  constructor(target: Target) {
+  /** `onQueueChanged` hears that the list of queued calls has been replaced. */
+  constructor(target: Target, onQueueChanged: () => void) {
     const { settings, clock, random, options: { store, signal } } = target;
     this.target = { ...target, resends: (host) => this.#resends(host) };
     this.outbox = new Outbox(settings);
     this.#room = new WaitingRoom(settings, clock);
     this.#backoff = new Backoff(random);
     this.queue = new CallQueue(target, {
-      changed: () => this.onQueueChanged(),
+      changed: onQueueChanged,
       declined: (host) => this.next(host),
       wake: (verb) => this.wake(verb),
       store: store && (() => this.#callStore()),
@@ -94,7 +81,7 @@ export class Series implements CallRouter {
 
   /** Whether the application has called `close` or `suspend`. */
   get isClosed(): boolean {
-    return this.#phase === "closing" || this.#phase === "closed";
+    return this.#phase !== "open";
   }
 
   get goesOn(): boolean {
@@ -103,7 +90,8 @@ export class Series implements CallRouter {
 
   get state(): Session["state"] {
     const state = this.#opening ? "connecting" : this.#latest?.life.state ?? "closed";
-    if (state === "connected" || (state === "closed" && this.#phase !== "running")) return state;
+    if (state === "connected") return state;
+    if (state === "closed" && (this.isClosed || this.failure)) return state;
     return this.#links > 0 ? "reconnecting" : "connecting";
   }
 
@@ -124,7 +112,7 @@ export class Series implements CallRouter {
   wake(verb: string): void {
     this.target.options.signal?.throwIfAborted();
     if (this.isClosed) throw new SessionClosedError(`cannot ${verb}: the client is closed`);
-    if (this.#enter("running")) this.failure = this.outbox.givenUp = undefined;
+    this.failure = this.outbox.givenUp = undefined;
     const life = this.#latest?.life;
     if (!this.#opening && (!life || life.outcome || life.closing)) this.#open();
   }
@@ -170,7 +158,7 @@ export class Series implements CallRouter {
     let timeoutMs = timeoutOf("close", options);
     const { clock } = this.target;
     const deadline = clock.now() + (timeoutMs ?? 0);
-    this.#enter("closing");
+    if (!this.isClosed) this.#phase = "closing";
     if (this.#source) await this.#finishOpening(timeoutMs);
     if (!this.queue.isUnused) {
       const until = timeoutMs === undefined
@@ -204,18 +192,11 @@ export class Series implements CallRouter {
       throw new HoldfastError("cannot suspend a client that has no store (use close)");
     }
     this.#isSuspended = true;
-    this.#enter("closing");
+    if (!this.isClosed) this.#phase = "closing";
     await this.#finishOpening();
     if (!this.queue.isUnused) await this.queue.finish(() => false);
     this.#stop();
     await this.#release();
-  }
-
-  /** Returns whether the table allows it. */
-  #enter(phase: Phase): boolean {
-    if (!PHASES[this.#phase].some((next) => next === phase)) return false;
-    this.#phase = phase;
-    return true;
   }
 
   get #isOver(): boolean {
@@ -321,7 +302,6 @@ export class Series implements CallRouter {
 
   /** What the application does next may be for anyone. */
   #fail(error: unknown): void {
-    this.#enter("stopped");
     this.failure = { error };
     this.#userTag = undefined;
     this.#room.abortAll(error);
@@ -334,7 +314,7 @@ export class Series implements CallRouter {
   }
 
   #stop(): void {
-    this.#enter("closed");
+    this.#phase = "closed";
     this.outbox.giveUp(new SessionClosedError("cannot send: the client is closed"));
     this.queue.close(new SessionClosedError("the client was closed before the call was answered"));
     this.#changed();
