@@ -16,10 +16,10 @@ import { GuardedTarget } from "../endpoint/guarded_target.ts";
 import { coalesced, guard } from "../endpoint/promises.ts";
 import { clientRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { refusal, reported } from "../endpoint/unawaited.ts";
+import { ClientSessions } from "./client_sessions.ts";
 import { targetOf } from "./connect.ts";
 import type { Target } from "./dialer.ts";
-import { readSeries } from "./messages.ts";
-import { Series } from "./series.ts";
+import { readAcrossSessions } from "./messages.ts";
 
 /**
  * Makes a client that opens a new session after each loss, and moves over its undelivered messages
@@ -43,85 +43,84 @@ export function createClientOn(
 
 /** Its methods are bound, so that an application can take them off it. */
 class PublicClient extends GuardedTarget implements Client {
-  readonly #series: Series;
+  readonly #sessions: ClientSessions;
 
   constructor(target: Target) {
     super();
     const onQueueChanged = coalesced(() => this.dispatchEvent(new Event("outboxchange")));
-    const series = this.#series = new Series(target, onQueueChanged);
-    series.wake("start");
-    let announced = series.state;
+    const sessions = this.#sessions = new ClientSessions(target, onQueueChanged);
+    sessions.wake("start");
+    let announced = sessions.state;
     // Later, because a change comes in the middle of the move from one session to the next.
-    series.watchers.add(() =>
+    sessions.watchers.add(() =>
       queueMicrotask(() => {
-        if (announced === series.state) return;
-        announced = series.state;
+        if (announced === sessions.state) return;
+        announced = sessions.state;
         this.dispatchEvent(new Event("statechange"));
       })
     );
   }
 
   get state(): Session["state"] {
-    return this.#series.state;
+    return this.#sessions.state;
   }
 
   get stats(): SessionStats {
-    return this.#series.stats;
+    return this.#sessions.stats;
   }
 
   get outbox(): readonly QueuedCall[] {
-    return this.#series.queue.list;
+    return this.#sessions.queue.list;
   }
 
   readonly enqueue = ((...args: [string, unknown]) => {
-    const { queue, outbox } = this.#series;
+    const { queue, outbox } = this.#sessions;
     return reported(queue.add(...args), outbox.reportUnawaited);
   }) as Client["enqueue"];
 
   readonly call = (name: string, input?: unknown, options?: CallOptions): Promise<unknown> =>
-    new OutgoingCall(this.#series, name).call(input, options);
+    new OutgoingCall(this.#sessions, name).call(input, options);
 
   readonly stream = (name: string, input?: unknown, options?: CallOptions): Items =>
-    new OutgoingCall(this.#series, name).stream(input, options);
+    new OutgoingCall(this.#sessions, name).stream(input, options);
 
   readonly follow = (name: string, input?: unknown, options?: FollowOptions): Items =>
-    new Follow(this.#series, name, input, options);
+    new Follow(this.#sessions, name, input, options);
 
   readonly send = (value: unknown, options?: { channel?: string }): Promise<void> => {
+    const { outbox, target } = this.#sessions;
     try {
       const channel = channelOf("send", options, ["channel"]);
-      this.#series.wakeOutbox("send");
-      return this.#series.outbox.send(value, channel);
+      this.#sessions.wakeOutbox("send");
+      return outbox.send(value, channel);
     } catch (error) {
       // A signal can abort at any moment, so that is no mistake of the caller's.
-      const isAborted = this.#series.target.options.signal?.aborted;
-      return isAborted
-        ? refusal(error, this.#series.outbox.reportUnawaited)
-        : Promise.reject(error);
+      const isAborted = target.options.signal?.aborted;
+      return isAborted ? refusal(error, outbox.reportUnawaited) : Promise.reject(error);
     }
   };
 
-  readonly flush = (): Promise<void> => this.#series.flush();
+  readonly flush = (): Promise<void> => this.#sessions.flush();
 
   readonly messages = (options?: MessagesOptions & { channel?: string }): Items => {
     const channel = channelOf("messages", options, ["channel", "signal", "reuse"]);
     checkSignal(options?.signal);
     checkBoolean("reuse", options?.reuse);
-    if (this.#series.goesOn && !options?.signal?.aborted) this.#series.wakeOutbox("read");
-    return readSeries(this.#series, channel, options ?? {});
+    if (this.#sessions.goesOn && !options?.signal?.aborted) this.#sessions.wakeOutbox("read");
+    return readAcrossSessions(this.#sessions, channel, options ?? {});
   };
 
-  readonly reconnect = (): void => this.#series.reconnect();
+  readonly reconnect = (): void => this.#sessions.reconnect();
 
-  readonly close = (options?: { timeoutMs?: number }): Promise<void> => this.#series.close(options);
+  readonly close: Client["close"] = (options) => this.#sessions.close(options);
 
-  readonly suspend = (): Promise<void> => this.#series.suspend();
+  readonly suspend = (): Promise<void> => this.#sessions.suspend();
 
   readonly [Symbol.asyncDispose] = (): Promise<void> =>
-    this.#series.target.options.store ? this.suspend() : this.close();
+    this.#sessions.target.options.store ? this.suspend() : this.close();
 
   protected override runListener(run: () => unknown): void {
-    guard(run, this.#series.target.settings.report);
+    guard(run, this.#sessions.target.settings.report);
   }
 }
 

@@ -48,7 +48,7 @@ export class Dialer {
   readonly #target: Target;
   readonly #backoff: Backoff;
   readonly #ownerWaitMs: number;
-  /** The one that worked last comes first. */
+  /** The URL that worked last comes first. */
   readonly #urls: URL[];
   /** The server that gave the last link, and how long its handshake took. */
   #owner: { url: URL; handshakeMs: number } | undefined;
@@ -56,7 +56,7 @@ export class Dialer {
   /** Ends the current wait or attempt. */
   #interrupt: (() => void) | undefined;
   /** Whether the round in progress has to start again. */
-  #isHurried = false;
+  #restartsRound = false;
   /** Ends a wait for `onRefused`. */
   #endPause: (() => void) | undefined;
 
@@ -101,12 +101,12 @@ export class Dialer {
   /** Never rejects. */
   async keepConnected(firstDelayMs: number = 0): Promise<void> {
     const life = this.#life;
-    const hurry = this.#host.hurry = (): void => {
+    const dialNow = this.#host.hurry = (): void => {
       this.#backoff.reset();
-      this.#isHurried = true;
+      this.#restartsRound = true;
       this.#interrupt?.();
     };
-    const stopWatching = platform.watchOnline?.(hurry);
+    const stopWatching = platform.watchOnline?.(dialNow);
     if (platform.page && !life.outcome) {
       watchPage(platform.page, this.#host, this.#target.urls[0], (ticket) => this.#resume(ticket));
     }
@@ -166,7 +166,10 @@ export class Dialer {
       const denial = failures.at(-1)?.denial;
       const { delayMs } = refusals;
       if (denial === undefined) return failures;
-      if (!this.#retries) return (refusals.count = 0, failures);
+      if (!this.#retries) {
+        refusals.count = 0;
+        return failures;
+      }
       // An `onRefused` that resolves at once must not make for a storm of dials.
       await this.#wait(delayMs ?? this.#backoff.next());
       if (delayMs !== undefined) refusals.count++;
@@ -174,6 +177,7 @@ export class Dialer {
     }
   }
 
+  /** Whether a refusal of credentials would be followed by another dial. */
   get #retries(): boolean {
     const { refusals, options } = this.#target;
     return refusals.delayMs !== undefined ||
@@ -183,7 +187,7 @@ export class Dialer {
   /** Tries the URLs in turn. Returns no failures if one of them gave a link, or the session ended. */
   async #round(): Promise<Failure[]> {
     const failures: Failure[] = [];
-    this.#isHurried = false;
+    this.#restartsRound = false;
     for (const url of this.#urls) {
       const failure = this.#life.outcome ? undefined : await this.#attempt(url);
       if (this.#life.outcome) return [];
@@ -191,7 +195,7 @@ export class Dialer {
         startWith(this.#urls, url);
         return [];
       }
-      if (this.#isHurried && failure.reason !== "refused") return await this.#round();
+      if (this.#restartsRound && failure.reason !== "refused") return await this.#round();
       this.#life.lastLinkError = `${showUrl(url)}: ${failure.message}`;
       this.#target.settings.emit?.({
         type: "link-refused",
@@ -202,9 +206,9 @@ export class Dialer {
       failures.push(failure);
       if (failure.reason === "refused") return failures;
     }
-    const verdict = this.#finalUnknown(failures);
-    if (!verdict) return failures;
-    const message = `${showUrl(verdict.url)}: ${verdict.message}`;
+    const answer = this.#finalUnknown(failures);
+    if (!answer) return failures;
+    const message = `${showUrl(answer.url)}: ${answer.message}`;
     this.#life.end({ reason: "unknown-session", message });
     return [];
   }

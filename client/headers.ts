@@ -11,11 +11,8 @@ export function toHeaders(fields: unknown): Headers | undefined {
     try {
       if (value !== undefined) headers.append(name, value);
     } catch {
-      throw new TypeError(
-        `the header ${
-          JSON.stringify(name)
-        } has a line break or another character that HTTP forbids`,
-      );
+      const fault = "has a line break or another character that HTTP forbids";
+      throw new TypeError(`the header ${JSON.stringify(name)} ${fault}`);
     }
   }
   return headers;

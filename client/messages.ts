@@ -2,16 +2,16 @@ import { SessionLostError } from "../errors.ts";
 import { onAbort } from "../endpoint/abort.ts";
 import type { MessagesOptions } from "../endpoint/api/session_types.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
-import type { Series } from "./series.ts";
+import type { ClientSessions } from "./client_sessions.ts";
 
 /** One loop over a channel of each session in turn. */
-export function readSeries(
-  series: Series,
+export function readAcrossSessions(
+  sessions: ClientSessions,
   channel: string,
   options: MessagesOptions,
 ): AsyncIterableIterator<unknown> {
   const left = new AbortController();
-  const messages = readEach(series, channel, options, left);
+  const messages = readEach(sessions, channel, options, left);
   const iterator: AsyncIterableIterator<unknown> = {
     [Symbol.asyncIterator]: () => iterator,
     next: () => messages.next(),
@@ -25,7 +25,7 @@ export function readSeries(
 }
 
 async function* readEach(
-  series: Series,
+  sessions: ClientSessions,
   channel: string,
   { signal: outer, reuse }: MessagesOptions,
   left: AbortController,
@@ -33,19 +33,19 @@ async function* readEach(
   const { signal } = left;
   const read = new WeakSet<SessionHost>();
   let wake: (() => void) | undefined;
-  let { failure } = series;
+  let { failure } = sessions;
   const watcher = (): void => {
     // The application's next send may clear it before this loop has looked.
-    failure ??= series.failure;
+    failure ??= sessions.failure;
     wake?.();
   };
   if (outer?.aborted) return;
   const stopListening = outer && onAbort(outer, () => left.abort());
   signal.onabort = watcher;
-  series.watchers.add(watcher);
+  sessions.watchers.add(watcher);
   try {
     while (!signal.aborted) {
-      const host = [...series.hosts].find((host) => !read.has(host));
+      const host = [...sessions.hosts].find((host) => !read.has(host));
       if (host && (host.life.outcome || !failure)) {
         read.add(host);
         if (host.life.outcome && !host.life.lanes.channels.has(channel)) continue;
@@ -55,13 +55,13 @@ async function* readEach(
           if (!host.life.outcome) throw error;
           if (!failure) passOver(host, error);
         }
-      } else if (series.isClosed) return;
+      } else if (sessions.isClosed) return;
       else if (failure) throw failure.error;
       else await new Promise<void>((resolve) => wake = resolve);
     }
   } finally {
     stopListening?.();
-    series.watchers.delete(watcher);
+    sessions.watchers.delete(watcher);
   }
 }
 

@@ -47,10 +47,7 @@ export class Outbox {
     const onSession = host.channels.get(channel).send(value);
     if (onSession === RESOLVED) return RESOLVED;
     if (onSession !== this.#lastSend?.onSession) {
-      const outer = reported(
-        this.#accepted(host, channel, onSession),
-        this.reportUnawaited,
-      );
+      const outer = reported(this.#accepted(host, channel, onSession), this.reportUnawaited);
       this.#lastSend = { onSession, outer };
     }
     return this.#lastSend.outer;
@@ -161,7 +158,7 @@ export class Outbox {
 
   #resend(last: SessionHost, next: SessionHost): void {
     const { outcome, lanes } = last.life;
-    // The store has done it.
+    // `durability/resend.ts` has moved them from the store.
     if (last.storage && !hasLostData(last)) return;
     next.userTag ??= last.userTag;
     if (!isSameUser(last.userTag, next.userTag)) return void (last.loss.isResent = false);

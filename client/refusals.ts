@@ -20,7 +20,7 @@ export function isPassing({ life: { outcome } }: Pick<SessionHost, "life">): boo
 export class Refusals {
   /** Present while `onRefused` runs. It resolves to the refusal if that stands. */
   pause: Promise<RefusedError | undefined> | undefined;
-  /** How many there have been in a row. */
+  /** How many refusals there have been in a row. */
   count = 0;
   readonly #options: ConnectOptions;
 
@@ -28,7 +28,7 @@ export class Refusals {
     this.#options = options;
   }
 
-  /** How long to wait before asking for credentials again, unless that has had its chances. */
+  /** How long to wait before asking for credentials again. Absent once the tries are used up. */
   get delayMs(): number | undefined {
     const { credentials, headers } = this.#options;
     const mayChange = typeof credentials === "function" || typeof headers === "function";

@@ -23,22 +23,22 @@ export class InLog implements ReceiverLog, Recorded {
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   committed: Positions;
-  readonly #context: LaneLogs;
+  readonly #logs: LaneLogs;
   /** The receiver's `position` and `dropped` after the last message that was finished. */
   #position: number;
   #dropped: number;
   /** The same, just before the message that the loop has. */
-  #inHand: { position: number; dropped: number } | undefined;
+  #beforeTaken: { position: number; dropped: number } | undefined;
   /** Frames from here on are in the store alone. */
   #loadedTo: number;
   #loading = false;
   /** The credit that the last checkpoint held. */
   #recordedCredit: number;
 
-  constructor(receiver: Receiver, context: LaneLogs) {
+  constructor(receiver: Receiver, logs: LaneLogs) {
     this.name = RECEIVER_PREFIX + receiver.lane;
     this.receiver = receiver;
-    this.#context = context;
+    this.#logs = logs;
     this.committed = this.positions();
     this.#position = receiver.position;
     this.#dropped = receiver.dropped;
@@ -46,11 +46,11 @@ export class InLog implements ReceiverLog, Recorded {
   }
 
   get isOpen(): boolean {
-    return this.#context.committer.active;
+    return this.#logs.committer.active;
   }
 
   get isPaused(): boolean {
-    return this.receiver.kind === "channel" && this.#context.onLoopRested !== undefined;
+    return this.receiver.kind === "channel" && this.#logs.onLoopRested !== undefined;
   }
 
   get hasUnfinished(): boolean {
@@ -80,7 +80,7 @@ export class InLog implements ReceiverLog, Recorded {
     const length = frame.end - frame.start;
     const copy = Slab.take(length);
     copyBytes(frame.bytes, frame.start, frame.end, copy.bytes, 0);
-    this.#context.committer.journal.append(this.name, header.offset, copy, 0, length);
+    this.#logs.committer.journal.append(this.name, header.offset, copy, 0, length);
     copy.release();
     this.changed(true);
     if (this.#loadedTo === previous) this.#enqueue(header, frame);
@@ -89,18 +89,18 @@ export class InLog implements ReceiverLog, Recorded {
   took(): void {
     const { kind, position, dropped } = this.receiver;
     if (kind !== "channel") return;
-    this.#inHand = { position: position - 1, dropped };
+    this.#beforeTaken = { position: position - 1, dropped };
     this.isWorking = true;
   }
 
   left(): void {
     this.isWorking = false;
-    this.#context.onLoopRested?.();
+    this.#logs.onLoopRested?.();
   }
 
   /** Leaves the loop's message unfinished. */
   putBack(): void {
-    this.#inHand = undefined;
+    this.#beforeTaken = undefined;
     this.left();
   }
 
@@ -111,13 +111,13 @@ export class InLog implements ReceiverLog, Recorded {
 
   finishTaken(): void {
     const { receiver } = this;
-    const { position, dropped } = this.#inHand ?? receiver;
+    const { position, dropped } = this.#beforeTaken ?? receiver;
     if (this.#position === position) return;
     this.#position = position;
     this.#dropped = dropped;
     receiver.finishUpTo(position);
     // The sender may be waiting for an eighth of a window.
-    const { windowBytes } = this.#context.life.lanes.budget.agreed;
+    const { windowBytes } = this.#logs.life.lanes.budget.agreed;
     this.changed(receiver.credit - this.#recordedCredit >= windowBytes >> 3 || receiver.ended);
   }
 
@@ -147,7 +147,7 @@ export class InLog implements ReceiverLog, Recorded {
     }
     if (this.#loading) return;
     this.#loading = true;
-    this.#context.committer.read(this.name, from, this.#context.pageBytes, (entries) => {
+    this.#logs.committer.read(this.name, from, this.#logs.pageBytes, (entries) => {
       this.#loading = false;
       const needed = from === this.#loadedTo;
       if (needed) {
@@ -159,12 +159,12 @@ export class InLog implements ReceiverLog, Recorded {
   }
 
   changed(urgent: boolean): void {
-    this.#context.committer.journal.touch(this, urgent);
+    this.#logs.committer.journal.touch(this, urgent);
   }
 
   checkpoint(): () => void {
     const { receiver, name } = this;
-    const { life, committer: { journal } } = this.#context;
+    const { life, committer: { journal } } = this.#logs;
     const positions = this.positions();
     const { credit } = positions;
     const saved = { ...saveReceiver(receiver), position: this.#position, dropped: this.#dropped };

@@ -16,7 +16,7 @@ export class OutLog implements SenderLog, Recorded {
   /** Set once the session has forgotten the lane, so that the store does too. */
   forgotten = false;
   readonly #sender: Sender;
-  readonly #context: LaneLogs;
+  readonly #logs: LaneLogs;
   /** The offsets after the frames that it has been given, that are committed, and that were read. */
   #addedTo = 0;
   #committedTo = 0;
@@ -25,21 +25,21 @@ export class OutLog implements SenderLog, Recorded {
   /** The latest commit that it has asked for urgently. */
   #urgentCommit = 0;
 
-  constructor(sender: Sender, context: LaneLogs) {
+  constructor(sender: Sender, logs: LaneLogs) {
     this.name = SENDER_PREFIX + sender.lane;
     this.#sender = sender;
-    this.#context = context;
+    this.#logs = logs;
     this.#addedTo = this.#committedTo = sender.offset;
     this.#loadedTo = sender.buffered === 0 ? sender.offset : 0;
     this.sendableTo = sender.exposedOffset;
   }
 
   get nextCommit(): number {
-    return this.#context.committer.journal.next;
+    return this.#logs.committer.journal.next;
   }
 
   get lastCommit(): number {
-    return this.#context.committer.journal.commitsDone;
+    return this.#logs.committer.journal.commitsDone;
   }
 
   get isInMemory(): boolean {
@@ -51,13 +51,13 @@ export class OutLog implements SenderLog, Recorded {
   }
 
   get spools(): boolean {
-    const { life: { state, outcome, lanes }, spoolBytes } = this.#context;
+    const { life: { state, outcome, lanes }, spoolBytes } = this.#logs;
     const awaitsLink = outcome ? outcome.reason === "suspended" : state !== "connected";
     return awaitsLink && this.#sender.kind === "channel" && lanes.budget.sending < spoolBytes;
   }
 
   admits(size: number): boolean {
-    const { life, committer, spoolBytes } = this.#context;
+    const { life, committer, spoolBytes } = this.#logs;
     const { sending, sessionBytes } = life.lanes.budget;
     if (this.#sender.lossy && lossyBytes(life.lanes.channelSenders) + size > sessionBytes) {
       return false;
@@ -67,7 +67,7 @@ export class OutLog implements SenderLog, Recorded {
   }
 
   changed(urgent: boolean): void {
-    const { journal } = this.#context.committer;
+    const { journal } = this.#logs.committer;
     if (this.#urgentCommit === journal.next) return;
     if (urgent) this.#urgentCommit = journal.next;
     journal.touch(this, urgent);
@@ -76,14 +76,14 @@ export class OutLog implements SenderLog, Recorded {
   add(frame: OutFrame, fits: boolean): boolean {
     const { offset, slab, start, end } = frame;
     const stays = fits && this.isInMemory && (this.#sender.lossy || this.#sessionHasRoom);
-    this.#context.committer.journal.append(this.name, offset, slab, start, end);
+    this.#logs.committer.journal.append(this.name, offset, slab, start, end);
     this.#addedTo = offset + costOf(frame);
     if (stays) this.#loadedTo = this.#addedTo;
     return stays;
   }
 
   remove(from: number, to: number): void {
-    this.#context.committer.journal.remove(this.name, from, to);
+    this.#logs.committer.journal.remove(this.name, from, to);
     this.#loadedTo = Math.max(this.#loadedTo, to);
     this.changed(false);
   }
@@ -91,7 +91,7 @@ export class OutLog implements SenderLog, Recorded {
   loadMore(): void {
     if (this.#loading || this.#loadedTo >= this.#committedTo) return;
     this.#loading = true;
-    const { committer, pageBytes } = this.#context;
+    const { committer, pageBytes } = this.#logs;
     committer.read(this.name, this.#loadedTo, pageBytes, (entries) => {
       this.#loading = false;
       if (this.#sender.finished) return false;
@@ -103,7 +103,7 @@ export class OutLog implements SenderLog, Recorded {
   }
 
   checkpoint(): () => void {
-    const { life, committer } = this.#context;
+    const { life, committer } = this.#logs;
     const sender = this.#sender;
     const saved = saveSender(sender);
     if (!this.isInMemory) sender.rest();
@@ -122,13 +122,13 @@ export class OutLog implements SenderLog, Recorded {
 
   /** With no link, nothing is gained by keeping more than a window of all its lanes in memory. */
   get #sessionHasRoom(): boolean {
-    const { state, lanes: { budget: { sending, sessionBytes, agreed } } } = this.#context.life;
+    const { state, lanes: { budget: { sending, sessionBytes, agreed } } } = this.#logs.life;
     return sending <= (state === "connected" ? sessionBytes : agreed.windowBytes);
   }
 
   #wake(): void {
     const sender = this.#sender;
-    const { lanes } = this.#context.life;
+    const { lanes } = this.#logs.life;
     if (sender.buffered > 0) lanes.sendable(sender, 0);
     if (sender.wanted > sender.acknowledged) lanes.wanting(sender);
     sender.writer?.progressed();

@@ -53,7 +53,7 @@ export async function runUntilDone(
   }
 }
 
-/** Whether a run has finished some message, and did not fail with the same one in hand as the last. */
+/** Whether a run has finished some message, and did not fail on the same one as the last run. */
 function gotFurther(
   before: SessionStorage["progress"],
   after: SessionStorage["progress"],

@@ -56,6 +56,7 @@ export interface QueueOwner {
 export class CallQueue {
   readonly #target: Target;
   readonly #owner: QueueOwner;
+  /** Random text for this start of the client, which begins the ID of each call. */
   readonly #outbox: string;
   readonly #backoff: Backoff;
   /** By ID, oldest first. */
@@ -70,10 +71,10 @@ export class CallQueue {
   readonly #sent = new Map<Entry, OutgoingCall>();
   #sentBytes = 0;
   #turn = 0;
-  /** Present once one of those has come back with no final answer: how long to rest after them. */
+  /** Present once a call has come back with no final answer: how long to rest after the others. */
   #restMs: number | undefined;
   #rest: Timer | undefined;
-  /** Those that the store does not have as they stand, and why the last write failed. */
+  /** The calls that the store does not have as they stand, and why the last write failed. */
   readonly #unsaved = new Set<Entry>();
   #reported: unknown;
   /** The latest deletion of a call that is done. */
@@ -187,7 +188,7 @@ export class CallQueue {
     if (hasFound) this.#changed();
   }
 
-  /** Fails the calls that are waiting. */
+  /** Fails the calls that are waiting, and returns how many there were. */
   failAll(error: unknown): number {
     const waiting = [...this.#entries.values()].filter((e) => e.isWaiting && e.isAccepted);
     for (const entry of waiting) {
@@ -210,7 +211,7 @@ export class CallQueue {
     await pause(clock, LINGER_MS, written.catch(() => {}));
   }
 
-  /** Sends no more. A store keeps what is waiting, and with none that fails. */
+  /** Sends no more. The calls that are waiting stay in the store, or fail if there is none. */
   close(error: unknown): void {
     this.#isClosed = true;
     this.#rest?.cancel();

@@ -25,7 +25,7 @@ import { isPassing } from "./refusals.ts";
 import { StoredSource } from "./stored_source.ts";
 import { totalOf } from "./totals.ts";
 
-export class Series implements CallRouter {
+export class ClientSessions implements CallRouter {
   readonly target: Target;
   readonly outbox: Outbox;
   readonly queue: CallQueue;
@@ -41,14 +41,14 @@ export class Series implements CallRouter {
   readonly #stopListening: (() => void) | undefined;
   /** While closing it takes no new work, but a session that is on its way gets what is waiting. */
   #phase: "open" | "closing" | "closed" = "open";
-  /** The session that takes new calls, or else the wait for the store to give it. */
+  /** The session that takes new calls. It is absent while `#opening` waits for the store. */
   #latest: SessionHost | undefined;
   #opening: Promise<void> | undefined;
   /** The last session that had had a link when it came from the store. */
   #resumed: SessionHost | undefined;
-  /** Whom its last link was for. */
+  /** The tag of the user whom the client's last link was for. */
   #userTag: string | undefined;
-  /** The counters of the sessions that it no longer has. */
+  /** The counters of the sessions that have left `hosts`. */
   #totals = totalOf([]);
   #links = 0;
   #openedAt = 0;
@@ -142,7 +142,7 @@ export class Series implements CallRouter {
     return isPassing(failed) && (outcome?.reason !== "suspended" || outcome.cause !== undefined);
   }
 
-  /** Once it has stopped, this tells how its last messages fared. */
+  /** Once the client has stopped, this tells how its last messages fared. */
   flush(): Promise<void> {
     if (this.goesOn && !this.failure) this.wakeOutbox("flush");
     else if (!this.outbox.host) return this.failure ? Promise.reject(this.failure.error) : RESOLVED;
@@ -172,7 +172,7 @@ export class Series implements CallRouter {
     const stranded = this.outbox.host?.loss.isResent && this.outbox.host.loss.error;
     this.#stop();
     this.#giveUpOnServer(false);
-    // The messages of these are no longer theirs to hand back.
+    // Such a session's messages have gone to the next one or to `onLost`, so `close` need not throw.
     const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.end.wasFound;
     const results = await Promise.allSettled(
       Array.from(
@@ -286,7 +286,7 @@ export class Series implements CallRouter {
     this.hosts.delete(host);
   }
 
-  /** One that it has not started yet has ended in the store, or on its way from there. */
+  /** A session that is not in `hosts` has ended in the store, or on its way from there. */
   #resends(host: SessionHost): boolean {
     if (!isPassing(host) || host.life.outcome!.reason === "suspended") return false;
     return !this.hosts.has(host) || (host === this.outbox.host && this.goesOn && canResend(host));
@@ -300,7 +300,7 @@ export class Series implements CallRouter {
     } else if (host === this.#latest || host === this.outbox.host) this.#fail(host.loss.error);
   }
 
-  /** What the application does next may be for anyone. */
+  /** Stops the client, and forgets its user: the application may now sign in as another. */
   #fail(error: unknown): void {
     this.failure = { error };
     this.#userTag = undefined;
