@@ -57,7 +57,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
       const client = new NamedClient(store, target, ownName);
       await client.#claimName();
       if (target.resends) {
-        const options = claimOptions(target, true, () => {});
+        const options = claimOptions(target, true);
         client.calls = callStoreOn((await store.claim(client.#key + CALLS_KEY, options))!);
       }
       for (const id of client.#record.sessions) {

@@ -18,7 +18,7 @@ export interface StorageContext {
 export function claimOptions(
   { settings, server }: Endpoint,
   takeOver: boolean,
-  onEnded: ClaimOptions["onEnded"],
+  onEnded: ClaimOptions["onEnded"] = () => {},
 ): ClaimOptions {
   const { resumeTimeoutMs, keepLostMs = server ? KEEP_LOST_MS : Infinity } = settings;
   return { takeOver, keepMs: resumeTimeoutMs + Math.max(KEEP_LOST_MS, keepLostMs), onEnded };
@@ -26,7 +26,7 @@ export function claimOptions(
 
 /** Owns a key, or resolves to `undefined` if another owner has it and `takeOver` is false. */
 export async function own(
-  { store, endpoint }: Pick<StorageContext, "store" | "endpoint">,
+  { store, endpoint }: StorageContext,
   key: string,
   takeOver: boolean,
 ): Promise<Committer | undefined> {

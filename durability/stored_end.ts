@@ -6,30 +6,35 @@
  */
 import { encode } from "../codec/encode.ts";
 import { count, HoldfastError, type Unacknowledged } from "../errors.ts";
-import { KEEP_LOST_MS, RENEW_WAIT_MS } from "../server_limits.ts";
+import { KEEP_LOST_MS, PAGE_BYTES, RENEW_WAIT_MS } from "../server_limits.ts";
 import { handBack } from "../session/lanes/hand_back.ts";
+import type { Claim } from "../store/store.ts";
+import { SerialQueue } from "../endpoint/promises.ts";
 import type { EndPart } from "../endpoint/storage_part.ts";
-import { KeptMessages } from "./kept_messages.ts";
+import { keptMessages } from "./kept_messages.ts";
 import { deadlinesOf, GROUP_PREFIX, readPrefixed, SESSION_RECORD } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
-import type { StorageContext } from "./storage_context.ts";
+import { claimOptions, type StorageContext } from "./storage_context.ts";
+
+/** One use of a session's key at a time, because each may have to claim it. */
+const keyUses = new SerialQueue<StoredEnd>();
 
 export class StoredEnd implements EndPart {
   isCommitted = false;
   wasFound = false;
   readonly wasSeenBefore: boolean;
-  /** How many handlers are running with it. */
+  /** How many handlers are running with the session. */
   uses = 0;
   readonly #owner: SessionStorage;
   readonly #context: StorageContext;
-  readonly #kept: KeptMessages;
+  readonly #key: string;
   #retiring: Promise<void> | undefined;
 
   constructor(owner: SessionStorage, context: StorageContext, key: string) {
     const { record, committer } = owner;
     this.#owner = owner;
     this.#context = context;
-    this.#kept = new KeptMessages(context, key, committer);
+    this.#key = key;
     this.wasSeenBefore = record.outcome !== undefined;
     committer.onCommitted = () => {
       if (!this.isCommitted) return;
@@ -115,9 +120,12 @@ export class StoredEnd implements EndPart {
   handBack(): Unacknowledged {
     const { record, committer, host: { life: { outcome, lanes } } } = this.#owner;
     if (outcome?.reason === "suspended" || record.discarded) return handBack([]);
-    if (!committer.failure) return this.#kept.handBack(lanes.channelSenders);
+    const senders = lanes.channelSenders;
     // With the store's copy gone, what is still in memory is all that there is.
-    return handBack(lanes.channelSenders.filter(({ log }) => log!.isInMemory));
+    if (committer.failure) return handBack(senders.filter(({ log }) => log!.isInMemory));
+    const readPage = (log: string, from: number) =>
+      this.#withClaim((claim) => claim.read(log, from, PAGE_BYTES));
+    return keptMessages(senders, committer, readPage);
   }
 
   async discard(): Promise<void> {
@@ -147,7 +155,7 @@ export class StoredEnd implements EndPart {
       await (record.outcome ? this.settle() : committer.committed());
       return committer.throwIfFailed();
     }
-    await this.#kept.use(async (claim) => {
+    await this.#withClaim(async (claim) => {
       if (claim.records.size === 0) return;
       // A session that is in a group still is erased by its next owner, once that has left it.
       const isInGroup = readPrefixed(claim.records, GROUP_PREFIX).length > 0;
@@ -157,9 +165,31 @@ export class StoredEnd implements EndPart {
     });
   }
 
-  /** Has the server look again at what it is being used for, if it has ended. */
+  /** If the session has ended, has the server decide again whether it stays in memory. */
   used(): void {
     if (this.isCommitted || this.wasFound) this.#context.used?.(this.#owner.host);
+  }
+
+  /** The application may keep a `SessionLostError` for longer than the session keeps its key. */
+  #withClaim<T>(action: (claim: Claim) => Promise<T>): Promise<T> {
+    const { committer } = this.#owner;
+    const use = () => committer.active ? action(committer.claim) : this.#borrowKey(action);
+    return keyUses.run(this, use);
+  }
+
+  async #borrowKey<T>(action: (claim: Claim) => Promise<T>): Promise<T> {
+    const { endpoint } = this.#context;
+    await this.#owner.committer.stopped;
+    const store = await endpoint.settings.store!.open();
+    try {
+      const claim = await store.claim(this.#key, claimOptions(endpoint, false));
+      if (claim) return await action(claim);
+      throw new HoldfastError(
+        "the lost session has another owner now, whose onLost has its messages",
+      );
+    } finally {
+      await store.close();
+    }
   }
 
   get #hasMessages(): boolean {
