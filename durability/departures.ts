@@ -15,7 +15,7 @@ import type { Clock } from "../session/clock.ts";
 import type { OpenStore } from "../store/store.ts";
 import { pause } from "../endpoint/runtime.ts";
 import type { Deadline, Directory } from "../server/directory.ts";
-import { peekOpen, SERVER_PREFIX } from "./records.ts";
+import { peekOpen } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
 export class Departures {
@@ -93,7 +93,7 @@ export class Departures {
 
   async #hasArrived({ isOwned, host }: SessionStorage): Promise<boolean> {
     if (isOwned) return false;
-    return (await peekOpen(this.#store, SERVER_PREFIX + host.id))?.linkLostAt === undefined;
+    return (await peekOpen(this.#store, host.id))?.linkLostAt === undefined;
   }
 }
 

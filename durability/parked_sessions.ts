@@ -3,7 +3,6 @@
  * when a server starts or stops. Otherwise a sweep finds those that have something due: a deadline,
  * another run of `onSession`, or their deletion because their user has left too much.
  */
-import { decode } from "../codec/decode.ts";
 import { count } from "../errors.ts";
 import {
   ENDED_SESSIONS_STEP,
@@ -22,8 +21,8 @@ import { Leftovers } from "./leftovers.ts";
 import {
   type Leftover,
   nextDeadlineOf,
+  peekRecord,
   SERVER_PREFIX,
-  SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
 import type { SessionStorage } from "./session_storage.ts";
@@ -82,8 +81,7 @@ export class ParkedSessions {
   /** Calls back with the record of each of these that has ended. Never rejects. */
   peekEach(ids: string[], found: (record: SessionRecord) => void): Promise<void> {
     return this.each(ids, async (id) => {
-      const bytes = await this.#store.peek(SERVER_PREFIX + id, SESSION_RECORD);
-      const record = bytes && decode(bytes) as SessionRecord;
+      const record = await peekRecord(this.#store, id);
       if (record?.outcome) found(record);
     }, ENDED_SESSIONS_STEP);
   }

@@ -78,10 +78,15 @@ export function readRecord<T>(records: Records, name: string): T | undefined {
   return bytes && decode(bytes) as T;
 }
 
-/** A session's record, unless it has ended. */
-export async function peekOpen(store: OpenStore, key: string): Promise<SessionRecord | undefined> {
-  const bytes = await store.peek(key, SESSION_RECORD);
-  const record = bytes && decode(bytes) as SessionRecord;
+/** The record of a server's session, read without owning its key. */
+export async function peekRecord(store: OpenStore, id: string): Promise<SessionRecord | undefined> {
+  const bytes = await store.peek(SERVER_PREFIX + id, SESSION_RECORD);
+  return bytes && decode(bytes) as SessionRecord;
+}
+
+/** The same, unless the session has ended. */
+export async function peekOpen(store: OpenStore, id: string): Promise<SessionRecord | undefined> {
+  const record = await peekRecord(store, id);
   return record?.outcome ? undefined : record;
 }
 

@@ -1,4 +1,3 @@
-import { decode } from "../codec/decode.ts";
 import { SessionClosedError } from "../errors.ts";
 import { ENDED_SESSIONS_STEP, KEEP_LOST_MS, MOVE_POLL_MS, STAY_WAIT_MS } from "../server_limits.ts";
 import type { Random, Timer } from "../session/clock.ts";
@@ -29,9 +28,9 @@ import {
   GROUP_PREFIX,
   PARKED_RECORD,
   peekOpen,
+  peekRecord,
   readPrefixed,
   SERVER_PREFIX,
-  SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
 import { runUntilDone } from "./retry.ts";
@@ -116,9 +115,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     if (directory.isDraining) return MOVING;
     let storage: SessionStorage | undefined;
     for (let waitedMs = 0; !storage; waitedMs += MOVE_POLL_MS) {
-      const bytes = await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
-      if (!bytes || connection.isClosed) return;
-      const record = decode(bytes) as SessionRecord;
+      const record = await peekRecord(this.store, id);
+      if (!record || connection.isClosed) return;
       // Checked before the claim, which would take the session from its owner.
       const rejection = checkSecret(record as Proof, proof);
       if (rejection) return rejection;
@@ -185,13 +183,12 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   async unownedOf(user: string): Promise<string[]> {
     const keys = await this.store.unowned(SERVER_PREFIX);
     const ids: string[] = [];
+    const check = async (key: string): Promise<void> => {
+      const { id, identity } = await peekOpen(this.store, key.slice(SERVER_PREFIX.length)) ?? {};
+      if (identity && this.endpoint.userOf(decodeIdentity(identity)) === user) ids.push(id!);
+    };
     for (let at = 0; at < keys.length; at += ENDED_SESSIONS_STEP) {
-      await Promise.all(
-        keys.slice(at, at + ENDED_SESSIONS_STEP).map(async (key) => {
-          const { id, identity } = await peekOpen(this.store, key) ?? {};
-          if (identity && this.endpoint.userOf(decodeIdentity(identity)) === user) ids.push(id!);
-        }),
-      );
+      await Promise.all(keys.slice(at, at + ENDED_SESSIONS_STEP).map(check));
     }
     return ids;
   }
@@ -200,7 +197,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const directory = this.endpoint;
     return directory.inOrder(id, async () => {
       await this.#untilEndIsCommitted(id);
-      if (!await peekOpen(this.store, SERVER_PREFIX + id)) return step();
+      if (!await peekOpen(this.store, id)) return step();
       const storage = await this.#take(id, true);
       if (!storage && directory.isDraining && !directory.open.has(id)) {
         throw new SessionClosedError(`cannot reach session ${id}: the server is shutting down`);
@@ -252,8 +249,8 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   #takeIfFree(id: string): Promise<SessionStorage | undefined> {
     return this.endpoint.inOrder(id, async () => {
       const mayNotHandle = this.isShared && !this.endpoint.hasOnSession;
-      const bytes = mayNotHandle && await this.store.peek(SERVER_PREFIX + id, SESSION_RECORD);
-      if (!bytes || this.#canHandle(decode(bytes) as SessionRecord)) return this.#take(id, false);
+      const record = mayNotHandle && await peekRecord(this.store, id);
+      if (!record || this.#canHandle(record)) return this.#take(id, false);
     });
   }
 

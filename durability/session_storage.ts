@@ -23,7 +23,6 @@ import {
   PARKED_RECORD,
   peekOpen,
   readRecord,
-  SERVER_PREFIX,
   SESSION_RECORD,
   type SessionRecord,
 } from "./records.ts";
@@ -182,7 +181,7 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   async goesOnElsewhere(): Promise<boolean> {
-    return await peekOpen(this.#context.store, SERVER_PREFIX + this.host.id) !== undefined;
+    return await peekOpen(this.#context.store, this.host.id) !== undefined;
   }
 
   welcomed(peer: PeerTerms): Promise<unknown> {
