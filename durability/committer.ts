@@ -7,6 +7,8 @@ import { atEndOfTurn } from "../endpoint/runtime.ts";
 /** Carries one session's journal to the store, one commit at a time. */
 export class Committer {
   readonly journal: Journal = new Journal((urgent) => this.#schedule(urgent));
+  /** Whether it still owns its key. Only `stop` changes this. */
+  active = true;
   /** Why the store can no longer be used, if it cannot. */
   failure: { error: unknown } | undefined;
   onFailure: ((error: unknown) => void) | undefined;
@@ -16,7 +18,6 @@ export class Committer {
   readonly #stopped = Promise.withResolvers<void>();
   /** By the number of the commit. Those that wait for the same one share a promise. */
   readonly #awaited = new Map<number, PromiseWithResolvers<boolean>>();
-  #active = true;
   #committing = false;
   #urgent = false;
   #timer: Timer | undefined;
@@ -26,15 +27,10 @@ export class Committer {
     this.#clock = clock;
   }
 
-  /** Whether it still owns its key. */
-  get active(): boolean {
-    return this.#active;
-  }
-
   /** Whether another owner has the key, or may have since this one let go of it. */
   get mayHaveNewOwner(): boolean {
     const error = this.failure?.error;
-    return !this.#active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
+    return !this.active && !(error instanceof ClaimEndedError && error.reason === "data-lost");
   }
 
   /** Resolves once it has let go of its key. */
@@ -43,7 +39,7 @@ export class Committer {
   }
 
   #schedule(urgent: boolean): void {
-    if (this.#urgent || !this.#active) return;
+    if (this.#urgent || !this.active) return;
     if (!urgent) this.#timer ??= this.#clock.after(LAZY_COMMIT_MS, () => this.#schedule(true));
     else {
       this.#urgent = true;
@@ -61,9 +57,9 @@ export class Committer {
     pageBytes: number,
     then: (entries: Uint8Array[]) => boolean,
   ): void {
-    if (!this.#active) return;
+    if (!this.active) return;
     this.claim.read(log, from, pageBytes).then((entries) => {
-      if (this.#active && then(entries) && entries.length === 0) {
+      if (this.active && then(entries) && entries.length === 0) {
         throw new ClaimEndedError("data-lost", `the store has lost the frames of ${log}`);
       }
     }).catch((error) => this.fail(error));
@@ -71,7 +67,7 @@ export class Committer {
 
   /** Resolves to whether everything up to now has been committed, once it has or never will be. */
   committed(): Promise<boolean> {
-    if (!this.#active) return Promise.resolve(false);
+    if (!this.active) return Promise.resolve(false);
     const { next } = this.journal;
     if (!this.#awaited.has(next)) {
       const waiter = Promise.withResolvers<boolean>();
@@ -86,7 +82,7 @@ export class Committer {
   }
 
   fail(error: unknown): void {
-    if (!this.#active) return;
+    if (!this.active) return;
     this.failure = { error };
     this.stop("release");
     this.onFailure?.(error);
@@ -94,8 +90,8 @@ export class Committer {
 
   /** Lets go of the key at once, whatever is uncommitted. It never rejects. */
   stop(how: "release" | "park" | "erase"): Promise<void> {
-    if (!this.#active) return this.stopped;
-    this.#active = false;
+    if (!this.active) return this.stopped;
+    this.active = false;
     this.#timer?.cancel();
     for (const { resolve } of this.#awaited.values()) resolve(false);
     // What could not be erased is found again, and erased then.
@@ -107,7 +103,7 @@ export class Committer {
   }
 
   readonly #commit = async (): Promise<void> => {
-    if (!this.#active) return;
+    if (!this.active) return;
     this.#committing = true;
     this.#timer?.cancel();
     try {
@@ -115,7 +111,7 @@ export class Committer {
       this.#urgent = false;
       this.#timer = undefined;
       if (change.records.length > 0) await this.claim.commit(change);
-      if (!this.#active) return;
+      if (!this.active) return;
       confirm();
       this.onCommitted?.();
     } catch (error) {

@@ -11,7 +11,6 @@ import {
   MOVE_SHARE,
   MOVE_WAIT_MS,
 } from "../server_limits.ts";
-import type { Clock } from "../session/clock.ts";
 import type { OpenStore } from "../store/store.ts";
 import { pause } from "../endpoint/runtime.ts";
 import type { Deadline, Directory } from "../server/directory.ts";
@@ -21,7 +20,6 @@ import type { SessionStorage } from "./session_storage.ts";
 export class Departures {
   readonly #store: OpenStore;
   readonly #directory: Directory;
-  readonly #clock: Clock;
   readonly #deadline: Deadline;
   readonly #startedAt: number;
   readonly #waiting = new Set<SessionStorage>();
@@ -29,11 +27,10 @@ export class Departures {
   #isRunning = false;
 
   constructor(store: OpenStore, directory: Directory, deadline: Deadline) {
-    const clock = this.#clock = directory.clock;
     this.#store = store;
     this.#directory = directory;
     this.#deadline = deadline;
-    this.#startedAt = clock.now();
+    this.#startedAt = directory.clock.now();
   }
 
   add(storage: SessionStorage): void {
@@ -43,6 +40,7 @@ export class Departures {
   }
 
   async #run(): Promise<void> {
+    const { clock } = this.#directory;
     this.#isRunning = true;
     while (this.#waiting.size > 0) {
       if (this.#batch.length === MOVE_BATCH) await this.#awaitArrivals(this.#batch.splice(0));
@@ -52,8 +50,8 @@ export class Departures {
         this.#batch.push(storage);
         leave(storage);
       }
-      if (next.length === 0) await pause(this.#clock, MOVE_POLL_MS, this.#deadline.passed);
-      if (this.#clock.now() >= this.#deadline.at) break;
+      if (next.length === 0) await pause(clock, MOVE_POLL_MS, this.#deadline.passed);
+      if (clock.now() >= this.#deadline.at) break;
     }
     this.#isRunning = false;
   }
@@ -68,7 +66,7 @@ export class Departures {
   }
 
   async #awaitArrivals(batch: SessionStorage[]): Promise<void> {
-    const clock = this.#clock;
+    const { clock } = this.#directory;
     const finishAt = this.#startedAt + MOVE_SHARE * (this.#deadline.at - this.#startedAt);
     const shareMs = (finishAt - clock.now()) / Math.ceil(this.#waiting.size / MOVE_BATCH);
     let isWaiting = true;
@@ -102,6 +100,6 @@ async function leave(storage: SessionStorage): Promise<void> {
   if (life.outcome) return;
   exchange.holds = "all";
   // A loop that was dropped looks like one that is still at work, so this wait has a limit.
-  await pause(life.clock, MOVE_WAIT_MS, Promise.race([storage.pauseLoops(), loss.closed]));
+  await pause(life.clock, MOVE_WAIT_MS, Promise.race([storage.logs.pauseLoops(), loss.closed]));
   if (!life.outcome) storage.suspend();
 }

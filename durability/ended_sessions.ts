@@ -28,8 +28,9 @@ export class EndedSessions implements StoredEnded {
   readonly #parked: ParkedSessions;
   readonly #here = new Map<SessionStorage, Entry>();
   readonly #leftovers = new Leftovers();
-  /** Those with no unread messages, and those with some. The least recently used come first. */
-  readonly #idle = [new Set<SessionStorage>(), new Set<SessionStorage>()];
+  /** The sessions with no handler running. The least recently used come first. */
+  readonly #idleWithUnread = new Set<SessionStorage>();
+  readonly #idleWithNone = new Set<SessionStorage>();
   #hasReportedUnread = false;
 
   constructor(directory: Directory, parked: ParkedSessions) {
@@ -53,9 +54,10 @@ export class EndedSessions implements StoredEnded {
     entry.busyUntil = isBusy ? life.clock.now() + ABANDONED_MS : -Infinity;
     this.#leftovers.count(entry.leftover, -1);
     this.#leftovers.count(entry.leftover = leftover, 1);
-    for (const idle of this.#idle) idle.delete(storage);
+    this.#idleWithUnread.delete(storage);
+    this.#idleWithNone.delete(storage);
     if (end.uses > 0) return;
-    const idle = this.#idle[Number(leftover.hasUnread)].add(storage);
+    const idle = (leftover.hasUnread ? this.#idleWithUnread : this.#idleWithNone).add(storage);
     const [oldest] = idle;
     if (idle.size > IDLE_ENDED_SESSIONS) this.#park(oldest);
     const limit = this.#directory.ledger.limits.leftovers;
@@ -66,7 +68,7 @@ export class EndedSessions implements StoredEnded {
 
   close(): void {
     // Not for `onError`, since a correct program may have meant to read them later.
-    const [left] = this.#idle[1];
+    const [left] = this.#idleWithUnread;
     if (left && !this.#hasReportedUnread) console.warn(`Holdfast: ${unread(left)}`);
     for (const storage of this.#here.keys()) this.#forget(storage);
   }
@@ -99,7 +101,7 @@ export class EndedSessions implements StoredEnded {
     if (end.uses > 0 && storage.hasUnfinished) {
       // The message that a loop has is finished first, so that none is handled twice.
       this.#directory.ledger.abandoned.add(storage.host);
-      await storage.pauseLoops();
+      await storage.logs.pauseLoops();
     }
     await end.leaveRosters();
     if (!storage.isOwned || !end.isNeeded) return;
@@ -149,7 +151,7 @@ export class EndedSessions implements StoredEnded {
     deadline?.cancel();
     this.#leftovers.count(leftover, -1);
     this.#directory.ledger.deleteEnded(storage.host);
-    for (const held of [this.#here, ...this.#idle]) held.delete(storage);
+    for (const held of [this.#here, this.#idleWithUnread, this.#idleWithNone]) held.delete(storage);
   }
 }
 

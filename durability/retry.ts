@@ -6,6 +6,9 @@ import { pause } from "../endpoint/runtime.ts";
 import type { Directory } from "../server/directory.ts";
 import type { SessionStorage } from "./session_storage.ts";
 
+/** By channel, the first unfinished message, and whether the application has taken it. */
+type Progress = Map<string, { position: number; taken: boolean }>;
+
 /**
  * Runs `onSession`. The messages are safe in the store, so a throw costs a try and not the session.
  * An ended session may be parked between two tries, and then its record says when the next is due.
@@ -20,7 +23,7 @@ export async function runUntilDone(
   const { record, end } = storage;
   const backoff = new Backoff(random);
   backoff.tries = record.failures ?? 0;
-  let last = storage.progress;
+  let last = progressOf(storage);
   while (storage.isOwned && !storage.isParking) {
     const received = life.lanes.budget.receivedMessages;
     try {
@@ -35,7 +38,7 @@ export async function runUntilDone(
       // A loop throws this only when it has nothing more to give.
       if (error === loss.error && life.lanes.budget.receivedMessages === received) return;
     }
-    const { progress } = storage;
+    const progress = progressOf(storage);
     if (gotFurther(last, progress)) backoff.reset();
     last = progress;
     channels.handlerFailed();
@@ -53,15 +56,19 @@ export async function runUntilDone(
   }
 }
 
+function progressOf({ logs }: SessionStorage): Progress {
+  return new Map(
+    logs.channelLogs.map((
+      { name, position, receiver },
+    ) => [name, { position, taken: receiver.position > position }]),
+  );
+}
+
 /** Whether a run has finished some message, and did not fail on the same one as the last run. */
-function gotFurther(
-  before: SessionStorage["progress"],
-  after: SessionStorage["progress"],
-): boolean {
-  const earlier = new Map(before.map((mark) => [mark.log, mark]));
+function gotFurther(before: Progress, after: Progress): boolean {
   let finishedAny = false;
-  for (const { log, position, taken } of after) {
-    const mark = earlier.get(log);
+  for (const [log, { position, taken }] of after) {
+    const mark = before.get(log);
     if (position > (mark?.position ?? 0)) finishedAny = true;
     else if (taken && mark?.taken) return false;
   }

@@ -3,7 +3,6 @@ import { ENDED_SESSIONS_STEP, KEEP_LOST_MS, MOVE_POLL_MS, STAY_WAIT_MS } from ".
 import type { Random, Timer } from "../session/clock.ts";
 import type { Hello, Rejection } from "../session/handshake.ts";
 import { isShared, isTakeover, type OpenStore } from "../store/store.ts";
-import type { Groups } from "../server/groups/groups.ts";
 import { emitOutages } from "../endpoint/events.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
 import type { Connection } from "../endpoint/connection.ts";
@@ -44,14 +43,12 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
   readonly endpoint: Directory;
   readonly store: OpenStore;
   readonly spoolBytes = 0;
-  readonly #groups: Groups;
   readonly #random: Random;
   readonly #ended: EndedSessions;
   readonly #parked: ParkedSessions;
   readonly #orphans: Orphans;
   /** The sessions that have come from the store and been offered. */
   readonly #offered = new WeakSet<SessionStorage>();
-  readonly #methodScope = new (modules.asyncHooks().AsyncLocalStorage)<string>();
   #nextAdoption: Timer | undefined;
   #lastFullAdoption = -Infinity;
 
@@ -59,7 +56,6 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const { groups } = directory;
     this.store = store;
     this.endpoint = directory;
-    this.#groups = groups;
     this.#random = random;
     this.#parked = new ParkedSessions(
       store,
@@ -157,8 +153,9 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   run(host: SessionHost, onSession: () => unknown): void {
     const storage = host.storage as SessionStorage;
+    const { AsyncLocalStorage } = modules.asyncHooks();
     // Only a server that has an `onSession` needs this, and on Node 22 it slows every promise.
-    const scope = this.endpoint.methodScope = this.#methodScope;
+    const scope = this.endpoint.methodScope ??= new AsyncLocalStorage<string>();
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
     storage.end.keepDuring(runUntilDone(storage, outsideMethods, this.endpoint, this.#random));
@@ -173,9 +170,9 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     this.#ended.used(storage as SessionStorage);
   }
 
-  /** Its records are all that says which groups and mailbox it is in, so it has to leave them first. */
+  /** Only a session's records say which groups and mailbox it is in, so it has to leave them first. */
   async retire(host: SessionHost): Promise<boolean> {
-    await this.#groups.left(host);
+    await this.endpoint.groups.left(host);
     await this.endpoint.mailboxes.memberOf(host)?.left;
     return true;
   }
@@ -209,11 +206,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     });
   }
 
-  move(
-    hosts: SessionHost[],
-    deadline: Deadline,
-    workDone: () => Promise<void>,
-  ): Promise<void> {
+  move(hosts: SessionHost[], deadline: Deadline, workDone: () => Promise<void>): Promise<void> {
     const storages = hosts.map((host) => host.storage as SessionStorage);
     return move(storages, this, deadline, workDone);
   }
@@ -285,7 +278,7 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
     const host = this.#list(storage);
     const places = readPrefixed<GroupPlace>(committer.claim.records, GROUP_PREFIX);
     for (const [name, place] of places) {
-      this.#groups.join(name, host, place).catch(this.#groups.report);
+      directory.groups.join(name, host, place).catch(directory.groups.report);
     }
     storage.resume(saved);
     return storage;

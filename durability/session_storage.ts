@@ -39,6 +39,7 @@ export class SessionStorage implements StoragePart, Recorded {
   readonly committer: Committer;
   readonly record: SessionRecord;
   readonly end: StoredEnd;
+  logs!: LaneLogs;
   /** When its last owner lost the link, in milliseconds since 1970. Absent if that died with one. */
   readonly linkLostBefore: number | undefined;
   /** Resolves once the key is let go of. A client adds the closing of its store. */
@@ -49,7 +50,6 @@ export class SessionStorage implements StoragePart, Recorded {
   awaitsHandler: boolean;
   isParking = false;
   readonly #context: StorageContext;
-  #logs!: LaneLogs;
   #mail: (Recorded & { place(): MailPlace | undefined }) | undefined;
   /** Starts the calls that the last owner passed on. */
   #startCalls: (() => void) | undefined;
@@ -74,8 +74,8 @@ export class SessionStorage implements StoragePart, Recorded {
     this.end = new StoredEnd(this, context, key);
     this.linkLostBefore = record.linkLostAt;
     const host = this.host = new SessionHost(context.endpoint, record, identity, (life) => {
-      this.#logs = new LaneLogs(life, committer, context.spoolBytes);
-      if ("lanes" in start) this.#logs.restore(start);
+      this.logs = new LaneLogs(life, committer, context.spoolBytes);
+      if ("lanes" in start) this.logs.restore(start);
       else life.lanes.start();
     });
     host.storage = this;
@@ -86,7 +86,7 @@ export class SessionStorage implements StoragePart, Recorded {
     committer.onFailure = (error) => this.#storeFailed(error);
     // A loop that waits for a commit or a page has to find out that none will come.
     committer.stopped.then(() => {
-      for (const log of this.#logs.channelLogs) log.putBack();
+      for (const log of this.logs.channelLogs) log.putBack();
       for (const receiver of host.life.lanes.receivers.values()) receiver.reader?.poll();
     });
     if (!("lanes" in start)) this.save();
@@ -114,13 +114,13 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   get bytesInStoreOnly(): number {
-    return this.#logs.bytesInStoreOnly;
+    return this.logs.bytesInStoreOnly;
   }
 
   /** Once it has ended, about the most that it takes in memory while its messages are read. */
   get endedBytes(): number {
     const { overhead } = this.host.life.lanes.budget;
-    const pages = this.#logs.channelLogs.map(({ receiver: { unreadBytes, arrivals } }) =>
+    const pages = this.logs.channelLogs.map(({ receiver: { unreadBytes, arrivals } }) =>
       Math.min(unreadBytes, MAX_SLAB_BYTES + arrivals.largest)
     );
     const records = Array.from(this.committer.claim.records.values(), ({ length }) => length);
@@ -128,8 +128,7 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   get finishingBytes(): number {
-    const isWorking = this.isParking &&
-      this.#logs.channelLogs.some((log) => log.isWorking);
+    const isWorking = this.isParking && this.logs.channelLogs.some((log) => log.isWorking);
     return isWorking ? this.endedBytes : 0;
   }
 
@@ -138,13 +137,6 @@ export class SessionStorage implements StoragePart, Recorded {
     const bytes = STORED_SESSION_BYTES + senders.size * STORED_LANE_BYTES + rejectedBytes +
       budget.sending + budget.unread;
     return { user, bytes, hasUnread: this.hasUnfinished };
-  }
-
-  /** The first unfinished message of each channel, and whether the application has taken it. */
-  get progress(): { log: string; position: number; taken: boolean }[] {
-    return this.#logs.channelLogs.map(({ name, position, receiver }) => (
-      { log: name, position, taken: receiver.position > position }
-    ));
   }
 
   get unreadAdvice(): string {
@@ -220,7 +212,7 @@ export class SessionStorage implements StoragePart, Recorded {
 
   /** The application is done with the messages that it has taken. */
   finishTaken(): void {
-    for (const log of this.#logs.channelLogs) log.finishAll();
+    for (const log of this.logs.channelLogs) log.finishAll();
   }
 
   aborting(): void {
@@ -235,10 +227,6 @@ export class SessionStorage implements StoragePart, Recorded {
   /** Suspends without waiting for the sends in progress. */
   suspendNow(): void {
     this.host.life.end(SUSPENDED);
-  }
-
-  pauseLoops(): Promise<void> {
-    return this.#logs.pauseLoops();
   }
 
   /** Leaves an ended session to the store, where no server adopts it. */
@@ -263,7 +251,7 @@ export class SessionStorage implements StoragePart, Recorded {
     const { journal } = this.committer;
     const { lanes } = this.host.life;
     journal.touch(this, false);
-    if (transition === "closing") journal.touch(this.#logs, true);
+    if (transition === "closing") journal.touch(this.logs, true);
     // What a lossy lane may transmit goes by whether its last commit saw a link.
     for (const { lossy, log } of lanes.channelSenders) if (lossy) log!.changed(true);
     if (transition === "ended") this.#ended();
@@ -272,7 +260,7 @@ export class SessionStorage implements StoragePart, Recorded {
   #ended(): void {
     const { committer, host: { life, loss, channels } } = this;
     const { reason } = life.outcome!;
-    const logs = this.#logs.channelLogs;
+    const logs = this.logs.channelLogs;
     this.#withDeadline(loss.closed);
     // If the store has lost what arrived, the copy in memory is the application's only chance.
     if (reason === "suspended" || !(committer.active || logs.every((log) => log.isInMemory))) {
@@ -314,7 +302,7 @@ export class SessionStorage implements StoragePart, Recorded {
   }
 
   #unfinishedChannels(): unknown[] {
-    const logs = this.record.unreadDropped ? [] : this.#logs.channelLogs;
+    const logs = this.record.unreadDropped ? [] : this.logs.channelLogs;
     return logs.filter((log) => log.hasUnfinished).map(({ receiver }) => receiver.name);
   }
 

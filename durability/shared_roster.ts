@@ -27,12 +27,7 @@ export class SharedRoster implements Roster {
   readonly #changes = new SerialQueue<SessionHost>();
   #unwatch: (() => void) | undefined;
 
-  constructor(
-    name: string,
-    fanOut: FanOut,
-    store: OpenStore,
-    onError: (error: unknown) => void,
-  ) {
+  constructor(name: string, fanOut: FanOut, store: OpenStore, onError: (error: unknown) => void) {
     this.#name = name;
     this.#fanOut = fanOut;
     this.#store = store;
