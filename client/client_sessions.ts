@@ -174,12 +174,9 @@ export class ClientSessions implements CallRouter {
     this.#giveUpOnServer(false);
     // Such a session's messages have gone to the next one or to `onLost`, so `close` need not throw.
     const isDealtWith = ({ loss, storage }: SessionHost) => loss.isResent || storage?.end.wasFound;
-    const results = await Promise.allSettled(
-      Array.from(
-        this.hosts,
-        (host) => isDealtWith(host) ? host.released() : host.close({ timeoutMs }),
-      ),
-    );
+    const closeOne = (host: SessionHost) =>
+      isDealtWith(host) ? host.released() : host.close({ timeoutMs });
+    const results = await Promise.allSettled(Array.from(this.hosts, closeOne));
     this.#nextGiveUp?.cancel();
     if (this.#source) await this.#release();
     for (const result of results) if (result.status === "rejected") throw result.reason;

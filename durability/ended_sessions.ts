@@ -118,6 +118,7 @@ export class EndedSessions implements StoredEnded {
     this.#parked.add(record);
   }
 
+  /** What a user's ended sessions of this kind take in the store, parked or not. */
   #storedOf(kind: Omit<Leftover, "bytes">): number {
     return this.#leftovers.of(kind) + this.#parked.storedOf(kind);
   }

@@ -38,7 +38,6 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
   readonly store: OpenStore;
   readonly spoolBytes: number;
   calls: CallStore | undefined;
-  readonly #name: string;
   readonly #key: string;
   #committer!: Committer;
   #record: NameRecord = { sessions: [], sent: 0, received: 0 };
@@ -55,7 +54,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
       const { options: { name }, settings: { report } } = target;
       const ownName = await store.tabs?.take(name, signal, report) ?? name ?? DEFAULTS.name;
       const client = new NamedClient(store, target, ownName);
-      await client.#claimName();
+      await client.#claimName(ownName);
       if (target.resends) {
         const options = claimOptions(target, true);
         client.calls = callStoreOn((await store.claim(client.#key + CALLS_KEY, options))!);
@@ -75,7 +74,6 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
     this.store = store;
     this.endpoint = target;
     this.spoolBytes = target.options.maxSpoolBytes ?? DEFAULTS.maxSpoolBytes;
-    this.#name = name;
     this.#key = CLIENT_PREFIX + encodeURIComponent(name);
     emitOutages(store, target.settings);
   }
@@ -148,13 +146,13 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
     this.#committer.journal.record(NAME_RECORD, this.#record);
   }
 
-  async #claimName(): Promise<void> {
+  async #claimName(name: string): Promise<void> {
     // On a shared store, the last owner may be a process that died with its lease still running. In
     // a browser it is this tab's turn, and the last page may not have let go of everything yet.
     const committer = await own(this, this.#key, isShared(this.store) || !!this.store.tabs);
     if (!committer) {
       throw new HoldfastError(
-        `the stored session "${this.#name}" is in use (suspend it first, or pass another name)`,
+        `the stored session "${name}" is in use (suspend it first, or pass another name)`,
       );
     }
     this.#committer = committer;

@@ -112,20 +112,14 @@ export class CallQueue {
     const bytes = encode(sent, settings.maxMessageBytes, settings.useToJSON);
     const limit = sessionBytes(settings);
     if (this.#bytes + bytes.length > limit) {
+      const held = `the outbox holds ${count(this.#bytes)} bytes`;
       throw new BufferFullError(
-        `cannot enqueue "${method}": the outbox holds ${count(this.#bytes)} bytes; the limit is ${
-          count(limit)
-        }`,
+        `cannot enqueue "${method}": ${held}; the limit is ${count(limit)}`,
       );
     }
     const place = { outbox: this.#outbox, number: ++this.#numbered, order: ++this.#order };
-    const entry = this.#enter({
-      ...place,
-      method,
-      input: bytes,
-      userTag: this.#userTag,
-      restedMs: 0,
-    });
+    const saved = { ...place, method, input: bytes, userTag: this.#userTag, restedMs: 0 };
+    const entry = this.#insert(saved);
     try {
       if (this.#owner.store) await this.#save(entry);
     } catch (error) {
@@ -173,7 +167,7 @@ export class CallQueue {
     for (const saved of stored.splice(0)) {
       this.#order = Math.max(this.#order, saved.order);
       if (own.has(idOf(saved)) || leaving.has(idOf(saved))) continue;
-      const entry = this.#enter(saved), { answer } = saved;
+      const entry = this.#insert(saved), { answer } = saved;
       entry.isAccepted = true;
       // Later, so that the application first finds it in the outbox.
       if (answer) afterPromises(() => this.#isClosed || this.#conclude(entry, decode(answer)));
@@ -224,7 +218,7 @@ export class CallQueue {
     this.#target.settings.report(new HoldfastError(message));
   }
 
-  #enter(saved: SavedCall): Entry {
+  #insert(saved: SavedCall): Entry {
     const entry = new Entry(saved, this);
     this.#entries.set(idOf(saved), entry);
     this.#bytes += entry.bytes;
