@@ -112,7 +112,8 @@ class PublicClient extends GuardedTarget implements Client {
 
   readonly reconnect = (): void => this.#sessions.reconnect();
 
-  readonly close: Client["close"] = (options) => this.#sessions.close(options);
+  readonly close = (options?: { timeoutMs?: number }): Promise<void> =>
+    this.#sessions.close(options);
 
   readonly suspend = (): Promise<void> => this.#sessions.suspend();
 

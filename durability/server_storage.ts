@@ -153,9 +153,10 @@ export class ServerStorage implements DirectoryStorage, StorageContext {
 
   run(host: SessionHost, onSession: () => unknown): void {
     const storage = host.storage as SessionStorage;
-    const { AsyncLocalStorage } = modules.asyncHooks();
     // Only a server that has an `onSession` needs this, and on Node 22 it slows every promise.
-    const scope = this.endpoint.methodScope ??= new AsyncLocalStorage<string>();
+    const scope = this.endpoint.methodScope ??= new (modules.asyncHooks().AsyncLocalStorage)<
+      string
+    >();
     // A method's broadcast can be what brings a session back.
     const outsideMethods = () => scope.getStore() ? scope.run("", onSession) : onSession();
     storage.end.keepDuring(runUntilDone(storage, outsideMethods, this.endpoint, this.#random));
