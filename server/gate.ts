@@ -2,19 +2,26 @@ import { count, ProtocolError, RefusedError } from "../errors.ts";
 import { LINGER_MS } from "../limits.ts";
 import { SERVER_DEFAULTS } from "../server_limits.ts";
 import type { Timer } from "../session/clock.ts";
-import { type Hello, readHello, type Rejection, writeRejection } from "../session/handshake.ts";
-import type { Link, Peer } from "../transport/link.ts";
+import {
+  type Hello,
+  readHello,
+  type Rejection,
+  sameBytes,
+  writeRejection,
+} from "../session/handshake.ts";
+import type { Link, Peer, TransportOptions } from "../transport/link.ts";
 import { checkNumber } from "../endpoint/api/checks.ts";
 import { Connection } from "../endpoint/connection.ts";
 import type { ServeOptions } from "../endpoint/api/option_types.ts";
+import { admit } from "./admission.ts";
 import type { Directory } from "./directory.ts";
 import { identityOf } from "./identity.ts";
 
 /** Takes a server's new links through the handshake and authentication. */
 export class Gate {
   readonly connections: Set<Connection> = new Set();
-  /** Whether the server has `tls.clientCaCerts`. */
-  demandsCertificates: boolean;
+  /** The latest, since `setTls` can replace it. */
+  tls: TransportOptions["tls"];
   readonly #directory: Directory;
   readonly #authenticate: ServeOptions["authenticate"];
   readonly #maxHandshakes: number;
@@ -27,7 +34,7 @@ export class Gate {
   #hasExplainedUndefined = false;
 
   constructor(directory: Directory, { authenticate, maxHandshakes, tls }: ServeOptions) {
-    this.demandsCertificates = Boolean(tls?.clientCaCerts);
+    this.tls = tls && { ...tls };
     this.#directory = directory;
     this.#authenticate = authenticate;
     this.#maxHandshakes = checkNumber(
@@ -106,7 +113,7 @@ export class Gate {
         final: true,
       };
     }
-    if (crowded && !directory.knows(hello)) {
+    if (crowded && !this.#knows(hello)) {
       return { reason: "unavailable", message: this.#tooMany.message };
     }
     await directory.started;
@@ -121,25 +128,39 @@ export class Gate {
       for (const attempt of [identify, () => aborts.runFor(hello.id, identify)]) {
         const abortsSince = aborts.fromNow(hello.id);
         const identity = await attempt();
-        const user = directory.checkUser(identity);
+        const user = directory.users.userOf(identity);
         if (connection.isClosed) return;
         // The answer may be from before the application took this user's rights away.
         if (abortsSince(user) !== undefined) continue;
-        return await directory.admit(connection, hello, { identity, user }, abortsSince);
+        return await admit(directory, connection, hello, { identity, user }, abortsSince);
       }
       return { reason: "unavailable", message: "its user's sessions keep being aborted" };
     } catch (error) {
-      if (error instanceof RefusedError) return directory.refuseCredentials(hello, error.message);
+      if (error instanceof RefusedError) return this.#refuseCredentials(hello, error.message);
       directory.settings.report(error);
       return { reason: "unavailable", message: "it cannot take the session at the moment" };
     }
+  }
+
+  /** Whether the client has the secret of a session that is here, or was. */
+  #knows(hello: Hello): boolean {
+    const known = this.#directory.hostOf(hello.id) ?? this.#directory.endings.get(hello.id);
+    return known !== undefined && sameBytes(known.secret, hello.secret);
+  }
+
+  /** A refusal ends the client's session, unless the client says that it will try again. */
+  #refuseCredentials(hello: Hello, message: string): Rejection {
+    const life = this.#knows(hello) ? this.#directory.hostOf(hello.id)?.life : undefined;
+    if (hello.retries) life?.dropLink("its credentials were refused");
+    else life?.end({ reason: "refused", message });
+    return { reason: "refused", message };
   }
 
   /** Resolves to the client's identity, if it has one. Throws `RefusedError` to keep it out. */
   async #identify(credentials: unknown, peer: Peer): Promise<unknown> {
     if (!this.#authenticate) {
       // Only TLS can ask for a certificate, and the server may have other kinds of link too.
-      if (!this.demandsCertificates || peer.certificate) return;
+      if (!this.tls?.clientCaCerts || peer.certificate) return;
       throw new RefusedError("it takes only clients that show a certificate over TLS");
     }
     const result = await this.#authenticate(credentials, peer);

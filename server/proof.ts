@@ -1,3 +1,4 @@
+import type { SessionHost } from "../endpoint/session_host.ts";
 import { type Rejection, sameBytes } from "../session/handshake.ts";
 
 /** What a client has to show to get a session back. */
@@ -16,6 +17,10 @@ export const ANOTHER_IDENTITY: Rejection = {
   message: "the session belongs to another identity",
   final: true,
 };
+
+export function proofOf({ secret, identityBytes }: SessionHost): Proof {
+  return { secret, identity: identityBytes! };
+}
 
 /** A wrong secret gets the same answer as an ID that does not exist, so that IDs cannot be probed. */
 export function checkSecret(known: Proof, shown: Proof): Rejection | undefined {

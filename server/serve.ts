@@ -2,29 +2,52 @@ import { HoldfastError, messageOf } from "../errors.ts";
 import { ABORT_GRACE_MS } from "../limits.ts";
 import { SERVER_DEFAULTS } from "../server_limits.ts";
 import type { Random } from "../session/clock.ts";
-import type { Acceptor, HttpServer, Listener, TransportOptions } from "../transport/link.ts";
+import type { Acceptor, HttpServer, Listener } from "../transport/link.ts";
 import { HttpLinks } from "../transport/http/links.ts";
 import { parseUrl } from "../transport/network.ts";
 import { isSecure, showUrl } from "../transport/urls.ts";
 import { checkRuntime } from "../versions.ts";
 import type { OpenStore } from "../store/store.ts";
 import { checkNumber, checkUserName } from "../endpoint/api/checks.ts";
-import { checkConfiguration, timeoutOf, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
+import {
+  checkConfiguration,
+  SESSION_OPTIONS,
+  timeoutOf,
+  TLS_OPTIONS,
+} from "../endpoint/api/option_names.ts";
 import type { Feed, FeedOptions } from "../endpoint/api/feed_types.ts";
 import type { ServeOptions, SessionOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Group, Server, Session } from "../endpoint/api/session_types.ts";
 import { checkFunctions, settingsOf } from "../endpoint/api/settings.ts";
 import type { MailOptions, SessionSummary, User } from "../endpoint/api/user_types.ts";
-import { Feeds } from "./feeds/feeds.ts";
 import { atEndOfTurn, pause, realRuntime, type Runtime } from "../endpoint/runtime.ts";
 import { reported } from "../endpoint/unawaited.ts";
 import { Directory, type DirectoryStorage } from "./directory.ts";
 import { Entrances, parsePath, type RequestInfo } from "./entrances.ts";
 import { Gate } from "./gate.ts";
 import { ServerRelay } from "./relay.ts";
-import { SERVE_OPTIONS } from "./serve_options.ts";
 import { Shutdown } from "./shutdown.ts";
+
+const SERVE_OPTIONS: (keyof ServeOptions)[] = [
+  ...SESSION_OPTIONS,
+  "onSession",
+  "authenticate",
+  "userOf",
+  "maxSessionsPerUser",
+  "onUndelivered",
+  "presenceGraceMs",
+  "rateLimit",
+  "tls",
+  "origins",
+  "trustedProxies",
+  "healthPath",
+  "maxSessions",
+  "maxHandshakes",
+  "maxBufferedBytes",
+  "maxMemoryBytes",
+  "maxBacklogBytes",
+];
 
 /** A store brings the code that uses it, so that a program with no store loads none of that. */
 export interface ServerStore extends OpenStore {
@@ -77,23 +100,19 @@ class RunningServer implements Server {
   readonly #runtime: Runtime;
   readonly #options: ServeOptions;
   readonly #directory: Directory;
-  readonly #feeds: Feeds;
   readonly #gate: Gate;
   readonly #acceptor: Acceptor;
   readonly #listeners: Listener[] = [];
   readonly #entrances: Entrances;
   readonly #shutdown: Shutdown;
-  #tls: TransportOptions["tls"];
 
   constructor(runtime: Runtime, options: ServeOptions) {
     const settings = settingsOf(options as SessionOptions);
     const directory = this.#directory = new Directory(this, settings, options, runtime);
     this.#runtime = runtime;
     this.#options = options;
-    this.#tls = options.tls && { ...options.tls };
-    this.#feeds = new Feeds(directory, runtime.random);
     this.#gate = new Gate(directory, options);
-    this.#shutdown = new Shutdown(directory, this.#feeds, () => this.#closeLinks());
+    this.#shutdown = new Shutdown(directory, () => this.#closeLinks());
     this.#acceptor = {
       shutdown: this.#shutdown,
       link: (link) =>
@@ -119,7 +138,7 @@ class RunningServer implements Server {
     directory.takesLinks = urls.length > 0;
     const opened = await store?.open() as ServerStore | undefined;
     directory.storage = opened?.keepSessions(directory, this.#runtime.random);
-    if (opened?.feeds) this.#feeds.keepIn(opened.feeds);
+    if (opened?.feeds) directory.feeds.keepIn(opened.feeds);
     if (opened?.mailboxes) directory.mailboxes.keepIn(opened.mailboxes, opened.adoptEveryMs);
     try {
       if (opened?.servers) await directory.servers.join(opened.servers, opened.adoptEveryMs);
@@ -163,7 +182,7 @@ class RunningServer implements Server {
   }
 
   feed<Value>(name: string, options?: FeedOptions): Feed<Value> {
-    return this.#feeds.feed(name, options) as Feed<Value>;
+    return this.#directory.feeds.feed(name, options) as Feed<Value>;
   }
 
   user(name: string): User {
@@ -201,13 +220,12 @@ class RunningServer implements Server {
     checkConfiguration("setTls", tls, TLS_OPTIONS);
     const secure = this.#listeners.filter(({ setTls }) => setTls);
     if (secure.length === 0) throw new TypeError("setTls needs a server on tls:// or wss://");
-    const { cert, key, clientCaCerts } = this.#tls!;
+    const { cert, key, clientCaCerts } = this.#gate.tls!;
     const kept = tls?.clientCaCerts && !tls.cert && !tls.key && { cert, key };
-    // Renewing only the certificate must not open the door.
+    // Renewing only the certificate must not stop the checks of clients' certificates.
     const next = { ...tls, ...kept, clientCaCerts: tls?.clientCaCerts ?? clientCaCerts };
     for (const listener of secure) listener.setTls!(next);
-    this.#tls = next;
-    this.#gate.demandsCertificates = Boolean(next.clientCaCerts);
+    this.#gate.tls = next;
   }
 
   async shutdown(options?: { timeoutMs?: number }): Promise<void> {

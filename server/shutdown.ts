@@ -1,14 +1,12 @@
 import { count, HoldfastError } from "../errors.ts";
 import { MOVE_WAIT_MS } from "../server_limits.ts";
 import type { Server } from "../endpoint/api/session_types.ts";
-import type { Feeds } from "./feeds/feeds.ts";
 import { guard } from "../endpoint/promises.ts";
 import type { Directory } from "./directory.ts";
 
 /** Takes a server from serving to closed. */
 export class Shutdown {
   readonly #directory: Directory;
-  readonly #feeds: Feeds;
   readonly #closeLinks: () => Promise<void>;
   readonly #controller = new AbortController();
   readonly #timeUp = Promise.withResolvers<void>();
@@ -18,9 +16,8 @@ export class Shutdown {
   #stopping: Promise<void> | undefined;
   #isOver = false;
 
-  constructor(directory: Directory, feeds: Feeds, closeLinks: () => Promise<void>) {
+  constructor(directory: Directory, closeLinks: () => Promise<void>) {
     this.#directory = directory;
-    this.#feeds = feeds;
     this.#closeLinks = closeLinks;
   }
 
@@ -37,8 +34,8 @@ export class Shutdown {
   }
 
   /**
-   * A session may need a new link to finish: any, if there is no other server, and otherwise one that
-   * was cut during a call. A request for a link does not say whose it is.
+   * Whether to turn away requests for links. A request does not say whose it is, so all are taken
+   * while a session may need one to finish here: with no shared store, or after a cut during a call.
    */
   get sendsElsewhere(): boolean {
     const directory = this.#directory;
@@ -98,7 +95,7 @@ export class Shutdown {
     directory.enter("closed");
     await this.#closeLinks();
     const stored = [
-      this.#feeds.close(),
+      directory.feeds.close(),
       directory.presence.close().catch(directory.servers.report),
     ];
     await directory.mailboxes.close(deadline);
@@ -119,7 +116,7 @@ export class Shutdown {
     await inTime([this.#workDone()]);
   }
 
-  /** Their callers are told, and whoever is deploying would not be. */
+  /** The callers of calls that are cut short get errors. This tells whoever is deploying. */
   #reportCalls(timeoutMs: number): void {
     const { length } = [...this.#directory.open.values()].filter(({ busy }) => busy);
     if (length === 0) return;

@@ -1,11 +1,11 @@
-import { count, messageOf } from "../../errors.ts";
+import { count, messageOf, RefusedError } from "../../errors.ts";
 import { MAX_NAME_LENGTH, MAX_REASON_LENGTH } from "../../limits.ts";
 import { checkName, checkNumber, checkUserName } from "../../endpoint/api/checks.ts";
 import { checkOptions } from "../../endpoint/api/option_names.ts";
 import type { ServeOptions } from "../../endpoint/api/option_types.ts";
 import type { SessionSummary } from "../../endpoint/api/user_types.ts";
 import type { SessionHost, Watcher } from "../../endpoint/session_host.ts";
-import { SerialQueue } from "../../endpoint/promises.ts";
+import { handled, SerialQueue } from "../../endpoint/promises.ts";
 import type { Directory } from "../directory.ts";
 import type { Topic } from "../other_servers.ts";
 import { AbortLog } from "./abort_log.ts";
@@ -18,6 +18,7 @@ type WhomToRefuse = { message: string } & ({ ids: string[] } | { user: string; b
 export class Users {
   readonly aborts: AbortLog = new AbortLog();
   readonly #directory: Directory;
+  readonly #userOf: ServeOptions["userOf"];
   readonly #maxSessions: number;
   /** Each user's sessions here, with when they were opened. */
   readonly #hosts = new Map<string, Map<SessionHost, number>>();
@@ -28,12 +29,16 @@ export class Users {
   readonly #ranks: Topic<string, Rank[]>;
   readonly #refuse: Topic<WhomToRefuse, string[]>;
 
-  constructor(directory: Directory, { maxSessionsPerUser, userOf }: ServeOptions) {
+  constructor(directory: Directory, { maxSessionsPerUser, authenticate, userOf }: ServeOptions) {
     const { servers, groups } = directory;
     if (maxSessionsPerUser !== undefined && !userOf) {
       throw new TypeError("maxSessionsPerUser needs userOf, which says whose a session is");
     }
     this.#directory = directory;
+    // A client that `authenticate` let in with no identity is nobody in particular.
+    this.#userOf = authenticate && userOf
+      ? (identity) => identity === undefined ? undefined : userOf(identity)
+      : userOf;
     this.#maxSessions = Math.floor(
       checkNumber("maxSessionsPerUser", maxSessionsPerUser ?? Infinity, 1),
     );
@@ -43,6 +48,25 @@ export class Users {
     });
     this.#ranks = servers.topic("sessions/ranks", (user) => this.#ranksOf(user));
     this.#refuse = servers.topic("sessions/refuse", (whom) => this.#refuseHere(whom));
+  }
+
+  /** Whom an identity belongs to. Throws what `userOf` throws, or `RefusedError` for a bad result. */
+  userOf(identity: unknown): string | undefined {
+    const userOf = this.#userOf;
+    const user: unknown = userOf?.(identity);
+    if (user === undefined) return;
+    try {
+      if (user instanceof Promise) {
+        handled(user);
+        throw new TypeError("it returned a promise");
+      }
+      checkUserName(user);
+      return user as string;
+    } catch (cause) {
+      const message = `userOf must return text or undefined: ${messageOf(cause)}`;
+      this.#directory.settings.report(new TypeError(message));
+      throw new RefusedError("the server's userOf gave no valid user");
+    }
   }
 
   add(host: SessionHost): void {
