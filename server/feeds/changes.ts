@@ -4,7 +4,7 @@ import { atEndOfTurn } from "../../endpoint/runtime.ts";
 
 /** Hears when a feed may have changed: by a write, which its store announces, or by expiring. */
 export class Changes {
-  /** Grows at once with each. */
+  /** Grows with each change, before `onChange` runs. */
   count = 0;
   readonly #clock: Clock;
   readonly #unwatch: () => void;

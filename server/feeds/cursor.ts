@@ -7,8 +7,15 @@ const BEFORE = "before ";
 const BEFORE_FORM = /^before [0-9a-z]{0,32}$/;
 const SHOWN_LENGTH = 60;
 
+/** Where a reader starts. Before any message, it has the era that the feed must still be in. */
+export type Position = { start: FeedStart; era?: string };
+
 export function cursorText(stamp: string, sequence: number): string {
   return `${stamp}.${sequence}`;
+}
+
+export function textOf({ stamp, sequence }: Cursor): string {
+  return cursorText(stamp, sequence);
 }
 
 export function parseCursor(text: unknown): Cursor {
@@ -25,10 +32,10 @@ export function parseCursor(text: unknown): Cursor {
 
 /** Where a reader stands: after a message, or before any message of a feed of this era. */
 export function positionText(after: Cursor | undefined, era: string): string {
-  return after?.sequence ? cursorText(after.stamp, after.sequence) : BEFORE + era;
+  return after?.sequence ? textOf(after) : BEFORE + era;
 }
 
-export function parsePosition(text: unknown): { start: FeedStart; era?: string } {
+export function parsePosition(text: unknown): Position {
   const isBefore = typeof text === "string" && BEFORE_FORM.test(text);
   return isBefore
     ? { start: "first", era: text.slice(BEFORE.length) }

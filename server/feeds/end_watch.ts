@@ -12,7 +12,7 @@ export class DeletedError extends FeedError {
 
 interface Watch {
   controller: AbortController;
-  /** What it has seen of the feed. */
+  /** The feed's era and ID at the last read. */
   era: string | undefined;
   id?: string;
   /** When it gives up on a feed that has not been made. */

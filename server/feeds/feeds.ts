@@ -22,13 +22,13 @@ import type { FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Directory } from "../directory.ts";
 import { Batcher } from "../upkeep/batcher.ts";
 import { Sweeper } from "../upkeep/sweeper.ts";
-import { cursorText, lastCursorOf } from "./cursor.ts";
+import { lastCursorOf, textOf } from "./cursor.ts";
 import { EndWatch } from "./end_watch.ts";
 import { encodeFeedEnding } from "./ending.ts";
 import { ReadQueue } from "./read_queue.ts";
 import { FeedReader } from "./reader.ts";
-import { shares, type Step, type Writer, writeSteps } from "./steps.ts";
-import type { Tail } from "./tail.ts";
+import { canBatch, type PendingWrite, writeBatch, type Writer } from "./pending_writes.ts";
+import { Tail } from "./tail.ts";
 
 type TransactionOption = Parameters<Feed["end"]>[1];
 type AppendOptions = Parameters<Feed["append"]>[1];
@@ -43,7 +43,7 @@ export class Feeds {
   readonly #directory: Directory;
   readonly #limit: number;
   readonly #tables: MemoryTables;
-  readonly #steps: Batcher<Step, string>;
+  readonly #batcher: Batcher<PendingWrite, string>;
   readonly #sweeper: Sweeper;
   readonly #endWatches = new Map<string, EndWatch>();
   readonly #packer = new Packer();
@@ -58,17 +58,14 @@ export class Feeds {
     const maxDeletions = Math.ceil(this.#limit / 8 / FEED_DELETION_BYTES);
     this.logs = new LocalFeeds(this.#tables, origin.join(""), maxDeletions);
     this.#sweeper = new Sweeper(directory, () => this.logs.sweep!());
-    this.#steps = new Batcher(clock, {
-      shares,
-      write: async (name, steps) => {
-        const cursors = await writeSteps(this.logs, name, steps);
-        if (this.logs.sweep) this.#sweeper.within(steps[0].writer.rule.ttlMs);
-        return cursors;
-      },
-    });
+    this.#batcher = new Batcher(clock, async (name, writes) => {
+      const cursors = await writeBatch(this.logs, name, writes);
+      if (this.logs.sweep) this.#sweeper.within(writes[0].writer.rule.ttlMs);
+      return cursors;
+    }, canBatch);
   }
 
-  /** Keeps them in a store, and not in memory. */
+  /** Keeps the feeds in a store, and not in memory. */
   keepIn(logs: FeedLogs): void {
     this.logs = logs;
     if (logs.sweep) this.#sweeper.within(0);
@@ -93,6 +90,11 @@ export class Feeds {
     };
   }
 
+  tailOf(name: string): Tail {
+    if (!this.tails.has(name)) this.tails.set(name, new Tail(name, this));
+    return this.tails.get(name)!;
+  }
+
   checkOpen(name: string): void {
     if (this.#isClosed) throw shutDownError(`use feed "${name}"`);
   }
@@ -105,7 +107,7 @@ export class Feeds {
     for (const [name, watch] of this.#endWatches) {
       watch.abortAll(shutDownError(`use feed "${name}"`));
     }
-    return this.#steps.finish();
+    return this.#batcher.finish();
   }
 
   #append(name: string, writer: Writer, value: unknown, options?: AppendOptions): Promise<string> {
@@ -130,7 +132,7 @@ export class Feeds {
   async #finish(
     name: string,
     writer: Writer,
-    kind: Step["kind"],
+    kind: PendingWrite["kind"],
     error?: unknown,
     options?: TransactionOption,
   ): Promise<void> {
@@ -143,49 +145,42 @@ export class Feeds {
     if (error !== undefined && !isDeliberate(error)) settings.report(error);
     const bytes = encodeFeedEnding(error, settings);
     const { promise, resolve, reject } = Promise.withResolvers<string>();
-    this.#add(
-      name,
-      { kind, writer, bytes, size: bytes.length, after: undefined, resolve, reject },
-      options,
-    );
+    const size = bytes.length;
+    this.#add(name, { kind, writer, bytes, size, after: undefined, resolve, reject }, options);
     await promise;
     await this.#endWatches.get(name)?.check();
   }
 
-  #add(name: string, step: Step, { transaction }: TransactionOption = {}): void {
+  #add(name: string, write: PendingWrite, { transaction }: TransactionOption = {}): void {
     this.checkOpen(name);
     if (transaction !== undefined) {
-      const written = writeSteps(this.#directory.within(transaction).feeds, name, [step]);
-      return void written.then(([cursor]) => step.resolve(cursor), step.reject);
+      const written = writeBatch(this.#directory.within(transaction).feeds, name, [write]);
+      return void written.then(([cursor]) => write.resolve(cursor), write.reject);
     }
     const limit = this.#limit;
-    const own = this.#tables.bytesOf(FEED_PREFIX + name) + this.#steps.bytesOf(name);
+    const own = this.#tables.bytesOf(FEED_PREFIX + name) + this.#batcher.bytesOf(name);
     // A writer that finds no room must still be able to tell its readers.
-    const most = step.kind === "append"
+    const most = write.kind === "append"
       ? limit - keptFree(own, limit)
-      : step.kind === "end"
+      : write.kind === "end"
       ? 1.25 * limit
       : Infinity;
-    if (this.#tables.bytes + this.#steps.bytes + step.size <= most) {
-      return this.#steps.add(name, step);
+    if (this.#tables.bytes + this.#batcher.bytes + write.size <= most) {
+      return this.#batcher.add(name, write);
     }
-    throw new FeedError(
-      "feed-full",
-      `cannot write to feed "${name}": this server's feeds are near their limit of ${
-        count(limit)
-      } ` +
-        "bytes in memory (a quarter of maxBufferedBytes)",
-    );
+    const message = `cannot write to feed "${name}": this server's feeds are near their limit of ` +
+      `${count(limit)} bytes in memory (a quarter of maxBufferedBytes)`;
+    throw new FeedError("feed-full", message);
   }
 
   async #inspect(name: string): Promise<FeedReport> {
     this.checkOpen(name);
     const { head } = await this.logs.read(name, "first", 0);
     if (!head) return { state: "missing", cursor: null, lastAppendAt: null };
-    const { last: { stamp, sequence }, ending, writtenAt } = head;
+    const { last, ending, writtenAt } = head;
     return {
       state: ending ? "ended" : "open",
-      cursor: sequence > 0 ? cursorText(stamp, sequence) : null,
+      cursor: last.sequence > 0 ? textOf(last) : null,
       lastAppendAt: new Date(writtenAt),
     };
   }

@@ -9,12 +9,11 @@ import type { Close } from "../../endpoint/channels/inbox.ts";
 import { count, FeedError } from "../../errors.ts";
 import type { Timer } from "../../session/clock.ts";
 import type { Cursor } from "../../store/logs/types.ts";
-import { cursorText, parsePosition, positionText } from "./cursor.ts";
+import { parsePosition, type Position, positionText, textOf } from "./cursor.ts";
 import type { Feeds } from "./feeds.ts";
 import type { Page } from "./page.ts";
-import { Tail } from "./tail.ts";
+import type { Tail } from "./tail.ts";
 
-type Place = ReturnType<typeof parsePosition>;
 type Options = ReadOptions & { snapshot?: (transaction: never) => unknown };
 
 /** One loop over a feed. It holds a page at most, and asks for the next only when that is used up. */
@@ -28,7 +27,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
   #index = 0;
   /** A snapshot that it has yet to yield, and where it reads from when it next needs its tail. */
   #snapshot: FeedSnapshot | undefined;
-  #place: Place | "snapshot" | undefined;
+  #place: Position | "snapshot" | undefined;
   /** Where its latest page ends. */
   #after: Cursor | undefined;
   /** Present if it reads for a follow. */
@@ -101,7 +100,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
   standsAt(position: string): void {
     const follow = this.#follow;
     if (!follow || position === this.#told) return;
-    const cursor = this.#after ? cursorText(this.#after.stamp, this.#after.sequence) : follow.after;
+    const cursor = this.#after ? textOf(this.#after) : follow.after;
     if (position !== cursor) follow.tell(this.#told = position, cursor);
   }
 
@@ -144,14 +143,14 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
       this.#feeds.checkOpen(this.#name);
       if (this.#tail) this.#tail.next(this, this.#after!);
       else if (place === "snapshot") this.#readSnapshot().catch((error) => this.close({ error }));
-      else (this.#tail = Tail.of(this.#name, this.#feeds)).add(this, place);
+      else (this.#tail = this.#feeds.tailOf(this.#name)).add(this, place);
     } catch (error) {
       this.close({ error });
     }
     return promise;
   }
 
-  #start(): Place | "snapshot" {
+  #start(): Position | "snapshot" {
     const { after, last, idleTimeoutMs, signal, snapshot } = this.#options;
     const start = last === undefined ? "first" : Math.floor(checkNumber("last", last, 1));
     const place = after === undefined || after === null ? { start } as const : parsePosition(after);
@@ -169,7 +168,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
     return position === undefined ? place : parsePosition(position);
   }
 
-  /** Where the two cannot be read as of one moment the feed comes first, so that no change is missed. */
+  /** A store that cannot read both as of one moment reads the feed first, so no change is missed. */
   async #readSnapshot(): Promise<void> {
     const { logs } = this.#feeds, take = this.#options.snapshot!;
     const [{ head, era }, snapshot] = await logs.snapshot?.(this.#name, take) ??
@@ -185,7 +184,7 @@ export class FeedReader implements AsyncIterableIterator<unknown>, RunSource {
     const snapshot = this.#snapshot!;
     this.#snapshot = undefined;
     // No message vouches for this place, so it has to be there to see a feed that comes and goes.
-    if (typeof (this.#place as Place).start !== "object") this.#more();
+    if (typeof (this.#place as Position).start !== "object") this.#more();
     return snapshot;
   }
 

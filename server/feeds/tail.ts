@@ -9,7 +9,7 @@ import {
 import type { Cursor, FeedPage, FeedStart } from "../../store/logs/types.ts";
 import type { Close } from "../../endpoint/channels/inbox.ts";
 import { Changes } from "./changes.ts";
-import { cursorText, positionText } from "./cursor.ts";
+import { type Position, positionText, textOf } from "./cursor.ts";
 import { decodeFeedEnding } from "./ending.ts";
 import type { Feeds } from "./feeds.ts";
 import { Page } from "./page.ts";
@@ -22,20 +22,21 @@ const NEW = "new ";
 interface Place {
   key: string | symbol;
   start: FeedStart;
-  /** For those that wait for the feed to be made, the era in which they began to. */
+  /** For readers that wait for the feed to be made, the era in which they began to wait. */
   era: string | undefined;
   readers: Set<FeedReader>;
   isReading: boolean;
   isCaughtUp: boolean;
 }
 
+/** A feed as one read found it. */
 interface Seen {
-  /** Of its last message. */
+  /** The cursor of its last message. */
   key: string;
   id: string;
   era: string;
   expiresAt: number;
-  /** Whether something was written after that. */
+  /** Whether something was written after `expiresAt`. */
   wasWritten?: true;
 }
 
@@ -56,12 +57,7 @@ export class Tail {
   /** The same, for the feed that had this name before. */
   #former: Seen | undefined;
 
-  static of(name: string, feeds: Feeds): Tail {
-    if (!feeds.tails.has(name)) feeds.tails.set(name, new Tail(name, feeds));
-    return feeds.tails.get(name)!;
-  }
-
-  private constructor(name: string, feeds: Feeds) {
+  constructor(name: string, feeds: Feeds) {
     this.#name = name;
     this.#feeds = feeds;
     this.#changes = new Changes(feeds.logs, name, feeds.clock, () => {
@@ -73,18 +69,14 @@ export class Tail {
   }
 
   /** Gets a new reader its first page. */
-  add(reader: FeedReader, { start, era }: { start: FeedStart; era?: string }): void {
-    this.#wait(
-      reader,
-      `${NEW}${typeof start === "object" ? keyOf(start) : start} ${era}`,
-      start,
-      era,
-    );
+  add(reader: FeedReader, { start, era }: Position): void {
+    const key = `${NEW}${typeof start === "object" ? textOf(start) : start} ${era}`;
+    this.#wait(reader, key, start, era);
   }
 
-  /** Gets a reader its next. */
+  /** Gets a reader its next page. */
   next(reader: FeedReader, after: Cursor): void {
-    const key = keyOf(after);
+    const key = textOf(after);
     const isKnown = this.#places.has(key) || key === this.#end?.key;
     const page = isKnown ? undefined : this.#cache.findLast((page) => page.continues(after));
     if (page) reader.give(page, after.sequence - page.after.sequence);
@@ -139,16 +131,17 @@ export class Tail {
     if ("error" in found) return this.#settle(place, (reader) => reader.close(found));
     const { head, after, messages, era } = found;
     if (this.#hasOnlyExpired(place, found, startedAt)) {
+      const position = positionText(undefined, era);
       return this.#settle(place, (reader) => {
-        reader.standsAt(positionText(undefined, era));
-        this.#wait(reader, `before ${era}`, "first", era);
+        reader.standsAt(position);
+        this.#wait(reader, position, "first", era);
       });
     }
     const close = this.#closeOf(place, found);
     if (close instanceof FeedError) return this.#settle(place, (reader) => reader.missed(close));
     if (close) return this.#settle(place, (reader) => reader.close(close));
     if (head) this.#changes.expiresIn(head.expiresInMs);
-    const key = head ? keyOf(head.last) : `before ${era}`;
+    const key = head ? textOf(head.last) : positionText(undefined, era);
     if (head && !head.ending && changes === this.#changes.count) {
       if (this.#seen?.id !== head.id) this.#former = this.#seen;
       // A store counts whole milliseconds, so this errs on the early side.
@@ -184,7 +177,7 @@ export class Tail {
    */
   #hasOnlyExpired({ start }: Place, { head, era }: FeedPage, startedAt: number): boolean {
     if (typeof start !== "object") return false;
-    const seen = [this.#seen, this.#former].find((seen) => seen?.key === keyOf(start));
+    const seen = [this.#seen, this.#former].find((seen) => seen?.key === textOf(start));
     if (!seen || head?.id === seen.id) return false;
     const waitedMs = this.#feeds.clock.now() - (seen.wasWritten ? seen.expiresAt : startedAt);
     return waitedMs < FEED_NEWS_MS && (era === "" || era === seen.era);
@@ -202,8 +195,7 @@ export class Tail {
     if (era !== undefined) return gap("its first messages were trimmed before they could be read");
     return gap(
       typeof start === "object"
-        ? `what follows cursor ${keyOf(start)} was trimmed, or that ` +
-          "cursor is of another feed"
+        ? `what follows cursor ${textOf(start)} was trimmed, or that cursor is of another feed`
         : "its first messages were trimmed (use last to start with those that are left)",
     );
   }
@@ -222,8 +214,4 @@ export class Tail {
       this.#cachedBytes > FEED_CACHE_BYTES || feeds.cachedBytes > ALL_FEED_CACHES_BYTES;
     while (cache.length > 0 && isOver()) count(-cache.shift()!.length);
   }
-}
-
-function keyOf({ stamp, sequence }: Cursor): string {
-  return cursorText(stamp, sequence);
 }

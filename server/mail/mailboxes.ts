@@ -50,12 +50,12 @@ export class Mailboxes {
       maxBytes: ledger.limits.backlog,
       maxTotalBytes: ledger.limits.mail,
     };
-    this.#posts = new Batcher(clock, { write: (user, posts) => this.#post(user, posts) });
-    this.#updates = new Batcher(clock, { write: (user, updates) => this.#update(user, updates) });
+    this.#posts = new Batcher(clock, (user, posts) => this.#post(user, posts));
+    this.#updates = new Batcher(clock, (user, updates) => this.#update(user, updates));
     this.#overdue = new Overdue(directory, this, options.onUndelivered);
   }
 
-  /** Keeps them in a store, and not in memory. Others may post to it, so it is looked at this often. */
+  /** Keeps mail in a store. Other servers may post there, so it is swept every `everyMs`. */
   keepIn(logs: MailLogs, everyMs: number): void {
     this.logs = logs;
     this.#isInMemory = false;
@@ -65,7 +65,7 @@ export class Mailboxes {
   /** From now on, the application's code may run. */
   start(takesOverdue: boolean): void {
     if (!takesOverdue) this.#overdue.close(this.#closing.promise);
-    else if (!this.#isInMemory) this.#overdue.within(0);
+    else if (!this.#isInMemory) this.#overdue.sweeper.within(0);
   }
 
   /** A rejected letter is posted again as one that is overdue, so that it is reported as those are. */
@@ -160,7 +160,7 @@ export class Mailboxes {
     logs: Pick<MailLogs, "post"> = this.logs,
   ): Promise<(void | Error)[]> {
     const results = await logs.post(user, posts, this.#limits);
-    this.#overdue.within(Math.min(...posts.map(({ ttlMs }) => ttlMs)));
+    this.#overdue.sweeper.within(Math.min(...posts.map(({ ttlMs }) => ttlMs)));
     return results.map((result) => result === "stored" ? undefined : this.#full(user, result));
   }
 

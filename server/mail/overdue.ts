@@ -14,10 +14,10 @@ import type { LetterContents } from "./member.ts";
 /** Reports the letters that nobody acknowledged in time. One is deleted only once it is reported. */
 export class Overdue {
   everyMs = Infinity;
+  readonly sweeper: Sweeper;
   readonly #directory: Directory;
   readonly #mailboxes: Mailboxes;
   readonly #onUndelivered: (message: UndeliveredMessage) => unknown;
-  readonly #sweeper: Sweeper;
   /** Ends the wait for the handlers that are running. */
   #stopWaiting = (): void => {};
   #isLate = false;
@@ -36,14 +36,10 @@ export class Overdue {
         "acknowledged, or was rejected (onUndelivered would get its value)";
       directory.settings.report(new HoldfastError(message));
     });
-    this.#sweeper = new Sweeper(
+    this.sweeper = new Sweeper(
       directory,
       async () => Math.min(await this.#sweep(0), this.everyMs),
     );
-  }
-
-  within(ms: number): void {
-    this.#sweeper.within(ms);
   }
 
   /** Looks for no more, and waits for no handler past the deadline. */
@@ -52,7 +48,7 @@ export class Overdue {
       this.#isLate = true;
       this.#stopWaiting();
     });
-    await this.#sweeper.close();
+    await this.sweeper.close();
   }
 
   /** Reports every letter, because the memory that holds them is about to go. */
@@ -81,14 +77,10 @@ export class Overdue {
       return report;
     }));
     if (this.#isLate) return 0;
-    await pause(
-      this.#directory.clock,
-      MAIL_LEASE_MS,
-      new Promise<unknown>((resolve) => {
-        this.#stopWaiting = () => resolve(undefined);
-        reported.then(resolve);
-      }),
-    );
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#stopWaiting = resolve;
+    reported.then(() => resolve());
+    await pause(this.#directory.clock, MAIL_LEASE_MS, promise);
     return 0;
   }
 

@@ -10,88 +10,90 @@ export interface Pending<Result> {
   reject(error: unknown): void;
 }
 
-interface BatchWriter<Step, Result> {
-  /** Whether a step can share the write that another starts. Unset, any can. */
-  shares?(first: Step, step: Step): boolean;
-  /** Resolves to what becomes of each step. If it throws, they all fail. */
-  write(name: string, steps: Step[]): Promise<(Result | Error)[]>;
+/** Resolves to what becomes of each item. If it throws, they all fail. */
+type Write<Item, Result> = (name: string, items: Item[]) => Promise<(Result | Error)[]>;
+/** Whether an item can share the write that another starts. */
+type CanBatch<Item> = (first: Item, item: Item) => boolean;
+
+/** One log's items that are not written yet. */
+interface Queue<Item> {
+  waiting: Item[];
+  bytes: number;
+  written: Promise<void>;
 }
 
-/** Writes each log's steps in order. Those that come during one write share the next. */
-export class Batcher<Step extends Pending<Result>, Result> {
-  /** About how much memory the steps that are not written yet take. */
+/** Writes each log's items in order. Those that come during one write share the next. */
+export class Batcher<Item extends Pending<Result>, Result> {
+  /** About how much memory the items that are not written yet take. */
   bytes = 0;
-  readonly #writer: BatchWriter<Step, Result>;
+  readonly #write: Write<Item, Result>;
+  readonly #canBatch: CanBatch<Item>;
   readonly #slice: TimeSlice;
-  readonly #queues = new Map<string, Step[]>();
-  readonly #bytesByName = new Map<string, number>();
-  readonly #running = new Set<Promise<void>>();
+  readonly #queues = new Map<string, Queue<Item>>();
   #isFinishing = false;
 
-  constructor(clock: Clock, writer: BatchWriter<Step, Result>) {
-    this.#writer = writer;
+  constructor(clock: Clock, write: Write<Item, Result>, canBatch: CanBatch<Item> = () => true) {
+    this.#write = write;
+    this.#canBatch = canBatch;
     this.#slice = TimeSlice.of(clock);
   }
 
   bytesOf(name: string): number {
-    return this.#bytesByName.get(name) ?? 0;
+    return this.#queues.get(name)?.bytes ?? 0;
   }
 
-  add(name: string, step: Step): void {
-    this.#count(name, PENDING_WRITE_BYTES + step.size);
-    const queue = this.#queues.get(name);
-    if (queue) return void queue.push(step);
-    this.#queues.set(name, [step]);
-    const running: Promise<void> = RESOLVED.then(async () => {
-      await this.#writeAll(name);
-      this.#running.delete(running);
-    });
-    this.#running.add(running);
+  add(name: string, item: Item): void {
+    let queue = this.#queues.get(name);
+    if (!queue) {
+      queue = { waiting: [], bytes: 0, written: RESOLVED.then(() => this.#writeAll(name)) };
+      this.#queues.set(name, queue);
+    }
+    queue.waiting.push(item);
+    this.#count(queue, PENDING_WRITE_BYTES + item.size);
   }
 
   /** Resolves once nothing is left to write. From now on it never rests, so it leaves no timer. */
   async finish(): Promise<void> {
     this.#isFinishing = true;
-    while (this.#running.size > 0) await Promise.all(this.#running);
+    for (const { written } of this.#queues.values()) await written;
   }
 
   async #writeAll(name: string): Promise<void> {
-    for (let queue; (queue = this.#queues.get(name)!).length > 0;) {
-      this.#queues.set(name, []);
-      for (let at = 0; at < queue.length;) {
+    const queue = this.#queues.get(name)!;
+    for (let { waiting } = queue; waiting.length > 0; waiting = queue.waiting) {
+      queue.waiting = [];
+      for (let at = 0; at < waiting.length;) {
         // A store in memory never waits, so a loop of writes would keep the links from being read.
         if (!this.#isFinishing && this.#slice.isUsedUp()) await this.#slice.next();
-        const { steps, size } = this.#batchAt(queue, at);
-        at += steps.length;
+        const { items, size } = this.#batchAt(waiting, at);
+        at += items.length;
         try {
-          const results = await this.#writer.write(name, steps);
+          const results = await this.#write(name, items);
           results.forEach((result, index) => {
-            if (result instanceof Error) steps[index].reject(result);
-            else steps[index].resolve(result);
+            if (result instanceof Error) items[index].reject(result);
+            else items[index].resolve(result);
           });
         } catch (error) {
-          for (const step of steps) step.reject(error);
+          for (const item of items) item.reject(error);
         }
-        this.#count(name, -PENDING_WRITE_BYTES * steps.length - size);
+        this.#count(queue, -PENDING_WRITE_BYTES * items.length - size);
       }
     }
     this.#queues.delete(name);
-    this.#bytesByName.delete(name);
   }
 
-  #count(name: string, bytes: number): void {
+  #count(queue: Queue<Item>, bytes: number): void {
     this.bytes += bytes;
-    this.#bytesByName.set(name, this.bytesOf(name) + bytes);
+    queue.bytes += bytes;
   }
 
-  #batchAt(queue: Step[], start: number): { steps: Step[]; size: number } {
-    const { shares } = this.#writer;
-    const limit = Math.min(queue.length, start + LOG_WRITE_MESSAGES);
-    let { size } = queue[start];
+  #batchAt(waiting: Item[], start: number): { items: Item[]; size: number } {
+    const limit = Math.min(waiting.length, start + LOG_WRITE_MESSAGES);
+    let { size } = waiting[start];
     let end = start + 1;
-    while (end < limit && size < LOG_WRITE_BYTES && (shares?.(queue[start], queue[end]) ?? true)) {
-      size += queue[end++].size;
+    while (end < limit && size < LOG_WRITE_BYTES && this.#canBatch(waiting[start], waiting[end])) {
+      size += waiting[end++].size;
     }
-    return { steps: queue.slice(start, end), size };
+    return { items: waiting.slice(start, end), size };
   }
 }

@@ -2,18 +2,18 @@
 import { FeedError } from "../../errors.ts";
 import type { Cursor, FeedLogs, FeedRule } from "../../store/logs/types.ts";
 import type { Pending } from "../upkeep/batcher.ts";
-import { cursorText } from "./cursor.ts";
+import { cursorText, textOf } from "./cursor.ts";
 import { DeletedError } from "./end_watch.ts";
 
 /** What one `server.feed()` remembers. */
 export interface Writer {
   readonly rule: FeedRule;
-  /** That of its last write, so that it cannot bring back a feed that was deleted under it. */
+  /** The feed's era at this writer's last write. A different era means that the feed was deleted. */
   era: string | undefined;
   signal: AbortSignal | undefined;
 }
 
-export interface Step extends Pending<string> {
+export interface PendingWrite extends Pending<string> {
   readonly kind: "append" | "end" | "delete";
   readonly writer: Writer;
   /** The message, or else the ending. */
@@ -21,23 +21,27 @@ export interface Step extends Pending<string> {
   readonly after: Cursor | null | undefined;
 }
 
-/** A write succeeds or fails whole, so only steps that have the same conditions can share one. */
-export function shares(first: Step, step: Step): boolean {
-  return isPlain(first) && isPlain(step) && first.writer.era === step.writer.era;
+/** A batch succeeds or fails whole, so only writes that have the same conditions can share one. */
+export function canBatch(first: PendingWrite, write: PendingWrite): boolean {
+  return isPlain(first) && isPlain(write) && first.writer.era === write.writer.era;
 }
 
-function isPlain({ kind, after, writer }: Step): boolean {
+function isPlain({ kind, after, writer }: PendingWrite): boolean {
   return kind === "append" && after === undefined && !sawDeletion(writer);
 }
 
-/** It may not have written yet, and so have no era. */
+/** A writer that has not written has no era, so only its signal can tell of a deletion. */
 function sawDeletion({ signal }: Writer): boolean {
   return signal?.reason instanceof DeletedError;
 }
 
 /** Resolves to each append's cursor. */
-export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): Promise<string[]> {
-  const [{ kind, writer, bytes, after }] = steps;
+export async function writeBatch(
+  logs: FeedLogs,
+  name: string,
+  writes: PendingWrite[],
+): Promise<string[]> {
+  const [{ kind, writer, bytes, after }] = writes;
   if (kind === "delete") {
     await logs.delete(name, writer.rule.ttlMs);
     // It may have a signal already, which is about to abort.
@@ -45,7 +49,7 @@ export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): P
     return [""];
   }
   const { rule, era } = writer;
-  const messages = kind === "end" ? [] : steps.map((step) => step.bytes);
+  const messages = kind === "end" ? [] : writes.map((write) => write.bytes);
   const ending = kind === "end" ? bytes : undefined;
   const result = sawDeletion(writer)
     ? "ended"
@@ -58,12 +62,10 @@ export async function writeSteps(logs: FeedLogs, name: string, steps: Step[]): P
     );
   }
   if (result === "conflict") {
-    const why = after
-      ? `its last cursor is not ${cursorText(after.stamp, after.sequence)}`
-      : "it has messages already";
+    const why = after ? `its last cursor is not ${textOf(after)}` : "it has messages already";
     throw new FeedError("feed-conflict", `cannot append to feed "${name}": ${why}`);
   }
   const { stamp, sequence } = result.last;
-  for (const { writer } of steps) writer.era = result.era;
-  return steps.map((_, index) => cursorText(stamp, sequence - steps.length + 1 + index));
+  for (const { writer } of writes) writer.era = result.era;
+  return writes.map((_, index) => cursorText(stamp, sequence - writes.length + 1 + index));
 }
