@@ -10,7 +10,7 @@ import { platform } from "../transport/this_platform.ts";
 import { hostAndPort, showUrl } from "../transport/urls.ts";
 import type { Directory } from "./directory.ts";
 
-/** What the application knows of a request's client. `Deno.serve` gives the second. */
+/** What the application knows of a request's client. `Deno.serve` gives `remoteAddr`. */
 export type RequestInfo = { address?: string; remoteAddr?: object };
 
 export class Entrances {
@@ -79,7 +79,7 @@ export class Entrances {
     for (const { detach } of this.#attached.splice(0)) detach();
   }
 
-  /** Returns the answer if it cannot. */
+  /** Returns a refusal if the server takes no more links. */
   #admit(): Response | undefined {
     if (this.#directory.hasReached("closed")) {
       return new Response("The server has shut down.\n", { status: 503 });

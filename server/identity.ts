@@ -13,7 +13,7 @@ export function identityOf(result: unknown): unknown {
   return result && result !== true ? result : undefined;
 }
 
-/** It never leaves the server, and the fields that a `toJSON` hides may be what tells two apart. */
+/** Ignores `toJSON`: the bytes never leave the server, and a hidden field may tell two users apart. */
 export function encodeIdentity(identity: unknown): Uint8Array {
   if (identity === undefined) return NO_IDENTITY;
   try {

@@ -5,7 +5,7 @@ import type { SharedServers } from "../store/store.ts";
 import { guard } from "../endpoint/promises.ts";
 import { pause } from "../endpoint/runtime.ts";
 
-/** One that has an `ask` gets an answer, which has that number and no topic. */
+/** A message that has an `ask` gets an answer, which has the same `ask` and no topic. */
 interface Message {
   from: string;
   topic?: string;

@@ -74,7 +74,7 @@ export class Groups {
     host.watch(this.#leaveAtEnd);
     const join = roster.add(host, place).finally(() => this.#dropIfEmpty(name));
     joined.joins.set(name, join);
-    if (!place?.leaving) this.#directory.presence.attendance.add(name, host);
+    if (!place?.leaving) this.#directory.presence.local.add(name, host);
     return join;
   }
 
@@ -134,7 +134,7 @@ export class Groups {
   async #leave(name: string, host: SessionHost): Promise<void> {
     const joins = this.#joined.get(host)?.joins;
     const join = joins?.get(name);
-    this.#directory.presence.attendance.delete(name, host);
+    this.#directory.presence.local.delete(name, host);
     await this.#rosters.get(name)?.delete(host);
     // Unless it has been added again in the meantime.
     if (joins?.get(name) === join) joins?.delete(name);

@@ -25,7 +25,7 @@ import { type Holding, rank, SharedLimit } from "./shared_limit.ts";
 import { UserTotals } from "./user_totals.ts";
 
 export interface Limits {
-  /** Open sessions, what they hold in memory or in a store, and what they hold in memory. */
+  /** How many sessions are open, their bytes in memory or in a store, and their bytes in memory. */
   sessions: number;
   buffered: number;
   memory: number;
@@ -35,9 +35,9 @@ export interface Limits {
   ended: number;
   /** Other ended sessions that a handler or a method keeps in memory. One user may have half. */
   abandoned: number;
-  /** For each user: ended sessions in the store that have unread messages, and again the others. */
+  /** Each user's ended sessions in the store. Those with and without unread messages count apart. */
   leftovers: number;
-  /** Feeds in memory, and again the watches on their signals, and again letters on their way. */
+  /** Each of these, apart: feeds in memory, the watches on their signals, and unwritten letters. */
   logs: number;
   /** All mailboxes. */
   mail: number;
@@ -118,9 +118,8 @@ export class Ledger implements Total {
     const { sessions, buffered, leftovers } = this.limits;
     const heldBack = this.heldBack.of(user);
     if (user !== undefined && heldBack >= MAX_HELD_BACK_SESSIONS) {
-      return `its user has ${
-        count(heldBack)
-      } ended sessions whose messages are held back (rateLimit)`;
+      return `its user has ${count(heldBack)} ended sessions whose messages are held back ` +
+        "(rateLimit)";
     }
     // With no user to charge, this would let one client keep all the others out for weeks.
     if (user !== undefined && (this.storedEnded?.unreadOf(user) ?? 0) >= leftovers) {

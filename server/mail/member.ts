@@ -20,7 +20,7 @@ const NO_LETTER = 0;
  * so a session that moves misses nothing and gets nothing twice.
  */
 export class Member {
-  /** Resolves once letters are owed to it, and once it has ended and left. Neither rejects. */
+  /** `joined` resolves once letters are owed to it, and `left` after its end. Neither rejects. */
   readonly joined: Promise<void>;
   left: Promise<unknown> | undefined;
   readonly copies: Copies;

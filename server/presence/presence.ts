@@ -15,7 +15,7 @@ import { MAX_PRESENCE_BYTES, PRESENCE_WAIT_MS, SERVER_DEFAULTS } from "../../ser
 import type { Clock, Timer } from "../../session/clock.ts";
 import type { Directory } from "../directory.ts";
 import type { Servers, Topic } from "../other_servers.ts";
-import { Attendance } from "./attendance.ts";
+import { LocalPresence } from "./local_presence.ts";
 import { type DataText, fromText, type News, type Stay, toText } from "./news.ts";
 import { PresenceReader } from "./reader.ts";
 import { type Data, NetChanges } from "./tally.ts";
@@ -24,7 +24,7 @@ import { View } from "./view.ts";
 type UserData = [group: string, user: string, data: DataText];
 
 export class Presence {
-  readonly attendance: Attendance;
+  readonly local: LocalPresence;
   readonly clock: Clock;
   readonly #useToJSON: boolean | undefined;
   readonly #hasUsers: boolean;
@@ -39,13 +39,13 @@ export class Presence {
   readonly #userData: Topic<UserData[], void>;
   /** By group and user, data that has yet to be sent to the other servers. */
   readonly #untold = new Map<string, UserData>();
-  #nextLook: Timer | undefined;
+  #nextCheck: Timer | undefined;
   #stamp = 0;
   #isClosed = false;
 
   constructor({ clock, servers, settings }: Directory, options: ServeOptions) {
     const { presenceGraceMs = SERVER_DEFAULTS.presenceGraceMs } = options;
-    this.attendance = new Attendance(clock, checkNumber("presenceGraceMs", presenceGraceMs, 0));
+    this.local = new LocalPresence(clock, checkNumber("presenceGraceMs", presenceGraceMs, 0));
     this.clock = clock;
     this.#useToJSON = settings.useToJSON;
     this.#hasUsers = options.userOf !== undefined;
@@ -54,21 +54,21 @@ export class Presence {
     this.#unsubscribe = servers.topic("presence/unsubscribe", (group, id) => this.#drop(group, id));
     this.#news = servers.topic("presence/news", (news, id) => this.#hear(news, id));
     this.#stays = servers.topic("presence/stays", (stays) => {
-      for (const stay of stays) this.attendance.stay(stay);
+      for (const stay of stays) this.local.stay(stay);
     });
     this.#userData = servers.topic("presence/data", (list) => {
       for (const [group, user, text] of list) {
-        this.attendance.setUserData(group, user, fromText(text)!);
+        this.local.setUserData(group, user, fromText(text)!);
       }
     });
     servers.onChange = (id) => {
       for (const [group, view] of this.#views) {
-        for (const source of id ? [id] : view.servers) this.#draw(group, view, source);
+        for (const source of id ? [id] : view.servers) this.#subscribeTo(group, view, source);
       }
     };
   }
 
-  /** `host` is that of `as`, unless that session has gone. */
+  /** `host` is the session that `as` names, unless it has ended. */
   read(
     group: string,
     { signal, as, data }: PresenceOptions,
@@ -79,7 +79,7 @@ export class Presence {
     if (as && !this.#hasUsers) throw new TypeError("presence's as needs a server that has userOf");
     const bytes = data === undefined ? undefined : this.#encode(data);
     const visit = host && (() => {
-      const leave = this.attendance.visit(group, host);
+      const leave = this.local.visit(group, host);
       if (bytes) this.#show(group, host, bytes);
       return leave;
     });
@@ -94,14 +94,14 @@ export class Presence {
   open(group: string): View {
     if (this.#isClosed) throw shutDownError(`watch group "${group}"`);
     if (this.#views.has(group)) return this.#views.get(group)!;
-    const view = new View(group, this.attendance);
+    const view = new View(group, this.local);
     this.#views.set(group, view);
     view.ready = this.#servers.others().then((ids) => {
-      const answers = Promise.all(ids.map((id) => this.#draw(group, view, id)));
+      const answers = Promise.all(ids.map((id) => this.#subscribeTo(group, view, id)));
       // A server that has just died is listed still. What one says later comes as changes.
       return pause(this.clock, PRESENCE_WAIT_MS, answers);
     });
-    this.#lookLater();
+    this.#checkServersLater();
     return view;
   }
 
@@ -117,11 +117,11 @@ export class Presence {
   /** Ends every loop. Resolves once the other servers know whose sessions are on their way to them. */
   async close(): Promise<void> {
     this.#isClosed = true;
-    this.#nextLook?.cancel();
+    this.#nextCheck?.cancel();
     for (const [group, { loops }] of this.#views) {
       for (const end of loops) end(shutDownError(`watch group "${group}"`));
     }
-    const stays = this.attendance.close();
+    const stays = this.local.close();
     if (stays.length === 0) return;
     await Promise.all((await this.#servers.others()).map(async (id) => {
       await this.#stays.tell(id, stays);
@@ -149,8 +149,8 @@ export class Presence {
     const seen = this.#views.get(group)?.tally.dataOf(user)?.stamp ?? 0;
     this.#stamp = Math.max(this.clock.date() * 1000, this.#stamp + 1, seen + 1);
     const data: Data = { stamp: this.#stamp, bytes };
-    if (this.attendance.setData(group, host, data)) return;
-    this.attendance.setUserData(group, user, data);
+    if (this.local.setData(group, host, data)) return;
+    this.local.setUserData(group, user, data);
     if (!this.#servers.isShared) return;
     this.#untold.set(JSON.stringify([group, user]), [group, user, toText(data)]);
     this.#tellUserData().catch(this.#servers.report);
@@ -162,8 +162,8 @@ export class Presence {
     await Promise.all((await this.#servers.others()).map((id) => this.#userData.tell(id, list)));
   });
 
-  /** Subscribes to one server. Never rejects. */
-  async #draw(group: string, view: View, id: string): Promise<void> {
+  /** Never rejects. */
+  async #subscribeTo(group: string, view: View, id: string): Promise<void> {
     if (this.#views.get(group) !== view) return;
     view.addServer(id);
     await this.#subscribe.ask(id, group).catch((error) => {
@@ -180,7 +180,7 @@ export class Presence {
   #serve(group: string, id: string): void {
     this.#drop(group, id);
     const changes = new NetChanges();
-    const { tally, stop } = this.attendance.listen(group, (user, change) => {
+    const { tally, stop } = this.local.listen(group, (user, change) => {
       if (changes.isEmpty) atEndOfTurn(send);
       changes.add(user, change);
     });
@@ -196,7 +196,7 @@ export class Presence {
     });
     this.#subscribers.set(id, (this.#subscribers.get(id) ?? new Map()).set(group, stop));
     tell(true, tally.users, [], tally.users.filter((user) => tally.dataOf(user)));
-    this.#lookLater();
+    this.#checkServersLater();
   }
 
   #drop(group: string, id: string): void {
@@ -205,18 +205,18 @@ export class Presence {
     if (groups?.delete(group) && groups.size === 0) this.#subscribers.delete(id);
   }
 
-  #lookLater(): void {
+  #checkServersLater(): void {
     const { everyMs, report } = this.#servers;
     if (this.#isClosed || everyMs === Infinity) return;
-    this.#nextLook ??= this.clock.after(everyMs, async () => {
-      await this.#look().catch(report);
-      this.#nextLook = undefined;
-      if (this.#views.size + this.#subscribers.size > 0) this.#lookLater();
+    this.#nextCheck ??= this.clock.after(everyMs, async () => {
+      await this.#checkServers().catch(report);
+      this.#nextCheck = undefined;
+      if (this.#views.size + this.#subscribers.size > 0) this.#checkServersLater();
     });
   }
 
   /** Catches up with the servers that have come and gone. */
-  async #look(): Promise<void> {
+  async #checkServers(): Promise<void> {
     // One that turns up while the list is on its way is not in it, and is not dead.
     const known = new Set([...this.#views.values()].flatMap((view) => view.servers));
     const subscribers = [...this.#subscribers.keys()];
@@ -224,13 +224,13 @@ export class Presence {
     for (const id of subscribers.filter((id) => !live.has(id))) {
       for (const group of this.#subscribers.get(id)?.keys() ?? []) this.#drop(group, id);
     }
-    // A dead server's sessions are adopted within one more look.
-    const graceMs = this.attendance.graceMs + this.#servers.everyMs;
+    // A dead server's sessions are adopted within one more check.
+    const graceMs = this.local.graceMs + this.#servers.everyMs;
     for (const [group, view] of this.#views) {
       for (const id of view.servers) {
         if (known.has(id) && !live.has(id)) view.dropServer(id, this.clock, graceMs);
       }
-      for (const id of live) if (view.addServer(id)) this.#draw(group, view, id);
+      for (const id of live) if (view.addServer(id)) this.#subscribeTo(group, view, id);
     }
   }
 }

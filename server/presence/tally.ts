@@ -42,6 +42,7 @@ export class Tally {
     return newest;
   }
 
+  /** Drops the data whose source is the tally itself, if `newest` is newer. */
   outdate(user: string, newest: Data | undefined): void {
     const own = this.#data.get(user)?.get(this);
     if (own && newest && own.stamp < newest.stamp) this.setData(user, this, undefined);

@@ -1,5 +1,5 @@
 import type { Clock, Timer } from "../../session/clock.ts";
-import type { Attendance } from "./attendance.ts";
+import type { LocalPresence } from "./local_presence.ts";
 import { fromText, type News } from "./news.ts";
 import { type Listener, Tally } from "./tally.ts";
 
@@ -15,12 +15,12 @@ export class View {
   readonly #timers = new Set<Timer>();
   readonly #stop: () => void;
 
-  constructor(group: string, attendance: Attendance) {
+  constructor(group: string, local: LocalPresence) {
     const hear: Listener = (user, change) => {
       if (change === "data") this.tally.setData(user, own, own.dataOf(user));
       else this.tally.count(user, change === "joined", own, own.dataOf(user));
     };
-    const { tally: own, stop } = attendance.listen(group, hear);
+    const { tally: own, stop } = local.listen(group, hear);
     for (const user of own.users) hear(user, "joined");
     this.#stop = stop;
     // Data that belongs to no session's place would otherwise come back when newer data goes.

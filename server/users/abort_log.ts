@@ -25,7 +25,7 @@ export class AbortLog {
     return this.#author?.getStore();
   }
 
-  /** It is for a second `authenticate` alone, since on Node 22 it slows every promise from then on. */
+  /** Use only for a second `authenticate`: on Node 22 it slows every promise from then on. */
   runFor<T>(id: string, authenticate: () => T): T {
     this.#author ??= new (modules.asyncHooks().AsyncLocalStorage)<string>();
     return this.#author.run(id, authenticate);

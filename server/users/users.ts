@@ -22,9 +22,9 @@ export class Users {
   readonly #maxSessions: number;
   /** Each user's sessions here, with when they were opened. */
   readonly #hosts = new Map<string, Map<SessionHost, number>>();
-  /** The users who have opened a session since their last round began, and the rounds. */
-  readonly #unlimited = new Set<string>();
-  readonly #limiting = new SerialQueue<string>();
+  /** The users who have opened a session since their last check of `maxSessionsPerUser` began. */
+  readonly #awaitingCheck = new Set<string>();
+  readonly #checks = new SerialQueue<string>();
   readonly #listing: Listing;
   readonly #ranks: Topic<string, Rank[]>;
   readonly #refuse: Topic<WhomToRefuse, string[]>;
@@ -87,11 +87,11 @@ export class Users {
     if (!this.#directory.servers.isShared) {
       return void this.#refuseHere(this.#surplus(this.#ranksOf(user)));
     }
-    // One round that has yet to start serves for every session that opens before it does.
-    if (this.#unlimited.has(user)) return;
-    this.#unlimited.add(user);
-    this.#limiting.run(user, async () => {
-      this.#unlimited.delete(user);
+    // One check that has yet to start serves for every session that opens before it does.
+    if (this.#awaitingCheck.has(user)) return;
+    this.#awaitingCheck.add(user);
+    this.#checks.run(user, async () => {
+      this.#awaitingCheck.delete(user);
       // Servers that do this at the same time rank the sessions alike, and so end the same ones.
       const ranks = (await this.#ranks.askAll(user)).flat().sort(byId);
       const surplus = this.#surplus(ranks.filter(({ id }, at) => id !== ranks[at - 1]?.id));

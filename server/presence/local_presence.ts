@@ -19,12 +19,12 @@ interface Place {
 }
 
 /** Who is present in each group through the sessions of this server. */
-export class Attendance {
+export class LocalPresence {
   readonly graceMs: number;
   readonly #clock: Clock;
   readonly #tallies = new Map<string, Tally>();
   readonly #seats = new Map<SessionHost, Seat>();
-  /** Each with the time at which it ends. */
+  /** Here a stay has the time at which it ends, in place of its length. */
   readonly #stays = new Map<Timer, Stay>();
   #isClosed = false;
 
@@ -78,6 +78,7 @@ export class Attendance {
     tally?.setData(user, tally, data);
   }
 
+  /** Keeps a user present for a time with no session here. */
   stay([group, user, ms, data]: Stay): void {
     if (ms <= 0 || this.#isClosed) return;
     const source = { data: fromText(data) };
@@ -103,7 +104,7 @@ export class Attendance {
     if (!seat) {
       this.#seats.set(host, seat = { places: new Map(), isPresent: false, grace: undefined });
       host.watch(this.#follow);
-      this.#review(host, seat);
+      this.#updateSeat(host, seat);
     }
     let place = seat.places.get(group);
     if (place) return place;
@@ -130,22 +131,22 @@ export class Attendance {
   readonly #follow: Watcher = (host, transition) => {
     const seat = this.#seats.get(host);
     if (!seat) return;
-    if (transition === "linked" || transition === "unlinked") this.#review(host, seat);
+    if (transition === "linked" || transition === "unlinked") this.#updateSeat(host, seat);
     if (transition !== "ended") return;
     for (const group of seat.places.keys()) this.#leave(group, host, false);
   };
 
-  #review(host: SessionHost, seat: Seat): void {
+  #updateSeat(host: SessionHost, seat: Seat): void {
     const isLinked = host.life.state === "connected";
     const leftMs = isLinked ? 0 : this.#graceLeftMs(host);
     seat.grace?.cancel();
     seat.grace = leftMs > 0
-      ? this.#clock.after(leftMs, () => this.#mark(host, seat, false))
+      ? this.#clock.after(leftMs, () => this.#setPresent(host, seat, false))
       : undefined;
-    this.#mark(host, seat, isLinked || leftMs > 0);
+    this.#setPresent(host, seat, isLinked || leftMs > 0);
   }
 
-  #mark({ session }: SessionHost, seat: Seat, isPresent: boolean): void {
+  #setPresent({ session }: SessionHost, seat: Seat, isPresent: boolean): void {
     if (seat.isPresent === isPresent) return;
     seat.isPresent = isPresent;
     for (const [group, place] of seat.places) this.#count(group, session.user!, place, isPresent);
