@@ -99,7 +99,9 @@ export class Directory implements Endpoint {
   readonly inTurn: Endpoint["inTurn"] = inTurn;
   #phase: Phase = "starting";
   readonly #started = Promise.withResolvers<void>();
+  readonly started: Promise<void> = this.#started.promise;
   readonly #open = new Map<string, SessionHost>();
+  readonly open: ReadonlyMap<string, SessionHost> = this.#open;
   /** Stored sessions that have ended, until this server has let go of their keys. */
   readonly #ended = new Map<string, SessionHost>();
   readonly #workByKey = new SerialQueue<string>();
@@ -136,10 +138,6 @@ export class Directory implements Endpoint {
     this.feeds = new Feeds(this, random);
   }
 
-  get open(): ReadonlyMap<string, SessionHost> {
-    return this.#open;
-  }
-
   /** Whether the server only publishes: it has no links and no handlers. */
   get isWorker(): boolean {
     const { methods = {}, onLost } = this.settings;
@@ -152,10 +150,6 @@ export class Directory implements Endpoint {
 
   get isClosing(): boolean {
     return this.hasReached("closing");
-  }
-
-  get started(): Promise<void> {
-    return this.#started.promise;
   }
 
   get hosts(): SessionHost[] {
@@ -212,7 +206,7 @@ export class Directory implements Endpoint {
   /** A stored identity may be older than `userOf`. Its client is turned away when it resumes. */
   userOf(identity: unknown): string | undefined {
     try {
-      return this.users.userOf(identity);
+      return this.users.checkUser(identity);
     } catch (error) {
       if (!(error instanceof RefusedError)) this.settings.report(error);
     }

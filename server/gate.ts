@@ -128,7 +128,7 @@ export class Gate {
       for (const attempt of [identify, () => aborts.runFor(hello.id, identify)]) {
         const abortsSince = aborts.fromNow(hello.id);
         const identity = await attempt();
-        const user = directory.users.userOf(identity);
+        const user = directory.users.checkUser(identity);
         if (connection.isClosed) return;
         // The answer may be from before the application took this user's rights away.
         if (abortsSince(user) !== undefined) continue;

@@ -51,7 +51,7 @@ export class Users {
   }
 
   /** Whom an identity belongs to. Throws what `userOf` throws, or `RefusedError` for a bad result. */
-  userOf(identity: unknown): string | undefined {
+  checkUser(identity: unknown): string | undefined {
     const userOf = this.#userOf;
     const user: unknown = userOf?.(identity);
     if (user === undefined) return;
