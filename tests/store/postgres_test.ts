@@ -187,6 +187,13 @@ postgresTest(
   },
 );
 
+postgresTest("a store can be made in a database that publishes all tables", async (given) => {
+  await given.postgres.query("create publication everything for all tables");
+  const feed = (await given.start()).feed("f");
+  await feed.append(1);
+  assert.deepEqual(await valuesOf(feed, 1), [1]);
+});
+
 postgresTest(
   "a silent server's keys are free when its lease ends, and it is fenced off",
   async ({ postgres, newStore }) => {

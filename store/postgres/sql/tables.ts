@@ -15,7 +15,8 @@ const CHURNING = "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_
 export const AGENDAS = `log in ('due/feeds', 'due/letters', 'mailboxes/acknowledged')`;
 
 export const TABLES = `
-create table about (format integer not null);
+-- Every table has a primary key. Where all tables are published, one with none cannot be updated.
+create table about (format integer primary key);
 create sequence holders;
 -- When a notification was last sent, in milliseconds. A sequence is outside every transaction.
 create sequence bell;
