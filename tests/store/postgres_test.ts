@@ -194,6 +194,15 @@ postgresTest("a store can be made in a database that publishes all tables", asyn
   assert.deepEqual(await valuesOf(feed, 1), [1]);
 });
 
+postgresTest("logs from a dump of a busier Postgres are not news", async ({ postgres, start }) => {
+  await (await start()).feed("f").append(1);
+  await postgres.query("update holdfast.logs set changed_by = '1000000000'");
+  const news = await postgres.query(
+    "select news_kind from holdfast.news('a server', pg_current_snapshot(), '{}')",
+  );
+  assert.deepEqual(news, [{ news_kind: "snapshot" }]);
+});
+
 postgresTest(
   "a silent server's keys are free when its lease ends, and it is fenced off",
   async ({ postgres, newStore }) => {

@@ -129,7 +129,8 @@ begin
   return query
   select 'snapshot', null::bigint, pg_current_snapshot()::text::bytea
   union all select 'changed', changed_by::text::bigint, name from logs
-  where changed_by >= pg_snapshot_xmax(since)
+  -- Rows that came from a dump may have IDs that this Postgres has yet to reach.
+  where changed_by >= pg_snapshot_xmax(since) and changed_by < pg_snapshot_xmax(pg_current_snapshot())
   union all select 'changed', changed_by::text::bigint, name from logs
   where changed_by = any(array(select pg_snapshot_xip(since)))
   union all (select 'pending', null, name from logs where has_pending limit ${POSTGRES_BATCH.steps})
