@@ -203,6 +203,21 @@ postgresTest("logs from a dump of a busier Postgres are not news", async ({ post
   assert.deepEqual(news, [{ news_kind: "snapshot" }]);
 });
 
+postgresTest("readers hear of a restore that did not restart Postgres", async (given) => {
+  const feed = (await given.start()).feed("f");
+  const forEachTable = (statements) =>
+    given.postgres.query(["logs", "records", "entries"].map(statements).join(";"));
+  await feed.append("kept");
+  await forEachTable((name) => `create table saved_${name} as table holdfast.${name}`);
+  const after = await feed.append("lost");
+  await forEachTable((name) =>
+    `truncate holdfast.${name}; insert into holdfast.${name} table saved_${name}`
+  );
+  await feed.append("in its place");
+  await feed.append("next");
+  await assert.rejects(take(feed.read({ after }), 1), { code: "feed-gap" });
+});
+
 postgresTest(
   "a silent server's keys are free when its lease ends, and it is fenced off",
   async ({ postgres, newStore }) => {

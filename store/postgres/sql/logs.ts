@@ -11,8 +11,9 @@ export const ORIGIN_LENGTH = 8;
 export const ENDED_RECORD = "ended";
 
 export const LOGS = `
+-- A dump can be restored with no restart. That gives the table a new file, and so starts a new run too.
 create function stamp() returns text language sql as $$
-  select left(md5(extract(epoch from pg_postmaster_start_time())::text), ${ORIGIN_LENGTH})
+  select left(md5(extract(epoch from pg_postmaster_start_time()) || pg_relation_filepath('logs')), ${ORIGIN_LENGTH})
     || coalesce(to_hex(pg_current_xact_id_if_assigned()::text::bigint), '')
 $$;
 
