@@ -218,6 +218,18 @@ postgresTest("readers hear of a restore that did not restart Postgres", async (g
   await assert.rejects(take(feed.read({ after }), 1), { code: "feed-gap" });
 });
 
+postgresTest("an empty key that was taken over is deleted in the end", async (given) => {
+  await using store = await open(await given.newStore());
+  const kept = await claim(store, "kept");
+  await kept.commit(change({ records: [["state", bytes("x")]] }));
+  await kept.release();
+  await claim(store, "empty");
+  await (await claim(store, "empty", { takeOver: true })).release();
+  await given.postgres.query("update holdfast.keys set fence = 1; select holdfast.tidy_keys()");
+  const left = await given.postgres.query("select encode(name, 'escape') from holdfast.keys");
+  assert.deepEqual(left, [{ encode: "kept" }]);
+});
+
 postgresTest(
   "a silent server's keys are free when its lease ends, and it is fenced off",
   async ({ postgres, newStore }) => {

@@ -151,11 +151,11 @@ begin
   perform change_rows(ids, slots, names, places, ends, bodies);
 end $$;
 
--- Deletes what servers that are long gone have left.
+-- Deletes empty keys that were last claimed long ago, and what servers that are long gone have left.
 create function tidy_keys() returns void ${PLPGSQL} as $$
 declare gone text[] := array(select id from servers where seen_at < now() - interval '1 hour');
 begin
-  delete from keys where owner = any(gone || '{erased}') and fence < micros() - 3600000000
+  delete from keys where owner = any(gone || '{erased,free}') and fence < micros() - 3600000000
     and not exists (select from records where holder = id)
     and not exists (select from entries where holder = id);
   delete from servers where id = any(gone) and not exists (select from keys where owner = servers.id);
