@@ -73,24 +73,20 @@ export class ValkeyClaim implements Claim {
     await this.#run(CONFIRM, []).catch(() => {});
   }
 
-  release(): Promise<void> {
-    return this.#releaseTo("free");
+  async release(set: KeySet = "free"): Promise<void> {
+    if (this.#ended) return;
+    // If Valkey never hears of it, the key is free when the lease ends.
+    await this.#letGo(RELEASE, "released", set).catch(() => {});
   }
 
   park(): Promise<void> {
-    return this.#releaseTo("parked");
+    return this.release("parked");
   }
 
   async erase(): Promise<void> {
     if (this.#ended) throw this.#ended;
     // "data-lost" is as good as done, and is what a repeat after a lost reply gets.
     if (await this.#letGo(ERASE, "erased") === "taken") throw this.#endedBy("taken");
-  }
-
-  async #releaseTo(set: KeySet): Promise<void> {
-    if (this.#ended) return;
-    // If Valkey never hears of it, the key is free when the lease ends.
-    await this.#letGo(RELEASE, "released", set).catch(() => {});
   }
 
   async #letGo(script: Script, how: string, ...args: Argument[]): Promise<string> {

@@ -5,28 +5,19 @@
  * alone, and each answer makes room for one more. After a silence the next one is borne twice as long.
  * A request that Valkey keeps hanging up on fails.
  */
-import type { Buffer } from "node:buffer";
 import { count, HoldfastError } from "../../errors.ts";
 import { VALKEY_MAX_HANG_UPS } from "../../server_limits.ts";
 import type { Address } from "./address.ts";
 import { isRefusal, type Line } from "./line.ts";
 import { type Fault, LinePair } from "./line_pair.ts";
-import { describe, isMissingScript, isPassing, isRedirect } from "./refusals.ts";
+import { describe, hasCode, isPassing, isRedirect } from "./refusals.ts";
 import type { Replicas } from "./replicas.ts";
-import type { Argument, Script } from "./script.ts";
+import type { Route } from "./route.ts";
+import type { Argument, Command, Script } from "./script.ts";
 import { Subscriptions } from "./subscriptions.ts";
 
-/** A partition that has requests on the connection. */
-export interface Requester {
-  readonly prefix: string;
-  readonly isInCluster: boolean;
-  declare(keys: string[], others: string[]): string[];
-  /** The node does not serve it, at least for now. It has to withdraw its requests. */
-  redirected(cause: HoldfastError): void;
-}
-
 export interface Request {
-  from: Requester;
+  from: Route;
   script: Script;
   keys: string[];
   /** Called for each attempt. */
@@ -45,7 +36,6 @@ interface Entry extends Request {
 export interface ConnectionOptions {
   retryMs: number;
   silenceMs: number;
-  replicas: Replicas;
   vet(line: Line): Promise<void>;
 }
 
@@ -57,7 +47,8 @@ export class Connection {
   /** Called when answers stop waiting for a replica that has dropped out. */
   onReplicaLost = (_cause: string): void => {};
   readonly subscriptions = new Subscriptions();
-  readonly #address: Address;
+  readonly address: Address;
+  readonly replicas: Replicas;
   readonly #options: ConnectionOptions;
   readonly #sent = new Set<Entry>();
   #unsent = new Set<Entry>();
@@ -74,8 +65,9 @@ export class Connection {
   #retry: ReturnType<typeof setTimeout> | undefined;
   #closed = false;
 
-  constructor(address: Address, options: ConnectionOptions) {
-    this.#address = address;
+  constructor(address: Address, replicas: Replicas, options: ConnectionOptions) {
+    this.address = address;
+    this.replicas = replicas;
     this.#options = options;
   }
 
@@ -83,13 +75,9 @@ export class Connection {
     return this.#lines !== undefined;
   }
 
-  get replicas(): Replicas {
-    return this.#options.replicas;
-  }
-
   /** Connects once, and rejects if it cannot. */
   async open(): Promise<void> {
-    const lines = this.#dialled = new LinePair(this.#address, this.#options.silenceMs, {
+    const lines = this.#dialled = new LinePair(this.address, this.#options.silenceMs, {
       vet: this.#options.vet,
       patience: () => this.#patience,
       sendingBytes: () => this.#sendingBytes,
@@ -113,7 +101,7 @@ export class Connection {
   }
 
   /** Takes back a partition's requests that have no answer, in order. Some may have run. */
-  withdraw(from: Requester): Request[] {
+  withdraw(from: Route): Request[] {
     const entries = [...this.#sent, ...this.#unsent].filter((entry) => entry.from === from);
     for (const entry of entries) {
       for (const list of [this.#sent, this.#unsent, this.#unconfirmed]) list.delete(entry);
@@ -123,19 +111,15 @@ export class Connection {
   }
 
   /** Tries a small command once, without waiting behind the other requests. */
-  async runAhead<T>(from: Requester, command: (string | Buffer)[]): Promise<T> {
+  async runAhead<T>(from: Route, command: Command): Promise<T> {
     const lines = this.#lines;
-    if (!lines) throw new HoldfastError(`Valkey at ${this.#address.name} cannot be reached`);
+    if (!lines) throw new HoldfastError(`Valkey at ${this.address.name} cannot be reached`);
     try {
       return await lines.control.send(command) as T;
     } catch (error) {
       if (this.#lines === lines && isRefusal(error)) this.#isForLater(error, from);
       throw this.#refused(error);
     }
-  }
-
-  describe(error: unknown): string {
-    return describe(error, this.#address);
   }
 
   /** Its requests must have been withdrawn. */
@@ -163,7 +147,7 @@ export class Connection {
   #send(lines: LinePair, entry: Entry): void {
     const command = entry.script.command(entry.keys, entry.args());
     entry.bytes = command.reduce((sum, word) => sum + word.length, 0);
-    const { replicas } = this.#options;
+    const { replicas } = this;
     replicas.recount(lines.data, entry.from);
     lines.data.send(command).then((reply) => {
       if (this.#lines !== lines || !this.#sent.has(entry)) return;
@@ -175,7 +159,6 @@ export class Connection {
 
   /** One wait for the replicas serves all the answers that came before it. */
   async #confirm(lines: LinePair): Promise<void> {
-    const { replicas } = this.#options;
     this.#confirming = lines;
     // The replies of one read come in one run of microtasks.
     await undefined;
@@ -184,7 +167,7 @@ export class Connection {
       const answers = [...this.#unconfirmed];
       const [last] = answers.at(-1)!;
       const partition = last === marked ? undefined : last.from;
-      const count = await replicas.caughtUp(lines.data, partition).catch((error) =>
+      const count = await this.replicas.caughtUp(lines.data, partition).catch((error) =>
         this.#failed(lines, error, last, answers.map(([entry]) => entry))
       );
       if (this.#lines !== lines || !lines.data.ready) return;
@@ -205,8 +188,8 @@ export class Connection {
   }
 
   async #lacksReplicas(lines: LinePair, found: number): Promise<void> {
-    const { replicas } = this.#options;
-    const has = `Valkey at ${this.#address.name} has ${found} replicas that keep up, and ` +
+    const { replicas } = this;
+    const has = `Valkey at ${this.address.name} has ${found} replicas that keep up, and ` +
       `${replicas.isFixed ? "the option replicas is" : "it had"} ${replicas.wanted}`;
     const step = await replicas.fellShort(lines.data, found);
     if (this.#lines !== lines) return;
@@ -230,12 +213,13 @@ export class Connection {
   }
 
   /** Returns whether a refusal means "not now" or "not here", and if so acts on it. */
-  #isForLater(refusal: unknown, from: Requester): boolean {
+  #isForLater(refusal: unknown, from: Route): boolean {
     if (isRedirect(refusal) && from.isInCluster) from.redirected(this.#refused(refusal));
     else if (isPassing(refusal) || isRedirect(refusal)) {
       // The address may lead to another node next time.
       this.#recover("lost");
-      if (!isMissingScript(refusal)) this.onUnavailable(this.#refused(refusal));
+      // A new connection loads the scripts again, so a missing one is no outage.
+      if (!hasCode(refusal, "NOSCRIPT")) this.onUnavailable(this.#refused(refusal));
     } else return false;
     return true;
   }
@@ -254,7 +238,8 @@ export class Connection {
   }
 
   #refused(error: unknown): HoldfastError {
-    return new HoldfastError(`Valkey at ${this.#address.name} refused: ${this.describe(error)}`);
+    const { address } = this;
+    return new HoldfastError(`Valkey at ${address.name} refused: ${describe(error, address)}`);
   }
 
   #recover(fault: Fault): void {
@@ -273,7 +258,7 @@ export class Connection {
     this.#sent.delete(entry);
     entry.reject(
       new HoldfastError(
-        `Valkey at ${this.#address.name} hung up ${entry.hangUps} times on a request of ` +
+        `Valkey at ${this.address.name} hung up ${entry.hangUps} times on a request of ` +
           `${count(entry.bytes)} bytes, or on its reply (raise proto-max-bulk-len, ` +
           "client-query-buffer-limit, client-output-buffer-limit or maxmemory-clients)",
       ),
@@ -299,11 +284,11 @@ export class Connection {
   #dialFailed(error: unknown): void {
     if (this.#closed) return;
     this.#redial();
-    const why = this.describe(error);
+    const why = describe(error, this.address);
     this.onUnavailable(
       isRefusal(error)
         ? this.#refused(error)
-        : new HoldfastError(`Valkey at ${this.#address.name} cannot be reached: ${why}`),
+        : new HoldfastError(`Valkey at ${this.address.name} cannot be reached: ${why}`),
     );
   }
 }

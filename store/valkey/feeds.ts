@@ -2,7 +2,7 @@
 import type { Buffer } from "node:buffer";
 import { FEED_MESSAGE_COST, VALKEY_EXPIRY_SLACK_MS } from "../../server_limits.ts";
 import type { FeedLogs, FeedPage, FeedStart, FeedWrite } from "../logs/types.ts";
-import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
+import { CONSECUTIVE_LOG, ValkeyLogs } from "./logs.ts";
 import { finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
@@ -84,11 +84,8 @@ type Page = [
 ];
 
 export class ValkeyFeeds extends ValkeyLogs implements FeedLogs {
-  #writes = 0;
-
-  constructor(opening: Opening) {
-    super(opening, "f", []);
-  }
+  protected readonly kind = "f";
+  protected readonly parts = ["log", "senders"];
 
   async write(
     name: string,
@@ -132,7 +129,7 @@ export class ValkeyFeeds extends ValkeyLogs implements FeedLogs {
 
   /** Each write has a stamp of its own, because Valkey may lose one and take the next. */
   #nextWrite(): [sender: string, number: number, stamp: string] {
-    const number = ++this.#writes;
+    const number = ++this.writes;
     return [this.sender, number, this.sender.slice(-10) + number.toString(36)];
   }
 }

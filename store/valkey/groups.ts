@@ -7,7 +7,7 @@ import { MAX_GROUP_LOG_BYTES, VALKEY_IDLE_MS, VALKEY_STEP } from "../../server_l
 import { GroupPace } from "../logs/group_pace.ts";
 import type { Cursor } from "../logs/types.ts";
 import type { Broadcast, SharedGroups } from "../store.ts";
-import { CONSECUTIVE_LOG, type Opening, ValkeyLogs } from "./logs.ts";
+import { CONSECUTIVE_LOG, ValkeyLogs } from "./logs.ts";
 import { finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
@@ -110,15 +110,12 @@ return trim()
 `);
 
 export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
+  protected readonly kind = "g";
+  protected readonly parts = ["log", "senders", "members"];
   /** The numbers of the broadcasts that await an answer, and the latest of them in each group. */
   readonly #unanswered = new Set<number>();
   readonly #latest = new Map<string, number>();
   readonly #pace = new GroupPace((group) => this.run(LEAD, group, []));
-  #published = 0;
-
-  constructor(opening: Opening) {
-    super(opening, "g", ["members"]);
-  }
 
   async join(group: string, member: string): Promise<Cursor> {
     const args = [member, crypto.randomUUID()];
@@ -147,7 +144,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
   ): Promise<[count: number, progress: number, lead: number, hasMore?: number]> {
     const entry = Buffer.concat([Buffer.from(`${JSON.stringify([channel, except])}\n`), bytes]);
     const excepted = [...new Set(except)];
-    const number = ++this.#published;
+    const number = ++this.writes;
     const previous = this.#latest.get(group) ?? 0;
     this.#latest.set(group, number);
     this.#unanswered.add(number);
@@ -163,11 +160,7 @@ export class ValkeyGroups extends ValkeyLogs implements SharedGroups {
     }
   }
 
-  async read(
-    group: string,
-    after: Cursor,
-    maxBytes: number,
-  ): Promise<(Broadcast & { cursor: Cursor })[] | "gap"> {
+  async read(group: string, after: Cursor, maxBytes: number): ReturnType<SharedGroups["read"]> {
     const args = [after.sequence, after.stamp, finite(maxBytes)];
     const entries = await this.run<Buffer[][] | null>(READ, group, args);
     if (!entries) return "gap";

@@ -7,8 +7,7 @@ import {
   VALKEY_NODE_TIMEOUT_MS,
 } from "../../server_limits.ts";
 import { type Address, addressAt } from "./address.ts";
-import { parseInfo } from "./info.ts";
-import type { Line } from "./line.ts";
+import { type Line, parseInfo } from "./line.ts";
 import { partitionPrefixes, SLOTS } from "./partitions.ts";
 import { Probes } from "./probes.ts";
 
@@ -207,9 +206,8 @@ class Cluster implements Layout {
   async failoverMs(line: Line): Promise<number> {
     const name = "cluster-node-timeout";
     // Most hosts allow no `CONFIG`.
-    const settings = await line.send(["CONFIG", "GET", name]).catch(() => {}) as
-      | Record<string, Buffer>
-      | undefined;
+    const reply = await line.send(["CONFIG", "GET", name]).catch(() => {});
+    const settings = reply as Record<string, Buffer> | undefined;
     const timeoutMs = Number(String(settings?.[name] ?? VALKEY_NODE_TIMEOUT_MS));
     return 1.5 * timeoutMs + VALKEY_FAILOVER_MARGIN_MS;
   }
@@ -224,10 +222,8 @@ class Cluster implements Layout {
   }
 
   async #ask(node: Address): Promise<Address[]> {
-    const [info, ranges] = await this.#probes.ask(node, [["CLUSTER", "INFO"], [
-      "CLUSTER",
-      "SLOTS",
-    ]]) as [unknown, SlotRange[]];
+    const commands = [["CLUSTER", "INFO"], ["CLUSTER", "SLOTS"]];
+    const [info, ranges] = await this.#probes.ask(node, commands) as [unknown, SlotRange[]];
     // A node that is cut off from the others says so here, and its map may be out of date.
     if (!String(info).includes("cluster_state:ok")) {
       throw new Error(`${node.name}: the cluster is down`);

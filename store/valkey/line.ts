@@ -31,6 +31,12 @@ export function isRefusal(error: unknown): boolean {
   return error instanceof ErrorReply;
 }
 
+/** The fields of one section of `INFO`. */
+export function parseInfo(reply: unknown): Record<string, string | undefined> {
+  const fields = String(reply).matchAll(/^(\w+):(.*?)\r?$/gm);
+  return Object.fromEntries(Array.from(fields, ([, name, value]) => [name, value]));
+}
+
 export class Line {
   readonly #abort = new AbortController();
   readonly #client: ReturnType<typeof newClient>;

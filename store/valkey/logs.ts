@@ -64,21 +64,20 @@ end
 `;
 
 /** The logs of one kind, as one opening of the store sees them. */
-export class ValkeyLogs {
+export abstract class ValkeyLogs {
+  /** Starts each hash tag. */
+  protected abstract readonly kind: string;
+  /** A log's keys, in the order of a script's `KEYS`. */
+  protected abstract readonly parts: string[];
   protected readonly route: Route;
-  protected readonly prefix: string;
   protected readonly sender: string;
-  readonly #kind: string;
-  readonly #parts: string[];
+  /** The number of this sender's latest write. */
+  protected writes = 0;
   readonly #watchers: Watchers;
 
-  /** `kind` starts each hash tag. `parts` are a log's keys besides the usual two. */
-  constructor({ route, id }: Opening, kind: string, parts: string[]) {
+  constructor(route: Route, sender: string) {
     this.route = route;
-    this.prefix = route.prefix;
-    this.sender = id;
-    this.#kind = kind;
-    this.#parts = ["log", "senders", ...parts];
+    this.sender = sender;
     this.#watchers = new Watchers((name) => {
       const [channel] = this.keysOf(name);
       const wake = (): void => this.#watchers.wake(name);
@@ -98,7 +97,7 @@ export class ValkeyLogs {
   }
 
   protected keysOf(name: string): string[] {
-    return this.#parts.map((part) => `${this.prefix}{${this.#kind}:${name}}:${part}`);
+    return this.parts.map((part) => `${this.route.prefix}{${this.kind}:${name}}:${part}`);
   }
 
   protected run<T>(script: Script, name: string, args: Argument[]): Promise<T> {
@@ -109,9 +108,4 @@ export class ValkeyLogs {
   protected async trim(script: Script, name: string, hasMore: unknown): Promise<void> {
     while (hasMore) hasMore = await this.run(script, name, []);
   }
-}
-
-export interface Opening {
-  route: Route;
-  id: string;
 }

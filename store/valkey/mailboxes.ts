@@ -29,7 +29,7 @@ import {
   VALKEY_STEP,
 } from "../../server_limits.ts";
 import type { MailLimits, MailLogs, MailUpdate, OverdueLetter } from "../logs/types.ts";
-import { LOG, type Opening, ValkeyLogs } from "./logs.ts";
+import { LOG, ValkeyLogs } from "./logs.ts";
 import { type Argument, finite, Script } from "./script.ts";
 import { FORMAT_VERSION } from "./scripts.ts";
 
@@ -274,8 +274,8 @@ return trim()
 `);
 
 /**
- * Returns how many letters were lost (-1 for their index), the time until the first letter is due, and some of those that
- * are. One live server at a time gets any, so that they are reported in order.
+ * Returns how many letters were lost (-1 for their index), the time until the first letter is due,
+ * and some that are due. One live server at a time gets any, so that they are reported in order.
  */
 const DUE = new Script(`
 local all, due, leases, me, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4], now() + ARGV[5]
@@ -296,6 +296,8 @@ call('HSET', all, 'taker', me, 'takenUntil', string.format('%.0f', limit + ${MAI
 return {lost, 0, call('ZRANGEBYSCORE', due, '-inf', bound, 'LIMIT', 0, ${LOG_SWEEP_STEP})}
 `);
 
+type Due = [lost: number, nextMs?: number, names?: Buffer[]];
+
 /** Takes a letter's number and how far to look ahead. If the reply is lost, the letter comes due again. */
 const LEASE = new Script(`${MAILBOX}
 local number, limit = ARGV[2], time + ARGV[3]
@@ -314,22 +316,19 @@ return bytes
 `);
 
 export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
-  #writes = 0;
-
-  constructor(opening: Opening) {
-    super(opening, "m", ["letters", "acknowledged", "members"]);
-  }
+  protected readonly kind = "m";
+  protected readonly parts = ["log", "senders", "letters", "acknowledged", "members"];
 
   async post(
     ...[user, letters, limits]: Parameters<MailLogs["post"]>
   ): ReturnType<MailLogs["post"]> {
     const most = this.#limitsOf(limits);
     const results = await this.run<Buffer>(POST, user, [
-      ...[user, this.sender, ++this.#writes, ...most],
+      ...[user, this.sender, ++this.writes, ...most],
       ...letters.flatMap(({ bytes, ttlMs }) => [ttlMs, bytes]),
     ]);
-    const a = most[1] < finite(limits.maxTotalBytes) ? "store-full" : "all-full";
-    const fates = { s: "stored", m: "mailbox-full", a } as const;
+    const noRoom = most[1] < finite(limits.maxTotalBytes) ? "store-full" : "all-full";
+    const fates = { s: "stored", m: "mailbox-full", a: noRoom } as const;
     return Array.from(String(results), (result) => fates[result as keyof typeof fates]);
   }
 
@@ -372,15 +371,9 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   }
 
   async takeOverdue(aheadMs: number): ReturnType<MailLogs["takeOverdue"]> {
-    const keys = ["mail:all", "mail:due", "leases"].map((key) => this.prefix + key);
-    const [lost, nextMs = Infinity, names = []] = await this.route.run<
-      [number, number?, Buffer[]?]
-    >(
-      DUE,
-      [],
-      () => [...keys, this.sender, aheadMs],
-      keys,
-    );
+    const keys = ["mail:all", "mail:due", "leases"].map((key) => this.route.prefix + key);
+    const reply = await this.route.run<Due>(DUE, [], () => [...keys, this.sender, aheadMs], keys);
+    const [lost, nextMs = Infinity, names = []] = reply;
     if (lost < 0) {
       throw new HoldfastError(
         "the store has lost its index of letters, so onUndelivered will miss those of users who stay away",
@@ -398,7 +391,7 @@ export class ValkeyMailboxes extends ValkeyLogs implements MailLogs {
   }
 
   protected override async run<T>(script: Script, user: string, args: Argument[]): Promise<T> {
-    const others = ["due", "all", "acknowledged"].map((key) => `${this.prefix}mail:${key}`);
+    const others = ["due", "all", "acknowledged"].map((key) => `${this.route.prefix}mail:${key}`);
     while (true) {
       const reply = await this.route.run<T>(script, this.keysOf(user), () => args, others);
       if (reply !== AGAIN) return reply;

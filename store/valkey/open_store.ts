@@ -47,17 +47,13 @@ export class OpenValkey implements OpenStore {
     this.#router = new Router(layout, { retryMs, silenceMs: VALKEY_SILENCE_MS, replicas });
     this.#router.onReplicaLost = (cause) => this.onReplicaLost?.(cause);
     this.#router.onFault = (error) => this.onFault?.(error);
-    const partitions = this.#partitions = this.#router.routes.map((route) => {
-      const partition: Partition = new Partition(
-        route,
-        id,
-        leaseMs,
-        (cause) => this.#mark(partition, cause),
-      );
+    this.#partitions = this.#router.routes.map((route) => {
+      const partition = new Partition(route, id, leaseMs);
+      partition.onStatus = (cause) => this.#mark(partition, cause);
       partition.onEmptied = () => this.#reportEmptied(layout.name, leaseMs);
       return partition;
     });
-    this.servers = partitions[0].servers;
+    this.servers = this.#partitions[0].servers;
     this.groups = byName(
       (name) => this.#of(name).groups,
       ["join", "leave", "members", "publish", "read", "advance", "keepWaiting", "watch"],

@@ -13,7 +13,7 @@ import { within } from "../lease.ts";
 import { ValkeyFeeds } from "./feeds.ts";
 import { ValkeyGroups } from "./groups.ts";
 import { ValkeyMailboxes } from "./mailboxes.ts";
-import { isOutOfMemory, isPassing } from "./refusals.ts";
+import { describe, hasCode, isPassing } from "./refusals.ts";
 import type { Route } from "./route.ts";
 import type { Argument, Script } from "./script.ts";
 import { CLAIM, LIST, PEEK, PULSE, REAP, RENEW, RESIGN, UNOWNED, UNPARK } from "./scripts.ts";
@@ -24,6 +24,8 @@ type Renewal = [before: number, after: number, storeId: Buffer];
 export class Partition {
   /** Called when Valkey is found to have lost all that the partition held. */
   onEmptied = (): void => {};
+  /** Called each time that it is found unavailable, with the cause, or available. */
+  onStatus = (_cause: Error | undefined): void => {};
   readonly groups: ValkeyGroups;
   readonly feeds: ValkeyFeeds;
   readonly mailboxes: ValkeyMailboxes;
@@ -32,7 +34,6 @@ export class Partition {
   readonly #id: string;
   readonly #prefix: string;
   readonly #leaseMs: number;
-  readonly #onStatus: (cause: Error | undefined) => void;
   /** The partition's own keys, which any script for a lease or a claim may touch. */
   readonly #indexes: string[];
   /** If it takes over its own key, it has two claims on it for a moment. */
@@ -49,53 +50,31 @@ export class Partition {
   #recovering: Promise<void> | undefined;
   #isClosed = false;
 
-  /** `onStatus` hears each time that it is found unavailable, with the cause, or available. */
-  constructor(
-    route: Route,
-    id: string,
-    leaseMs: number,
-    onStatus: (cause: Error | undefined) => void,
-  ) {
+  constructor(route: Route, id: string, leaseMs: number) {
     this.#route = route;
     this.#id = id;
     this.#prefix = route.prefix;
     this.#leaseMs = leaseMs;
-    this.#onStatus = onStatus;
     this.#indexes = ["leases", "free", "parked", "store", `owned:${id}`].map((key) =>
       route.prefix + key
     );
-    const opening = { route, id };
-    this.groups = new ValkeyGroups(opening);
-    this.feeds = new ValkeyFeeds(opening);
-    this.mailboxes = new ValkeyMailboxes(opening);
-    this.servers = new ValkeyServers(opening);
+    this.groups = new ValkeyGroups(route, id);
+    this.feeds = new ValkeyFeeds(route, id);
+    this.mailboxes = new ValkeyMailboxes(route, id);
+    this.servers = new ValkeyServers(route, id);
   }
 
   /** Takes its lease. Its route must be connected. */
   async start(): Promise<void> {
     const route = this.#route;
-    const first = async (): Promise<void> => {
-      const refusal = await route.subscribe(`${this.#prefix}owned:${this.#id}`, {
-        onMessage: (key) => this.#confirm(key),
-        onAnswer: (subscribed) => subscribed && this.#confirmAll(),
-      });
-      // A Redis that is full refuses too, and only a server that runs can drain it.
-      if (refusal && !isOutOfMemory(refusal) && !isPassing(refusal)) {
-        const [channels] = this.#prefix.split("{");
-        throw new Error(
-          `it refused SUBSCRIBE: ${route.connection!.describe(refusal)} ` +
-            `(the user needs that command, and the channels &${channels}*)`,
-        );
+    const leased = this.#takeLease();
+    if (!await within(VALKEY_SILENCE_MS, leased)) {
+      // A replica that has dropped out is waited for only so long.
+      const replicaMs = route.connection?.replicas.waitLeftMs;
+      if (!replicaMs || !await within(replicaMs + VALKEY_SILENCE_MS, leased)) {
+        const why = route.lastObstacle;
+        throw new Error(why ? `it takes no writes: ${why}` : "it does not answer");
       }
-      const [, deadline, storeId] = await this.#run<Renewal>(RENEW, []);
-      [this.#deadline, this.#storeId] = [deadline, String(storeId)];
-    };
-    const leased = first();
-    const outwaitsReplica = (ms = route.connection?.replicas.waitLeftMs) =>
-      ms && within(ms + VALKEY_SILENCE_MS, leased);
-    if (!await within(VALKEY_SILENCE_MS, leased) && !await outwaitsReplica()) {
-      const { lastObstacle } = route;
-      throw new Error(lastObstacle ? `it takes no writes: ${lastObstacle}` : "it does not answer");
     }
     if (this.#isClosed) return;
     route.onReconnect = () => this.#renew();
@@ -172,6 +151,23 @@ export class Partition {
     await within(VALKEY_CLOSE_MS, resigned.catch(() => {}));
   }
 
+  async #takeLease(): Promise<void> {
+    const refusal = await this.#route.subscribe(`${this.#prefix}owned:${this.#id}`, {
+      onMessage: (key) => this.#confirm(key),
+      onAnswer: (subscribed) => subscribed && this.#confirmAll(),
+    });
+    // A Redis that is full refuses too, and only a server that runs can drain it.
+    if (refusal && !hasCode(refusal, "OOM") && !isPassing(refusal)) {
+      const [channels] = this.#prefix.split("{");
+      throw new Error(
+        `it refused SUBSCRIBE: ${describe(refusal, this.#route.connection!.address)} ` +
+          `(the user needs that command, and the channels &${channels}*)`,
+      );
+    }
+    const [, deadline, storeId] = await this.#run<Renewal>(RENEW, []);
+    [this.#deadline, this.#storeId] = [deadline, String(storeId)];
+  }
+
   async #claim(key: string, options: ClaimOptions): Promise<Claim | undefined> {
     const keepMs = options.keepMs < 2 ** 46 ? Math.ceil(options.keepMs) : -1;
     const run = (script: Script, args: () => Argument[]): Promise<unknown> =>
@@ -226,7 +222,7 @@ export class Partition {
   #setStatus(cause: Error | undefined): void {
     if (cause) this.#givingUp?.forEach((giveUp) => giveUp());
     this.#givingUp = cause ? undefined : this.#givingUp ?? new Set();
-    this.#onStatus(cause);
+    this.onStatus(cause);
   }
 
   async #confirm(key: string): Promise<void> {

@@ -2,7 +2,7 @@ import { VALKEY_PROBE_MS } from "../../server_limits.ts";
 import { storeClosedError } from "../store.ts";
 import type { Address } from "./address.ts";
 import { Line } from "./line.ts";
-import { describe, isWrongPassword } from "./refusals.ts";
+import { describe, hasCode } from "./refusals.ts";
 
 /** Lines on which to ask nodes and Sentinels where things are. One that fails or is slow is dropped. */
 export class Probes {
@@ -28,7 +28,7 @@ export class Probes {
     } catch (error) {
       line.close();
       // A Sentinel often has no users, though its primary does.
-      if (mayBeOpen && isWrongPassword(error)) {
+      if (mayBeOpen && hasCode(error, "WRONGPASS")) {
         const anonymous = { ...address, username: undefined, password: undefined };
         return await this.ask(anonymous, commands).catch(() => {
           throw new Error(`${name}: ${describe(error, address)}`);

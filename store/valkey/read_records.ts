@@ -59,10 +59,8 @@ async function scan(
     const [next, names] = await line.send(command) as [Buffer, Buffer[]];
     await Promise.all(
       names.map(String).map(async (name) => {
-        keys.set(
-          name.slice(name.indexOf(head) + head.length, -tail.length),
-          await readKey(line, name),
-        );
+        const key = name.slice(name.indexOf(head) + head.length, -tail.length);
+        keys.set(key, await readKey(line, name));
       }),
     );
     cursor = String(next);

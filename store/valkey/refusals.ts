@@ -19,21 +19,11 @@ export function isRedirect(refusal: unknown): boolean {
   return REDIRECT.test(unwrap(refusal));
 }
 
-export function isWrongPassword(refusal: unknown): boolean {
-  return /^WRONGPASS\b/.test(unwrap(refusal));
-}
-
-export function isForbidden(refusal: unknown): boolean {
-  return /^NOPERM\b/.test(unwrap(refusal));
-}
-
-/** A new connection loads the scripts again, so this one refusal needs no waiting. */
-export function isMissingScript(refusal: unknown): boolean {
-  return /^NOSCRIPT\b/.test(unwrap(refusal));
-}
-
-export function isOutOfMemory(refusal: unknown): boolean {
-  return /^OOM\b/.test(unwrap(refusal));
+export function hasCode(
+  refusal: unknown,
+  code: "WRONGPASS" | "NOPERM" | "NOSCRIPT" | "OOM",
+): boolean {
+  return new RegExp(`^${code}\\b`).test(unwrap(refusal));
 }
 
 /** Text that is safe to show. The error itself is not, so it must not become a `cause`. */

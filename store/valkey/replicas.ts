@@ -14,10 +14,10 @@ import {
   VALKEY_WAIT_MS,
 } from "../../server_limits.ts";
 import type { Address } from "./address.ts";
-import { parseInfo } from "./info.ts";
 import type { Layout } from "./layouts.ts";
-import type { Line } from "./line.ts";
-import { type Argument, Script } from "./script.ts";
+import { type Line, parseInfo } from "./line.ts";
+import type { Route } from "./route.ts";
+import { type Argument, type Command, Script } from "./script.ts";
 
 /**
  * `WAIT` covers only the connection's own writes, so this is one for it to cover. It also says how
@@ -36,11 +36,6 @@ local replicas, historyId, at = unpack(call('HMGET', ARGV[1], 'replicas', 'repli
 return at and now() - at < ${2 * VALKEY_FAILOVER_MS} and {tonumber(replicas), historyId}
 `);
 
-interface Partition {
-  prefix: string;
-  declare(keys: string[], others: string[]): string[];
-}
-
 export class Replicas {
   /** How many an answer waits for. */
   wanted: number;
@@ -49,7 +44,7 @@ export class Replicas {
   readonly #address: Address;
   #counted: { line: Line; at: number } | undefined;
   /** The partitions whose last mark has been read. */
-  readonly #asked = new WeakSet<Partition>();
+  readonly #asked = new WeakSet<Route>();
   #keptUp = 0;
   /** Names the primary's history. A replica that is promoted keeps it as its second name. */
   #historyId: string | undefined;
@@ -69,7 +64,7 @@ export class Replicas {
   }
 
   /** Call it before a request is sent. The count then comes before that request's answer. */
-  recount(line: Line, partition: Partition): void {
+  recount(line: Line, partition: Route): void {
     if (this.isFixed) return;
     const at = performance.now();
     if (this.#counted?.line !== line || at - this.#counted.at >= VALKEY_RECOUNT_MS) {
@@ -91,7 +86,7 @@ export class Replicas {
    */
   async caughtUp(
     line: Line,
-    partition: Partition | undefined,
+    partition: Route | undefined,
   ): Promise<{ found: number; isEnough: boolean }> {
     const { wanted } = this;
     const [, found] = await Promise.all([
@@ -131,11 +126,7 @@ export class Replicas {
   }
 }
 
-function command(
-  script: Script,
-  partition: Partition,
-  ...args: Argument[]
-): ReturnType<Script["command"]> {
+function command(script: Script, partition: Route, ...args: Argument[]): Command {
   const store = `${partition.prefix}store`;
   return script.command(partition.declare([], [store]), [store, ...args]);
 }

@@ -1,7 +1,7 @@
 import type { HoldfastError } from "../../errors.ts";
 import { VALKEY_QUIET_REDIRECTS } from "../../server_limits.ts";
 import { storeClosedError } from "../store.ts";
-import type { Connection, Request, Requester } from "./connection.ts";
+import type { Connection, Request } from "./connection.ts";
 import type { Layout } from "./layouts.ts";
 import { type Argument, Script } from "./script.ts";
 import type { Subscriber } from "./subscriptions.ts";
@@ -15,7 +15,7 @@ const PROBE = new Script("return 1");
  * A slot that is being moved key by key is whole on neither node. Each script declares a key that
  * never exists, so the old node refuses it all that time, and the partition waits.
  */
-export class Route implements Requester {
+export class Route {
   /** What starts the partition's keys. */
   readonly prefix: string;
   /** Called after an outage or a move. */
@@ -88,6 +88,7 @@ export class Route implements Requester {
     this.connection?.subscriptions.delete(channel);
   }
 
+  /** The node does not serve the partition, at least for now. */
   redirected(cause: HoldfastError): void {
     const requests = this.connection!.withdraw(this);
     this.#held ??= requests;

@@ -4,6 +4,7 @@ import type { Address } from "./address.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import type { Layout } from "./layouts.ts";
 import type { Line } from "./line.ts";
+import { describe } from "./refusals.ts";
 import { Replicas } from "./replicas.ts";
 import { Route } from "./route.ts";
 import { examine } from "./suitability.ts";
@@ -31,15 +32,15 @@ export class Router {
   constructor(layout: Layout, options: RouterOptions) {
     this.#layout = layout;
     this.#options = options;
-    this.routes = layout.prefixes.map((prefix) => new Route(prefix, layout, this.#hurry));
+    this.routes = layout.prefixes.map((prefix) => new Route(prefix, layout, this.#locateSoon));
   }
 
   /** Connects once to each primary, and rejects if it cannot. The error has no password. */
   async open(): Promise<void> {
-    const opened = this.#assign(await this.#layout.locate()).map(({ connection, address }) =>
+    const opened = this.#assign(await this.#layout.locate()).map((connection) =>
       connection.open().catch((error) => {
-        const where = this.#layout.kind === "single" ? "" : `${address.name}: `;
-        throw new Error(where + connection.describe(error));
+        const where = this.#layout.kind === "single" ? "" : `${connection.address.name}: `;
+        throw new Error(where + describe(error, connection.address));
       })
     );
     await Promise.all(opened);
@@ -56,12 +57,12 @@ export class Router {
   }
 
   /** Returns the connections that are new, and have yet to be opened. */
-  #assign(primaries: Address[]): { connection: Connection; address: Address }[] {
+  #assign(primaries: Address[]): Connection[] {
     const fresh = primaries.flatMap((address) => {
       if (this.#connections.has(address.name)) return [];
       const connection = this.#newConnection(address);
       this.#connections.set(address.name, connection);
-      return [{ connection, address }];
+      return [connection];
     });
     this.routes.forEach((route, at) =>
       route.useConnection(this.#connections.get(primaries[at].name)!)
@@ -76,9 +77,8 @@ export class Router {
 
   #newConnection(address: Address): Connection {
     const replicas = new Replicas(this.#options.replicas, this.#layout, address);
-    const connection = new Connection(address, {
+    const connection = new Connection(address, replicas, {
       ...this.#options,
-      replicas,
       vet: (line) => this.#vet(line, address),
     });
     connection.onReplicaLost = (cause) => this.onReplicaLost(cause);
@@ -89,7 +89,7 @@ export class Router {
         route.lastObstacle = cause.message;
         route.onUnavailable(cause);
       }
-      this.#hurry();
+      this.#locateSoon();
     };
     return connection;
   }
@@ -111,7 +111,7 @@ export class Router {
     return this.routes.filter((route) => route.connection === connection);
   }
 
-  readonly #hurry = (): void => {
+  readonly #locateSoon = (): void => {
     if (this.#isUrgent) return;
     this.#isUrgent = true;
     if (!this.#isLocating) this.#locateLater();
@@ -132,7 +132,7 @@ export class Router {
     try {
       const primaries = await this.#layout.locate();
       if (this.#isClosed) return;
-      for (const { connection } of this.#assign(primaries)) connection.keepDialling();
+      for (const connection of this.#assign(primaries)) connection.keepDialling();
     } catch {
       // A route that is served needs nobody to say so, and one that is not reports that itself.
       if (!this.#isClosed) {

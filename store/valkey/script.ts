@@ -2,6 +2,7 @@ import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 
 export type Argument = string | number | Uint8Array;
+export type Command = (string | Buffer)[];
 
 /** Lua does not read "Infinity". */
 export function finite(number: number): number {
@@ -40,8 +41,8 @@ export class Script {
   }
 
   /** The command that runs it, once Valkey has loaded it. */
-  command(keys: string[], args: Argument[]): (string | Buffer)[] {
-    const words: (string | Buffer)[] = ["EVALSHA", this.digest, `${keys.length}`, ...keys];
+  command(keys: string[], args: Argument[]): Command {
+    const words: Command = ["EVALSHA", this.digest, `${keys.length}`, ...keys];
     for (const arg of args) {
       if (typeof arg !== "object") words.push(`${arg}`);
       else words.push(Buffer.from(arg.buffer, arg.byteOffset, arg.length));

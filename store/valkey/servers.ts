@@ -5,7 +5,7 @@
 import type { Buffer } from "node:buffer";
 import { VALKEY_IDLE_MS } from "../../server_limits.ts";
 import type { ServerListener, SharedServers } from "../store.ts";
-import type { Opening } from "./logs.ts";
+import type { Route } from "./route.ts";
 import { Script } from "./script.ts";
 
 /** Enrols the caller, and returns the others. */
@@ -27,17 +27,16 @@ const TELL = new Script(`call('PUBLISH', ARGV[1], ARGV[2])`);
 
 export class ValkeyServers implements SharedServers {
   readonly id: string;
-  readonly #opening: Opening;
+  readonly #route: Route;
   #listener: ServerListener | undefined;
 
-  constructor(opening: Opening) {
-    this.id = opening.id;
-    this.#opening = opening;
+  constructor(route: Route, id: string) {
+    this.id = id;
+    this.#route = route;
   }
 
   async listen(listener: ServerListener): Promise<void> {
-    const { route, id } = this.#opening;
-    await route.subscribe(`${route.prefix}server:${id}`, {
+    await this.#route.subscribe(`${this.#route.prefix}server:${this.id}`, {
       onMessage: listener.onMessage,
       onAnswer: (subscribed) => subscribed && this.wakeAll(),
     });
@@ -45,14 +44,12 @@ export class ValkeyServers implements SharedServers {
   }
 
   async others(): Promise<string[]> {
-    const { route, id } = this.#opening;
-    const keys = [`${route.prefix}servers`, `${route.prefix}leases`];
-    return (await route.run<Buffer[]>(ENROL, [], () => [...keys, id], keys)).map(String);
+    const keys = ["servers", "leases"].map((key) => this.#route.prefix + key);
+    return (await this.#route.run<Buffer[]>(ENROL, [], () => [...keys, this.id], keys)).map(String);
   }
 
   async tell(id: string, text: string): Promise<void> {
-    const { route } = this.#opening;
-    await route.run(TELL, [], () => [`${route.prefix}server:${id}`, text]);
+    await this.#route.run(TELL, [], () => [`${this.#route.prefix}server:${id}`, text]);
   }
 
   /** Messages may have been missed, and the others may have taken this server for dead. */

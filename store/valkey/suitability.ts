@@ -1,8 +1,7 @@
 /** What a primary and its user are checked for on connecting, so that trouble does not come later. */
 import { messageOf } from "../../errors.ts";
-import { parseInfo } from "./info.ts";
-import type { Line } from "./line.ts";
-import { isForbidden, isPassing } from "./refusals.ts";
+import { type Line, parseInfo } from "./line.ts";
+import { hasCode, isPassing } from "./refusals.ts";
 
 /** `fault` says why it could lose acknowledged messages, if it could. */
 export async function examine(
@@ -14,7 +13,7 @@ export async function examine(
     waitsForReplicas && line.send(["WAIT", "0", "1"]),
   ]);
   const missing = Object.entries({ "+info": info, "+wait": wait })
-    .filter(([, result]) => result.status === "rejected" && isForbidden(result.reason));
+    .filter(([, result]) => result.status === "rejected" && hasCode(result.reason, "NOPERM"));
   if (missing.length > 0) {
     const rights = missing.map(([right]) => right).join(" ");
     const fault = `the user lacks rights that Holdfast needs (add ${rights} with ACL SETUSER)`;
