@@ -1,9 +1,8 @@
 /**
  * The rules of mailboxes, for memory, SQLite and Postgres.
  *
- * A mailbox's key is `mailbox/USER`, with the records `head` and
- * `member:ID`, and three logs by the letters' numbers: their `bodies`, their `labels`, and those that
- * are `acknowledged`.
+ * A mailbox's key is `mailbox/USER`, with the records `head` and `member:ID`, and three logs by the
+ * letters' numbers: their `bodies`, their `labels`, and those that are `acknowledged`.
  */
 import { decode } from "../../codec/decode.ts";
 import {
@@ -34,24 +33,23 @@ const MEMBER = "member:";
 const ALL = "mailboxes";
 
 type Member = { cursor: number; joinedAt: number };
-export type MailTotals = { cost: number; acknowledged: number; tick: number };
-type Overdue = Agenda<[user: string, number: number]>;
+type MailTotals = { cost: number; acknowledged: number; tick: number };
 
 /** What the total counts beyond the letters' costs, for a letter and for a mailbox with no member. */
 export type Surcharges = { letter: number; mailbox: number };
 
 /** What the mailboxes of some tables share. Each method runs inside one transaction. */
 export class MailRules {
-  readonly agenda: Overdue = new Agenda("letters");
-  readonly #surcharges: Surcharges;
+  readonly agenda: Agenda<[user: string, number: number]> = new Agenda("letters");
+  readonly surcharges: Surcharges;
 
   /** `surcharges` have to stay the same for as long as the tables last. */
   constructor(surcharges: Surcharges = { letter: 0, mailbox: 0 }) {
-    this.#surcharges = surcharges;
+    this.surcharges = surcharges;
   }
 
   open(tables: LocalTables, user: string, now: number): Mailbox {
-    return new Mailbox(tables, user, this.agenda, now, this.#surcharges);
+    return new Mailbox(this, tables, user, now);
   }
 
   change<T>(tables: LocalTables, user: string, now: number, change: (box: Mailbox) => T): T {
@@ -118,10 +116,9 @@ export class Mailbox {
   readonly #tables: LocalTables;
   readonly #user: string;
   readonly #key: string;
-  readonly #agenda: Overdue;
+  readonly #rules: MailRules;
   readonly #now: number;
-  readonly #surcharges: Surcharges;
-  readonly #ownSurcharge: number;
+  readonly #surchargeBefore: number;
   /**
    * The cost of the letters that wait for an acknowledgement, and of those that have had one.
    * `slowest` was the member furthest behind at the last look.
@@ -132,22 +129,15 @@ export class Mailbox {
   readonly #labels: Rows<[number: number, cost: number, expiresAt: number, slot: number]>;
   readonly #acknowledged: Rows<[number: number, tick: number]>;
 
-  constructor(
-    tables: LocalTables,
-    user: string,
-    agenda: Overdue,
-    now: number,
-    surcharges: Surcharges,
-  ) {
+  constructor(rules: MailRules, tables: LocalTables, user: string, now: number) {
     const key = this.#key = MAILBOX_PREFIX + user;
     this.#tables = tables;
     this.#user = user;
-    this.#agenda = agenda;
+    this.#rules = rules;
     this.#now = now;
     this.#head = getRecord(tables, key, HEAD) ?? { waiting: 0, acknowledged: 0, members: 0 };
     this.#all = totalsIn(tables);
-    this.#surcharges = surcharges;
-    this.#ownSurcharge = this.#surcharge;
+    this.#surchargeBefore = this.#surcharge;
     this.#bodies = new Rows(tables, key, "bodies");
     this.#labels = new Rows(tables, key, "labels");
     this.#acknowledged = new Rows(tables, key, "acknowledged");
@@ -157,7 +147,7 @@ export class Mailbox {
     const { waiting, acknowledged, members } = this.#head;
     if (waiting + acknowledged + members === 0) this.#tables.erase(this.#key);
     else setRecord(this.#tables, this.#key, HEAD, this.#head);
-    this.#all.cost += this.#surcharge - this.#ownSurcharge;
+    this.#all.cost += this.#surcharge - this.#surchargeBefore;
     setRecord(this.#tables, ALL, HEAD, this.#all);
   }
 
@@ -172,11 +162,11 @@ export class Mailbox {
     if (elsewhere + this.#all.cost + cost + free > maxTotalBytes) return "all-full";
     const number = ++this.#all.tick;
     const expiresAt = this.#now + ttlMs;
-    const slot = this.#agenda.add(this.#tables, expiresAt, this.#user, number);
+    const slot = this.#rules.agenda.add(this.#tables, expiresAt, this.#user, number);
     this.#bodies.add([number, bytes]);
     this.#labels.add([number, cost, expiresAt, slot]);
     this.#head.waiting += cost;
-    this.#all.cost += cost + this.#surcharges.letter;
+    this.#all.cost += cost + this.#rules.surcharges.letter;
     return "stored";
   }
 
@@ -214,7 +204,7 @@ export class Mailbox {
       const tick = ++this.#all.tick;
       this.#acknowledged.add([number, tick]);
       allAcknowledged(this.#tables).add([tick, this.#user, number]);
-      this.#all.acknowledged += label[1] + this.#surcharges.letter;
+      this.#all.acknowledged += label[1] + this.#rules.surcharges.letter;
       this.#head.waiting -= label[1];
       this.#head.acknowledged += label[1];
     }
@@ -235,7 +225,7 @@ export class Mailbox {
   lease(number: number, until: number): Uint8Array | undefined {
     if (this.#acknowledged.get(number)) return void this.#remove(number);
     const [, cost, expiresAt] = this.#labels.get(number)!;
-    const slot = this.#agenda.add(this.#tables, until, this.#user, number);
+    const slot = this.#rules.agenda.add(this.#tables, until, this.#user, number);
     this.#labels.remove(number);
     this.#labels.add([number, cost, expiresAt, slot]);
     return this.#body(number);
@@ -244,7 +234,7 @@ export class Mailbox {
   /** A mailbox that has a member is part of what that session costs. */
   get #surcharge(): number {
     const { waiting, members } = this.#head;
-    return waiting > 0 && members === 0 ? this.#surcharges.mailbox : 0;
+    return waiting > 0 && members === 0 ? this.#rules.surcharges.mailbox : 0;
   }
 
   #trim(maxBytes: number): void {
@@ -269,11 +259,11 @@ export class Mailbox {
     const tick = this.#acknowledged.get(number)?.[1];
     this.#head[tick ? "acknowledged" : "waiting"] -= cost;
     if (tick) {
-      this.#all.acknowledged -= cost + this.#surcharges.letter;
+      this.#all.acknowledged -= cost + this.#rules.surcharges.letter;
       allAcknowledged(this.#tables).remove(tick);
     }
-    this.#all.cost -= cost + this.#surcharges.letter;
-    this.#agenda.remove(this.#tables, slot);
+    this.#all.cost -= cost + this.#rules.surcharges.letter;
+    this.#rules.agenda.remove(this.#tables, slot);
     for (const rows of [this.#bodies, this.#labels, this.#acknowledged]) rows.remove(number);
   }
 
