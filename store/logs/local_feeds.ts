@@ -29,7 +29,8 @@ export class LocalFeeds implements FeedLogs {
     return result;
   }
 
-  read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage> {
+  // deno-lint-ignore require-await -- `async` turns a throw into a rejection.
+  async read(name: string, start: FeedStart, maxBytes: number): Promise<FeedPage> {
     const access = this.#access;
     return access.read((tables) => this.#rules.read(tables, name, start, maxBytes, access.date()));
   }
@@ -49,7 +50,7 @@ export class LocalFeeds implements FeedLogs {
   async sweep(): Promise<number> {
     const access = this.#access;
     const nextMs = (tables: LocalTables) => this.#rules.agenda.next(tables) - access.date();
-    const waitMs = await access.read(nextMs);
+    const waitMs = access.read(nextMs);
     if (waitMs > 0) return waitMs;
     return await access.write((tables) => {
       this.#rules.sweep(tables, access.date());

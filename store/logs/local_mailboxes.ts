@@ -33,7 +33,8 @@ export class LocalMailboxes implements MailLogs {
     return this.#access.write((tables) => this.#change(tables, user, (box) => box.join(member)));
   }
 
-  read(user: string, ...page: Parameters<Mailbox["read"]>): ReturnType<MailLogs["read"]> {
+  // deno-lint-ignore require-await -- `async` turns a throw into a rejection.
+  async read(user: string, ...page: Parameters<Mailbox["read"]>): ReturnType<MailLogs["read"]> {
     const access = this.#access;
     return access.read((tables) => this.#rules.open(tables, user, access.date()).read(...page));
   }
@@ -54,7 +55,7 @@ export class LocalMailboxes implements MailLogs {
     const access = this.#access;
     const rules = this.#rules;
     const nextMs = (tables: LocalTables) => rules.agenda.next(tables) - access.date() - aheadMs;
-    const waitMs = await access.read(nextMs);
+    const waitMs = access.read(nextMs);
     if (waitMs > 0) return { letters: [], nextMs: waitMs };
     return await access.write((tables) => ({
       letters: rules.takeOverdue(tables, access.date(), aheadMs, PAGE_BYTES),

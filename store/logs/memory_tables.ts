@@ -26,7 +26,7 @@ export class MemoryTables implements LocalTables, TablesAccess {
     this.date = date;
   }
 
-  async read<T>(query: (tables: LocalTables) => T): Promise<T> {
+  read<T>(query: (tables: LocalTables) => T): T {
     return query(this);
   }
 

@@ -15,7 +15,7 @@ export interface LocalTables {
 }
 
 export interface TablesAccess {
-  read<T>(query: (tables: LocalTables) => T): Promise<T>;
+  read<T>(query: (tables: LocalTables) => T): T;
   /** One transaction. `work` may run again if that fails. */
   write<T>(work: (tables: LocalTables) => T): Promise<T>;
   /** In milliseconds since 1970. */
@@ -61,10 +61,7 @@ export class Rows<Row extends [offset: number, ...rest: unknown[]]> {
   }
 
   remove(from: number, to: number = from + 1): void {
-    this.#tables.apply(this.#key, {
-      records: [],
-      append: [],
-      remove: [{ log: this.#log, from, to }],
-    });
+    const remove = [{ log: this.#log, from, to }];
+    this.#tables.apply(this.#key, { records: [], append: [], remove });
   }
 }

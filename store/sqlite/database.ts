@@ -3,26 +3,26 @@ import { SQLITE_BUSY_MS, SQLITE_LOCKED_MS, SQLITE_RETRY_MS } from "../../server_
 import type { LocalDatabase } from "../local_store.ts";
 import { LocalFeeds } from "../logs/local_feeds.ts";
 import { LocalMailboxes } from "../logs/local_mailboxes.ts";
-import type { LocalTables, TablesAccess } from "../logs/tables.ts";
+import type { TablesAccess } from "../logs/tables.ts";
 import { Connection } from "./connection.ts";
 import { ensureFile, fileError, isBusy } from "./file.ts";
 import type { Tables } from "./tables.ts";
 
 interface Write {
-  work(tables: Tables): void;
-  resolve(): void;
+  work(tables: Tables): unknown;
+  resolve(result: unknown): void;
   reject(error: Error): void;
   /** When it first found that another process had the write lock. */
   lockedSince?: number;
 }
 
-export class Database implements LocalDatabase {
+export class Database implements LocalDatabase, TablesAccess {
   static readonly #open = new Map<string, Database>();
 
   readonly owners = new Map<string, () => void>();
   readonly leftBehind = new Map<string, Promise<void>>();
-  readonly feeds: LocalFeeds;
-  readonly mailboxes: LocalMailboxes;
+  readonly feeds: LocalFeeds = new LocalFeeds(this, crypto.randomUUID().slice(-10));
+  readonly mailboxes: LocalMailboxes = new LocalMailboxes(this);
   readonly #path: string;
   readonly #identity: string;
   readonly #connection: Connection;
@@ -35,7 +35,7 @@ export class Database implements LocalDatabase {
   static async acquire(
     path: string,
     survivePowerLoss: boolean,
-    mayRead: (path: string) => boolean = () => true,
+    mayRead: (path: string) => boolean,
   ): Promise<Database> {
     const deadline = performance.now() + SQLITE_BUSY_MS;
     while (true) {
@@ -58,18 +58,11 @@ export class Database implements LocalDatabase {
     this.#path = path;
     this.#identity = identity;
     this.#connection = connection;
-    const access: TablesAccess = {
-      date: () => Date.now(),
-      read: (query) => new Promise((resolve) => resolve(this.read(query))),
-      write: async <T>(work: (tables: LocalTables) => T) => {
-        let result: T;
-        await this.write((tables) => result = work(tables));
-        return result!;
-      },
-    };
-    this.feeds = new LocalFeeds(access, crypto.randomUUID().slice(-10));
-    this.mailboxes = new LocalMailboxes(access);
     Database.#open.set(identity, this);
+  }
+
+  date(): number {
+    return Date.now();
   }
 
   read<T>(query: (tables: Tables) => T): T {
@@ -81,7 +74,7 @@ export class Database implements LocalDatabase {
   }
 
   /** Commits together with every other write made before the event loop turns. */
-  write(work: (tables: Tables) => void): Promise<void> {
+  write<T>(work: (tables: Tables) => T): Promise<T> {
     this.#scheduleTurn();
     return new Promise((resolve, reject) => this.#writes.push({ work, resolve, reject }));
   }
@@ -115,8 +108,9 @@ export class Database implements LocalDatabase {
   }
 
   #commit(writes: Write[]): void {
+    let results: unknown[] = [];
     try {
-      this.#connection.transaction((tables) => writes.forEach((write) => write.work(tables)));
+      this.#connection.transaction((tables) => results = writes.map(({ work }) => work(tables)));
     } catch (error) {
       if (isBusy(error)) return this.#putOff(writes, error);
       if (writes.length === 1) return writes[0].reject(fileError("write to", this.#path, error));
@@ -130,7 +124,7 @@ export class Database implements LocalDatabase {
     }
     try {
       this.#connection.secure();
-      for (const write of writes) write.resolve();
+      writes.forEach((write, at) => write.resolve(results[at]));
     } catch (error) {
       for (const write of writes) write.reject(fileError("write to", this.#path, error));
     }

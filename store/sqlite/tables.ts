@@ -72,12 +72,10 @@ export class Tables {
 
   entries(key: string, log: string, from: number, maxBytes: number): Uint8Array[] {
     const entries: Uint8Array[] = [];
-    let total = 0;
     for (const row of this.#query.entries.iterate(key, log, from)) {
       const bytes = row.bytes as Uint8Array;
       entries.push(bytes);
-      total += bytes.length;
-      if (total >= maxBytes) break;
+      if ((maxBytes -= bytes.length) <= 0) break;
     }
     return entries;
   }
