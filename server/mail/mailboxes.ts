@@ -125,6 +125,12 @@ export class Mailboxes {
     return promise;
   }
 
+  /** It goes behind the acknowledgements that are on their way, so that the session gets no repeats. */
+  async join(user: string, member: string): Promise<void> {
+    if (this.#updates.bytesOf(user) > 0) await this.update(user, {});
+    await this.logs.join(user, member);
+  }
+
   update(user: string, update: Partial<MailUpdate>): Promise<boolean> {
     return new Promise((resolve) => {
       this.#updates.add(user, { ...update, size: 0, resolve, reject: () => resolve(false) });

@@ -85,7 +85,7 @@ export class Member {
         // The session's record comes first, so that whoever owns it next knows to leave.
         storage?.setMail(this.place);
         if (storage && (!await storage.committed() || life.outcome)) return;
-        await logs.join(this.#user, id);
+        await this.#mailboxes.join(this.#user, id);
         this.#cursor = 0;
         if (storage) this.#confirmJoin(storage).catch((error) => this.#mailboxes.report(error));
       }
