@@ -13,7 +13,6 @@ import { captureConsole } from "../support/console.ts";
 import { goOffline, range, reaches, take, until } from "../support/pair.ts";
 import { beforeCommits, sendAll, site } from "../support/site.ts";
 import { libraryOn } from "../support/steady_clock.ts";
-import { eventually } from "../support/valkey_shards.ts";
 
 const YEAR_MS = 365 * 24 * 3_600_000;
 /** What must last is good for a century, and what must be overdue was so decades before it was recorded. */
@@ -26,7 +25,6 @@ const PADDING = "x".repeat(300);
 const named = (store, name, user = name) => ({ ...OPTIONS, store, name, credentials: user });
 const valuesOf = (items) => items.map(({ value }) => value);
 
-/** Needs `gc`, since a server parks an ended session only once that has been collected. */
 export async function fillAddedStores(serverStore, clientStore) {
   using _ = captureConsole();
   await using at = site(PAST);
@@ -49,7 +47,7 @@ export async function fillAddedStores(serverStore, clientStore) {
 
   await fillFeeds(server);
   await fillResender(at, server, clientStore);
-  await fillParked(join, opened);
+  await fillEnded(join);
 
   const stale = await join("stale");
   await stale.peer.send("too old");
@@ -143,14 +141,10 @@ async function fillResender(at, server, clientStore) {
   at.proxy.restore();
 }
 
-async function fillParked(join, opened) {
-  const id = await (async () => {
-    const { client } = await join("parked");
-    await client.send("unread when parked");
-    await client.close();
-    return client.id;
-  })();
-  await eventually(() => (gc(), opened.peek(`session/${id}`, "parked")));
+async function fillEnded(join) {
+  const { client } = await join("parked");
+  await client.send("unread when parked");
+  await client.close();
 }
 
 /** Leaves what only a crash would: a member half-way out of a group, and keys that are parked. */
@@ -162,13 +156,14 @@ function asIfInterrupted(store, isShared) {
   return { open: async () => Object.assign(await edited.open(), { unpark: undefined }) };
 }
 
-export async function checkAddedStores(serverStore, clientStore, { isShared }) {
+export async function checkAddedStores(serverStore, clientStore, { isShared, keepLostMs }) {
   await using at = site();
   const [got, undelivered, notes] = [{}, [], []];
   const server = await at.serve({
     ...OPTIONS,
     ...BY_NAME,
     store: serverStore,
+    keepLostMs,
     methods: {
       note: (input, { metadata, after }) => void notes.push({ input, metadata, after }),
       read: (name, { session, after }) => session.server.feed(name).read({ after }),

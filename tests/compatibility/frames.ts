@@ -9,8 +9,9 @@ const TYPES = [
   ...["CLOSING", "DONE", "BYE", "PACE", "", "MESSAGES", "HEAD", "MORE", "END"],
 ];
 
-export const isData = (frame) => (frame[4] & ~0b100011) === 16;
-export const isLossy = (frame) => isData(frame) && frame[4] >= 32;
+export const isData = (frame) => (frame[4] & ~0b1100011) === 16;
+export const isLossy = (frame) => isData(frame) && (frame[4] & 32) > 0;
+export const isUnhurried = (frame) => isData(frame) && (frame[4] & 64) > 0;
 export const numberAt = (frame, index) => Number(frame.readBigUInt64BE(5 + 8 * index));
 
 export function setNumber(frame, index, value) {

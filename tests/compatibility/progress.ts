@@ -1,14 +1,16 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { decode } from "../../codec/decode.ts";
-import { isData, isLossy, numberAt, typeOf } from "./frames.ts";
+import { isData, isLossy, isUnhurried, numberAt, typeOf } from "./frames.ts";
 
 const CALL_LANE = 1;
+const POSITION = 9;
 const MILESTONES = ["HELLO", "WELCOME", "REJECT", "SYNC", "CLOSING", "DONE", "BYE"];
 const MAPS = ["HELLO", "WELCOME", "REJECT", "BYE"];
 const FIELDS = [
   ...["reason", "elsewhere", "unloaded", "fastReceipts"],
   ...["maxSessionBytes", "maxChannels", "maxCalls"],
+  ...["retries", "user", "final", "renew"],
 ];
 /** Only a peer that said `fastReceipts` is asked for receipts more often than this. */
 const SLOW_PACE = 128 * 1024;
@@ -43,6 +45,7 @@ export class Progress {
     else this.linkBytes += frame.length;
     if (type === "OPEN") this.#names.set(numberAt(frame, 0), decode(frame.subarray(13)));
     if (type === "ACK") this.#acks.set(numberAt(frame, 0), numberAt(frame, 3));
+    if (isUnhurried(frame)) this.fields.add("an unhurried frame");
     if (isData(frame)) this.#addData(type, frame);
   }
 
@@ -87,6 +90,11 @@ export class Progress {
       const values = decode(Buffer.concat([Buffer.of(0x9f), ...payloads, Buffer.of(0xff)]));
       // Envelopes name their calls, so those of different calls may come in any order.
       if (lane === CALL_LANE) {
+        // A position and an outbox's name are random.
+        for (const envelope of values) {
+          if (envelope[0] === POSITION) envelope[2] = typeof envelope[2];
+          if (envelope[2] === "holdfast/queued") envelope[6] = typeof envelope[6];
+        }
         values.sort((a, b) => `${a.slice(0, 3)}` < `${b.slice(0, 3)}` ? -1 : 1);
       }
       // A feed's cursors are random.

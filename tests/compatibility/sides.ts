@@ -22,13 +22,13 @@ export async function startServer({ server: talk, serverOptions, firstServer }) 
   };
 }
 
-export function startClient({ client: talk, clientOptions, surroundings }) {
+export function startClient({ client: talk, clientOptions, surroundings, open = connect }) {
   const listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
   const stop = new AbortController();
   const url = `tcp://127.0.0.1:${listener.addr.port}`;
   const around = surroundings?.();
   return {
-    done: connect(url, { ...clientOptions, signal: stop.signal })
+    done: Promise.try(open, url, { ...clientOptions, signal: stop.signal })
       .then((session) => talk(session, around)),
     accept: () => listener.accept(),
     [Symbol.dispose]() {
