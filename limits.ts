@@ -106,7 +106,11 @@ export const MIN_FLIGHT_BYTES = 256 * KiB;
 export const MAX_FLIGHT_BYTES = 16 * MiB;
 /** How often a sender that has reached that bound measures the link again. */
 export const PROBE_MS = 20;
-/** A lane that has a link to itself may add what the link carries in this time, up to this much. */
+/**
+ * A lane that has a link to itself may add what the link carries in this time, up to this much. Without
+ * that and `UNREAD_RECEIPTS_GAIN`, bulk on loopback ran at 0.59 to 0.70 of its rate, and without the
+ * gain alone, small objects at 0.77 to 0.85.
+ */
 export const SOLO_FLIGHT_MS = 40;
 export const SOLO_FLIGHT_BYTES = 1.5 * MiB;
 /** How long a lane has to have been alone for that. */

@@ -101,7 +101,7 @@ export class Dialer {
   /** Never rejects. */
   async keepConnected(firstDelayMs: number = 0): Promise<void> {
     const life = this.#life;
-    const dialNow = this.#host.hurry = (): void => {
+    const dialNow = this.#host.dialNow = (): void => {
       this.#backoff.reset();
       this.#restartsRound = true;
       this.#interrupt?.();

@@ -69,7 +69,7 @@ export function takeOverCalls(
       if (cancelled) exchange.callee.cancel(id);
     }
   } catch (cause) {
-    breakOff(exchange.context, cause);
+    breakOff(exchange.host, cause);
   }
   return () => {
     journal.record(HAND_OVER_RECORD, undefined);

@@ -2,7 +2,7 @@ import type { HeldName } from "../client/connect.ts";
 import type { Target } from "../client/dialer.ts";
 import type { CallStore } from "../client/queue/call_queue.ts";
 import { emitOutages } from "../endpoint/events.ts";
-import { lossesInHand } from "../endpoint/loss.ts";
+import { lossesBeingHandled } from "../endpoint/loss.ts";
 import type { SessionHost } from "../endpoint/session_host.ts";
 import { HoldfastError } from "../errors.ts";
 import { DEFAULTS } from "../limits.ts";
@@ -60,7 +60,7 @@ export class NamedClient implements HeldName, StorageContext, Recorded {
         client.calls = callStoreOn((await store.claim(client.#key + CALLS_KEY, options))!);
       }
       for (const id of client.#record.sessions) {
-        const storage = lossesInHand.has(id) ? undefined : await client.#restore(id);
+        const storage = lossesBeingHandled.has(id) ? undefined : await client.#restore(id);
         if (storage) client.#sessions.push(storage);
       }
       return client;

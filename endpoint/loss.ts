@@ -10,7 +10,7 @@ import { guard } from "./promises.ts";
 import type { SessionHost } from "./session_host.ts";
 
 /** The IDs of the clients' sessions whose `onLost` is running, which must not be offered again. */
-export const lossesInHand: Set<string> = new Set();
+export const lossesBeingHandled: Set<string> = new Set();
 
 /** An `AsyncLocalStorage`, which holds a session's ID while one of its methods runs. */
 export interface MethodScope {
@@ -104,10 +104,10 @@ export class Loss {
       return await guard(() => onLost(emptied, session), (thrown) => report(thrown, session));
     }
     if (!onLost) return error.unacknowledged.length > 0 ? report(error, session) : undefined;
-    if (!session.server) lossesInHand.add(session.id);
+    if (!session.server) lossesBeingHandled.add(session.id);
     const handled = guard(() => onLost(error, session), (thrown) => report(thrown, session));
     await (storage?.end.keepDuring(handled) ?? handled);
-    if (!session.server) lossesInHand.delete(session.id);
+    if (!session.server) lossesBeingHandled.delete(session.id);
   }
 
   #describe(outcome: Outcome): SessionLostError | undefined {

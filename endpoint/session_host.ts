@@ -76,7 +76,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
   /** On a client, the tag of the user whom its messages and calls were accepted for. */
   userTag: string | undefined;
   /** On a client, makes the next dial start now. */
-  hurry: (() => void) | undefined;
+  dialNow: (() => void) | undefined;
   runningHandlers = 0;
   readonly #asyncContext = platform.asyncContext?.();
   #watchers: Watcher[] = [];
@@ -172,7 +172,7 @@ export class SessionHost implements Ticket, LifecycleOwner {
   }
 
   reconnect(): void {
-    this.hurry?.();
+    this.dialNow?.();
     const drop = (): void => this.life.dropLink("reconnect was called");
     if (!this.endpoint.storage?.dropLinkSafely(this, drop)) drop();
   }

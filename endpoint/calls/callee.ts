@@ -43,9 +43,9 @@ export class Callee {
 
   constructor(exchange: Exchange) {
     this.#exchange = exchange;
-    this.#budget = exchange.context.life.lanes.budget;
+    this.#budget = exchange.host.life.lanes.budget;
     this.#verdicts = new Verdicts(exchange);
-    this.#gate = exchange.context.endpoint.newCallGate?.(exchange.context);
+    this.#gate = exchange.host.endpoint.newCallGate?.(exchange.host);
   }
 
   /** Whether any call but a follow is in progress. */
@@ -71,7 +71,7 @@ export class Callee {
   start(id: number, request: Envelope, size: number, items: number): void {
     const weight = weightOf(size, items);
     const heldBytes = size + (this.#gate?.weigh(request, items) ?? 0);
-    const call = new IncomingCall(this.#exchange.context, id, request, { size, weight, heldBytes });
+    const call = new IncomingCall(this.#exchange.host, id, request, { size, weight, heldBytes });
     this.#checkLimits(call);
     const declined = !this.#exchange.mayBeCalled;
     this.#open.add(call);
@@ -97,8 +97,7 @@ export class Callee {
   /** A store may keep the session for long, so it lets go of all that no method is using. */
   sessionEnded(): void {
     if (this.#open.size > 0) {
-      const { error = new SessionClosedError("the session was closed") } =
-        this.#exchange.context.loss;
+      const { error = new SessionClosedError("the session was closed") } = this.#exchange.host.loss;
       this.cancelAll(error);
     }
     for (const call of [...this.#queued.splice(0), ...this.#verdicts.drop()]) this.#forget(call);
@@ -130,7 +129,7 @@ export class Callee {
   /** The session is about to close, or its server to shut down. */
   warnAll(): void {
     for (const call of this.#open) call.warn();
-    const { throttle, life } = this.#exchange.context;
+    const { throttle, life } = this.#exchange.host;
     if (!throttle?.isWaiting || life.outcome || this.#exchange.mayBeCalled) return;
     // Calls that wait for the rate limit could hold up the close until its deadline, and then their
     // caller could not tell which had run.
@@ -151,7 +150,7 @@ export class Callee {
   };
 
   #mayRun(call: IncomingCall): boolean {
-    const { life, throttle } = this.#exchange.context;
+    const { life, throttle } = this.#exchange.host;
     return this.#startsThisTurn < STARTS_PER_TURN && !this.#verdicts.areBackedUp &&
       !life.outcome && !this.#exchange.holdsRequests &&
       (!!call.cancelled || (this.#gate?.admits(call, this.proceed) !== false &&
@@ -181,7 +180,7 @@ export class Callee {
     }
     let result: unknown;
     call.stage = "running";
-    const { endpoint: { methodScope }, session } = this.#exchange.context;
+    const { endpoint: { methodScope }, session } = this.#exchange.host;
     try {
       result = methodScope ? methodScope.run(session.id, () => call.run()) : call.run();
     } catch (error) {
@@ -208,7 +207,7 @@ export class Callee {
   }
 
   #decline(call: IncomingCall): void {
-    this.#exchange.context.life.hasDeclined = true;
+    this.#exchange.host.life.hasDeclined = true;
     this.#conclude(call, [Kind.DECLINED, call.id]);
   }
 
@@ -216,17 +215,17 @@ export class Callee {
     if (call.stage === "abandoned") return this.#countLeftover(call, -1);
     call.stage = "concluded";
     call.grace?.cancel();
-    if (this.#exchange.context.life.outcome) this.#forget(call);
+    if (this.#exchange.host.life.outcome) this.#forget(call);
     else this.#verdicts.send(call, verdict);
     call.finish();
   }
 
   /** The call's verdict is on the lane. */
   sent(call: IncomingCall): void {
-    const { sender, context } = this.#exchange;
+    const { sender, host } = this.#exchange;
     this.#forget(call);
     // Write early, so that the caller works on these results while this side works on the next.
-    if (sender.position % CALLS_PER_WRITE === 0) context.connection?.flush();
+    if (sender.position % CALLS_PER_WRITE === 0) host.connection?.flush();
     this.#exchange.ended();
   }
 
@@ -239,7 +238,7 @@ export class Callee {
   }
 
   #cancel(call: IncomingCall, reason: unknown): void {
-    const { settings, life: { outcome, clock } } = this.#exchange.context;
+    const { settings, life: { outcome, clock } } = this.#exchange.host;
     if (!call.cancelled) this.#cancelled++;
     call.cancel(reason);
     if (outcome) call.grace?.cancel();
@@ -259,7 +258,7 @@ export class Callee {
     call.finish();
     this.#countLeftover(call, 1);
     await call.outputDelivered();
-    if (!this.#exchange.context.life.outcome) {
+    if (!this.#exchange.host.life.outcome) {
       this.#verdicts.send(call, failure(call.id, "cancelled"));
     }
   }

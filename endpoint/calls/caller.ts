@@ -34,7 +34,7 @@ export class Caller implements CallOwner {
 
   constructor(exchange: Exchange) {
     this.#exchange = exchange;
-    this.host = exchange.context;
+    this.host = exchange.host;
   }
 
   get surroundings(): Surroundings {

@@ -18,7 +18,7 @@ import { breakOff, discard } from "./streams.ts";
  * read at once. Each stream has a lane of its own, so a slow one holds up nothing else.
  */
 export class Exchange implements CallRouter {
-  readonly context: SessionHost;
+  readonly host: SessionHost;
   /** The calls lane. */
   readonly sender: Sender;
   readonly callee: Callee;
@@ -39,9 +39,9 @@ export class Exchange implements CallRouter {
   /** Between `restarted` and `carryOn`. */
   #isPaused = false;
 
-  constructor(context: SessionHost) {
-    const { sender, receiver } = context.life.lanes.openCalls();
-    this.context = context;
+  constructor(host: SessionHost) {
+    const { sender, receiver } = host.life.lanes.openCalls();
+    this.host = host;
     this.sender = sender;
     this.#receiver = receiver;
     this.callee = new Callee(this);
@@ -53,7 +53,7 @@ export class Exchange implements CallRouter {
   }
 
   get streams(): StreamRoom {
-    return this.#streams ??= new StreamRoom(this.context.life);
+    return this.#streams ??= new StreamRoom(this.host.life);
   }
 
   /** Follows do not count, because nothing waits for them. */
@@ -67,18 +67,18 @@ export class Exchange implements CallRouter {
 
   /** While a closing side runs a method, that method may need to call its caller. */
   get mayCall(): boolean {
-    return !this.context.life.closing || this.callee.busy;
+    return !this.host.life.closing || this.callee.busy;
   }
 
   get mayBeCalled(): boolean {
-    const { endpoint: { isDraining }, life } = this.context;
+    const { endpoint: { isDraining }, life } = this.host;
     return (!isDraining || this.holds !== "none") && (!life.closing || this.#isCalling);
   }
 
   /** This side's own call may be waiting for a request to run, and a close waits for every request. */
   get holdsRequests(): boolean {
     if (this.#isPaused || this.holds === "all") return true;
-    return this.holds === "most" && !this.#isCalling && !this.context.life.closing;
+    return this.holds === "most" && !this.#isCalling && !this.host.life.closing;
   }
 
   get envelopesRead(): number {
@@ -102,7 +102,7 @@ export class Exchange implements CallRouter {
   }
 
   openRejections(): Rejections {
-    return this.rejections ??= new Rejections(this.context, this.sender);
+    return this.rejections ??= new Rejections(this.host, this.sender);
   }
 
   current(): Caller {
@@ -110,13 +110,13 @@ export class Exchange implements CallRouter {
   }
 
   outlives(): boolean {
-    return !this.context.life.outcome;
+    return !this.host.life.outcome;
   }
 
   /** A call has ended. */
   ended(): void {
     this.#checkDrained();
-    this.context.checkIdle();
+    this.host.checkIdle();
   }
 
   /** Resolves once the calls in progress have finished and the peer has the results. */
@@ -128,19 +128,19 @@ export class Exchange implements CallRouter {
 
   /** Takes over from an earlier process, which had read this many envelopes at most. */
   restarted(inherited: number = this.#receiver.arrivals.arrived): void {
-    const { senders, receivers } = this.context.life.lanes;
+    const { senders, receivers } = this.host.life.lanes;
     this.#inherited = inherited;
     this.#isPaused = true;
     for (const sender of senders.values()) if (sender.kind === "stream") sender.end(true);
     for (const receiver of receivers.values()) {
-      if (receiver.kind === "stream") discard(receiver, this.context);
+      if (receiver.kind === "stream") discard(receiver, this.host);
     }
     this.caller.restarted();
   }
 
   /** After a restart, tells the peer which of its calls are gone, and starts the others. */
   carryOn(): void {
-    if (this.context.life.outcome) return;
+    if (this.host.life.outcome) return;
     const goneBelow = this.callee.queued[0]?.id ?? this.#inherited;
     // A session that has never had a call costs no write at a restart.
     if (goneBelow > 0 || this.sender.position > 0) {
@@ -153,7 +153,7 @@ export class Exchange implements CallRouter {
 
   /** The lane or the link has changed, so whatever waits for them looks again. */
   progressed(): void {
-    if (this.context.life.outcome) return;
+    if (this.host.life.outcome) return;
     this.callee.proceed();
     this.#caller?.startWaiting();
     this.rejections?.refresh();
@@ -167,7 +167,7 @@ export class Exchange implements CallRouter {
     const wanted = name === inputLane(id)
       ? this.callee.attachInput(id, receiver)
       : name === outputLane(id) && this.caller.attachOutput(id, receiver);
-    if (!wanted) discard(receiver, this.context);
+    if (!wanted) discard(receiver, this.host);
   }
 
   /** Gives up on every call in both directions, without waiting for any method. */
@@ -186,7 +186,7 @@ export class Exchange implements CallRouter {
 
   /** Stops the follows of a caller with no link: it may be a closed tab, whose session stays for days. */
   #limitFollows(): void {
-    const { state, clock, lanes: { budget } } = this.context.life;
+    const { state, clock, lanes: { budget } } = this.host.life;
     if (state === "reconnecting" && budget.revision > 0 && this.callee.hasFollows) {
       this.#stopFollows ??= clock.after(FOLLOW_LINGER_MS, () => this.callee.stopFollows());
     } else {
@@ -198,7 +198,7 @@ export class Exchange implements CallRouter {
   #checkDrained(): void {
     if (!this.#drained) return;
     const isBusy = this.holds === "none" ? this.busy : this.#isCalling || this.callee.isRunning;
-    const { outcome, state } = this.context.life;
+    const { outcome, state } = this.host.life;
     if (!outcome && isBusy) return;
     // A peer that has a link is asked to acknowledge the results first.
     if (this.sender.undelivered > 0 && state === "connected") this.sender.want();
@@ -208,19 +208,19 @@ export class Exchange implements CallRouter {
   /** Handles the envelopes that have arrived. */
   read(): void {
     const receiver = this.#receiver;
-    const { life } = this.context;
+    const { life } = this.host;
     try {
       while (life.outcome?.reason !== "suspended" && !this.#isPaused) {
         const value = receiver.take();
         if (value === NOTHING) return;
         // It has been acknowledged, so nobody else has this message any more.
-        if ((value as Envelope)?.[0] === Kind.REJECTED) takeBack(this.context, asEnvelope(value));
+        if ((value as Envelope)?.[0] === Kind.REJECTED) takeBack(this.host, asEnvelope(value));
         else if (receiver.position > this.#inherited && !life.outcome) {
           this.#dispatch(asEnvelope(value));
         }
       }
     } catch (cause) {
-      breakOff(this.context, cause);
+      breakOff(this.host, cause);
     }
   }
 

@@ -17,7 +17,7 @@ import { requestUpgrade } from "../../transport/websocket/handshake.ts";
 import { WebPort } from "../../transport/websocket/port.ts";
 import { WebSocketLink } from "../../transport/websocket/link.ts";
 import { allowsOrigin, parseOrigins } from "../../transport/http/origins.ts";
-import { clientAddress } from "../../transport/http/forwarded.ts";
+import { clientAddress } from "../../transport/http/rules.ts";
 import { HttpLinks } from "../../transport/http/links.ts";
 import { ca, cert, key } from "../support/transports.ts";
 import { hex, join } from "../support/wire.ts";
@@ -200,7 +200,9 @@ const PARSERS = {
   "X-Forwarded-For": {
     samples: ["forged, 192.0.2.1", "192.0.2.9,[2001:db8::1]:80 , 192.0.2.1:7"],
     parse(text, dice) {
-      const address = clientAddress("own", { get: () => text }, 1 + dice.below(2));
+      const address = clientAddress("own", { get: () => text }, {
+        trustedProxies: 1 + dice.below(2),
+      });
       if (address === "own") throw new Error("it was ignored");
       assert.match(address, /^[\w.:%[\]-]+$/);
     },

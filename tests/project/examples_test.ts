@@ -25,8 +25,11 @@ test("every example has a test", () => {
     Deno.readDirSync(new URL("../../examples", import.meta.url)),
     (f) => f.name,
   );
-  // The assistant's tests are with the other browser tests.
-  assert.deepEqual(files.sort(), ["assistant", ...Object.keys(OUTPUTS), ...PROGRAMS].sort());
+  // The folders' tests are with the other browser tests.
+  assert.deepEqual(
+    files.sort(),
+    ["assistant", "desk", "support", ...Object.keys(OUTPUTS), ...PROGRAMS].sort(),
+  );
 });
 
 for (const [name, output] of Object.entries(OUTPUTS)) {

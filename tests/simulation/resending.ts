@@ -7,7 +7,7 @@ import assert from "node:assert/strict";
 import { RefusedError, RejectedError, SessionClosedError, SessionLostError } from "../../mod.ts";
 import { createClientOn } from "../../client/client.ts";
 import { serveOn } from "../../server/serve.ts";
-import { lossesInHand } from "../../endpoint/loss.ts";
+import { lossesBeingHandled } from "../../endpoint/loss.ts";
 import { range } from "../support/pair.ts";
 import { Disk, DiskFullError } from "./disk.ts";
 import { Network } from "./network.ts";
@@ -177,7 +177,7 @@ export class ResendingStory {
   /** A client that was suspended shares a program with the next, and its `onLost` may still be running. */
   #crashClients() {
     for (const process of this.#clientProcesses.splice(0)) process.crash();
-    lossesInHand.clear();
+    lossesBeingHandled.clear();
   }
 
   #startClient() {
