@@ -1,6 +1,6 @@
 import { checkBoolean, checkName, checkSignal } from "../endpoint/api/checks.ts";
 import type { Client, QueuedCall } from "../endpoint/api/client_types.ts";
-import { checkConfiguration, checkOptions, CONNECT_OPTIONS } from "../endpoint/api/option_names.ts";
+import { checkOptions, CONNECT_OPTIONS, plainOptions } from "../endpoint/api/option_names.ts";
 import type { ClientOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type {
@@ -37,7 +37,7 @@ export function createClientOn(
   urls: Parameters<typeof createClient>[0],
   options: ClientOptions,
 ): Client {
-  checkConfiguration("createClient", options, [...CONNECT_OPTIONS, "onSession"]);
+  options = plainOptions("createClient", options, [...CONNECT_OPTIONS, "onSession"]);
   return new PublicClient(targetOf(runtime, urls, options));
 }
 

@@ -1,5 +1,10 @@
 import { checkName, checkNumber } from "../endpoint/api/checks.ts";
-import { checkConfiguration, CONNECT_OPTIONS, TLS_OPTIONS } from "../endpoint/api/option_names.ts";
+import {
+  checkConfiguration,
+  CONNECT_OPTIONS,
+  plainOptions,
+  TLS_OPTIONS,
+} from "../endpoint/api/option_names.ts";
 import type { ConnectOptions, SessionOptions } from "../endpoint/api/option_types.ts";
 import type { Protocol } from "../endpoint/api/protocol_types.ts";
 import type { Session } from "../endpoint/api/session_types.ts";
@@ -93,7 +98,7 @@ export async function connectOn(
   urls: Parameters<typeof connect>[0],
   options: ConnectOptions,
 ): Promise<Session> {
-  checkConfiguration("connect", options, CONNECT_OPTIONS);
+  options = plainOptions("connect", options, CONNECT_OPTIONS);
   const target = targetOf(runtime, urls, options);
   const host = options.store
     ? await (await holdName(target, options.signal)).onlySession()

@@ -11,6 +11,7 @@ import type { OpenStore } from "../store/store.ts";
 import { checkNumber, checkUserName } from "../endpoint/api/checks.ts";
 import {
   checkConfiguration,
+  plainOptions,
   SESSION_OPTIONS,
   timeoutOf,
   TLS_OPTIONS,
@@ -70,7 +71,7 @@ export async function serveOn(
   options: ServeOptions,
 ): Promise<Server> {
   checkRuntime();
-  checkConfiguration("serve", options, SERVE_OPTIONS);
+  options = plainOptions("serve", options, SERVE_OPTIONS);
   checkFunctions(options, ["onSession", "authenticate", "userOf", "onUndelivered"]);
   checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
   const addresses = [urls].flat().map(parseUrl);

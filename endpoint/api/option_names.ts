@@ -58,6 +58,20 @@ export function checkConfiguration(what: string, options: unknown, known: readon
   }
 }
 
+/** The same, for options that are copied later. A copy would lose those that are inherited. */
+export function plainOptions<Options extends object>(
+  what: string,
+  options: Options,
+  known: readonly string[],
+): Options {
+  checkConfiguration(what, options, known);
+  if (isPlainObject(options)) return options;
+  return Object.fromEntries(known.map((name) => {
+    const value: unknown = Reflect.get(options, name);
+    return [name, typeof value === "function" ? value.bind(options) : value];
+  })) as Options;
+}
+
 /** For one send, read or call. An instance may have more, as a method's `context` does. */
 export function checkOptions(what: string, options: unknown, known: readonly string[]): void {
   if (isPlainObject(options)) checkConfiguration(what, options, known);

@@ -91,3 +91,18 @@ test("options that were not awaited, a misspelt method and options for send are 
   await using t = await pair();
   assert.throws(() => t.client.send(1, { channel: "private" }), /use session.channel/);
 });
+
+test("options that a class has as methods all count", async () => {
+  class Options {
+    #token = "sesame";
+    healthPath = "/health";
+    authenticate(token) {
+      return token === this.#token;
+    }
+  }
+  const { promise: lost, resolve } = Promise.withResolvers();
+  await using server = await serve("ws://127.0.0.1:0", new Options());
+  await assert.rejects(connect(server.url), /not accepted/);
+  (await connect(server.url, Object.create({ credentials: "sesame", onLost: resolve }))).abort();
+  assert.equal((await lost).reason, "aborted");
+});
