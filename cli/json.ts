@@ -6,7 +6,7 @@ import { messageOf } from "./failure.ts";
 const QUOTED_LENGTH = 60;
 const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
 
-/** `docs/reference.md` has the table of what becomes of each value. */
+/** `docs/command.md` has the table of what becomes of each value. */
 export function toJson(value: unknown, indent?: number): string {
   return JSON.stringify(value, (_, item) => nearestJson(item), indent);
 }

@@ -1,4 +1,4 @@
-/** What a session keeps in a store, as CBOR. `docs/reference.md` describes the format. */
+/** What a session keeps in a store, as CBOR. `docs/stored_format.md` describes the format. */
 import { decode } from "../codec/decode.ts";
 import { KEEP_LOST_MS } from "../server_limits.ts";
 import type { Outcome } from "../session/lifecycle.ts";
