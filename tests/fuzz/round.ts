@@ -66,7 +66,7 @@ export async function fuzzRound(seed, tally) {
     if (dice.chance(0.3)) app.act();
     if (dice.chance(0.5)) continue;
     await clock.advance(dice.pick([0, 0, 20, 200]));
-    if (dice.chance(0.03)) links.at(-1)[Symbol.dispose]();
+    if (dice.chance(0.03)) links.at(-1)?.[Symbol.dispose]();
     for (const { stats: { bufferedBytes } } of app.sessions) {
       assert.ok(
         bufferedBytes >= 0 && bufferedBytes < MOST_BUFFERED_BYTES,
