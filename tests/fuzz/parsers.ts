@@ -24,7 +24,8 @@ import { hex, join } from "../support/wire.ts";
 import { Dice } from "./world.ts";
 
 const SECRET = "s3cret";
-const IN_PLACE = /(\r\n(Set-)?Cookie: id=|live\?|live\?token=|:\/\/(ada)?:)s3cret/g;
+const IN_PLACE =
+  /(\r\n(Set-)?Cookie: id=|(?<!(Host|Origin):.*)live\?(token=)?|:\/\/(ada)?:)s3cret/g;
 const ENDPOINT = new URL("ws://example.com/live");
 const PIECES = [
   ...[
