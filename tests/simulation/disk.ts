@@ -107,7 +107,7 @@ export class Disk {
     }
     const error = owner.refusal = new DiskFullError("the disk is full");
     this.world.note("commit refused", key);
-    this.refusals.push({ key, error });
+    this.refusals.push({ key, error, process: owner.process });
     this.#upsetKeys.add(key);
     throw error;
   }

@@ -71,6 +71,14 @@ export class FleetServer extends Party {
     await world.until(() => this.isIdle, 50);
   }
 
+  crash() {
+    // A server holds its reports until `serve` has resolved, so a crash before that takes them along.
+    for (const { error, process } of this.server ? [] : this.disk?.refusals ?? []) {
+      if (process === this.process) error.isNews = false;
+    }
+    super.crash();
+  }
+
   broadcast() {
     return this.task(() => this.story.broadcasts.send(this, this));
   }
