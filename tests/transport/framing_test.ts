@@ -7,6 +7,8 @@ import { Scratch } from "../../codec/scratch.ts";
 import { encodeFrame, FrameDecoder, OPCODE } from "../../transport/websocket/frames.ts";
 import { noise } from "../support/transports.ts";
 
+/** Bun puts a module of its own in the place of `ws`, and that has no framing to compare with. */
+const NEEDS_WS = { ignore: "bun" in process.versions };
 const RUNS = { seed: 1, numRuns: Number(process.env.HOLDFAST_TEST_FRAMES ?? 1000) };
 const side = fc.constantFrom("client", "server");
 const length = fc.oneof(fc.nat(300), fc.constantFrom(0, 125, 126, 127, 128, 65_535, 65_536));
@@ -75,21 +77,25 @@ function readByHoldfast(bytes, side, step) {
   return { data: Buffer.concat(data), ping: ping && Buffer.from(ping), closeCode };
 }
 
-Deno.test("it reads and refuses the frames that ws does, wherever the stream is split", async () => {
-  let refused = 0;
-  const step = fc.oneof(fc.integer({ min: 7, max: 200 }), fc.constant(1e6));
-  await fc.assert(
-    fc.asyncProperty(fc.array(frame), side, step, async (frames, side, step) => {
-      const bytes = written(frames, side), expected = await readByWs(bytes, side);
-      if (expected === "refused") refused++;
-      assert.deepEqual(readByHoldfast(bytes, side, step), expected);
-    }),
-    RUNS,
-  );
-  assert.ok(refused > RUNS.numRuns / 20 && refused < RUNS.numRuns / 2, `${refused} were refused`);
-});
+Deno.test(
+  "it reads and refuses the frames that ws does, wherever the stream is split",
+  NEEDS_WS,
+  async () => {
+    let refused = 0;
+    const step = fc.oneof(fc.integer({ min: 7, max: 200 }), fc.constant(1e6));
+    await fc.assert(
+      fc.asyncProperty(fc.array(frame), side, step, async (frames, side, step) => {
+        const bytes = written(frames, side), expected = await readByWs(bytes, side);
+        if (expected === "refused") refused++;
+        assert.deepEqual(readByHoldfast(bytes, side, step), expected);
+      }),
+      RUNS,
+    );
+    assert.ok(refused > RUNS.numRuns / 20 && refused < RUNS.numRuns / 2, `${refused} were refused`);
+  },
+);
 
-Deno.test("it writes the bytes that ws does, given the same mask", () => {
+Deno.test("it writes the bytes that ws does, given the same mask", NEEDS_WS, () => {
   const opcode = fc.constantFrom(OPCODE.binary, OPCODE.pong, OPCODE.close);
   fc.assert(
     fc.property(side, opcode, length, fc.nat(7), (side, opcode, length, offset) => {
