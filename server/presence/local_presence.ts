@@ -24,8 +24,7 @@ export class LocalPresence {
   readonly #clock: Clock;
   readonly #tallies = new Map<string, Tally>();
   readonly #seats = new Map<SessionHost, Seat>();
-  /** Here a stay has the time at which it ends, in place of its length. */
-  readonly #stays = new Map<Timer, Stay>();
+  readonly #stays = new Map<Timer, { stay: Stay; startedAt: number }>();
   #isClosed = false;
 
   constructor(clock: Clock, graceMs: number) {
@@ -79,14 +78,15 @@ export class LocalPresence {
   }
 
   /** Keeps a user present for a time with no session here. */
-  stay([group, user, ms, data]: Stay): void {
+  stay(stay: Stay): void {
+    const [group, user, ms, data] = stay;
     if (ms <= 0 || this.#isClosed) return;
     const source = { data: fromText(data) };
     const timer = this.#clock.after(ms, () => {
       this.#stays.delete(timer);
       this.#count(group, user, source, false);
     });
-    this.#stays.set(timer, [group, user, this.#clock.now() + ms, data]);
+    this.#stays.set(timer, { stay, startedAt: this.#clock.now() });
     this.#count(group, user, source, true);
   }
 
@@ -95,7 +95,10 @@ export class LocalPresence {
     const now = this.#clock.now();
     this.#isClosed = true;
     for (const timer of this.#stays.keys()) timer.cancel();
-    return Array.from(this.#stays.values(), (stay) => stay.with(2, stay[2] - now) as Stay);
+    return Array.from(
+      this.#stays.values(),
+      ({ stay: [group, user, ms, data], startedAt }) => [group, user, startedAt + ms - now, data],
+    );
   }
 
   #enter(group: string, host: SessionHost): Place | undefined {
