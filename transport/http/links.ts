@@ -1,5 +1,4 @@
 /** A server's HTTP links, and the answers to their requests. */
-import { count } from "../../errors.ts";
 import { HTTP_POLL_MS, HTTP_PREFLIGHT_S, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Acceptor, Peer, TransportOptions } from "../link.ts";
 import { type Exchange, type Fields, LINK_HEADER, LINK_TYPE } from "./exchange.ts";
@@ -33,7 +32,7 @@ const FIELDS = {
   "x-accel-buffering": "no",
 };
 
-export const TOO_LARGE: Reply = [413, `a body is limited to ${count(MAX_HTTP_BODY_BYTES)} bytes`];
+export const TOO_LARGE: Reply = [413, `a body is limited to ${MAX_HTTP_BODY_BYTES} bytes`];
 const UNKNOWN: Reply = [
   410,
   "the link has ended, or is on another server (servers that share no store need a sticky balancer)",
