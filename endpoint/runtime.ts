@@ -2,6 +2,7 @@
 import type { Clock, Random, Timer } from "../session/clock.ts";
 import type { Transport } from "../transport/link.ts";
 import { network } from "../transport/network.ts";
+import type { Platform } from "../transport/platform.ts";
 import { onAbort } from "./abort.ts";
 import { platform } from "../transport/this_platform.ts";
 
@@ -52,10 +53,7 @@ export function clientRuntime(): Runtime {
 
 export const atEndOfTurn: (callback: () => void) => void = platform.atEndOfTurn;
 export const afterIo: (callback: () => void) => void = platform.afterIo;
-
-export function mayRead(path: string): boolean {
-  return platform.mayRead?.(path) ?? true;
-}
+export const files: Platform["files"] = platform.files;
 
 /** Like `atEndOfTurn`, for a callback that may ask again: promises get to settle in between. */
 export function afterPromises(callback: () => void): void {

@@ -6,7 +6,7 @@
 import { resolve } from "node:path";
 import { inspect } from "node:util";
 import { checkConfiguration } from "../endpoint/api/option_names.ts";
-import { mayRead } from "../endpoint/runtime.ts";
+import { files } from "../endpoint/runtime.ts";
 import { type InspectOptions, type StoredSession, summarize } from "../durability/summary.ts";
 import { withSessions } from "../durability/with_sessions.ts";
 import { checkRuntime } from "../versions.ts";
@@ -43,7 +43,7 @@ export function sqliteStore(path: string, options: SqliteStoreOptions = {}): Sto
   const file = resolve(path);
   return {
     open: async () =>
-      withSessions(new LocalStore(await Database.acquire(file, survivePowerLoss, mayRead))),
+      withSessions(new LocalStore(await Database.acquire(file, survivePowerLoss, files!))),
   };
 }
 

@@ -14,8 +14,8 @@ export interface Platform {
   watchOnline?(callback: () => void): () => void;
   /** The limits of this process's heap and of all its memory, in bytes. Either may be `Infinity`. */
   memoryLimits?(): { heap: number; total: number };
-  /** Present where a program needs permission to read a path. It never asks the user. */
-  mayRead?(path: string): boolean;
+  /** Present where there are files. `mayRead` never asks the user for a permission. */
+  readonly files?: { mayRead(path: string): boolean; inodeOf(path: string): unknown };
   /** workerd lets no request use another's timers or sockets. */
   readonly keepsClientsApart?: boolean;
   /** Present in a browser's page. */

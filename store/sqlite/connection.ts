@@ -12,7 +12,15 @@ import { SQLITE_RECHECK_MS, SQLITE_TRUST_MS, SQLITE_WAL_BYTES } from "../../serv
 import { closeFile, openFile, reopenFile } from "./file.ts";
 import { Tables } from "./tables.ts";
 
+/** What the runtime knows of a file. */
+export interface FileAccess {
+  mayRead(path: string): boolean;
+  /** Nothing, if there is no such file. */
+  inodeOf(path: string): unknown;
+}
+
 export class Connection {
+  readonly #files: FileAccess;
   readonly #path: string;
   readonly #logPath: string | undefined;
   /** What it has last written as the file's opener. */
@@ -24,10 +32,11 @@ export class Connection {
   /** Whether there has been a commit since that last ran. */
   #isUnsettled = false;
 
-  constructor(path: string, mayRead: (path: string) => boolean) {
+  constructor(path: string, files: FileAccess) {
+    this.#files = files;
     this.#path = path;
     const logPath = `${realpathSync(path)}-wal`;
-    if (mayRead(logPath)) this.#logPath = logPath;
+    if (files.mayRead(logPath)) this.#logPath = logPath;
     this.#use(openFile(path));
   }
 
@@ -113,8 +122,8 @@ export class Connection {
 
   /** On Deno a program may have permission for the file alone. Then any change of that is suspect. */
   #logId(): unknown {
-    const info = statSync(this.#logPath ?? this.#path, { throwIfNoEntry: false });
-    return this.#logPath ? info?.ino : info?.mtimeMs;
+    if (this.#logPath) return this.#files.inodeOf(this.#logPath);
+    return statSync(this.#path, { throwIfNoEntry: false })?.mtimeMs;
   }
 }
 

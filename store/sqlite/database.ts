@@ -4,7 +4,7 @@ import type { LocalDatabase } from "../local_store.ts";
 import { LocalFeeds } from "../logs/local_feeds.ts";
 import { LocalMailboxes } from "../logs/local_mailboxes.ts";
 import type { TablesAccess } from "../logs/tables.ts";
-import { Connection } from "./connection.ts";
+import { Connection, type FileAccess } from "./connection.ts";
 import { ensureFile, fileError, isBusy } from "./file.ts";
 import type { Tables } from "./tables.ts";
 
@@ -28,6 +28,7 @@ export class Database implements LocalDatabase, TablesAccess {
   readonly #connection: Connection;
   #openings = 0;
   #writes: Write[] = [];
+  #isUntidy = false;
   #nextTurn: ReturnType<typeof setImmediate> | undefined;
   #retry: ReturnType<typeof setTimeout> | undefined;
 
@@ -35,14 +36,14 @@ export class Database implements LocalDatabase, TablesAccess {
   static async acquire(
     path: string,
     survivePowerLoss: boolean,
-    mayRead: (path: string) => boolean,
+    files: FileAccess,
   ): Promise<Database> {
     const deadline = performance.now() + SQLITE_BUSY_MS;
     while (true) {
       try {
         const identity = ensureFile(path);
         const database = Database.#open.get(identity) ??
-          new Database(path, identity, new Connection(path, mayRead));
+          new Database(path, identity, new Connection(path, files));
         if (survivePowerLoss) database.#connection.waitForDisk();
         database.#openings++;
         return database;
@@ -103,14 +104,18 @@ export class Database implements LocalDatabase, TablesAccess {
     this.#nextTurn ??= setImmediate(() => {
       this.#nextTurn = undefined;
       this.flush();
-      if (this.#tidy()) this.#scheduleTurn();
+      this.#isUntidy &&= this.#tidy();
+      if (this.#isUntidy) this.#scheduleTurn();
     });
   }
 
   #commit(writes: Write[]): void {
     let results: unknown[] = [];
     try {
-      this.#connection.transaction((tables) => results = writes.map(({ work }) => work(tables)));
+      this.#connection.transaction((tables) => {
+        results = writes.map(({ work }) => work(tables));
+        this.#isUntidy = tables.isUntidy;
+      });
     } catch (error) {
       if (isBusy(error)) return this.#putOff(writes, error);
       if (writes.length === 1) return writes[0].reject(fileError("write to", this.#path, error));

@@ -124,6 +124,11 @@ export class Tables {
     this.#sweep();
   }
 
+  /** Whether `tidy` has work. Inside a transaction this takes no lock, and a fifth of the time. */
+  get isUntidy(): boolean {
+    return !!this.#query.unnamedKey.get() || this.#isSparse();
+  }
+
   /** Does a bounded step of erasing or of giving space back. Returns whether it got anywhere. */
   tidy(): boolean {
     if (this.#query.unnamedKey.get()) {

@@ -27,9 +27,20 @@ export function denoPlatform(): Platform | undefined {
   };
   // Asking for the total needs a permission, and Deno sizes its heap to fit a container anyway.
   const memoryLimits = () => ({ heap: heapLimit(), total: Infinity });
-  const mayRead = (path: string) =>
-    Deno.permissions.querySync({ name: "read", path }).state === "granted";
-  return { ...node, transports, memoryLimits, mayRead, upgrade };
+  return { ...node, transports, memoryLimits, files: { mayRead, inodeOf }, upgrade };
+}
+
+function mayRead(path: string): boolean {
+  return Deno.permissions.querySync({ name: "read", path }).state === "granted";
+}
+
+/** Each commit to SQLite asks for this, and `node:fs` takes three times as long here. */
+function inodeOf(path: string): unknown {
+  try {
+    return Deno.statSync(path).ino;
+  } catch (error) {
+    if (!(error instanceof Deno.errors.NotFound)) throw error;
+  }
 }
 
 function upgrade(

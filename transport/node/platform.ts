@@ -23,6 +23,10 @@ export function nodePlatform(): Platform {
     afterIo,
     asyncContext: () => new (modules.asyncHooks().AsyncResource)("Holdfast"),
     memoryLimits: () => ({ heap: heapLimit(), total: memoryLimit() }),
+    files: {
+      mayRead: () => true,
+      inodeOf: (path) => modules.fs().statSync(path, { throwIfNoEntry: false })?.ino,
+    },
     attach,
   };
 }
