@@ -1,6 +1,6 @@
 /**
  * cbor-x for a page. Its entry that evaluates no code is CommonJS, which no bundler can trim, so this
- * is built from its ES modules. It leaves out records, packing, shared values, key maps and streaming:
+ * is built from its ES modules. It leaves out records, packing, streaming and every unused option:
  * `PLAIN_CBOR` turns none of them on, and `codec/check.ts` lets none of their tags through.
  */
 import { readFileSync } from "node:fs";
@@ -9,42 +9,56 @@ import { fileURLToPath } from "node:url";
 import "npm:cbor-x@^1.6.9/index-no-eval";
 import { build, type Plugin } from "npm:esbuild@^0.28.2";
 
+/** The options that Holdfast leaves unset. Each read of one becomes `undefined`. */
+const UNSET_OPTIONS = [
+  ...["keyMap", "_keyMap", "pack", "structuredClone", "bundleStrings", "useSelfDescribedHeader"],
+  ...["structures", "getStructures", "saveStructures", "sequential"],
+  ...["sharedValues", "getShared", "saveShared", "skipFunction", "useToJSON", "copyBuffers"],
+  ...["useFloat32", "alwaysUseFloat", "int64AsNumber", "largeBigIntToFloat", "useTimestamp32"],
+];
+const READ_OF_UNSET = new RegExp(
+  String.raw`\b(this|options|encoder|currentDecoder)\.(${UNSET_OPTIONS.join("|")})\b(?! = )`,
+  "g",
+);
+
 /** For each file, how its unused statements start, and the conditions that are never true. */
 const UNUSED: Record<string, { statements: string[]; conditions: string[] }> = {
   "encode.js": {
     statements: [
       ...["this.mapEncode =", "this.findCommonStringsToPack =", "this.encodeAsIterable ="],
-      ...[
-        "this.encodeAsAsyncIterable =",
-        "function* encodeObjectAsIterable",
-        "function* tryEncode",
-      ],
+      ...["this.encodeAsAsyncIterable =", "function* encodeObjectAs", "function* tryEncode"],
       ...["function restartEncoding", "function startEncoding", "async function* encodeObjectAs"],
       ...["clearSharedData() {", "updateSharedData() {"],
+      ...["let defaultEncoder", "export const encode", "export const { NEVER"],
     ],
     conditions: [
-      ...["sharedStructures", "options.pack", "packedObjectMap", "referenceMap", "encoder.keyMap"],
-      ...["referenceMap && referenceMap.idsToInsert", "hasSharedUpdate && encoder.saveShared"],
-      ...["encoder.useSelfDescribedHeader", "encoder.bundleStrings && typeof value !== 'string'"],
-      ...[
-        "bundledStrings && bundledStrings.position",
-        "bundledStrings && strLength >= 4 && strLength < 0x400",
-      ],
+      ...["sharedStructures", "sharedValues", "packedValues.values.length > 0", "packedObjectMap"],
+      ...["referenceMap", "referenceMap && referenceMap.idsToInsert", "maxSharedStructures > 8190"],
+      "bundledStrings && bundledStrings.position",
+      "bundledStrings && strLength >= 4 && strLength < 0x400",
+      "(useFloat32 = this.useFloat32) > 0 && value < 0x100000000 && value >= -0x80000000",
+      "throwOnIterable",
     ],
   },
   "decode.js": {
     statements: [
       ...["decodeKey(key) {", "encodeKey(key) {", "encodeKeys(rec) {", "decodeKeys(map) {"],
       ...["mapDecode(source, end) {", "packedTable.handlesRead", "currentExtensionRanges.push("],
-      "currentExtensions[LEGACY_RECORD_INLINE_ID] =",
+      ...["currentExtensions[LEGACY_RECORD_INLINE_ID] =", "const builtinScanTags", "let keyCache"],
+      ...["for (let i = 0; i < currentExtensionRanges.length", "for (let i = 0; i < 256; i++) {"],
+      ...["let defaultDecoder", "export const decode"],
       ...[4, 5, 14, 15, 27, 28, 29, 51, "PACKED_REFERENCE_TAG_ID"].map((tag) =>
         `currentExtensions[${tag}]`
       ),
     ],
     conditions: [
-      "currentDecoder.keyMap",
-      "currentDecoder.getShared",
-      "token >= BUNDLED_STRINGS_ID",
+      ...["token >= BUNDLED_STRINGS_ID", "bundledStrings", "forEach"],
+      "currentDecoder.useFloat32 > 2",
+      // A decode inside another, which takes an extension.
+      "src",
+      // `codec/check.ts` has refused these.
+      ...["i >= maxArraySize", "token > maxArraySize", "i++ >= maxMapSize", "token > maxMapSize"],
+      ...["i++ >= objectSizeLimit", "token > objectSizeLimit"],
     ],
   },
 };
@@ -70,6 +84,7 @@ const trim: Plugin = {
       for (const text of conditions) {
         replace(new RegExp(RegExp.escape(`if (${text})`), "g"), "if (false)");
       }
+      replace(READ_OF_UNSET, "undefined");
       // Both conditions become true, which leaves the bundler one writer of objects to keep.
       if (path.endsWith("encode.js")) replace(CHOICE_OF_WRITER, "true ? true ?");
       return { contents };
@@ -79,7 +94,11 @@ const trim: Plugin = {
 export async function buildBrowserCodec(outfile: string): Promise<void> {
   const folder = fileURLToPath(new URL(".", import.meta.resolve("npm:cbor-x@^1.6.9/package.json")));
   await build({
-    stdin: { contents: 'export { Decoder, Encoder, Tag } from "./index.js";', resolveDir: folder },
+    stdin: {
+      contents:
+        'export { Encoder } from "./encode.js"; export { Decoder, Tag } from "./decode.js";',
+      resolveDir: folder,
+    },
     outfile,
     bundle: true,
     format: "esm",

@@ -27,8 +27,7 @@ import { ca, cert, key, noise, startSite } from "../support/transports.ts";
 
 const TOOLS = ["typescript@7", "@types/node@22", "esbuild@0.28", "acorn@8", "workerd@1"];
 const PAGE_TOOLS = ["vite@8", "react@19", "react-dom@19"];
-/** The fallback to HTTP may have 3,000 of these. */
-const MAX_BUNDLE_BYTES = 57_500;
+const MAX_BUNDLE_BYTES = 54_500;
 const { Node, Bun } = RUNTIMES;
 const [JSC, OLD_NODE] = [findProgram("jsc"), findProgram("node20")];
 
