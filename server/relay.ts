@@ -10,7 +10,7 @@ import {
   type LinkRequest,
   type Relay,
   type Reply,
-  TOO_LARGE,
+  tooLarge,
 } from "../transport/http/links.ts";
 import * as modules from "../transport/node/modules.ts";
 import type { Servers, Topic } from "./other_servers.ts";
@@ -58,7 +58,7 @@ export class ServerRelay implements Relay {
         parts.push(new Uint8Array(bytes));
         return (size += bytes.length) <= MAX_HTTP_BODY_BYTES && hasRoom;
       });
-      if (size > MAX_HTTP_BODY_BYTES) return TOO_LARGE;
+      if (size > MAX_HTTP_BODY_BYTES) return tooLarge();
       if (!hasRoom) return BUSY;
       if (!this.#known.includes(id)) await this.#look();
       if (!this.#known.includes(id)) return;

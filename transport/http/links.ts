@@ -1,4 +1,5 @@
 /** A server's HTTP links, and the answers to their requests. */
+import { count } from "../../errors.ts";
 import { HTTP_POLL_MS, HTTP_PREFLIGHT_S, MAX_HTTP_BODY_BYTES } from "../../server_limits.ts";
 import type { Acceptor, Peer, TransportOptions } from "../link.ts";
 import { type Exchange, type Fields, LINK_HEADER, LINK_TYPE } from "./exchange.ts";
@@ -32,12 +33,16 @@ const FIELDS = {
   "x-accel-buffering": "no",
 };
 
-export const TOO_LARGE: Reply = [413, `a body is limited to ${MAX_HTTP_BODY_BYTES} bytes`];
 const UNKNOWN: Reply = [
   410,
   "the link has ended, or is on another server (servers that share no store need a sticky balancer)",
 ];
 const OUT_OF_STEP: Reply = [409, "the link has ended, or a request or response was lost"];
+
+/** Not a constant: the first `count` loads the locale data, which would slow every import. */
+export function tooLarge(): Reply {
+  return [413, `a body is limited to ${count(MAX_HTTP_BODY_BYTES)} bytes`];
+}
 
 export class HttpLinks {
   readonly #rules: Rules;
@@ -77,7 +82,7 @@ export class HttpLinks {
     }
     let reply: Reply = [200], size = 0;
     await exchange.read((bytes) => {
-      if (size + bytes.length > MAX_HTTP_BODY_BYTES) reply = TOO_LARGE;
+      if (size + bytes.length > MAX_HTTP_BODY_BYTES) reply = tooLarge();
       else if (!link.receive(offset + size, bytes)) reply = OUT_OF_STEP;
       size += bytes.length;
       return reply[0] === 200;
@@ -88,7 +93,7 @@ export class HttpLinks {
   async #replyTo(line: string, exchange: Exchange): Promise<Reply> {
     const [, verb, name, server, offset] = REQUEST.exec(line) ?? [];
     if (!verb) return [400, `the header ${LINK_HEADER} is not valid`];
-    if (Number(exchange.headers.get("content-length")) > MAX_HTTP_BODY_BYTES) return TOO_LARGE;
+    if (Number(exchange.headers.get("content-length")) > MAX_HTTP_BODY_BYTES) return tooLarge();
     const request = { verb, name, offset: Number(offset) } as LinkRequest, relay = this.#relay;
     if (!relay?.id || relay.id === server) return await this.carryOut(request, exchange);
     return await relay.pass(server, request, exchange) ?? UNKNOWN;

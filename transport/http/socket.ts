@@ -10,7 +10,7 @@ import * as modules from "../node/modules.ts";
 import type { WebPort } from "../websocket/port.ts";
 import { type Exchange, type Fields, LINK_TYPE, lists, type Outlet } from "./exchange.ts";
 import { bytesOfHead, type Head, headOf, headReader, REQUEST_START, urlOfRequest } from "./head.ts";
-import { type Reply, TOO_LARGE } from "./links.ts";
+import { type Reply, tooLarge } from "./links.ts";
 
 const NO_LENGTH: Reply = [411, "a request needs one Content-Length, and no Transfer-Encoding"];
 
@@ -46,7 +46,7 @@ export class HttpSocket implements LinkOwner {
     const length = headers.get("content-length") ?? "0";
     const hasLength = !headers.has("transfer-encoding") && /^\d{1,15}$/.test(length);
     const isChunked = version === "HTTP/1.1";
-    const refusal = !hasLength ? NO_LENGTH : Number(length) > MAX_HTTP_BODY_BYTES && TOO_LARGE;
+    const refusal = !hasLength ? NO_LENGTH : Number(length) > MAX_HTTP_BODY_BYTES && tooLarge();
     this.#bodyLeft = refusal ? 0 : Number(length);
     this.#keepsAlive = isChunked && !lists(headers.get("connection"), "close") &&
       rest.length <= this.#bodyLeft;
