@@ -111,13 +111,15 @@ export class Connection {
     return this.#open;
   }
 
-  /** If the log may have been deleted, moves what it holds into the file, and lets go of it. */
+  /** If the log may have been deleted, moves what it holds into the file, and opens that afresh. */
   #check(): void {
     this.#checkedAt = performance.now();
     if (!this.#open || this.#open.logId === this.#logId()) return;
     this.#open.database.exec("PRAGMA wal_checkpoint(TRUNCATE)");
     this.#open.database.close();
     this.#open = undefined;
+    // At once, since it holds no lock in between.
+    quietly(() => this.#use(reopenFile(this.#path)));
   }
 
   /** On Deno a program may have permission for the file alone. Then any change of that is suspect. */

@@ -28,7 +28,8 @@ export class Database implements LocalDatabase, TablesAccess {
   readonly #connection: Connection;
   #openings = 0;
   #writes: Write[] = [];
-  #isUntidy = false;
+  /** The last process may have ended in the middle of tidying. */
+  #isUntidy = true;
   #nextTurn: ReturnType<typeof setImmediate> | undefined;
   #retry: ReturnType<typeof setTimeout> | undefined;
 
@@ -60,6 +61,7 @@ export class Database implements LocalDatabase, TablesAccess {
     this.#identity = identity;
     this.#connection = connection;
     Database.#open.set(identity, this);
+    this.#scheduleTurn();
   }
 
   date(): number {

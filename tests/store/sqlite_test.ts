@@ -298,3 +298,39 @@ Deno.test("sqlite: a process whose lock was dropped stops once another has the f
   assert.match((await first.done).stdout, /another process has opened it since/);
   await owner.commit(setRecord("x"));
 });
+
+Deno.test("sqlite: a second process is refused after each commit of the first, through a checkpoint", async () => {
+  using file = scratch();
+  await using first = inProcess(
+    file.path,
+    `let offset = 0;
+     for await (const _ of process.stdin) {
+       const append = [{ log: "out", offset: offset++, bytes: new Uint8Array(${3 * MiB}) }];
+       await owner.commit({ records: [], append, remove: [] });
+       console.log("committed", offset);
+     }`,
+  );
+  for (const count of [1, 2]) {
+    await first.write("\n");
+    await first.sees(new RegExp(`committed.*${count}`));
+    await assert.rejects(open(file.store), /another process has it open/);
+  }
+  assert.ok(statSync(file.path).size > 6 * MiB);
+});
+
+Deno.test("sqlite: an erasure that a crash cut short is finished with no further write", async () => {
+  using file = scratch();
+  await using first = inProcess(
+    file.path,
+    `const bytes = new Uint8Array(8192);
+     const append = Array.from({ length: 4000 }, (_, offset) => ({ log: "out", offset, bytes }));
+     await owner.commit({ records: [], append, remove: [] });
+     await owner.erase();
+     process.exit();`,
+  );
+  await first.done;
+  assert.ok(statSync(file.path).size > 30 * MiB);
+  await using _user = await open(file.store);
+  for (let turn = 0; turn < 50; turn++) await new Promise(setImmediate);
+  assert.ok(statSync(file.path).size < 9 * MiB);
+});
