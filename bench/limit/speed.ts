@@ -92,7 +92,7 @@ export const SPEED_ROWS: Duel[] = [
     metric: ["perSecond", "round trips/s"],
     holdfast: roundTrips(HOLDFAST, 64, 1),
     baseline: roundTrips(RAW, 64, 1),
-    target: { atLeast: 0.8 },
+    target: { atLeast: 0.85 },
   },
   oneWay("TLS, 64 KiB", 64 * KiB, 0.7, [overTls(HOLDFAST), overTls(RAW, "Raw TLS")]),
   oneWay("WebSocket, 64 B", 64, 3, [OVER_WEBSOCKET, WEBSOCKET]),
