@@ -30,6 +30,11 @@ const UNUSED: Record<string, { statements: string[]; conditions: string[] }> = {
       ...["function restartEncoding", "function startEncoding", "async function* encodeObjectAs"],
       ...["clearSharedData() {", "updateSharedData() {"],
       ...["let defaultEncoder", "export const encode", "export const { NEVER"],
+      ...[
+        "let packedValues = sharedData",
+        "let sharedStructures = sharedData",
+        "let chunkThreshold",
+      ],
     ],
     conditions: [
       ...["sharedStructures", "sharedValues", "packedValues.values.length > 0", "packedObjectMap"],
@@ -37,7 +42,7 @@ const UNUSED: Record<string, { statements: string[]; conditions: string[] }> = {
       "bundledStrings && bundledStrings.position",
       "bundledStrings && strLength >= 4 && strLength < 0x400",
       "(useFloat32 = this.useFloat32) > 0 && value < 0x100000000 && value >= -0x80000000",
-      "throwOnIterable",
+      ...["throwOnIterable", "hasSharedUpdate", "maxSharedStructures == null"],
     ],
   },
   "decode.js": {
@@ -46,16 +51,22 @@ const UNUSED: Record<string, { statements: string[]; conditions: string[] }> = {
       ...["mapDecode(source, end) {", "packedTable.handlesRead", "currentExtensionRanges.push("],
       ...["currentExtensions[LEGACY_RECORD_INLINE_ID] =", "const builtinScanTags", "let keyCache"],
       ...["for (let i = 0; i < currentExtensionRanges.length", "for (let i = 0; i < 256; i++) {"],
-      ...["let defaultDecoder", "export const decode"],
+      ...["let defaultDecoder", "export const decode", "new Function('')"],
+      ...["let packedValue = (packedValues", "strings = EMPTY_ARRAY", "stringPosition = 0"],
+      ...["srcString = null", "throw new Error('Source must be a Uint8Array"],
+      // Holdfast reads only the message of an error.
+      ...["error.incomplete = true", "error.lastPosition =", "error.values ="],
       ...[4, 5, 14, 15, 27, 28, 29, 51, "PACKED_REFERENCE_TAG_ID"].map((tag) =>
         `currentExtensions[${tag}]`
       ),
     ],
     conditions: [
       ...["token >= BUNDLED_STRINGS_ID", "bundledStrings", "forEach"],
-      "currentDecoder.useFloat32 > 2",
+      ...["currentDecoder.useFloat32 > 2", "srcStringEnd >= position", "referenceMap", "neededEnd"],
+      ...["!currentStructures || currentStructures.length > 0", "!TypedArray"],
+      "packedValue !== undefined",
       // A decode inside another, which takes an extension.
-      "src",
+      ...["src", "nestedDecodeErrors.has(error)"],
       // `codec/check.ts` has refused these.
       ...["i >= maxArraySize", "token > maxArraySize", "i++ >= maxMapSize", "token > maxMapSize"],
       ...["i++ >= objectSizeLimit", "token > objectSizeLimit"],
@@ -85,8 +96,11 @@ const trim: Plugin = {
         replace(new RegExp(RegExp.escape(`if (${text})`), "g"), "if (false)");
       }
       replace(READ_OF_UNSET, "undefined");
-      // Both conditions become true, which leaves the bundler one writer of objects to keep.
-      if (path.endsWith("encode.js")) replace(CHOICE_OF_WRITER, "true ? true ?");
+      if (path.endsWith("encode.js")) {
+        // Both conditions become true, which leaves the bundler one writer of objects to keep.
+        replace(CHOICE_OF_WRITER, "true ? true ?");
+        replace(/(?<!const )\bhasNodeBuffer\b/g, "false");
+      }
       return { contents };
     }),
 };
