@@ -89,8 +89,9 @@ export class ResendingStory {
       assert.ok(!hasArrived, `message ${number} arrived, though its send rejected`);
     }
     for (const numbers of this.#arrived.values()) {
-      const sorted = [...numbers].sort((a, b) => a - b);
-      assert.deepEqual([...numbers], sorted, "a message overtook an earlier one");
+      // The last user's session may still be reading what was handed back, beside the next user's.
+      const order = [...numbers].filter((number) => !this.#returned.has(number));
+      assert.deepEqual(order, order.toSorted((a, b) => a - b), "a message overtook an earlier one");
     }
     const kept = [...this.#disk?.keys.keys() ?? []].filter((key) => key !== "client/default");
     assert.deepEqual(kept, [], "a session was left in the store");
