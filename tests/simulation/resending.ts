@@ -39,8 +39,8 @@ export class ResendingStory {
   #hasTroubles;
   /** Each client's latest session, and the user that it was welcomed as. */
   #sessions = new Map();
-  /** By channel, the numbers in the order of their first arrival. */
-  #arrived = new Map(CHANNELS.map((name) => [name, new Set()]));
+  /** By channel, the numbers in the order of their first arrival, each with its session's user. */
+  #arrived = new Map(CHANNELS.map((name) => [name, new Map()]));
 
   constructor(world) {
     const { chance } = this.world = world;
@@ -90,8 +90,15 @@ export class ResendingStory {
     }
     for (const numbers of this.#arrived.values()) {
       // The last user's session may still be reading what was handed back, beside the next user's.
-      const order = [...numbers].filter((number) => !this.#returned.has(number));
-      assert.deepEqual(order, order.toSorted((a, b) => a - b), "a message overtook an earlier one");
+      const all = [...numbers.keys()];
+      const byUser = Map.groupBy(all, (number) => numbers.get(number)).values();
+      for (const order of [all.filter((number) => !this.#returned.has(number)), ...byUser]) {
+        assert.deepEqual(
+          order,
+          order.toSorted((a, b) => a - b),
+          "a message overtook an earlier one",
+        );
+      }
     }
     const kept = [...this.#disk?.keys.keys() ?? []].filter((key) => key !== "client/default");
     assert.deepEqual(kept, [], "a session was left in the store");
@@ -170,7 +177,8 @@ export class ResendingStory {
       assert.equal(session.user, user, `${number} arrived as another user's`);
       assert.ok(number > last, `one session gave ${number} after ${last}`);
       world.note(arrived.has(number) ? "message arrived again" : "message arrived", number);
-      arrived.add(last = number);
+      if (!arrived.has(number)) arrived.set(number, session.user);
+      last = number;
       if (world.chance.hit(0.1)) await process.sleep(world.chance.scale(200));
     }
   }
