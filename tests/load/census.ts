@@ -1,27 +1,39 @@
-/** A server that prints what its sessions and deliveries take. With a URL, it is the clients. */
-import { spawn } from "node:child_process";
+/**
+ * A server that prints what its sessions and deliveries take. With a URL, it is the clients.
+ * Their clocks are held short of the first heartbeat, so no acknowledgement races a count.
+ */
 import { readFileSync } from "node:fs";
 import { writeHeapSnapshot } from "node:v8";
-import { connect, serve } from "../../mod.ts";
-import { range, sleep, until } from "../support/pair.ts";
+import { HeldClock } from "../../bench/stages/wire.ts";
+import { MAX_ACK_DELAY_MS } from "../../limits.ts";
+import { range, until } from "../support/pair.ts";
+import { program } from "../support/programs.ts";
 import { tempFolder } from "../support/runtime.ts";
+import { endOfTurn, libraryOn } from "../support/steady_clock.ts";
 
 const MEMBERS = 200;
 const BROADCASTS = 40;
-/** No heartbeat falls in the count. */
-const QUIET = { heartbeatMs: 600_000 };
+const clock = new HeldClock();
+const { connect, serve } = libraryOn(clock);
 
 if (Deno.args.length > 0) await beClients(...Deno.args);
 else await count();
 
 async function beClients(url, makesCall) {
+  let deliveries = 0;
+  const read = async (session) => {
+    for await (const id of session) {
+      if (++deliveries % MEMBERS === 0) console.log(`all have ${id}.`);
+    }
+  };
   for (const _ of range(MEMBERS)) {
-    const session = await connect(url, QUIET);
+    const session = await connect(url, {});
     session.closed.then(() => Deno.exit());
-    Array.fromAsync(session).catch(() => {});
+    read(session).catch(() => {});
     if (makesCall) await session.call("hello");
     await session.send("ready");
   }
+  clock.advance(MAX_ACK_DELAY_MS);
 }
 
 /** What is alive after a full collection, apart from compiled code and the like. */
@@ -49,10 +61,9 @@ async function growth(times, work) {
 }
 
 async function count() {
-  let ready = 0;
+  let ready = 0, sent = 0;
   const children = [];
   const server = await serve("ws://127.0.0.1:0", {
-    ...QUIET,
     methods: { hello: () => "hello" },
     async onSession(session) {
       group.add(session);
@@ -61,15 +72,17 @@ async function count() {
   });
   const group = server.group("all");
   const addMembers = async (...args) => {
-    const command = ["run", "-A", "--no-check", import.meta.url, server.url, ...args];
-    children.push(spawn(Deno.execPath(), command, { stdio: "inherit" }));
+    children.push(program("tests/load/census.ts", [server.url, ...args]));
     await until(() => ready === children.length * MEMBERS);
     await until(() => [...server.sessions].every(({ stats }) => stats.bufferedBytes === 0));
+    clock.advance(MAX_ACK_DELAY_MS);
   };
-  const broadcast = async () => {
-    for (const id of range(BROADCASTS)) {
-      await group.send(id);
-      await sleep(1);
+  /** Each arrives before the next is sent, so that no two share a write. */
+  const broadcast = async (times = BROADCASTS) => {
+    for (const _ of range(times)) {
+      await group.send(++sent);
+      for (const child of children) await child.sees(new RegExp(`all have ${sent}\\.`));
+      await endOfTurn();
     }
   };
 
@@ -78,12 +91,13 @@ async function count() {
   const afterCall = await growth(MEMBERS, () => addMembers("call"));
   await broadcast();
   const delivery = await growth(BROADCASTS * ready, broadcast);
-  await Promise.all([...server.sessions].map((session) => session.flush()));
+  const allWait = [...server.sessions].every(({ stats }) => stats.bufferedBytes > 0);
   let made = 0;
-  Deno[Deno.internal].core.setPromiseHooks(() => made++);
-  await broadcast();
-  const promisesMade = made / (BROADCASTS * ready);
-  console.log(JSON.stringify({ session, afterCall, delivery, promisesMade }));
-  for (const child of children) child.kill();
+  // How many Deno makes for a write depends on whether the write has to wait.
+  Deno[Deno.internal].core.setPromiseHooks(() => new Error().stack.includes("deno_net") || made++);
+  await broadcast(4);
+  const promisesMade = made / (4 * ready);
+  console.log(JSON.stringify({ session, afterCall, delivery, allWait, promisesMade }));
+  await Promise.all(children.map((child) => child.kill("SIGKILL")));
   Deno.exit();
 }
