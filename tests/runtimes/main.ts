@@ -65,7 +65,9 @@ async function runFile(file) {
   if (error?.code === "ENOENT") throw error;
   console.log(`${file}\n${stdout}${stderr}`);
   for (const [, result] of stdout.matchAll(/ \.\.\. (ok|FAILED|ignored)$/gm)) totals[result]++;
-  if (error && !stdout.includes(" ... FAILED")) totals.FAILED++;
+  if (!error || stdout.includes(" ... FAILED")) return;
+  console.log(`${file} ... FAILED`);
+  totals.FAILED++;
 }
 
 const files = paths.length > 0 ? filesIn(paths) : defaultFiles();
