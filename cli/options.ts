@@ -29,16 +29,20 @@ export function serverOptions(command: Command): Omit<ServeOptions, "onSession">
     store: storeOf(command.flags),
     tls: serverCertificate(command),
     origins: command.flags.origin,
-    authenticate: expected === undefined ? undefined : (credentials, peer) => {
-      // Digests have one length, so the comparison does not give away the token's.
-      const digest = (text: string) => createHash("sha256").update(text).digest();
-      const given = typeof credentials === "string";
-      if (given && timingSafeEqual(digest(credentials), digest(expected))) return true;
-      const reason = given ? "wrong token" : "a token is required (set HOLDFAST_TOKEN)";
-      if (!command.flags.quiet) note(`refused ${peer.address}: ${reason}`);
-      throw new RefusedError(reason);
-    },
+    ...expected !== undefined && { authenticate: tokenCheck(expected, command.flags) },
     onError: report,
+  };
+}
+
+function tokenCheck(expected: string, { quiet }: Flags): ServeOptions["authenticate"] {
+  // Digests have one length, so the comparison does not give away the token's.
+  const digest = (text: string) => createHash("sha256").update(text).digest();
+  return (credentials, peer) => {
+    const given = typeof credentials === "string";
+    if (given && timingSafeEqual(digest(credentials), digest(expected))) return true;
+    const reason = given ? "wrong token" : "a token is required (set HOLDFAST_TOKEN)";
+    if (!quiet) note(`refused ${peer.address}: ${reason}`);
+    throw new RefusedError(reason);
   };
 }
 

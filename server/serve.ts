@@ -68,12 +68,14 @@ export function serve<P extends Protocol = Protocol>(
 export async function serveOn(
   runtime: Runtime,
   urls: Parameters<typeof serve>[0],
-  options: ServeOptions,
+  given: ServeOptions,
 ): Promise<Server> {
   checkRuntime();
-  options = plainOptions("serve", options, SERVE_OPTIONS);
+  let options = plainOptions("serve", given, SERVE_OPTIONS);
   checkFunctions(options, ["onSession", "authenticate", "userOf", "onUndelivered"]);
   checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
+  checkGuard(given, "authenticate");
+  checkGuard(options.tls || {}, "clientCaCerts", "tls.");
   const addresses = [urls].flat().map(parseUrl);
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
@@ -94,6 +96,14 @@ export async function serveOn(
   const server = new RunningServer(runtime, options);
   await server.start(addresses);
   return server;
+}
+
+/** A typo or an unset variable gives `undefined`, and that must not open the server. */
+function checkGuard(options: object, name: string, prefix = ""): void {
+  if (!(name in options) || Reflect.get(options, name) !== undefined) return;
+  throw new TypeError(
+    `${prefix}${name} is undefined, so it would keep nobody out; set it, or leave it out`,
+  );
 }
 
 class RunningServer implements Server {

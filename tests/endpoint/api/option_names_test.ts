@@ -70,6 +70,26 @@ test("a key of tls that asks for a check which is not made is refused on either 
   }
 });
 
+test("a check on clients that is named but undefined does not open the server", async () => {
+  class Options {
+    get authenticate() {
+      return undefined;
+    }
+  }
+  for (
+    const [name, options] of [
+      ["authenticate", { authenticate: undefined }],
+      ["authenticate", new Options()],
+      ["tls.clientCaCerts", { tls: { clientCaCerts: undefined } }],
+    ]
+  ) {
+    await assert.rejects(async () => await (await serve(ANY_PORT, options)).shutdown(), {
+      name: "TypeError",
+      message: `${name} is undefined, so it would keep nobody out; set it, or leave it out`,
+    });
+  }
+});
+
 test("a method may pass its context as options, and close may be a signal's listener", async () => {
   const methods = { read: (_, context) => context.session.server.feed("f").read(context) };
   await using server = await serve(ANY_PORT, { methods });
