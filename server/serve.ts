@@ -75,7 +75,7 @@ export async function serveOn(
   checkFunctions(options, ["onSession", "authenticate", "userOf", "onUndelivered"]);
   checkConfiguration("tls", options.tls || undefined, TLS_OPTIONS);
   checkGuard(given, "authenticate");
-  checkGuard(options.tls || {}, "clientCaCerts", "tls.");
+  checkGuard(options.tls, "clientCaCerts", "tls.");
   const addresses = [urls].flat().map(parseUrl);
   if (options.tls?.clientCaCerts && !addresses.some(isSecure)) {
     throw new TypeError("tls.clientCaCerts needs a tls:// or wss:// URL, or no client is checked");
@@ -99,11 +99,11 @@ export async function serveOn(
 }
 
 /** A typo or an unset variable gives `undefined`, and that must not open the server. */
-function checkGuard(options: object, name: string, prefix = ""): void {
-  if (!(name in options) || Reflect.get(options, name) !== undefined) return;
-  throw new TypeError(
-    `${prefix}${name} is undefined, so it would keep nobody out; set it, or leave it out`,
-  );
+function checkGuard(options: object | undefined, name: string, prefix = ""): void {
+  if (!options || !(name in options)) return;
+  const value: unknown = Reflect.get(options, name);
+  if (value) return;
+  throw new TypeError(`${prefix}${name} is ${JSON.stringify(value)}; set it, or leave it out`);
 }
 
 class RunningServer implements Server {
@@ -229,6 +229,7 @@ class RunningServer implements Server {
 
   setTls(tls: Parameters<Server["setTls"]>[0]): void {
     checkConfiguration("setTls", tls, TLS_OPTIONS);
+    checkGuard(tls, "clientCaCerts");
     const secure = this.#listeners.filter(({ setTls }) => setTls);
     if (secure.length === 0) throw new TypeError("setTls needs a server on tls:// or wss://");
     const { cert, key, clientCaCerts } = this.#gate.tls!;

@@ -89,8 +89,10 @@ export function timeoutOf(what: string, options?: { timeoutMs?: number }): numbe
 function* namesIn(options: object | undefined, known: readonly string[]): Generator<string> {
   for (const name in options) yield name;
   if (!options || isPlainObject(options)) return;
-  for (const name of Object.getOwnPropertyNames(Object.getPrototypeOf(options) ?? {})) {
-    if (known.some((option) => likeness(name, option) > 0.45)) yield name;
+  for (let at = Object.getPrototypeOf(options); at; at = Object.getPrototypeOf(at)) {
+    for (const name of Object.getOwnPropertyNames(at)) {
+      if (known.some((option) => likeness(name, option) > 0.45)) yield name;
+    }
   }
 }
 

@@ -41,9 +41,13 @@ export interface Settings
 export function checkFunctions(options: object, names: string[], prefix = ""): void {
   for (const name of names) {
     const value: unknown = Reflect.get(options, name);
-    if (value === undefined || typeof value === "function") continue;
-    throw new TypeError(`${prefix}${name} is of type ${typeof value}; it must be a function`);
+    if (value !== undefined) checkFunction(prefix + name, value);
   }
+}
+
+function checkFunction(name: string, value: unknown): void {
+  if (typeof value === "function") return;
+  throw new TypeError(`${name} is of type ${typeof value}; it must be a function`);
 }
 
 /** A hook's promise has nobody to await it, so its rejection would end the process. */
@@ -77,7 +81,7 @@ export function settingsOf(options: SessionOptions): Settings {
   }
   checkFunctions(methods, Object.keys(methods), "methods.");
   if (!Array.isArray(middleware)) throw new TypeError("middleware must be an array of functions");
-  checkFunctions(middleware, Object.keys(middleware), "middleware ");
+  for (const [at, each] of middleware.entries()) checkFunction(`middleware ${at}`, each);
   if (options.store && typeof options.store.open !== "function") {
     throw new TypeError(
       "store must be the result of sqliteStore(), indexedDbStore(), await postgresStore() or " +

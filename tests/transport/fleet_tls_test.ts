@@ -79,6 +79,10 @@ for (const scheme of ["tls", "wss"]) {
     assert.equal(await nameAt(server.url, as(stranger)), "CN=stranger");
     server.setTls({ clientCaCerts: [device.ca] });
     assert.equal(await nameAt(server.url, as(device)), "CN=sensor-7");
+    assert.throws(
+      () => server.setTls({ cert, key, clientCaCerts: undefined }),
+      /clientCaCerts is undefined/,
+    );
     assert.throws(() => server.setTls({}), /needs the option tls: \{ cert, key \}/);
     assert.deepEqual([await before.call("whoAmI"), before.stats.reconnects], ["CN=sensor-7", 0]);
   });

@@ -70,23 +70,38 @@ test("a key of tls that asks for a check which is not made is refused on either 
   }
 });
 
-test("a check on clients that is named but undefined does not open the server", async () => {
+test("a check on clients that is named but unset does not open the server", async () => {
   class Options {
     get authenticate() {
       return undefined;
     }
   }
   for (
-    const [name, options] of [
-      ["authenticate", { authenticate: undefined }],
-      ["authenticate", new Options()],
-      ["tls.clientCaCerts", { tls: { clientCaCerts: undefined } }],
+    const [name, value, options] of [
+      ["authenticate", "undefined", { authenticate: undefined }],
+      ["authenticate", "undefined", new Options()],
+      ["tls.clientCaCerts", "undefined", { tls: { clientCaCerts: undefined } }],
+      ["tls.clientCaCerts", "null", { tls: { clientCaCerts: null } }],
+      ["tls.clientCaCerts", '""', { tls: { clientCaCerts: "" } }],
     ]
   ) {
     await assert.rejects(async () => await (await serve(ANY_PORT, options)).shutdown(), {
       name: "TypeError",
-      message: `${name} is undefined, so it would keep nobody out; set it, or leave it out`,
+      message: `${name} is ${value}; set it, or leave it out`,
     });
+  }
+});
+
+test("a gap in middleware, which would skip those after it, is refused on either side", async () => {
+  const pass = (_, next) => next();
+  const withHole = Object.assign([pass], { 2: pass });
+  for (const middleware of [[pass, undefined, pass], withHole]) {
+    for (const open of [serve, connect]) {
+      await assert.rejects(async () => (await open(ANY_PORT, { middleware })).shutdown(), {
+        name: "TypeError",
+        message: "middleware 1 is of type undefined; it must be a function",
+      });
+    }
   }
 });
 
@@ -108,6 +123,7 @@ test("options that were not awaited, a misspelt method and options for send are 
     authenticat() {}
   }
   await assert.rejects(serve(ANY_PORT, new Options()), /has no option "authenticat"/);
+  await assert.rejects(serve(ANY_PORT, new class extends Options {}()), /no option "authenticat"/);
   await using t = await pair();
   assert.throws(() => t.client.send(1, { channel: "private" }), /use session.channel/);
 });
