@@ -112,12 +112,13 @@ sharedTest("the latest data counts, from whichever server", async ({ at, start }
 sharedTest("a viewer does not leave in a deploy", async ({ at, start }) => {
   const first = await start(ROOM);
   const ada = await at.connect(as("ada"));
-  const own = mirror(ada.follow("view", "name"));
-  await own.is({ ada: "name" });
+  const own = await view(ada, "name");
   const second = await start(ROOM);
   const room = mirror(second.group("room").presence());
   await room.is({ ada: "name" });
   await first.shutdown();
+  // The follow is made again with its own data, which would replace any that was set before.
+  assert.equal((await next(own)).reset, true);
   await ada.call("show", "moved");
   await room.is({ ada: "moved" });
   assert.deepEqual(room.left, []);
