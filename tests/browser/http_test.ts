@@ -81,9 +81,11 @@ async function keepLedger(t, buffering) {
     await until(() => got.length > PER_ROUND * round);
     if (round % 2 === 0) proxy.cut();
     else {
-      const at = round >> 1 & 1;
-      await servers[at].shutdown();
-      servers[at] = await start(urls[at]);
+      // Both in turn, so that it ends the link whichever has it. A link may outlast a cut.
+      for (const at of round & 2 ? [1, 0] : [0, 1]) {
+        await servers[at].shutdown();
+        servers[at] = await start(urls[at]);
+      }
     }
     await sending;
   }
