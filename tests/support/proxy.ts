@@ -43,6 +43,7 @@ export class CuttingProxy {
   #target: URL;
   #random: number;
   #silent = false;
+  #isRefusing = false;
   #changed = Promise.withResolvers<void>();
 
   constructor(target: string | URL, { cutAfterBytes, seed = 1 }: ProxyOptions) {
@@ -78,6 +79,7 @@ export class CuttingProxy {
 
   /** Stops listening until `restore()`, so dials are refused. Open links go on. */
   refuse(): void {
+    this.#isRefusing = true;
     this.#listener?.close();
     this.#listener = undefined;
   }
@@ -85,7 +87,8 @@ export class CuttingProxy {
   /** New links work again. */
   restore(): void {
     this.#silent = false;
-    if (!this.#listener) this.#listen(this.#port);
+    this.#isRefusing = false;
+    this.#track(this.#listenAgain());
   }
 
   /** Sends new links to another server. */
@@ -124,6 +127,18 @@ export class CuttingProxy {
     const listener = this.#listener = Deno.listen({ hostname: "127.0.0.1", port });
     this.#track(this.#accept(listener));
     return listener.addr.port;
+  }
+
+  /** Usually at once, but a closed listener can hold its port for some turns of the event loop. */
+  async #listenAgain(): Promise<void> {
+    for (let tries = 1; !this.#listener && !this.#isRefusing; tries++) {
+      try {
+        this.#listen(this.#port);
+      } catch (error) {
+        if (tries === 1000) throw error;
+        await new Promise((resolve) => setTimeout(resolve));
+      }
+    }
   }
 
   async #accept(listener: Deno.TcpListener): Promise<void> {
