@@ -106,9 +106,10 @@ for (const how of ["one by one", "in batches"]) {
       const got = [];
       for await (const item of how === "in batches" ? peer.batches() : peer) {
         got.push(...(how === "in batches" ? item : [item]).map(([index]) => index));
+        const ms = clock.now() - startedAt;
         // The message or the frame that is begun is finished on credit.
-        const allowed = rate * (1 + (clock.now() - startedAt) / 1000) + (cost > 1 ? 75_000 : 0);
-        assert.ok(got.length * cost <= allowed, `${got.length} by ${clock.now() - startedAt} ms`);
+        const allowed = rate + rate * ms / 1000 + (cost > 1 ? 75_000 : 0);
+        assert.ok(got.length * cost <= allowed, `${got.length} by ${ms} ms`);
       }
       assert.deepEqual(got, range(300));
     });
